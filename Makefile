@@ -22,7 +22,7 @@ test-wheel: $(READY)
 test-vision:
 	$(PYTHON) -m venv .venv-vision
 	.venv-vision/bin/python -m pip install --quiet --editable ".[testing,vision]" pytest
-	.venv-vision/bin/python -m pytest tests/experiments/test_resnet.py
+	.venv-vision/bin/python -m pytest tests/papers/test_resnet.py
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -6,7 +6,7 @@ Run it with ``python benchmarks/asymptotics.py``.
 import time
 
 import symdyn
-from symdyn.numeric.composite import measured_error
+from symdyn.asymptotics.composite import measured_error
 
 TARGET = 120.0
 SCALES = {"enzyme": (1e-2, 1e-3, 1e-4), "single_index_mean_field": (1e-6, 1e-8, 1e-10)}

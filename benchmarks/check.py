@@ -7,12 +7,12 @@ import numpy as np
 import sympy as sp
 
 import symdyn
-from symdyn.numeric.check.plan import planned
-from symdyn.numeric.check.substitute import Substitute
-from symdyn.numeric.check.trial import Trial
-from symdyn.numeric.dynamics import Dynamics
-from symdyn.symbolic.claims import read_claims
-from symdyn.symbolic.equations import derive_equations
+from symdyn.check.claims import read_claims
+from symdyn.check.plan import planned
+from symdyn.check.substitute import Substitute
+from symdyn.check.trial import Trial
+from symdyn.solve.dynamics import Dynamics
+from symdyn.theory.derivation import derive_equations
 
 LEVELS = (0.05, 0.01, 0.001)
 SHIFTED = {"v": 1, "m_star_plus": 0.3, "m_star_minus": 0.2, "eta": 0.5}

@@ -12,7 +12,7 @@ import numpy as np
 import symdyn
 from symdyn.model.instance import instantiate
 from symdyn.model.reader import read
-from symdyn.numeric.dynamics import Dynamics
+from symdyn.solve.dynamics import Dynamics
 
 CALLS = 200_000
 SETTINGS = {"v": 4.0, "m_star_plus": 0.2, "m_star_minus": 0.24}

@@ -10,9 +10,9 @@ from collections.abc import Iterator
 import numpy as np
 from sklearn.datasets import load_digits
 
-from symdyn.empirical.images import fashion_mnist, mnist_sample
-from symdyn.empirical.tasks import rotated
-from symdyn.forecasting import forecast
+from symdyn.forecasting.api import forecast
+from symdyn.papers.images.readers import fashion_mnist, mnist_sample
+from symdyn.papers.perceptron.tasks import rotated
 
 FRACTIONS = (0.01, 0.1, 0.3, 0.6, 0.9)
 STEPS = (1, 3, 10, 30, 100, 300, 1000, 3000, 10_000, 30_000)

@@ -7,10 +7,10 @@ import time
 
 import numpy as np
 
-from symdyn.empirical.images import mnist_sample
-from symdyn.empirical.linear.training import LoadedRows, train
-from symdyn.empirical.tasks import rotated
-from symdyn.forecasting import forecast
+from symdyn.forecasting.api import forecast
+from symdyn.forecasting.training import LoadedRows, train
+from symdyn.papers.images.readers import mnist_sample
+from symdyn.papers.perceptron.tasks import rotated
 
 RUNS, STEPS, RATE = 100, np.array([10, 100, 1000, 10_000, 100_000]), 0.2 / 784
 

@@ -7,10 +7,10 @@ import time
 
 import numpy as np
 
+from symdyn.analysis.analyze import analyze
+from symdyn.analysis.diagram import phase_diagram
 from symdyn.model.reader import read
-from symdyn.numeric.analysis.analyze import analyze
-from symdyn.numeric.analysis.diagram import phase_diagram
-from symdyn.numeric.constants import configure
+from symdyn.theory.constants import configure
 
 SIDE, CHECKED = 300, 100
 CASES = {

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from symdyn.emit.runtime.conditioning import conditioned
-from symdyn.emit.runtime.orthants import centred_orthant4, orthant2, orthant4
+from symdyn.codegen.runtime.conditioning import conditioned
+from symdyn.codegen.runtime.orthants import centred_orthant4, orthant2, orthant4
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "runtime"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "codegen"))
 from quadrature_cases import INTEGRANDS, average, many_field_problem, two_field_errors
 
 

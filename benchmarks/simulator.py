@@ -14,7 +14,7 @@ import numpy as np
 
 from symdyn.model.instance import Instance, instantiate
 from symdyn.model.reader import read
-from symdyn.numeric.simulate import sample_runs
+from symdyn.simulator.simulate import sample_runs
 
 
 def seconds(task: Callable[[], Any], clock: Callable[[], float] = time.process_time) -> float:

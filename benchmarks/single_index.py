@@ -12,7 +12,7 @@ import numpy as np
 from numba import njit
 
 import symdyn
-from symdyn.numeric.dynamics import Dynamics
+from symdyn.solve.dynamics import Dynamics
 
 EPS = 1e-6
 EULER_TERMS = 9  # the fewest whose error is far below that of the steps

@@ -9,8 +9,8 @@ import numpy as np
 
 from symdyn.model.instance import instantiate
 from symdyn.model.reader import read
-from symdyn.numeric.solve import solve
-from symdyn.numeric.sweep.sweep import sweep
+from symdyn.solve.solution import solve
+from symdyn.sweep.sweep import sweep
 
 TIMES = np.linspace(0, 100, 11)
 

@@ -1,6 +1,10 @@
 from . import experiments, single_index, testing
+from .analysis.report import Analysis
 from .api import Model, System, expectation, hermite, load, models
-from .errors import (
+from .asymptotics.report import Asymptotics
+from .check.verdict import Verdict
+from .closed_form.solution import ClosedForm
+from .core.errors import (
     ArgumentError,
     DivergenceError,
     ModelError,
@@ -9,14 +13,11 @@ from .errors import (
     SymdynWarning,
     UnsupportedError,
 )
-from .expansions import Asymptotics
-from .figures.catalogue import reproduce
-from .forecasting import Forecast, Spectrum, forecast, forecast_spectrum
-from .numeric.analysis.report import Analysis
-from .numeric.check.verdict import Verdict
+from .forecasting.api import Forecast, forecast, forecast_spectrum
+from .forecasting.spectrum import Spectrum
+from .gaussian.hermite.expansion import HermiteExpansion
+from .papers.catalogue import reproduce
 from .result import Result, open_result
-from .symbolic.closed_form import ClosedForm
-from .symbolic.hermite.expansion import HermiteExpansion
 from .version import __version__
 
 __all__ = [

@@ -6,28 +6,28 @@ from typing import TYPE_CHECKING, Any, Self
 
 import sympy as sp
 
-from symdyn.emit.theory import solution_of, theory_text
-from symdyn.errors import ArgumentError
+from symdyn.closed_form.solution import ClosedForm, closed_form
+from symdyn.core.dataset import Progress
+from symdyn.core.errors import ArgumentError
+from symdyn.gaussian import methods
+from symdyn.gaussian.hermite.expansion import HermiteExpansion, expand, read_function
 from symdyn.model.build import declare
 from symdyn.model.formula import Scope, parse
 from symdyn.model.instance import Instance, instantiate
 from symdyn.model.reader import builtin_models, read
 from symdyn.model.spelling import as_data
-from symdyn.numeric import solve
-from symdyn.numeric.constants import configure
-from symdyn.numeric.dataset import Progress
 from symdyn.result import Result, as_result
-from symdyn.symbolic import kernels
-from symdyn.symbolic.closed_form import ClosedForm, closed_form
-from symdyn.symbolic.diffusion import Diffusion, derive_diffusion
-from symdyn.symbolic.equations import derive_equations
-from symdyn.symbolic.hermite.expansion import HermiteExpansion, expand, read_function
-from symdyn.symbolic.system import Average, Equations
+from symdyn.solve import solution
+from symdyn.theory.code.loading import solution_of, theory_text
+from symdyn.theory.constants import configure
+from symdyn.theory.derivation import derive_equations
+from symdyn.theory.diffusion import Diffusion, derive_diffusion
+from symdyn.theory.equations import Average, Equations
 
 if TYPE_CHECKING:
-    from symdyn.expansions import Asymptotics
-    from symdyn.numeric.analysis.report import Analysis
-    from symdyn.numeric.check.verdict import Verdict
+    from symdyn.analysis.report import Analysis
+    from symdyn.asymptotics.report import Asymptotics
+    from symdyn.check.verdict import Verdict
 
 
 def load(model: str | os.PathLike[str], /, **parameters: Any) -> "Model":
@@ -49,7 +49,7 @@ def expectation(
     known = sp.Tuple(cov, *mean, *([] if isinstance(formula, str) else [formula]))
     symbols |= {str(symbol): symbol for symbol in known.free_symbols}
     integrand = parse(as_data(formula), Scope(values=symbols), "formula")
-    return kernels.expectation(integrand, fields, mean, cov)
+    return methods.expectation(integrand, fields, mean, cov)
 
 
 def hermite(
@@ -122,11 +122,11 @@ class Model:
         instance = self._with(parameters)
         options: dict[str, Any] = {"method": method, "rates": rates, "tolerance": tolerance}
         if dim is None:
-            return as_result(solve.solve(instance, times, progress=progress, **options))
-        from symdyn.numeric import spread
+            return as_result(solution.solve(instance, times, progress=progress, **options))
+        from symdyn.solve import spread
 
         spread.check_spread(instance, dim)
-        data = solve.solve(instance, times, progress=progress, **options)
+        data = solution.solve(instance, times, progress=progress, **options)
         return as_result(spread.with_spread(data, instance, dim, progress))
 
     def simulate(
@@ -150,7 +150,7 @@ class Model:
 
         With ``each_run``, every run's own values instead.
         """
-        from symdyn.numeric.simulate import simulate
+        from symdyn.simulator.simulate import simulate
 
         data = simulate(
             self._with(parameters),
@@ -186,7 +186,7 @@ class Model:
         **parameters: Any,
     ) -> "Verdict":
         """Test the theory against SGD, or compare one's own ``equations`` with the derived ones."""
-        from symdyn.numeric.check.check import check
+        from symdyn.check.check import check
 
         return check(
             self._with(parameters),
@@ -222,7 +222,7 @@ class Model:
         **parameters: Any,
     ) -> Result:
         """Theory or simulation at every point of a grid. With ``out``, a killed sweep resumes."""
-        from symdyn.numeric.sweep.sweep import sweep
+        from symdyn.sweep.sweep import sweep
 
         data = sweep(
             self._instance.declaration,
@@ -253,7 +253,7 @@ class Model:
         **parameters: Any,
     ) -> Result:
         """Which of two groups is favoured first and last, over a grid of parameters."""
-        from symdyn.numeric.analysis.diagram import phase_diagram
+        from symdyn.analysis.diagram import phase_diagram
 
         instance = self._with(parameters)
         return as_result(
@@ -272,7 +272,7 @@ class Model:
         **parameters: Any,
     ) -> "Analysis":
         """Fixed points, plateaus, timescales, the critical learning rate and crossings."""
-        from symdyn.numeric.analysis.analyze import analyze
+        from symdyn.analysis.analyze import analyze
 
         return analyze(
             self._with(parameters),
@@ -294,7 +294,7 @@ class Model:
         **parameters: Any,
     ) -> "Asymptotics":
         """The matched asymptotic expansion in the small parameter."""
-        from symdyn.expansions import Asymptotics
+        from symdyn.asymptotics.report import Asymptotics
 
         return Asymptotics.of(self._with(parameters), small, order, balances, layers)
 
@@ -339,8 +339,8 @@ class System(Model):
 
     def latex(self, *names: str, width: float | None = None) -> str:
         """A whole document, or only the named equations, broken for a column of ``width`` pt."""
-        from symdyn.emit.latex.diffusion import selection
-        from symdyn.emit.latex.model import document
+        from symdyn.latex.diffusion import selection
+        from symdyn.latex.model import document
 
         if not all(isinstance(name, str) for name in names):
             raise ArgumentError('give each name as its own argument, as in latex("Q", "R")')

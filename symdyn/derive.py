@@ -10,14 +10,14 @@ import typer
 
 from symdyn.cli import common
 from symdyn.cli.app import main, new_app
-from symdyn.emit.latex.model import document
-from symdyn.emit.module import theory_module
-from symdyn.emit.theory import solution_of
-from symdyn.errors import ArgumentError
-from symdyn.files import write_texts
+from symdyn.core.errors import ArgumentError
+from symdyn.core.files import write_texts
+from symdyn.latex.model import document
 from symdyn.model.instance import instantiate
 from symdyn.model.reader import builtin_models, read
-from symdyn.symbolic.equations import derive_equations
+from symdyn.theory.code.loading import solution_of
+from symdyn.theory.code.module import theory_module
+from symdyn.theory.derivation import derive_equations
 
 app = new_app()
 _OWN_HEADER = re.compile(r".*symdyn.*Do not edit")

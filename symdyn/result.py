@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import xarray as xr
 
-from symdyn.errors import ArgumentError
-from symdyn.numeric import dataset
+from symdyn.core import dataset
+from symdyn.core.errors import ArgumentError
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -25,7 +25,7 @@ class Result(xr.Dataset):
         path: str | os.PathLike[str] | None = None,
     ) -> "Figure":
         """Draw the curves, with those of ``others`` over them, and save them if given a path."""
-        from symdyn.figures import curves, diagram, style
+        from symdyn.plots import curves, diagram, style
 
         if self.attrs.get("kind") == "phase diagram":
             figure = diagram.draw(self)

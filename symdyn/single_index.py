@@ -5,14 +5,13 @@ from typing import Any
 import sympy as sp
 
 from symdyn.api import Model
-from symdyn.numeric import degrees, diagnosis
-from symdyn.numeric.dataset import Progress
-from symdyn.numeric.diagnosis import Diagnosis
-from symdyn.numeric.particles import COUNT, particles, settings_for
+from symdyn.core.dataset import Progress
+from symdyn.networks import continuity, degrees, diagnosis
+from symdyn.networks.continuity import Continuity
+from symdyn.networks.diagnosis import Diagnosis
+from symdyn.networks.particles import COUNT, particles, settings_for
+from symdyn.networks.structure import network_of
 from symdyn.result import Result, as_result
-from symdyn.symbolic.networks import continuity
-from symdyn.symbolic.networks.continuity import Continuity
-from symdyn.symbolic.networks.structure import network_of
 
 __all__ = ["by_degree", "continuity_equation", "diagnose", "kernel_form", "particles", "with_law"]
 

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from symdyn.api import Model, load
-from symdyn.errors import ArgumentError, ModelError, UnsupportedError, suggestion
-from symdyn.numeric.check.check import check
-from symdyn.numeric.check.points import free_parameters
-from symdyn.numeric.check.verdict import Verdict
+from symdyn.check.check import check
+from symdyn.check.points import free_parameters
+from symdyn.check.verdict import Verdict
+from symdyn.core.errors import ArgumentError, ModelError, UnsupportedError, suggestion
 
 if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy

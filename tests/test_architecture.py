@@ -35,8 +35,8 @@ def test_imports_never_point_back():
 
 
 def test_the_simulator_reaches_no_theory():
-    graph, reached = imports(), {"symdyn.numeric.simulate"}
+    graph, reached = imports(), {"symdyn.simulator.simulate"}
     while new := set().union(*(graph[module] for module in reached)) - reached:
         reached |= new
-    assert any(module.startswith("symdyn.emit.sgd") for module in reached)
+    assert any(module.startswith("symdyn.simulator.code") for module in reached)
     assert [module for module in reached if module.startswith("symdyn.symbolic")] == []

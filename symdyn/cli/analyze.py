@@ -72,7 +72,7 @@ def phase_diagram(
     common.check_targets(out, plot)
     axes = {name: common.numbers(text, "--grid") for name, text in common.axes(grid).items()}
     if plot:
-        from symdyn.figures import diagram
+        from symdyn.plots import diagram
 
         diagram.check_axes([len(values) for values in axes.values()])
     loaded = common.loaded(model, settings)

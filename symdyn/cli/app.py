@@ -22,7 +22,7 @@ from symdyn.cli import (
     solve,
     sweep,
 )
-from symdyn.errors import SymdynError, SymdynWarning
+from symdyn.core.errors import SymdynError, SymdynWarning
 from symdyn.version import __version__
 
 COMMANDS: tuple[Callable[..., None], ...] = (

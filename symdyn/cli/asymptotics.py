@@ -6,7 +6,7 @@ import typer
 
 from symdyn.cli import common
 from symdyn.cli.common import AsJson, Latex, ModelName, Settings, assignments
-from symdyn.errors import ArgumentError
+from symdyn.core.errors import ArgumentError
 
 Small = Annotated[
     str | None, typer.Option("--small", help="The small parameter, if not the model's own.")

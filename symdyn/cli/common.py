@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from symdyn.errors import ArgumentError, excerpt
-from symdyn.files import write_text
+from symdyn.core.errors import ArgumentError, excerpt
+from symdyn.core.files import write_text
 
 if TYPE_CHECKING:
     import numpy as np
@@ -95,11 +95,11 @@ def check_targets(
 ) -> None:
     """Refuse a wrong file name before the work, not after it."""
     if out:
-        from symdyn.numeric import dataset
+        from symdyn.core import dataset
 
         dataset.check_suffix(out)
     if plot:
-        from symdyn.figures import style
+        from symdyn.plots import style
 
         style.check_suffix(plot)
     if latex and latex.suffix.lower() != ".tex":
@@ -116,7 +116,7 @@ def write_latex(path: Path, text: str) -> None:
 
 
 def write_plot(path: Path, figure: "Figure") -> None:
-    from symdyn.figures.style import save_figure
+    from symdyn.plots.style import save_figure
 
     save_figure(figure, path)
     wrote(path)
@@ -138,7 +138,7 @@ def progress_bar(title: str) -> Iterator[Callable[[float], None]]:
 
 
 def print_json(content: Mapping[str, Any]) -> None:
-    from symdyn.numeric.dataset import plain
+    from symdyn.core.dataset import plain
 
     print(json.dumps(plain(content), allow_nan=False))
 
@@ -158,7 +158,7 @@ def print_table(table: "Mapping[str, Sequence[Any] | np.ndarray]") -> None:
 
 def report(data: "xr.Dataset", as_json: bool, out: Path | None, **extra: Any) -> None:
     """Store a result if asked, and print it as JSON or, unless it was stored, as a table."""
-    from symdyn.numeric import dataset
+    from symdyn.core import dataset
 
     if out:
         dataset.save(data, out)

@@ -9,12 +9,12 @@ from typer import Option
 
 from symdyn.cli import common
 from symdyn.cli.common import AsJson, Latex, Out, Plot, Seed
-from symdyn.errors import ArgumentError, excerpt
+from symdyn.core.errors import ArgumentError, excerpt
 
 if TYPE_CHECKING:
     import numpy as np
 
-    from symdyn.forecasting import Forecast
+    from symdyn.forecasting.api import Forecast
 
 Rate = Annotated[
     float,
@@ -69,7 +69,7 @@ def forecast(
     latex: Latex = None,
 ) -> None:
     """Forecast each group's learning curve for a linear head on your own data."""
-    from symdyn.forecasting import forecast as compute
+    from symdyn.forecasting.api import forecast as compute
 
     _check_targets(out, plot, latex, inputs=(data, held_out))
     with common.progress_bar("forecasting") as progress:
@@ -123,8 +123,8 @@ def forecast_spectrum(
     latex: Latex = None,
 ) -> None:
     """The learning curve of linear regression with a declared covariance spectrum."""
-    from symdyn.forecasting import Spectrum
-    from symdyn.forecasting import forecast_spectrum as compute
+    from symdyn.forecasting.api import forecast_spectrum as compute
+    from symdyn.forecasting.spectrum import Spectrum
 
     _check_targets(out, plot, latex, inputs=())
     make, own, foreign, default = {

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from symdyn.cli import common
-from symdyn.errors import ArgumentError
+from symdyn.core.errors import ArgumentError
 
 
 def hermite(
@@ -22,7 +22,7 @@ def hermite(
     as_json: common.AsJson = False,
 ) -> None:
     """Expand a function in the orthonormal Hermite polynomials He_k(z) / sqrt(k!)."""
-    from symdyn.symbolic.hermite.expansion import decimal, expand, read_function
+    from symdyn.gaussian.hermite.expansion import decimal, expand, read_function
 
     parameters = common.assignments(settings)
     found = expand(read_function(formula, parameters), degree, digits)
@@ -100,7 +100,7 @@ def degrees(
             loaded, common.numbers(times), degree=degree, progress=progress
         )
     if plot:
-        from symdyn.figures import timescales
+        from symdyn.papers import timescales
 
         common.write_plot(plot, timescales.draw_degrees(data))
     if as_json or out:

@@ -27,8 +27,8 @@ def reproduce(
     seed: Seed = 0,
 ) -> None:
     """Draw figures of the papers as PDF and PNG, with their numbers beside them."""
-    from symdyn.empirical.sources import DataError, MissingExtraError
-    from symdyn.figures import catalogue
+    from symdyn.papers import catalogue
+    from symdyn.papers.images.sources import DataError, MissingExtraError
 
     known = catalogue.RECIPES.values()
     if not names:

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from symdyn.cli import common
-from symdyn.errors import ArgumentError
+from symdyn.core.errors import ArgumentError
 
 Dim = Annotated[int, typer.Option("--dim", help="The dimension d of the inputs.")]
 RunCount = Annotated[int, typer.Option("--runs", help="How many independent runs.")]

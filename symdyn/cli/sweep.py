@@ -36,7 +36,7 @@ def sweep(
 ) -> None:
     """Solve or simulate a model on a grid. After an interruption, the same command resumes."""
     from symdyn.model.reader import read
-    from symdyn.numeric.sweep.sweep import sweep as run
+    from symdyn.sweep.sweep import sweep as run
 
     axes = common.axes(grid)
     declaration = read(model)

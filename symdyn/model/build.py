@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from symdyn.errors import ModelError, suggestion
+from symdyn.core.errors import ModelError, suggestion
 from symdyn.model import schema
 from symdyn.model.builder import Builder, bracketed
 from symdyn.model.declaration import (

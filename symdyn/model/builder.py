@@ -9,7 +9,7 @@ import numpy as np
 import sympy as sp
 from sympy.core.function import AppliedUndef
 
-from symdyn.errors import ModelError, excerpt, suggestion
+from symdyn.core.errors import ModelError, excerpt, suggestion
 from symdyn.model import limits, schema
 from symdyn.model.declaration import (
     TIME,

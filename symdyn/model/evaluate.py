@@ -9,7 +9,7 @@ import numpy as np
 import sympy as sp
 from scipy import special
 
-from symdyn.errors import ModelError
+from symdyn.core.errors import ModelError
 from symdyn.model import functions, limits
 
 Environment = Mapping[Any, Any]

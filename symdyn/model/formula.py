@@ -11,10 +11,10 @@ from typing import NoReturn
 import numpy as np
 import sympy as sp
 
-from symdyn.errors import ModelError, excerpt, suggestion
+from symdyn.core.errors import ModelError, excerpt, suggestion
+from symdyn.core.syntax import syntax_tree
 from symdyn.model import functions, limits
 from symdyn.model.evaluate import evaluate
-from symdyn.model.syntax import syntax_tree
 
 _TYPOGRAPHY = str.maketrans({"−": "-", "–": "-", "×": "*", "·": "*", "⋅": "*", "^": "**"})
 _TOKEN = re.compile(

@@ -9,7 +9,7 @@ import numpy as np
 import sympy as sp
 from scipy import linalg
 
-from symdyn.errors import ModelError, excerpt, suggestion
+from symdyn.core.errors import ModelError, excerpt, suggestion
 from symdyn.model import limits
 from symdyn.model.build import declare
 from symdyn.model.declaration import Declaration, I, J, Layer, LearningProblem, Variable

@@ -7,7 +7,7 @@ from typing import Any
 
 import sympy as sp
 
-from symdyn.errors import ModelError, excerpt, suggestion
+from symdyn.core.errors import ModelError, excerpt, suggestion
 from symdyn.model import limits, schema
 from symdyn.model.builder import Builder, bracketed
 from symdyn.model.declaration import (

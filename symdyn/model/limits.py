@@ -7,7 +7,7 @@ import sympy as sp
 from sympy.core.evalf import PrecisionExhausted
 from sympy.core.function import AppliedUndef
 
-from symdyn.errors import ModelError, excerpt
+from symdyn.core.errors import ModelError, excerpt
 from symdyn.model.functions import Kinked, where
 
 MAX_FILE_BYTES = 1_000_000

@@ -8,7 +8,7 @@ import unicodedata
 from pathlib import Path
 from typing import Any
 
-from symdyn.errors import ModelError, excerpt, suggestion
+from symdyn.core.errors import ModelError, excerpt, suggestion
 from symdyn.model import limits
 from symdyn.model.build import declare
 from symdyn.model.declaration import Declaration

@@ -6,7 +6,7 @@ import math
 import numpy as np
 import sympy as sp
 
-from symdyn.errors import UnsupportedError
+from symdyn.core.errors import UnsupportedError
 from symdyn.model.declaration import TIME, LearningProblem, atoms_named
 from symdyn.model.functions import Kinked, step
 from symdyn.model.instance import Instance

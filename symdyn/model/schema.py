@@ -4,7 +4,7 @@ from typing import Annotated, Any, get_args
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
-from symdyn.errors import ModelError, excerpt, suggestion
+from symdyn.core.errors import ModelError, excerpt, suggestion
 from symdyn.model import limits
 
 

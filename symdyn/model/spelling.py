@@ -7,7 +7,7 @@ import numpy as np
 import sympy as sp
 from sympy.printing.str import StrPrinter
 
-from symdyn.errors import ModelError, excerpt
+from symdyn.core.errors import ModelError, excerpt
 from symdyn.model import limits
 
 _RENAMED = {"Abs": "abs", "absolute": "abs", "hermite_prob": "He"}

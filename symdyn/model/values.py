@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from symdyn.errors import ModelError, excerpt
+from symdyn.core.errors import ModelError, excerpt
 from symdyn.model import functions
 from symdyn.model.declaration import Table, Value
 from symdyn.model.evaluate import evaluate, width

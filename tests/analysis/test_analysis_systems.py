@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import symdyn
-from symdyn.numeric.crossings import all_sign_changes
+from symdyn.core.roots import all_sign_changes
 
 
 def plain(equations, initial, **tables):

@@ -6,11 +6,11 @@ import numpy as np
 from scipy.integrate import solve_ivp
 
 import symdyn
-from symdyn.errors import SymdynWarning
-from symdyn.expansions import Asymptotics
+from symdyn.asymptotics.composite import composite
+from symdyn.asymptotics.report import Asymptotics
+from symdyn.core.errors import SymdynWarning
 from symdyn.model.build import declare
 from symdyn.model.instance import instantiate
-from symdyn.numeric.composite import composite
 
 
 def plain(equations, initial, observables=None, **parameters):

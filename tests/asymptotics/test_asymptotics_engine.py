@@ -10,12 +10,11 @@ import sympy as sp
 from small_problems import derive, exponents, plain, values
 
 import symdyn
-from symdyn.errors import ArgumentError, SymdynWarning, UnsupportedError
+from symdyn.asymptotics import composite, context
+from symdyn.core.errors import ArgumentError, SymdynWarning, UnsupportedError
 from symdyn.model.build import declare
 from symdyn.model.functions import absolute
 from symdyn.model.instance import instantiate
-from symdyn.numeric import composite
-from symdyn.symbolic.asymptotics import context
 
 eps, kappa, lam, g = sp.symbols("eps kappa lam g")
 

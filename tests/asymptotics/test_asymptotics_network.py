@@ -11,7 +11,7 @@ from scipy.integrate import solve_ivp
 from scipy.special import hyp2f1
 from small_problems import exponents, network, slopes
 
-from symdyn.symbolic.asymptotics.units import Centred, Mean, PerUnit
+from symdyn.asymptotics.units import Centred, Mean, PerUnit
 
 REFERENCE = Path(__file__).parents[1] / "reference" / "single-index-composite.json"
 CASES = json.loads(REFERENCE.read_text())["cases"]

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 import symdyn
 from symdyn import testing
-from symdyn.numeric.check.statistics import weigh
-from symdyn.numeric.simulate import sample_runs
+from symdyn.check.statistics import weigh
+from symdyn.simulator.simulate import sample_runs
 
 QUICK = {"dim": 4000, "jobs": 1}
 FEASIBLE = {

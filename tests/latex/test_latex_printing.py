@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 from sympy.parsing.sympy_parser import T, convert_xor, implicit_multiplication, parse_expr
 
 import symdyn
-from symdyn.emit.latex import layout
-from symdyn.emit.latex.names import display_names
-from symdyn.emit.latex.printer import LatexPrinter
-from symdyn.emit.latex.text import escape
+from symdyn.gaussian.orthants import centred_orthant4, orthant2
+from symdyn.latex import layout
+from symdyn.latex.names import display_names
+from symdyn.latex.printer import LatexPrinter
+from symdyn.latex.text import escape
 from symdyn.model import functions
-from symdyn.symbolic.orthants import centred_orthant4, orthant2
 
 a, b, c, t, rho = sp.symbols("a b c t rho")
 i, k = sp.symbols("i k", integer=True)

@@ -4,9 +4,9 @@ import sympy as sp
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from symdyn.emit.printer import CodePrinter, Names
-from symdyn.emit.runtime import scalars
-from symdyn.errors import ModelError
+from symdyn.codegen.printer import CodePrinter, Names
+from symdyn.codegen.runtime import scalars
+from symdyn.core.errors import ModelError
 from symdyn.model import functions
 from symdyn.model.evaluate import evaluate
 from symdyn.model.formula import Scope, parse

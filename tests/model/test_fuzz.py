@@ -11,13 +11,13 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import symdyn
-from symdyn.emit.printer import CodePrinter, Names
-from symdyn.emit.runtime import scalars
-from symdyn.emit.sgd.routines import source
+from symdyn.codegen.printer import CodePrinter, Names
+from symdyn.codegen.runtime import scalars
 from symdyn.model.build import declare
 from symdyn.model.evaluate import evaluate
 from symdyn.model.formula import Scope, parse
 from symdyn.model.reader import builtin_models
+from symdyn.simulator.code.routines import source
 
 SMOOTH = {name: getattr(math, name) for name in ("atan", "cos", "erf", "exp", "log", "sqrt")}
 IN_PYTHON = SMOOTH | {

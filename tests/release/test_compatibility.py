@@ -13,7 +13,7 @@ import pytest
 from surface import MEMBERS, STORED, surface
 
 import symdyn
-from symdyn.numeric import dataset
+from symdyn.core import dataset
 
 HERE = Path(__file__).parent
 CONTENTS = json.loads((STORED / "contents.json").read_text())

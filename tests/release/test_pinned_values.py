@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import symdyn
-from symdyn.numeric.dynamics import Dynamics
+from symdyn.solve.dynamics import Dynamics
 
 PINNED = Path(__file__).parents[1] / "reference" / "built-ins-0.1.0.json"
 CASES = json.loads(PINNED.read_text())["cases"]

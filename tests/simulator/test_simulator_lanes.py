@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from symdyn.emit.runtime.sgd import chi_square
-from symdyn.emit.sgd import draws, lanes, maths
 from symdyn.model.functions import CALLABLE
+from symdyn.simulator.code import draws, lanes, maths
+from symdyn.simulator.code.kernels import chi_square
 
 TRUTH = {
     "exp": (mpmath.exp, np.exp),

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from scipy import special
 
-from symdyn.errors import SymdynWarning
+from symdyn.core.errors import SymdynWarning
 from symdyn.model.build import declare
 from symdyn.model.instance import instantiate
 from symdyn.model.reader import read
-from symdyn.numeric.simulate import sample_runs, simulate
+from symdyn.simulator.simulate import sample_runs, simulate
 
 SHIFTED = {"v": 0.5, "m_star_plus": 0.3, "m_star_minus": 0.1, "eta": 0.5}
 

@@ -9,13 +9,13 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from symdyn.errors import ArgumentError, DivergenceError, ModelError, UnsupportedError
+from symdyn.core.dataset import open_stored
+from symdyn.core.errors import ArgumentError, DivergenceError, ModelError, UnsupportedError
 from symdyn.model.build import declare
 from symdyn.model.instance import instantiate
 from symdyn.model.reader import read
-from symdyn.numeric.dataset import open_stored
-from symdyn.numeric.sgd import training
-from symdyn.numeric.simulate import sample_runs, simulate
+from symdyn.simulator import training
+from symdyn.simulator.simulate import sample_runs, simulate
 
 ENGINES = ("full", "reduced")
 
@@ -164,10 +164,10 @@ def test_memory_does_not_grow_with_the_steps():
 
 
 def test_the_simulator_imports_no_theory():
-    script = "import sys, symdyn.numeric.simulate; print(*sys.modules)"
+    script = "import sys, symdyn.simulator.simulate; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert "symdyn.emit.sgd.routines" in modules
-    theory = ("symdyn.symbolic", "symdyn.emit.module", "symdyn.emit.statements")
+    assert "symdyn.simulator.code.routines" in modules
+    theory = ("symdyn.theory", "symdyn.gaussian", "symdyn.solve")
     assert not [name for name in modules if name.startswith(theory)]
 
 

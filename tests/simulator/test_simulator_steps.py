@@ -10,7 +10,7 @@ from symdyn.model.build import declare
 from symdyn.model.declaration import LearningProblem
 from symdyn.model.instance import instantiate
 from symdyn.model.reader import builtin_models, read
-from symdyn.numeric.simulate import one_step_rates, sample_runs
+from symdyn.simulator.simulate import one_step_rates, sample_runs
 
 ENGINES = ("full", "reduced")
 LEARNING = [name for name in builtin_models() if isinstance(read(name), LearningProblem)]

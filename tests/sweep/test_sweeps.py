@@ -11,7 +11,7 @@ import xarray as xr
 
 import symdyn
 from symdyn.model.reader import read
-from symdyn.numeric.sweep.sweep import sweep
+from symdyn.sweep.sweep import sweep
 
 OWN = """
 [parameters]
@@ -159,7 +159,7 @@ def test_a_dask_cluster_gets_the_model_and_not_its_path(command, own, tmp_path):
         own.unlink()
         with distributed.Client(cluster) as client, pytest.warns(symdyn.SymdynWarning):
             remote = sweep(declaration, {}, grid, [0, 1], scheduler=client)
-            assert all(client.run(lambda: "symdyn.numeric.sweep.point" in sys.modules).values())
+            assert all(client.run(lambda: "symdyn.sweep.point" in sys.modules).values())
     xr.testing.assert_identical(remote, local)
 
 

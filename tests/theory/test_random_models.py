@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 import symdyn
 from symdyn.model.instance import instantiate
 from symdyn.model.reader import builtin_models, read
-from symdyn.numeric.dynamics import Dynamics
-from symdyn.numeric.simulate import one_step_rates
+from symdyn.simulator.simulate import one_step_rates
+from symdyn.solve.dynamics import Dynamics
 
 LIMIT = 5  # standard errors: a false alarm once in 1.7 million comparisons
 

@@ -1,0 +1,193 @@
+"""One call that says how training goes: where it lingers and ends, and whom it favours when."""
+
+import math
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from symdyn.analysis import groups, rates
+from symdyn.analysis.points import FixedPoint, fixed_points
+from symdyn.analysis.report import Analysis, Formulas
+from symdyn.analysis.trajectory import NEVER_STEADY, Budget, Trajectory, follow
+from symdyn.closed_form.solution import ClosedForm
+from symdyn.core.errors import ArgumentError, UnsupportedError, excerpt
+from symdyn.model.instance import Instance
+from symdyn.networks.mean_field import caveats
+from symdyn.networks.reduction import reduced
+from symdyn.solve.dynamics import Dynamics
+from symdyn.theory.code.loading import solution_of
+from symdyn.theory.constants import parameter_values
+from symdyn.theory.derivation import derive_equations
+
+MAX_UNKNOWNS = 1000
+SECONDS = 10.0
+
+
+def analyze(
+    instance: Instance,
+    *,
+    compare: Sequence[Sequence[str]] = (),
+    minimize: str | None = None,
+    at: float | None = None,
+    learning_rate_name: str | None = None,
+    until: float | None = None,
+    seconds: float = SECONDS,
+) -> Analysis:
+    """Fixed points, timescales, the critical learning rate and crossings.
+
+    ``compare`` adds pairs of observables or states whose crossings are wanted. With ``minimize``
+    and ``at``, the learning rate is sought that makes that observable least at that time.
+    ``until`` stops following training early, and ``seconds`` is the CPU time after which each
+    search gives up and says so.
+    """
+    for label, number in (("at", at), ("until", until), ("seconds", seconds)):
+        if number is not None and not (isinstance(number, Real) and 0 < number < math.inf):
+            raise ArgumentError(f"{label}: expected a positive number, not {excerpt(number)}")
+    if (minimize is None) != (at is None):
+        raise ArgumentError("minimize and at go together: the observable, and the time")
+    rate = rates.rate_parameter(instance, learning_rate_name)
+    if minimize and not rate:
+        raise ArgumentError("no parameter is plainly the learning rate; give its name")
+    dynamics = Dynamics.of(instance)
+    if (size := len(dynamics.start())) > MAX_UNKNOWNS:
+        raise UnsupportedError(
+            f"the state has {size:,} entries, and analysis takes at most {MAX_UNKNOWNS:,}; "
+            "choose smaller widths"
+        )
+    compared = groups.families(instance.declaration) | _pairs(dynamics, compare)
+    if minimize is not None:
+        groups.column_of(dynamics, minimize)
+
+    path = follow(dynamics, seconds, until)
+    points, notes = fixed_points(path, Budget(seconds))
+    crossings, phases = groups.compare_groups(path, compared)
+    solution = solution_of(derive_equations(instance)) if dynamics.has_closed_form else None
+    formulas = _formulas(instance, solution, rate)
+    critical, reason = None, "no parameter is plainly the learning rate"
+    if solution and formulas.critical_learning_rate is not None:
+        critical = _value(solution, formulas.critical_learning_rate, instance)
+    if critical is not None and math.isnan(critical):
+        critical = None
+    if critical is None and rate:
+        whole = path if until is None else follow(dynamics, seconds)
+        critical, reason = rates.critical_rate(whole, rate, Budget(seconds))
+    notes = [*_caveats(path, points, bool(compared)), *notes]
+    if critical is None or math.isinf(critical):
+        notes.append(
+            f"No critical learning rate: {'every rate is stable' if critical else reason}."
+        )
+    best = None
+    if minimize is not None and at and rate:
+        centre = critical if critical and critical < math.inf else instance.numbers[rate]
+        best, more = rates.best_rate(
+            dynamics, rate, minimize, float(at), abs(centre) or 1.0, seconds
+        )
+        notes += more
+    return Analysis(
+        model=instance.declaration.name,
+        parameters=instance.parameters,
+        fate=path.fate,
+        horizon=math.inf if path.fate == "settles" else float(path.times[-1]),
+        fixed_points=points,
+        timescales=_timescales(instance, solution, formulas, points),
+        learning_rate_name=rate,
+        critical_learning_rate=critical,
+        best_learning_rate=best,
+        crossings=crossings,
+        phases=phases,
+        initial_slopes=groups.initial_slopes(path),
+        formulas=formulas,
+        notes=notes,
+    )
+
+
+def _pairs(dynamics: Dynamics, compare: Any) -> dict[str, dict[str, str]]:
+    pairs = [compare] if compare and isinstance(compare[0], str) else compare
+    for pair in pairs:
+        if isinstance(pair, str) or len(pair) != 2 or pair[0] == pair[1]:
+            raise ArgumentError(f"compare: expected two different names, not {excerpt(pair)}")
+        for name in pair:
+            groups.column_of(dynamics, name)
+    return {f"{a}-{b}": {a: a, b: b} for a, b in pairs}
+
+
+def _value(solution: ClosedForm, formula: sp.Expr, instance: Instance) -> float:
+    """The real part of a formula at the model's parameters; infinite at a division by zero."""
+    try:
+        value = solution.evaluate(formula, instance.numbers)
+    except TypeError:  # a condition on a number that is not one
+        return math.nan
+    return math.inf if value.has(sp.zoo) else complex(value).real
+
+
+def _formulas(instance: Instance, solution: ClosedForm | None, rate: str | None) -> Formulas:
+    if solution is None:
+        return Formulas()
+    values = parameter_values(instance.declaration, instance.settings).values()
+    tied = any(isinstance(x, sp.Basic) and x.has(sp.Symbol(rate or "")) for x in values)
+    own = not tied and str(solution.learning_rate) == rate
+    uncoupled = all(len(block) == 1 for block in solution.system.blocks)
+    formulas = Formulas(
+        fixed_point={str(x): limit for x, limit in solution.limits.items()} if uncoupled else {},
+        timescales={str(x): tau for x, tau in solution.timescales.items()} if uncoupled else {},
+        critical_learning_rate=solution.critical_learning_rate if own else None,
+        initial_slopes=solution.initial_slopes,
+    )
+    needed = solution.names.needed(formula for _, formula in formulas.items())
+    formulas.definitions.update({str(symbol): value for symbol, value in needed.items()})
+    return formulas
+
+
+def _timescales(
+    instance: Instance, solution: ClosedForm | None, formulas: Formulas, points: list[FixedPoint]
+) -> dict[str, float]:
+    """By unknown where each has a rate of its own, and otherwise by mode, the slowest first."""
+    if solution and formulas.timescales:
+        return {name: _value(solution, tau, instance) for name, tau in formulas.timescales.items()}
+    ends = [point.timescales for point in points if point.role == "end"]
+    return {f"mode_{k}": tau for each in ends for k, tau in enumerate(each, 1)}
+
+
+def _caveats(path: Trajectory, points: list[FixedPoint], compared: bool) -> list[str]:
+    notes, last = [], f"t = {path.times[-1]:.4g}"
+    if path.fate == "diverges":
+        notes.append(f"Training diverges; it was followed to {last}.")
+    elif path.fate != "settles":
+        doing = "is still growing" if path.fate == "grows" else "has not settled"
+        if path.fate == "grows":
+            sizes = [np.abs(path.state(path.times[-1] / k)).max() for k in (1, 2)]
+            doing += f" like t^{math.log2(sizes[0] / sizes[1]):.2f}"
+        why = f" ({path.reason})" if path.reason else ""
+        later = " Later crossings are not known." if compared else ""
+        notes.append(f"The state {doing} at {last}, where it was left{why}.{later}")
+    for point in (point for point in points if point.role == "plateau"):
+        if point.span and (point.escape_rate or 0) * (point.span[1] - point.span[0]) > 23:
+            notes.append(
+                f"The plateau from t = {point.span[0]:.4g} lasts long enough to magnify rounding "
+                "errors, so they may decide when and how it is left."
+            )
+    for end in (point for point in points if point.role == "end"):
+        if math.isinf(path.steady):
+            notes.append(f"The end has no timescales: {NEVER_STEADY}.")
+        elif end.eigenvalues is None:
+            notes.append(
+                "The equations have no derivative at the end, so its stability and timescale are "
+                "read off the path."
+            )
+        elif end.escape_rate:
+            notes.append("Training ends at an unstable point; another start would leave it.")
+        elif not end.eigenvalues.real.all():
+            notes.append(
+                "Some modes at the end neither grow nor decay: the point is one of a family, or is "
+                "approached more slowly than exponentially."
+            )
+    instance = path.dynamics.instance
+    if (small := instance.declaration.small) and reduced(instance):
+        notes.append(
+            f"The plateaus of the loss at small {small} are not fixed points, since the weights "
+            "keep moving; `symdyn degrees` gives the times at which they end."
+        )
+    return [*notes, *caveats(instance, path.dynamics.named(path.states))]

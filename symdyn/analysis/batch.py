@@ -1,0 +1,148 @@
+"""A closed form at many values of its parameters at once."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from symdyn.codegen.parameters import layout, pack
+from symdyn.codegen.runtime.core import compiled
+from symdyn.model.declaration import LearningProblem
+from symdyn.model.evaluate import evaluate
+from symdyn.model.instance import TOLERANCE, Instance
+from symdyn.model.schedule import schedules
+from symdyn.model.values import Numbers
+from symdyn.theory.constants import constants, parameter_values, solved_numbers
+
+SETTLES, DIVERGES, INFEASIBLE, UNDECIDED = range(4)
+PER_DECADE = 5
+
+
+def batched(instance: Instance, grid: Mapping[str, np.ndarray]) -> Numbers | None:
+    """Every parameter over a grid of broadcasting arrays; None if arrays would have to vary."""
+    declaration = instance.declaration
+    values = parameter_values(declaration, instance.settings) | dict(grid)
+    named = constants(instance) if values.keys() - declaration.parameters.keys() else {}
+    targets = {name: each for name, each in named.items() if name in values and each[1] not in grid}
+    varying = {*grid, *(parameter for _, parameter in targets.values())}
+    formulas = values | {name: table.value for name, table in declaration.tables.items()}
+    for _ in formulas:
+        symbols = [sp.Symbol(name) for name in varying]
+        varying |= {k for k, x in formulas.items() if isinstance(x, sp.Basic) and x.has(*symbols)}
+    if any(np.ndim(instance.numbers.get(name, 0)) for name in varying) or schedules(instance):
+        return None
+    return instance.numbers | solved_numbers(values, targets)
+
+
+def packed_rows(instance: Instance, numbers: Numbers, shape: tuple[int, ...]) -> np.ndarray:
+    """The vector ``p`` of each point."""
+    rows = np.tile(pack(instance), (*shape, 1))
+    for column, (name, rank) in enumerate(layout(instance.declaration).items()):
+        if not rank:
+            rows[..., column] = numbers[name]
+    return rows.reshape(-1, rows.shape[-1])
+
+
+def possible(instance: Instance, numbers: Numbers, shape: tuple[int, ...]) -> np.ndarray:
+    """Where the weights, variances, rates and overlaps can be those of a learning problem."""
+    problem = instance.declaration
+
+    def value(formula: sp.Expr) -> np.ndarray:
+        return np.broadcast_to(evaluate(formula, numbers, "a formula"), shape)
+
+    fine = np.isfinite([value(variable.start) for variable in problem.variables]).all(axis=0)
+    if not isinstance(problem, LearningProblem):
+        return fine.ravel()
+    weights = np.array([value(cluster.weight) for cluster in problem.clusters])
+    fine &= (weights >= -TOLERANCE).all(axis=0) & (abs(weights.sum(axis=0) - 1) <= TOLERANCE)
+    rules = [layer.rule for layer in (*problem.vectors, *problem.scalars) if layer.rule]
+    for formula in (*(c.variance for c in problem.clusters), *(r.learning_rate for r in rules)):
+        fine &= value(formula) >= 0
+    units = [vector.unit() for vector in problem.vectors]
+    gram = np.array([[value(problem.overlap(a, b, start=True)) for b in units] for a in units])
+    gram = np.nan_to_num(np.moveaxis(gram, (0, 1), (-2, -1)), nan=-1, posinf=-1, neginf=-1)
+    lengths = np.sqrt(np.abs(np.diagonal(gram, axis1=-2, axis2=-1)))
+    bound = lengths[..., None] * lengths[..., None, :]
+    fine &= (np.abs(gram) <= bound * (1 + TOLERANCE)).all(axis=(-2, -1))
+    fine &= np.linalg.eigvalsh(gram / np.where(bound > 0, bound, 1))[..., 0] >= -TOLERANCE
+    return fine.ravel()
+
+
+@compiled
+def _standing(values: np.ndarray, columns: np.ndarray) -> tuple[int, float]:
+    """The group that is lowest by more than rounding, or -1, and its lead over the next."""
+    best, least, runner_up = -1, np.inf, np.inf
+    for group, column in enumerate(columns):
+        if values[column] < least:
+            best, least, runner_up = group, values[column], least
+        elif values[column] < runner_up:
+            runner_up = values[column]
+    lead = runner_up - least
+    return best if lead > 1e-12 * max(abs(least), abs(runner_up)) + 1e-14 else -1, lead
+
+
+@compiled
+def scan(
+    closed_form: Callable[..., Any],
+    observables: Callable[..., Any],
+    decay_rates: Callable[..., Any],
+    rows: np.ndarray,
+    columns: np.ndarray,
+    verdicts: np.ndarray,
+    ends: np.ndarray,
+) -> None:
+    """For each row of parameters, follow the lowest of ``columns`` on a logarithmic grid of times.
+
+    ``verdicts`` receives the fate, the first and the last group and the number of changes, and
+    ``ends`` the final observables and state. Where the lead shrinks and grows again, the bottom
+    is sought by golden section, in case another group slips ahead between two samples.
+    """
+    ratio = 10 ** (1 / PER_DECADE)
+    for row in range(len(rows)):
+        p = rows[row]  # typed as contiguous, so the model's compiled functions serve as they are
+        rates = decay_rates(p)
+        slowest, fastest = rates.real.min(), rates.real.max()
+        if (
+            slowest == 0
+            or not np.isfinite(fastest)
+            or np.abs(rates.imag).max() > 1e-7 * fastest > 0
+        ):
+            verdicts[row, 0] = UNDECIDED
+            continue
+        fastest = max(fastest, -slowest)
+        last = 40 / abs(slowest)
+        t, first, leader, changes = 0.0, -1, -1, 0
+        earlier = before = then = 0.0
+        while True:
+            y = closed_form(t, p)
+            values = observables(t, y, p)
+            group, lead = _standing(values, columns)
+            if group >= 0 and group != leader:
+                first, changes = (group, 0) if leader < 0 else (first, changes + 1)
+                leader, before = group, 0.0
+            elif group >= 0 and earlier > before < lead and 2 * before < max(earlier, lead):
+                low, high = then / ratio, t
+                for _ in range(24):
+                    a, b = low + 0.382 * (high - low), low + 0.618 * (high - low)
+                    at_a = _standing(observables(a, closed_form(a, p), p), columns)
+                    at_b = _standing(observables(b, closed_form(b, p), p), columns)
+                    if 0 <= at_a[0] != leader or 0 <= at_b[0] != leader:
+                        changes += 2
+                        break
+                    low, high = (low, b) if at_a[1] < at_b[1] else (a, high)
+            if t >= last:
+                break
+            earlier, before, then = before, lead, t
+            early = t * fastest < 0.009  # where the curves are all but straight
+            t = max(1e-10 / fastest, 100 * t) if early else min(ratio * t, last)
+        verdicts[row, 1], verdicts[row, 2], verdicts[row, 3] = first, leader, changes
+        if slowest > 0:
+            verdicts[row, 0] = SETTLES
+            for k, value in enumerate(values):
+                ends[row, k] = value
+            for k, value in enumerate(y):
+                ends[row, len(values) + k] = value
+        else:  # the growing mode may not be excited
+            grown = np.abs(y).max() > 1e6 * np.abs(closed_form(last / 2, p)).max()
+            verdicts[row, 0] = DIVERGES if grown else UNDECIDED

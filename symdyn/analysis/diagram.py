@@ -1,0 +1,166 @@
+"""Phase diagrams: who is favoured first and last, over a grid of parameters."""
+
+import itertools
+import math
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from symdyn.analysis import batch, groups
+from symdyn.analysis.points import end_point
+from symdyn.analysis.trajectory import follow
+from symdyn.core.arguments import thread_count
+from symdyn.core.dataset import Progress, stamped
+from symdyn.core.errors import (
+    ArgumentError,
+    ModelError,
+    RunError,
+    UnsupportedError,
+    excerpt,
+    suggestion,
+)
+from symdyn.model.instance import Instance
+from symdyn.solve.dynamics import Dynamics
+from symdyn.theory.constants import configure, constants, continuous_parameters
+
+MAX_POINTS = 4_000_000
+MAX_SINGLE = 10_000
+"""The most points that are analysed one by one, as all are where there is no closed form."""
+FATES = ("settles", "diverges", "infeasible", "unsettled", "grows", "fails")
+_CHUNK = 2000
+_SECONDS = 2.0  # for one point that is analysed by itself
+
+
+def phase_diagram(
+    instance: Instance,
+    grid: Mapping[str, Any],
+    *,
+    observable: str | None = None,
+    jobs: int | None = None,
+    progress: Progress | None = None,
+) -> xr.Dataset:
+    """At each point of ``grid``: training's ``fate``, the group whose ``observable`` is lowest
+    ``first`` and ``last``, the number of ``changes`` of that group, and each ``final_`` value.
+    """
+    families = groups.families(instance.declaration)
+    if not families:
+        raise UnsupportedError("a phase diagram compares groups, and this model reports on none")
+    observable = observable or next(iter(families))
+    if observable not in families:
+        hint = suggestion(observable, families)
+        raise ArgumentError(f"no observable {excerpt(observable)} is reported by group{hint}")
+    jobs = thread_count(jobs)
+    members, coords = families[observable], _checked_grid(instance, grid)
+    shape = tuple(map(len, coords.values()))
+    dynamics = Dynamics.of(instance)
+    names = groups.scalar_names(dynamics)
+    verdicts = np.tile([batch.UNDECIDED, -1, -1, 0], (math.prod(shape), 1))
+    ends = np.full((len(verdicts), len(names)), np.nan)
+    report = progress or (lambda _: None)
+    if dynamics.has_closed_form:
+        columns = np.array([names.index(name) for name in members.values()])
+        _in_batches(dynamics, coords, columns, verdicts, ends, jobs, report)
+    left = np.flatnonzero(verdicts[:, 0] == batch.UNDECIDED)
+    if len(left) > MAX_SINGLE:
+        raise UnsupportedError(
+            f"{len(left):,} points would have to be analysed one by one, and the limit is "
+            f"{MAX_SINGLE:,}; choose a coarser grid"
+        )
+    for done, row in enumerate(left, 1):
+        where = zip(coords.items(), np.unravel_index(row, shape), strict=True)
+        point = {name: float(values[k]) for (name, values), k in where}
+        verdicts[row] = _one_point(instance, point, members, ends[row])
+        report(done / len(left))
+
+    labels = np.array([*members, ""])
+    variables = {
+        "fate": np.array(FATES)[verdicts[:, 0]],
+        "first": labels[verdicts[:, 1]],
+        "last": labels[verdicts[:, 2]],
+        "changes": verdicts[:, 3],
+    }
+    variables |= {f"final_{name}": column for name, column in zip(names, ends.T, strict=True)}
+    data = xr.Dataset({k: (tuple(coords), x.reshape(shape)) for k, x in variables.items()}, coords)
+    return stamped(
+        data,
+        "phase diagram",
+        model=instance.declaration.name,
+        parameters={k: value for k, value in instance.parameters.items() if k not in coords},
+        observable=observable,
+        groups=list(members),
+    )
+
+
+def _checked_grid(instance: Instance, grid: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    if not isinstance(grid, Mapping) or not grid:
+        raise ArgumentError("a phase diagram needs at least one parameter with a list of values")
+    known = set(continuous_parameters(instance))
+    behind = {} if grid.keys() <= known else constants(instance)
+    coords = {}
+    for name, values in grid.items():
+        if name not in known | behind.keys():
+            hint = suggestion(str(name), known | behind.keys())
+            raise ArgumentError(f"cannot vary {excerpt(name)}: it is no real parameter{hint}")
+        if name in ("fate", "first", "last", "changes"):
+            raise ArgumentError(f"cannot vary {name}: a result has that name")
+        if name in behind and behind[name][1] in grid:
+            raise ArgumentError(f"{name} is another way to give {behind[name][1]}; vary only one")
+        try:
+            coords[name] = array = np.array(values, dtype=float, ndmin=1)
+        except (TypeError, ValueError):
+            array = np.zeros(0)
+        if array.ndim != 1 or not len(array) or not np.isfinite(array).all():
+            raise ArgumentError(f"{name}: expected a list of finite numbers")
+    if math.prod(map(len, coords.values())) > MAX_POINTS:
+        raise ArgumentError(f"a phase diagram has at most {MAX_POINTS:,} points")
+    return coords
+
+
+def _in_batches(
+    dynamics: Dynamics,
+    coords: Mapping[str, np.ndarray],
+    columns: np.ndarray,
+    verdicts: np.ndarray,
+    ends: np.ndarray,
+    jobs: int,
+    progress: Progress,
+) -> None:
+    instance, module, shape = dynamics.instance, dynamics.module, tuple(map(len, coords.values()))
+    numbers = batch.batched(instance, dict(zip(coords, np.ix_(*coords.values()), strict=True)))
+    if numbers is None:
+        return
+    rows, fine = (
+        batch.packed_rows(instance, numbers, shape),
+        batch.possible(instance, numbers, shape),
+    )
+    verdicts[~fine, 0] = batch.INFEASIBLE
+    functions = module.closed_form, module.observables, module.decay_rates
+
+    def run(chunk: np.ndarray) -> None:
+        found, final = verdicts[chunk], ends[chunk]
+        batch.scan(*functions, rows[chunk], columns, found, final)
+        verdicts[chunk], ends[chunk] = found, final
+
+    chunks = np.array_split(np.flatnonzero(fine), 1 + len(rows) // _CHUNK)
+    with ThreadPoolExecutor(jobs) as pool:
+        for done, _ in enumerate(pool.map(run, chunks), 1):
+            progress(done / len(chunks))
+
+
+def _one_point(
+    instance: Instance, point: Mapping[str, float], members: Mapping[str, str], end: np.ndarray
+) -> tuple[int, int, int, int]:
+    try:
+        dynamics = Dynamics.of(configure(instance.declaration, point, instance.settings))
+        path = follow(dynamics, _SECONDS)
+    except (ModelError, RunError) as error:
+        return FATES.index("fails" if isinstance(error, RunError) else "infeasible"), -1, -1, 0
+    if (y := end_point(path)) is not None:
+        end[:] = groups.readings(dynamics, path.times[-1], y)
+    (phases,) = groups.compare_groups(path, {"": members})[1].values()
+    favoured = (list(members).index(phase.favoured) for phase in phases if phase.favoured)
+    leaders = [group for group, _ in itertools.groupby(favoured)] or [-1]
+    return FATES.index(path.fate), leaders[0], leaders[-1], len(leaders) - 1

@@ -1,0 +1,198 @@
+"""The equations at one moment of their schedules: their zeros, and the modes around them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from symdyn.codegen.runtime.packing import differences
+from symdyn.model.declaration import LearningProblem
+from symdyn.solve.dynamics import Dynamics
+
+_ITERATIONS = 80
+_HALVINGS = 8
+_TILTS = (1.6e-4, 4e-5, 1e-5)  # their roots halve
+
+
+def wobble(count: int, pattern: int = 1) -> np.ndarray:
+    """A fixed direction with no symmetry, its entries between -1 and 1."""
+    return np.random.default_rng(pattern).uniform(-1, 1, count)
+
+
+@dataclass(frozen=True, eq=False)
+class Landscape:
+    """``reach`` is the size that each unknown takes in training, and ``pace`` a typical rate.
+
+    They set what counts as near and as slow, also at a point where state and rates are all zero.
+    """
+
+    dynamics: Dynamics
+    time: float
+    reach: np.ndarray
+    pace: float
+    start: np.ndarray
+
+    def of(self, dynamics: Dynamics, pace: float) -> "Landscape":
+        return replace(self, dynamics=dynamics, pace=pace)
+
+    @property
+    def noise(self) -> float:
+        """The relative error of the rates that a search must put up with."""
+        return 1e-11 if self.dynamics.is_exact else 1e-8
+
+    def _resolution(self, smooth: bool) -> float:
+        """An eigenvalue this far below the largest cannot be told from zero."""
+        if not smooth:
+            return 5e-5
+        if self.dynamics.module.EXACT_JACOBIAN:
+            return 1e-13
+        return 2e-8 if self.dynamics.is_exact else 1e-5
+
+    def rates(self, y: np.ndarray) -> np.ndarray:
+        return self.dynamics.rhs(self.time, y)
+
+    def size(self, y: np.ndarray) -> np.ndarray:
+        """The unit of each unknown. Overlaps share theirs; plain unknowns may differ widely."""
+        sizes = np.maximum(np.abs(y), self.reach)
+        learning = isinstance(self.dynamics.instance.declaration, LearningProblem)
+        largest = sizes.max(axis=-1, keepdims=True)
+        largest = np.where(largest > 0, largest, 1)
+        # Next to a large squared length, the other overlaps grow only as its root.
+        return np.maximum(sizes, np.fmin(largest, largest**0.5) / 2 if learning else 1e-6 * largest)
+
+    def distance(self, states: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return np.abs((states - y) / self.size(y)).max(axis=-1)
+
+    @cached_property
+    def moving(self) -> np.ndarray:
+        """Which unknowns are not constants, as a layer with rate 0 or a length on a sphere is."""
+        size = self.size(self.start)
+        probes = (self.start + 0.03 * size * np.abs(wobble(len(size), k)) for k in (1, 2))
+        speeds = np.abs([self.rates(y) / size for y in (self.start, *probes)])
+        return ~(speeds <= 1e-15 * np.nan_to_num(speeds, posinf=0).max()).all(axis=0)
+
+    def _basis(self, y: np.ndarray, classes: np.ndarray | None) -> np.ndarray:
+        """A column for each class of moving unknowns that are kept equal, in their unit."""
+        labels = np.arange(len(y)) if classes is None else classes
+        members = (labels[:, None] == np.unique(labels[self.moving])) & self.moving[:, None]
+        return members * (members * self.size(y)[:, None]).max(axis=0, initial=0)
+
+    def _slopes(self, y: np.ndarray, basis: np.ndarray, shrink: float = 1.0) -> np.ndarray:
+        if self.dynamics.module.EXACT_JACOBIAN:
+            return self.dynamics.jacobian(self.time, y) @ basis
+
+        def along(_: float, z: np.ndarray, at: np.ndarray) -> np.ndarray:
+            return self.rates(at + shrink * basis @ (z - 1))
+
+        return differences(along, 0.0, np.ones(basis.shape[1]), y) / shrink
+
+    @cached_property
+    def _tilt_powers(self) -> np.ndarray:
+        """How each overlap shrinks when every trained vector turns towards a new direction."""
+        problem, powers = self.dynamics.instance.declaration, np.zeros(len(self.start))
+        trained = {vector.name for vector in getattr(problem, "vectors", ()) if vector.rule}
+        for variable in self.dynamics.variables:
+            where, pair = self.dynamics.positions[variable.name], variable.pair or ()
+            powers[where] = sum(name in trained for name in pair) / 2
+            if len(set(pair)) == 1:
+                powers[np.diagonal(where) if where.ndim else where] = 0
+        return powers
+
+    def _tilted_slopes(self, y: np.ndarray, basis: np.ndarray, tilt: float) -> np.ndarray:
+        return self._slopes(y * (1 - tilt) ** self._tilt_powers, basis, 5e3 * tilt)
+
+    def _inner_slopes(self, y: np.ndarray, basis: np.ndarray) -> np.ndarray:
+        """The derivative where vectors coincide, as its limit from among the possible states.
+
+        Kinked units bring roots of 1 - cosine there, which have no value on the other side. So each
+        trained vector is tilted a little, and the tilt extrapolated to zero. The result is NaN if
+        there is no limit.
+        """
+        if not (y * self._tilt_powers).any():
+            return np.full(basis.shape, np.nan)
+        far, middle, near = (self._tilted_slopes(y, basis, tilt) for tilt in _TILTS)
+        limit = (far - 6 * middle + 8 * near) / 3
+        settled = np.abs(limit - (2 * near - middle)).max() < 1e-3 * np.abs(limit).max()
+        return limit if settled else np.full(basis.shape, np.nan)
+
+    def modes(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+        """Eigenvalues, the least stable first, and their directions; None where there are none."""
+        if not self.moving.any():
+            return np.zeros(0, complex), np.zeros((len(y), 0))
+        basis, smooth = self._basis(y, None), self._is_smooth(y)
+        slopes = self._slopes(y, basis) if smooth else self._inner_slopes(y, basis)
+        matrix = (slopes / self.size(y)[:, None])[self.moving]
+        if not np.isfinite(matrix).all():
+            return None
+        values, vectors = np.linalg.eig(matrix)
+        least = self._resolution(smooth) * max(np.abs(values).max(), self.pace)
+        real, turn = (np.where(np.abs(x) > least, x, 0.0) for x in (values.real, values.imag))
+        order = np.lexsort((-turn, -real))
+        return (real + 1j * turn)[order], basis @ vectors[:, order]
+
+    def _is_smooth(self, y: np.ndarray) -> bool:
+        """Opposite nudges must have opposite effects, which fails at a kink or under a root."""
+        size, step, here = self.size(y), 1e-6 if self.dynamics.is_exact else 1e-5, self.rates(y)
+        for pattern in (1, 2):
+            nudge = step * size * wobble(len(y), pattern) * self.moving
+            up, down = ((self.rates(y + sign * nudge) - here) / size for sign in (1, -1))
+            effect = max(np.abs(up).max(), step * self.pace)
+            if not np.abs(up + down).max() <= 200 * step * effect:
+                return False
+        return True
+
+    def root(self, y: np.ndarray, classes: np.ndarray | None = None) -> np.ndarray | None:
+        """A fixed point by damped Newton steps from ``y``, keeping each of ``classes`` equal."""
+        if not self.moving.any():
+            return y
+        with np.errstate(all="ignore"):
+            found = self._newton(self.rates, y, classes)
+            if found is None and classes is None and self._is_kinked(y):
+                found = y
+                for shrink in (1, 0.03, 0.001):
+                    if found is not None:
+                        found = self._newton(partial(self._inner_rates, shrink), found, None)
+        return found
+
+    def _is_kinked(self, y: np.ndarray) -> bool:
+        return bool(self._tilt_powers.any()) and not self._is_smooth(y)
+
+    def _inner_rates(self, shrink: float, y: np.ndarray) -> np.ndarray:
+        """The rates as a limit of small tilts, so that a step may pass the edge of the possible."""
+        far, middle, near = (self.rates(y * (1 - shrink * x) ** self._tilt_powers) for x in _TILTS)
+        return (far - 12 * middle + 32 * near) / 21  # cancels the tilt's powers 1 and 3/2
+
+    def _newton(
+        self, field: Callable[[np.ndarray], np.ndarray], y: np.ndarray, classes: np.ndarray | None
+    ) -> np.ndarray | None:
+        rates, renew, cautious = field(y), True, 0
+        for _ in range(_ITERATIONS):
+            if fresh := renew:
+                size, basis = self.size(y), self._basis(y, classes)
+                smooth = classes is not None or not self._is_kinked(y)
+                slopes = (
+                    self._slopes(y, basis) if smooth else self._tilted_slopes(y, basis, _TILTS[0])
+                )
+                matrix = slopes / size[:, None]
+                if not (np.isfinite(matrix).all() and np.isfinite(rates).all()):
+                    return None if rates.any() else y
+                inverse = np.linalg.pinv(matrix, rcond=self._resolution(smooth)) / size
+            step = -inverse @ rates
+            length = np.abs(step).max()
+            if length < 1e-14:
+                break
+            for halvings in range(_HALVINGS if fresh else 1):
+                trial = y + basis @ step * min(1, 1 / length) / 2**halvings
+                left = np.abs(inverse @ (trial_rates := field(trial))).max()
+                if left < length:
+                    y, rates, cautious = trial, trial_rates, cautious + (halvings > 0)
+                    break
+            else:
+                if fresh:
+                    break
+            renew = not left < length / 8  # a Jacobian costs many steps, so it is kept if it serves
+            if cautious > _HALVINGS:
+                break
+        residual = np.abs(rates / size).max() / (max(np.abs(matrix).max(), self.pace) or 1)
+        return y if residual <= self.noise and length <= 1e4 * self.noise else None

@@ -1,0 +1,160 @@
+"""What an analysis found, as a value, as JSON and as text."""
+
+import textwrap
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from symdyn.analysis.groups import Phase
+from symdyn.analysis.points import FixedPoint
+from symdyn.analysis.rates import BestRate
+from symdyn.core.dataset import plain
+from symdyn.version import __version__
+
+_SHOWN = 8  # entries of a list in the text
+
+
+@dataclass(frozen=True)
+class Formulas:
+    """Results in the parameters, for a model with a closed form. They use ``definitions``."""
+
+    fixed_point: dict[str, sp.Expr] = field(default_factory=dict)
+    timescales: dict[str, sp.Expr] = field(default_factory=dict)
+    critical_learning_rate: sp.Expr | None = None
+    initial_slopes: dict[str, sp.Expr] = field(default_factory=dict)
+    definitions: dict[str, sp.Expr] = field(default_factory=dict)
+
+    def items(self) -> Iterator[tuple[str, sp.Expr]]:
+        """Every formula, with a caption."""
+        yield from self.definitions.items()
+        yield from ((f"{name} at the fixed point", x) for name, x in self.fixed_point.items())
+        yield from ((f"timescale of {name}", x) for name, x in self.timescales.items())
+        if self.critical_learning_rate is not None:
+            yield "critical learning rate", self.critical_learning_rate
+        yield from ((f"initial slope of {name}", x) for name, x in self.initial_slopes.items())
+
+
+@dataclass(frozen=True, repr=False)
+class Analysis:
+    """``fate`` is "settles", "diverges", "grows" or "unsettled".
+
+    Crossings and phases cover the times up to ``horizon``, which is infinite if training settles.
+    ``notes`` says what could not be found, and why.
+    """
+
+    model: str
+    parameters: dict[str, Any]
+    fate: str
+    horizon: float
+    fixed_points: list[FixedPoint]
+    timescales: dict[str, float]
+    learning_rate_name: str | None
+    critical_learning_rate: float | None
+    best_learning_rate: BestRate | None
+    crossings: dict[str, list[float]]
+    phases: dict[str, list[Phase]]
+    initial_slopes: dict[str, float]
+    formulas: Formulas
+    notes: list[str]
+
+    @property
+    def end(self) -> FixedPoint | None:
+        """Where training ends, if it settles."""
+        return next((point for point in self.fixed_points if point.role == "end"), None)
+
+    @property
+    def plateaus(self) -> list[FixedPoint]:
+        """The fixed points at which training lingers on its way."""
+        return [point for point in self.fixed_points if point.role == "plateau"]
+
+    @property
+    def favoured(self) -> dict[str, dict[str, str | None]]:
+        """The group with the lowest value of each observable, first and last."""
+        return {
+            name: {"first": phases[0].favoured, "last": phases[-1].favoured}
+            for name, phases in self.phases.items()
+        }
+
+    def to_dict(self) -> dict[str, Any]:
+        """Everything in JSON's types. An eigenvalue is [real, imaginary]; infinity is None."""
+        content = asdict(self)
+        content.update(favoured=self.favoured, symdyn_version=__version__)
+        for point in content["fixed_points"]:
+            if (values := point["eigenvalues"]) is not None:
+                point["eigenvalues"] = np.column_stack([values.real, values.imag])
+        return plain(content)
+
+    def __repr__(self) -> str:
+        return self.text()
+
+    def text(self, formulas: bool = False) -> str:
+        """A summary to read, with the `formulas` if asked."""
+        lines = [f"{self.model}: training {self.fate.replace('unsettled', 'does not settle')}"]
+        for title, body in (
+            ("Fixed points", [line for point in self.fixed_points for line in _point(point)]),
+            ("Timescales", [_values(self.timescales)] * bool(self.timescales)),
+            ("Learning rate", list(self._rates())),
+            (
+                "Crossings",
+                [f"{pair}: {_list(ts) or 'none'}" for pair, ts in self.crossings.items()],
+            ),
+            ("Lowest group", [f"{name}: {_phases(each)}" for name, each in self.phases.items()]),
+            ("Initial slopes", [_values(self.initial_slopes)] * bool(self.initial_slopes)),
+            ("Formulas", [f"{name} = {x}" for name, x in self.formulas.items() if formulas]),
+            ("Notes", self.notes),
+        ):
+            lines += ["", title] * bool(body)
+            for line in body:
+                wrapped = textwrap.wrap(
+                    f"  {line}", 100, subsequent_indent=" " * 6, break_on_hyphens=False
+                )
+                lines += [part.replace(_GLUE, " ") for part in wrapped]
+        return "\n".join(line if line.isprintable() else repr(line) for line in lines)
+
+    def _rates(self) -> Iterator[str]:
+        if self.critical_learning_rate is not None:
+            yield f"critical: {self.learning_rate_name} = {self.critical_learning_rate:.6g}"
+        if best := self.best_learning_rate:
+            yield (
+                f"best for {best.observable} at t = {best.time:g}: {self.learning_rate_name} = "
+                f"{best.learning_rate:.6g}, which gives {best.value:.6g}"
+            )
+
+
+_GLUE = "\N{NO-BREAK SPACE}"
+
+
+def _list(values: Any) -> str:
+    if not np.ndim(values):
+        return f"{values:.6g}"
+    shown = (f"[{_list(x)}]" if np.ndim(x) else _list(x) for x in values[:_SHOWN])
+    return ", ".join(shown) + (f", ... ({len(values)} in all)" if len(values) > _SHOWN else "")
+
+
+def _values(values: Mapping[str, Any]) -> str:
+    def shown(x: Any) -> str:
+        if np.size(x) > 16:
+            return f"{' x '.join(map(str, x.shape))} entries from {x.min():.6g} to {x.max():.6g}"
+        return f"[{_list(x)}]" if np.ndim(x) else _list(x)
+
+    return ", ".join(f"{name}{_GLUE}={_GLUE}{shown(x)}" for name, x in values.items())
+
+
+def _point(point: FixedPoint) -> Iterator[str]:
+    where = {"end": "end", "elsewhere": "not passed"}.get(point.role, "")
+    if point.role == "plateau" and point.span:
+        where = f"plateau from t = {point.span[0]:.4g} to {point.span[1]:.4g}"
+    escape = f"escape rate {point.escape_rate:.6g}" if point.escape_rate else None
+    yield f"{where}: {', '.join(filter(None, (point.stability, point.branch, escape)))}"
+    yield from (f"  {_values(each)}" for each in (point.state, point.observables) if each)
+
+
+def _phases(phases: list[Phase]) -> str:
+    names = [phase.favoured or "no single one" for phase in phases]
+    changes = [k for k in range(len(names) - 1) if names[k] != names[k + 1]]
+    parts = [f"{names[k]} until t{_GLUE}={_GLUE}{phases[k].end:.6g}" for k in changes[:_SHOWN]]
+    parts += ["..."] * (len(changes) > _SHOWN)
+    return ", ".join([*parts, f"then {names[-1]}"]) if parts else f"{names[0]} throughout"

@@ -1,0 +1,147 @@
+"""Exchanging the units of a layer: where symmetric points lie, and what to call them."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import sympy as sp
+
+from symdyn.analysis.landscape import Landscape, wobble
+from symdyn.model.declaration import LearningProblem, Variable
+from symdyn.solve.dynamics import Dynamics
+
+SAME = 1e-6
+
+
+class _Units(NamedTuple):
+    """What an axis runs over. Trained layers of one width are exchanged together."""
+
+    width: sp.Expr
+    trained: bool
+
+
+def _axes(dynamics: Dynamics, variable: Variable) -> list[_Units]:
+    problem = dynamics.instance.declaration
+    if not (isinstance(problem, LearningProblem) and variable.pair):
+        return [_Units(width, True) for width in variable.shape]
+    layers = {layer.name: layer for layer in problem.vectors}
+    return [_Units(n, bool(layers[v].rule)) for v in variable.pair for n in layers[v].shape]
+
+
+def _counts(dynamics: Dynamics) -> dict[_Units, int]:
+    instance = dynamics.instance
+    return {
+        units: count
+        for variable in dynamics.variables
+        for units, count in zip(_axes(dynamics, variable), instance.shape(variable), strict=True)
+        if count > 1
+    }
+
+
+def _size(dynamics: Dynamics) -> int:
+    return 1 + max(int(where.max()) for where in dynamics.positions.values())
+
+
+def subspaces(dynamics: Dynamics) -> Iterator[np.ndarray]:
+    """Classes of unknowns that are equal if all trained units are identical, and if only alike."""
+    for identical in (True, False) if any(units.trained for units in _counts(dynamics)) else ():
+        keys: dict[tuple[object, ...], int] = {}
+        classes = np.zeros(_size(dynamics), int)
+        for variable in dynamics.variables:
+            axes, where = _axes(dynamics, variable), dynamics.positions[variable.name]
+            square = len(axes) == 2 and axes[0].trained and axes[0] == axes[1]
+            for index in np.ndindex(where.shape):
+                fixed = (k for k, axis in zip(index, axes, strict=True) if not axis.trained)
+                own = square and not identical and index[0] == index[1]
+                classes[where[index]] = keys.setdefault((variable.name, own, *fixed), len(keys))
+        yield classes
+
+
+def averaged(y: np.ndarray, classes: np.ndarray, moving: np.ndarray | bool = True) -> np.ndarray:
+    """The nearest state in which each class is equal. Constants keep their values."""
+    return np.where(moving, np.bincount(classes, y)[classes] / np.bincount(classes)[classes], y)
+
+
+def _exchange(dynamics: Dynamics, units: _Units, count: int, a: int, b: int) -> np.ndarray:
+    """The order of the unknowns once two units have changed places."""
+    order, result = np.arange(count), np.arange(_size(dynamics))
+    order[[a, b]] = b, a
+    for variable in dynamics.variables:
+        where = source = dynamics.positions[variable.name]
+        for axis, each in enumerate(_axes(dynamics, variable)):
+            source = source.take(order, axis) if each == units else source
+        result[where] = source
+    return result
+
+
+def _alike(
+    dynamics: Dynamics, units: _Units, count: int, same: Callable[[np.ndarray], bool]
+) -> list[list[int]]:
+    """The sets of units whose exchange passes the test ``same``."""
+    sets: list[list[int]] = []
+    for unit in range(count):
+        for members in sets:
+            if same(_exchange(dynamics, units, count, members[0], unit)):
+                members.append(unit)
+                break
+        else:
+            sets.append([unit])
+    return sets
+
+
+def preserved(dynamics: Dynamics, start: np.ndarray) -> np.ndarray | None:
+    """Classes of unknowns that stay equal because start and equations share a symmetry.
+
+    Left alone, rounding errors would grow and break it, at a time that means nothing.
+    """
+    probe = start + 0.01 * (np.abs(start).max() or 1) * np.abs(wobble(len(start)))
+
+    def same(order: np.ndarray) -> bool:
+        if not np.array_equal(start[order], start):
+            return False
+        rates, exchanged = dynamics.rhs(0, probe), dynamics.rhs(0, probe[order])
+        return bool(np.abs(rates[order] - exchanged).max() <= 1e-13 * np.abs(rates).max())
+
+    orders = [
+        _exchange(dynamics, units, count, members[0], unit)
+        for units, count in _counts(dynamics).items()
+        for members in _alike(dynamics, units, count, same)
+        for unit in members[1:]
+    ]
+    classes = np.arange(len(start))
+    while orders:
+        merged = np.minimum(classes, np.min([classes[order] for order in orders], axis=0))
+        if np.array_equal(merged, classes):
+            return classes
+        classes = merged
+    return None
+
+
+def are_copies(here: Landscape, y: np.ndarray, other: np.ndarray) -> bool:
+    """Whether two points hold the same numbers, as they do if units have only changed places."""
+    parts = here.dynamics.positions.values()
+    gaps = (np.sort(y[where], None) - np.sort(other[where], None) for where in parts)
+    sizes = (here.size(y)[where].max() for where in parts)
+    return all(np.abs(gap).max() < SAME * size for gap, size in zip(gaps, sizes, strict=True))
+
+
+def branch(here: Landscape, y: np.ndarray) -> str | None:
+    """A name for the symmetry of a point, if the model has trained units to exchange."""
+    dynamics = here.dynamics
+    counts = {units: count for units, count in _counts(dynamics).items() if units.trained}
+    if not counts:
+        return None
+    learning = isinstance(dynamics.instance.declaration, LearningProblem)
+    noun = "students" if learning else "units"
+    for classes, name in zip(subspaces(dynamics), ("identical", "distinct"), strict=True):
+        if here.distance(averaged(y, classes, here.moving), y) < SAME:
+            return f"{name} {noun}"
+
+    def same(order: np.ndarray) -> bool:
+        return bool(here.distance(np.where(here.moving, y[order], y), y) < SAME)
+
+    sets = (members for each in counts.items() for members in _alike(dynamics, *each, same))
+    sizes = sorted(map(len, sets), reverse=True)
+    if sizes[0] == 1:
+        return f"specialised {noun}"
+    return f"partly specialised {noun} ({'+'.join(map(str, sizes))})"

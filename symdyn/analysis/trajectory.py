@@ -1,0 +1,322 @@
+"""Following training to its end, with no horizon given."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from symdyn.analysis import symmetry
+from symdyn.analysis.landscape import Landscape, wobble
+from symdyn.core.errors import DivergenceError, ModelError, RunError, UnsupportedError
+from symdyn.model.declaration import LearningProblem
+from symdyn.model.instance import Instance
+from symdyn.model.schedule import breaks, schedules
+from symdyn.networks.mean_field import carried_steps, is_mean_field
+from symdyn.solve.dynamics import Dynamics
+from symdyn.solve.integrate import HUGE, Ode, Step, steps
+from symdyn.solve.solution import ode_of
+
+LONGEST = 1e12
+"""How far a trajectory is followed, in units of its first timescale or of 1 if that is longer."""
+MAX_SAMPLES = 20_000
+NEVER_STEADY = "the schedules never become constant, or bring all rates to zero"
+OUT_OF_TIME = "the integration used up its seconds"
+_MAX_WAVE = 5000  # samples of one oscillation of a closed form, 31 to a period
+_STALLED = 200  # steps that hardly advance the clock
+_MAX_STORED = 2_000_000  # samples times unknowns
+
+
+class Budget:
+    """CPU seconds that a search may still use. What it cuts short is always reported."""
+
+    def __init__(self, seconds: float) -> None:
+        self._end = time.thread_time() + seconds
+
+    @property
+    def left(self) -> float:
+        return self._end - time.thread_time()
+
+
+@dataclass(frozen=True, eq=False)
+class Trajectory:
+    """``states`` at ``times`` resolve the whole path, and ``state`` gives it in between.
+
+    ``fate`` is "settles", "diverges", "grows" or "unsettled". ``accuracy`` is the relative error
+    of a state, and ``steady`` the time after which no schedule changes.
+    """
+
+    dynamics: Dynamics
+    times: np.ndarray
+    states: np.ndarray
+    state: Callable[[float], np.ndarray]
+    accuracy: float
+    steady: float
+    pace: float
+    fate: str = "unsettled"
+    reason: str = ""
+
+    def landscape(self, at: float | None = None) -> Landscape:
+        at = self.times[-1] if at is None else at
+        return _landscape(self.dynamics, at, self.states, self.pace)
+
+
+def _landscape(dynamics: Dynamics, at: float, states: np.ndarray, pace: float) -> Landscape:
+    largest = np.abs(states).max(axis=0)
+    reach = np.minimum(largest, max(np.abs(states[0]).max(), 1))
+    return Landscape(dynamics, at, reach, pace, states[0])
+
+
+def first_pace(dynamics: Dynamics, start: np.ndarray) -> float:
+    """A rate that is typical of the beginning of training."""
+    size = np.abs(start).max() or 1.0
+    nudge = 0.01 * size * np.abs(wobble(len(start)))
+    rates = [dynamics.rhs(0, start + k * nudge) for k in (0, 1, 2)]
+    dynamics.observables(0, start)  # compiled now, so that no budget pays for it
+    if dynamics.module.EXACT_JACOBIAN:
+        dynamics.jacobian(0, start)
+    if not np.isfinite(rates[0]).all():
+        raise RunError("the rates are not finite numbers at t = 0")
+    change = np.nan_to_num(np.abs(rates[2] - rates[1]), posinf=0).max() / nudge.max()
+    return float(change or np.abs(rates[0]).max() / size or 1.0)
+
+
+def follow(
+    dynamics: Dynamics,
+    seconds: float,
+    until: float | None = None,
+    start: np.ndarray | None = None,
+) -> Trajectory:
+    """The path from the model's start, or from ``start``, until it settles or ``until``."""
+    first = dynamics.start() if start is None else start
+    pace = first_pace(dynamics, first)
+    horizon = until or LONGEST / min(pace, 1.0)
+    marks, steady, limit, reason = _timetable(dynamics.instance, horizon)
+    if steady and not dynamics.rhs(limit, first + 1e-3 * np.abs(wobble(len(first)))).any():
+        steady = math.inf  # the rates die away, so training stops wherever it is by then
+    if dynamics.has_closed_form and start is None:
+        path = _sampled(dynamics, limit, steady, pace)
+    else:
+        ode = replace(ode_of(dynamics, 0), start=first, breaks=marks)
+        patient = bool(until) or not isinstance(dynamics.instance.declaration, LearningProblem)
+        path = _integrated(dynamics, ode, limit, steady, pace, Budget(seconds), patient)
+    if path.fate != "unsettled":
+        return path
+    ended = limit == horizon and not until
+    if _has_converged(path, ended) and not _swells(path.times, path.states):
+        return replace(path, fate="settles", reason="")
+    fate = "grows" if _is_growing(path) else "unsettled"
+    return replace(path, fate=fate, reason=path.reason or reason)
+
+
+def _timetable(instance: Instance, horizon: float) -> tuple[np.ndarray, float, float, str]:
+    """The schedules' breaks, when they stop changing, how far they can be followed and why."""
+    if not (parts := schedules(instance)):
+        return np.zeros(0), 0.0, horizon, ""
+    found, reached, reason = [np.zeros(0)], 0.0, ""
+    ends = [*(10.0**k for k in range(0, math.ceil(math.log10(horizon)), 2)), horizon]
+    while ends:
+        try:
+            marks = breaks(instance, ends[0])
+        except (ModelError, UnsupportedError) as error:
+            reason = str(error).removesuffix("; end sooner")
+            if ends[0] - reached < 1e-3 * ends[0] or ends[0] < 1e-9:
+                break
+            ends = [(reached + ends[0]) / 2, ends[0]]
+            continue
+        found.append(marks[marks >= reached])
+        reached = ends.pop(0)
+        if sum(map(len, found)) > MAX_SAMPLES / 20:
+            reason = "the schedules never stop changing"
+            break
+    if not reached:
+        raise ModelError(reason)
+    marks = np.concatenate(found)
+    between = (marks[1:] + marks[:-1]) / 2
+    grid = np.union1d(np.geomspace(1e-20, 1, 2000) * reached, [0, *between])
+    steady = marks.max(initial=0)
+    for part in parts:
+        values = np.broadcast_to(instance.value(part, "a schedule", t=grid), grid.shape)
+        changing = np.flatnonzero(~(np.abs(values - values[-1]) <= 1e-13 * np.abs(values[-1])))
+        if len(changing):
+            steady = max(steady, grid[changing[-1] + 1])
+    return marks, math.inf if reason or steady > reached / 2 else steady, reached, reason
+
+
+def _sampled(dynamics: Dynamics, horizon: float, steady: float, pace: float) -> Trajectory:
+    """A closed form, on a grid that its own rates decide."""
+
+    def state(t: float) -> np.ndarray:
+        return dynamics.module.closed_form(float(t), dynamics.p)
+
+    rates = dynamics.module.decay_rates(dynamics.p)
+    fastest = np.abs(rates).max(initial=0) or pace
+    decays = np.where(np.abs(rates.real) > 1e-14 * fastest, np.abs(rates.real), 0)
+    with np.errstate(divide="ignore"):
+        lives = np.where(rates.real > 0, 80, 800) / decays
+    last, reason = min(horizon, lives.max(initial=0) or horizon), ""
+    grids = []
+    for turn, life in zip(np.abs(rates.imag), lives, strict=True):
+        if turn > 1e-14 * fastest:
+            grids.append(np.arange(0, min(life, last, _MAX_WAVE * 0.2 / turn), 0.2 / turn))
+            if len(grids[-1]) >= _MAX_WAVE:
+                last, reason = grids[-1][-1], "it goes on oscillating"
+    earliest = min(1e-15 / fastest, last / 1e3)
+    grid = np.geomspace(earliest, last, round(60 * math.log10(last / earliest)))
+    times = np.unique(np.concatenate([[0], grid, *grids]))
+    times = times[times <= last]
+    states = np.array([state(t) for t in times])
+    tame = np.logical_and.accumulate((np.abs(states) <= HUGE).all(axis=1))
+    fate = "unsettled" if tame.all() else "diverges"
+    return Trajectory(dynamics, times[tame], states[tame], state, 2e-14, steady, pace, fate, reason)
+
+
+def _steps(dynamics: Dynamics, ode: Ode, horizon: float, steady: float) -> Iterator[Step]:
+    """Steps in which units that start equal stay so."""
+    if is_mean_field(dynamics.instance) and np.array_equal(ode.start, dynamics.start()):
+        return carried_steps(dynamics.instance, ode, horizon)
+    if not steady and (classes := symmetry.preserved(dynamics, ode.start)) is not None:
+        ode = _kept_equal(ode, classes)
+    return steps(ode, horizon)
+
+
+def _kept_equal(ode: Ode, classes: np.ndarray) -> Ode:
+    def rhs(t: float, y: np.ndarray) -> np.ndarray:
+        return symmetry.averaged(ode.rhs(t, symmetry.averaged(y, classes)), classes)
+
+    return replace(ode, rhs=rhs, jacobian=None)
+
+
+def _integrated(
+    dynamics: Dynamics,
+    ode: Ode,
+    horizon: float,
+    steady: float,
+    pace: float,
+    budget: Budget,
+    patient: bool,
+) -> Trajectory:
+    """Unless ``patient``, give up on weights that have long been growing as a power of time."""
+    start = ode.start
+    accuracy, most = 100 * ode.rtol, min(MAX_SAMPLES, _MAX_STORED // len(start))
+    times, states, pieces = [0.0], [start], []
+    fate, reason, checked = "unsettled", "", 0
+    # The rates of mean field cancel too much to show a slow drift, but its long steps are cheap.
+    earliest_rest = math.inf if is_mean_field(dynamics.instance) else steady
+    try:
+        for step in _steps(dynamics, ode, horizon, steady):
+            if step.end == times[-1]:
+                continue
+            pieces.append(step.interpolant())
+            times.append(step.end)
+            states.append(step.y)
+            if (len(times) - checked) % _STALLED == 0 and step.end >= earliest_rest:
+                here = _landscape(dynamics, step.end, np.array(states), pace)
+                if _is_held(here, states[-_STALLED], step.y) and not _swells(times, states):
+                    fate = "settles"
+                    break
+            if step.end > 1.5 * times[checked]:
+                if times[checked] >= earliest_rest and checked:
+                    here = _landscape(dynamics, step.end, np.array(states), pace)
+                    if _rests(here, states[checked], step.y, accuracy):
+                        fate = "settles"
+                        break
+                now, before = np.abs(step.y).max(), np.abs(states[checked]).max()
+                far = now > 1e3 * max(np.abs(start).max(), 1) and step.end * pace > 1e5
+                if not patient and far and 1.15 < now / before < 3:
+                    break
+                checked = len(times) - 1
+            if len(times) > most or budget.left < 0:
+                spent = f"the integration used up {most:,} steps"
+                reason = spent if len(times) > most else OUT_OF_TIME
+                break
+    except DivergenceError:
+        fate = "diverges"
+    except RunError as error:
+        if not pieces:
+            raise
+        reason = str(error)
+    ends = np.array(times[1:])
+
+    def state(t: float) -> np.ndarray:
+        return (
+            pieces[min(int(np.searchsorted(ends, t)), len(ends) - 1)](t) if t and pieces else start
+        )
+
+    early = np.geomspace(1e-6, 0.5, 20) * ends[0] if pieces else []
+    times[1:1], states[1:1] = early, map(state, early)
+    return Trajectory(
+        dynamics, np.array(times), np.array(states), state, accuracy, steady, pace, fate, reason
+    )
+
+
+def _rests(here: Landscape, earlier: np.ndarray, y: np.ndarray, accuracy: float) -> bool:
+    """Whether the state has stopped at a point from which nothing tiny can still grow."""
+    sizes = np.maximum(np.abs(y), here.reach)
+    if not (np.abs(y - earlier) <= accuracy * np.maximum(sizes, 1e-4 * sizes.max())).all():
+        return False
+    if (modes := here.modes(y)) is None:
+        return bool(np.abs(here.rates(y) / here.size(y)).max() <= 10 * accuracy * here.pace)
+    if modes[0].real.max(initial=0) > 0 or _drifts(here, y, 1e3 * accuracy):
+        return False
+    root = here.root(y)
+    return root is not None and bool(here.distance(y, root) <= 1e3 * accuracy)
+
+
+def _drifts(here: Landscape, y: np.ndarray, error: float) -> bool:
+    """Whether some rate, however small next to the others, is more than ``error`` in y explains."""
+    rates, nudges = here.rates(y), (error * here.size(y) * wobble(len(y), k) for k in (1, 2, 3))
+    explained = np.abs([here.rates(y + nudge) - rates for nudge in nudges]).max(axis=0)
+    return bool((np.abs(rates) > 100 * explained).any())
+
+
+def _is_held(here: Landscape, earlier: np.ndarray, y: np.ndarray) -> bool:
+    """Whether steps have become short only because the rates are rough next to a stable point."""
+    if here.distance(earlier, y) > 1e-4 or (root := here.root(y)) is None:
+        return False
+    modes = here.modes(root) if here.distance(y, root) < 1e-3 else None
+    return modes is not None and modes[0].real.max(initial=0) <= 0
+
+
+def _swells(times: Any, states: Any) -> bool:
+    """Whether the state's size keeps up a power of time to the last.
+
+    Where rates differ widely, such a drift is so slow that every state passes for a fixed point.
+    """
+    shares = np.array([0.5, 0.95, 1])
+    sizes = np.interp(shares * times[-1], times, np.abs(states).max(axis=1))
+    if not sizes.all():
+        return False
+    long, short = np.log(sizes[:2] / sizes[2]) / np.log(shares[:2])
+    return bool(long > 0.01 and short > long / 2)
+
+
+def _has_converged(path: Trajectory, ended: bool) -> bool:
+    """Whether the path stays put, or creeps towards a fixed point as a power of time."""
+    here, end = path.landscape(), path.states[-1]
+    if ended and path.times[-1] >= path.steady and not here.rates(end).any():
+        return True
+    late = path.states[path.times >= path.times[-1] / 2]
+    late = np.vstack([path.state(path.times[-1] / 2), late])
+    moved = here.distance(late, end).max()
+    if math.isinf(path.steady):
+        return bool(ended and not path.reason and moved < 1e-6)
+    if path.times[-1] < 2 * path.steady or moved > 1e-3 or (root := here.root(end)) is None:
+        return False
+    before, now = here.distance(late[[0, -1]], root)
+    modes = here.modes(root)
+    may_leave = modes is not None and modes[0].real.max(initial=0) > 0
+    if may_leave and (path.reason or not ended):
+        return False
+    return bool(now < 1e-8 or (now < 1e-3 and now < 0.95 * before))
+
+
+def _is_growing(path: Trajectory) -> bool:
+    """Whether the state gained in each of the last decades at least about as much as before."""
+    sizes = [np.abs(path.state(path.times[-1] / 10**k)).max() for k in (3, 2, 1, 0)]
+    gains = np.diff(sizes)
+    steadily = gains[0] > 0 and (gains[1:] > 0.7 * gains[:-1]).all()
+    is_record = sizes[-1] >= 0.999 * np.abs(path.states).max()
+    return bool(steadily and is_record and path.times[-1] * path.pace > 1e3)

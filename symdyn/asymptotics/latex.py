@@ -1,0 +1,218 @@
+"""The derivation of a matched expansion, step by step."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+import sympy as sp
+from sympy.core.function import AppliedUndef
+
+from symdyn.asymptotics.escape import Escape
+from symdyn.asymptotics.expansion import Expansion
+from symdyn.asymptotics.summary import (
+    LayerSummary,
+    composite_formulas,
+    local_times,
+    scaling_of,
+    summarise,
+)
+from symdyn.asymptotics.terms import rational
+from symdyn.asymptotics.units import Mean
+from symdyn.latex.frame import Document
+from symdyn.latex.layout import Row
+from symdyn.latex.model import printer_for
+from symdyn.latex.names import Glyph
+from symdyn.latex.printer import mean
+from symdyn.latex.text import escape
+from symdyn.model.declaration import TIME, Declaration
+
+LONGEST = 250
+"""A formula with more operations is computed, but not printed."""
+
+_ENTRIES = {
+    "start": "From the start, the fastest balance is",
+    "settling": "As the last layer settles, a neglected term first catches up at",
+    "power law": "As the last layer follows its power law, a neglected term first catches up at",
+    "exponential growth": "The last layer grows exponentially, so this one keeps its time scale "
+    "and is shifted by a logarithm. A neglected term first catches up at",
+    "blow-up": "Just before the last layer blows up, a neglected term catches up at",
+}
+
+
+class _Page(Document):
+    """A document that knows the engine's names for orders, means and averages."""
+
+    def glyph(self, name: str) -> Glyph:
+        if match := re.fullmatch(r"(.+)\^(\(\d+\))", name):
+            stem = self.glyph(match[1])
+            return replace(stem, above=(*stem.above, match[2]))
+        if match := re.fullmatch(r"(.+)_(mean|perp)", name):
+            stem = self.glyph(match[1])
+            if match[2] == "perp":
+                return replace(stem, below=(*stem.below, r"\perp"))
+            return replace(stem, base=rf"\bar{{{stem.base}}}")
+        return self.printer.notation(name)
+
+    def shown(self, expr: sp.Expr) -> sp.Expr:
+        expr = sp.sympify(expr).replace(Mean, mean)
+        for part in sorted(expr.atoms(sp.Symbol, AppliedUndef), key=sp.default_sort_key):
+            if part.func != mean:
+                self.printer.notation.alias(part.name, self.glyph(part.name))
+        return expr.xreplace({x: sp.Symbol(x.name) for x in expr.atoms(sp.Symbol)})
+
+    def math(self, expr: object) -> str:
+        return super().math(self.shown(sp.sympify(expr)))
+
+    def step(self, words: str, rows: Iterable[Row]) -> None:
+        rows = [
+            (
+                self.shown(left),
+                *relation,
+                self.shown(right) if sp.count_ops(right) <= LONGEST else r"\text{(a long formula)}",
+            )
+            for left, *relation, right in rows
+        ]
+        if rows:
+            self.text(words)
+            self.equations(rows)
+
+
+def _derivative(x: sp.Symbol, time: sp.Symbol) -> sp.Expr:
+    return sp.Derivative(x, time, evaluate=False)
+
+
+def document(expansion: Expansion, declaration: Declaration, single: Escape | None) -> str:
+    """A document for pdflatex: scaling, reduced equations, matching, solution and composite."""
+    problem, small = expansion.problem, expansion.context.small
+    page = _Page(
+        f"{declaration.name}: matched expansion", declaration.description, printer_for(declaration)
+    )
+    page.section("Problem")
+    original = problem.original or problem
+    rates = [(_derivative(x, TIME), rate) for x, rate in original.chart.rates.items()]
+    averages = " Angle brackets are averages over units." * (expansion.context.width > 1)
+    page.step(f"We let ${page.printer(small)} \\to 0$.{averages} The equations are", rates)
+    page.step("At $t = 0$,", original.start.items())
+    page.step("We write", problem.definitions.items())
+    times = local_times(expansion)
+    for k in range(len(expansion.layers)):
+        layer = summarise(expansion, k)
+        page.section(f"Layer {k + 1}: $t \\sim {page.printer(small**layer.time_exponent)}$")
+        _layer(page, layer, times[layer.time], small)
+    _composite(page, expansion)
+    if single:
+        _single_degree(page, single, small)
+    return str(page)
+
+
+def _single_degree(page: _Page, found: Escape, small: sp.Symbol) -> None:
+    page.section("One degree alone")
+    page.step(
+        "Keep only the term of one degree, at least 2. Its neglected terms catch up where",
+        [(x, r"\sim", small**size) for x, size in found.sizes.items()],
+    )
+    tau = sp.Symbol("tau")
+    page.step(
+        f"In those units, and with time in units of {page.math(small**found.width)},",
+        [(_derivative(x, tau), rate) for x, rate in found.equations.items()],
+    )
+    page.text(f"Before scaling, each unit conserves {page.math(found.conserved)}.")
+    page.step(
+        "Starting at the sizes where the degree below ends, the escape takes a time of order "
+        f"{page.math(small**found.delay)}. In terms of a unit's start in those sizes, let",
+        found.definitions.items(),
+    )
+    for fate in found.fates:
+        facts = fate.condition.args if isinstance(fate.condition, sp.And) else [fate.condition]
+        opening = f"A unit with {' and '.join(map(page.math, facts))} {fate.outcome}"
+        if fate.multiplicity is None:
+            page.step(f"{opening}, and blows up at", [(sp.Symbol("tau_star"), fate.value)])
+        else:
+            page.step(
+                f"{opening} at a zero of multiplicity {page.math(fate.multiplicity)}, so "
+                "exponentially if that is 1, and otherwise as a power:",
+                [(sp.Symbol("b_inf"), fate.value)],
+            )
+
+
+def _layer(page: _Page, layer: LayerSummary, own_time: sp.Expr, small: sp.Symbol) -> None:
+    time = page.printer(layer.time)
+    page.subsection("Scaling")
+    page.step(
+        "These sums cancel at the end of the last layer, and become unknowns:",
+        layer.residuals.items(),
+    )
+    scaled = [(x, r"\approx", formula) for x, formula in layer.scaling.items()]
+    page.step(_ENTRIES[layer.passage], [(layer.time, own_time), *scaled])
+    if len(layer.balances) > 1:
+        scales = (page.math(small**balance.time_exponent) for balance in layer.balances)
+        page.text(f"There are consistent balances at times of order {' and '.join(scales)}.")
+
+    page.subsection("Reduced equations")
+    rows = [(_derivative(x, layer.time), rate) for x, rate in layer.equations.items()]
+    rows += [(sp.S.Zero, constraint) for constraint in layer.constraints.values()]
+    page.step(f"Collecting powers of {page.math(small)},", rows)
+    page.step("The constraints give", layer.slaved.items())
+
+    page.subsection("Start" if layer.passage == "start" else "Matching")
+    if layer.passage in ("start", "settling"):
+        source = "" if layer.passage == "start" else "the limits of the last layer give, "
+        page.step(
+            f"At ${time} = 0$, {source}".rstrip(", ") + "," * (not source), layer.matching.items()
+        )
+    else:
+        limit = "0" if layer.passage == "power law" else r"-\infty"
+        rows = [(x, r"\sim", tail) for x, tail in layer.matching.items()]
+        page.step(f"To agree with the end of the last layer, as ${time} \\to {limit}$,", rows)
+
+    page.subsection("Solution")
+    kinds = sorted({layer.methods[x] for x in layer.solution if x in layer.methods} - {"constant"})
+    page.step(
+        f"In closed form{f' ({escape(chr(44).join(kinds))})' * bool(kinds)},",
+        layer.solution.items(),
+    )
+    page.step("By separation of variables,", [(layer.time, f) for f in layer.implicit.values()])
+    if numerical := [page.math(x) for x, method in layer.methods.items() if method == "numerical"]:
+        page.text(
+            f"No closed form was found for {', '.join(numerical)}. The equations are free of "
+            f"{page.math(small)}, and are solved numerically."
+        )
+    rows = [(sp.Symbol(name), r"\approx", formula) for name, formula in layer.observables.items()]
+    page.step("In this layer,", rows)
+    if layer.blow_up is not None:
+        page.step("The solution blows up at", [(layer.time, layer.blow_up)])
+
+
+def _composite(page: _Page, expansion: Expansion) -> None:
+    context, chain = expansion.context, expansion.chain
+    page.section("Composite")
+    rows = [(sp.Symbol(n), r"\approx", f) for n, f in composite_formulas(expansion).items()]
+    page.step("The sum of the layers, less what each has in common with the next, is", rows)
+    if expansion.valid_until == sp.oo:
+        page.text("It holds at all times.")
+    else:
+        page.step("It holds while", [(TIME, r"\lesssim", expansion.valid_until)])
+    if chain.obstacle:
+        page.text(f"The last layer is not continued: {escape(chain.obstacle)}.")
+    if chain.beyond:
+        scale = context.small ** scaling_of(chain.beyond).time_exponent
+        page.text(f"The next one would last a time of order {page.math(scale)}.", False)
+    if expansion.error_order:
+        order = page.math(context.small ** rational(expansion.error_order))
+        page.text(f"Up to logarithms, the composite's relative error is of order {order}.", False)
+    measured = (
+        f"{page.math(sp.Float(f'{error:.2g}'))} at ${page.printer(context.small)} = "
+        f"{page.printer(sp.Float(f'{small:.2g}'))}$"
+        for small, error in expansion.errors.items()
+    )
+    page.text(f"Against a numerical solution it is {' and '.join(measured)}.", False)
+    scalars = [
+        (x, r"\approx", sp.Float(f"{v:.8g}"))
+        for x, v in context.constants.items()
+        if not np.ndim(v)
+    ]
+    page.step("At the model's parameters, the constants that were found numerically are", scalars)
+    relations = {"==": "=", ">": ">", "<": "<"}
+    rows = [(fact.lhs, relations[fact.rel_op], fact.rhs) for fact in context.assumptions]
+    page.step("The layers are those for the model's parameters. The formulas assume that", rows)

@@ -1,0 +1,171 @@
+"""The numerical solution of a layer's equations, and how it ends.
+
+Exponents are read off it and rounded to fractions; the balance that follows tests them exactly.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import sympy as sp
+
+from symdyn.asymptotics.context import Context, OutOfReach
+from symdyn.core.errors import excerpt
+
+HORIZON = 1e8
+"""The local time by which an orbit has shown how it ends."""
+HUGE = 1e30
+NOISE = 1e-9
+"""The share of its largest value below which a quantity is taken to have died out."""
+
+End = Literal["algebraic", "exponential", "blow-up", "stall", "restless"]
+
+
+class Path(NamedTuple):
+    """The steps of a solver, and why it stopped: None if it arrived."""
+
+    times: np.ndarray
+    states: np.ndarray
+    dense: Callable[[Any], np.ndarray]
+    stopped: Literal["large", "stuck", "steps"] | None
+
+
+Follow = Callable[[Callable[[float, np.ndarray], np.ndarray], float, np.ndarray, float], Path]
+"""Solves rates from a first time and a start towards a last time. The numeric layer supplies it."""
+
+
+class Growth(NamedTuple):
+    """``amplitude * exp(rate*t) * t**power``; before a blow-up, ``t`` is the time that is left."""
+
+    amplitude: Any
+    power: Fraction = Fraction()
+    rate: float = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class Orbit:
+    """The solution of ``rates`` from ``start`` at the time ``first``."""
+
+    context: Context
+    follow: Follow
+    rates: Mapping[sp.Symbol, sp.Expr]
+    first: float
+    start: np.ndarray
+    horizon: float = HORIZON
+
+    @cached_property
+    def velocity(self) -> Callable[[float, np.ndarray], np.ndarray]:
+        return self.context.velocity(self.rates)
+
+    @cached_property
+    def path(self) -> Path:
+        return self.follow(self.velocity, self.first, self.start, self.horizon)
+
+    @property
+    def last(self) -> float:
+        return float(self.path.times[-1])
+
+    @cached_property
+    def end(self) -> End:
+        sizes = np.abs(self.path.states).max(axis=1)
+        if self.path.stopped is None:
+            return "algebraic"
+        if self.path.stopped == "steps":
+            return "restless"
+        earlier = np.abs(self.path.dense(self.last - 1e-3 * (self.last - self.first))).max()
+        halfway = np.abs(self.path.dense((self.first + self.last) / 2)).max()
+        if self.path.stopped == "large" and sizes[-1] < 1e5 * halfway:
+            return "algebraic"
+        if self.path.stopped == "large" and sizes[-1] < 10 * earlier:
+            largest = self.path.states[:, np.abs(self.path.states[-1]).argmax()]
+            return "restless" if np.count_nonzero(np.diff(largest > 0)) > 8 else "exponential"
+        return "blow-up" if sizes[-1] > 3 * earlier else "stall"
+
+    @cached_property
+    def pole(self) -> float:
+        """The time of a blow-up: there the largest unknown over its rate reaches zero."""
+        times, states = self.path.times[[-30, -1]], self.path.states[[-30, -1]]
+        largest = np.abs(states[-1]).argmax()
+        a, b = (state[largest] / self.velocity(0.0, state)[largest] for state in states)
+        return float(times[1] + b * (times[1] - times[0]) / (a - b))
+
+    @property
+    def approach(self) -> float:
+        """The length of the run-up to a blow-up."""
+        return self.pole - self.first if self.first >= 0 else 1.0
+
+    @property
+    def late(self) -> float:
+        """A time that shows the end, yet is not so close to a blow-up that digits are lost."""
+        return self.pole - 1e-4 * self.approach if self.end == "blow-up" else self.last
+
+    def point(self, time: float) -> dict[sp.Symbol, Any]:
+        state = self.path.dense(time)
+        places = self.context.places(self.rates)
+        return {x: state[place] for x, place in zip(self.rates, places, strict=True)}
+
+    def sample(self, expr: sp.Expr, times: np.ndarray) -> np.ndarray:
+        """``expr`` at ``times``, time first."""
+        return np.array([self.context.value(expr, self.point(time)) for time in times])
+
+    def landmarks(self, count: int = 12) -> np.ndarray:
+        """Times spread over the part of the orbit where something happens."""
+        return self.path.times[np.linspace(0, len(self.path.times) - 1, count).astype(int)]
+
+    def eigenvalues(self, time: float) -> np.ndarray:
+        state = self.path.dense(time)
+        steps = np.diag(1e-6 * np.maximum(np.abs(state), 1e-2))
+        changes = [self.velocity(time, state + h) - self.velocity(time, state - h) for h in steps]
+        return np.linalg.eigvals(np.nan_to_num(np.array(changes) / (2 * np.diag(steps))[:, None]))
+
+    def growth(self, expr: sp.Expr) -> Growth | None:
+        """How ``expr`` behaves at the end, or None if it dies out faster than any power."""
+        if self.end == "blow-up":
+            clock = self.approach * np.array([2e-6, 1e-6])
+            times = self.pole - clock
+        else:
+            clock = times = self.last * 2.0 ** np.arange(-32, 1)
+        values = self.sample(expr, times)
+        sizes = np.abs(values).reshape(len(times), -1).max(axis=1)
+        early = self.landmarks(40)[:-20] if self.end == "blow-up" else self.landmarks(40)
+        peak = max(np.abs(self.sample(expr, early)).max(), sizes.max())
+        alive = np.flatnonzero(sizes > max(NOISE * peak, 1e-12))
+        if not len(alive) or alive[-1] == 0:
+            return None
+        k = alive[-1]
+        slope = float(np.log(sizes[k] / sizes[k - 1]) / np.log(clock[k] / clock[k - 1]))
+        if self.end == "exponential" and abs(slope) > 4 and k == len(times) - 1:
+            return self._exponential(expr) if slope > 0 else None
+        if k < len(times) - 1 and (self.end != "algebraic" or self._collapses(expr, times[k])):
+            return None
+        power = Fraction(slope).limit_denominator(1 if self.end == "exponential" else 8)
+        if abs(slope - power) > (0.3 if self.end == "exponential" else 0.01):
+            raise OutOfReach(f"{excerpt(expr)} ends neither as a power nor as an exponential")
+        return Growth(values[k] / clock[k] ** float(power), power)
+
+    def _collapses(self, expr: sp.Expr, time: float) -> bool:
+        """Whether ``expr`` falls on from ``time`` faster than a power would."""
+        now, later = (np.abs(value).max() for value in self.sample(expr, time * np.array([1, 3])))
+        return bool(later < now / 3**5 or later < 1e-12)
+
+    def _exponential(self, expr: sp.Expr) -> Growth:
+        times = self.last * np.array([0.6, 0.8, 1.0])
+        values = self.sample(expr, times)
+        logs = np.log(np.abs(values).reshape(3, -1).max(axis=1))
+        earlier, rate = np.diff(logs) / np.diff(times)
+        if abs(earlier / rate - 1) > 1e-4:
+            raise OutOfReach(f"{excerpt(expr)} grows, but not at one constant exponential rate")
+        return Growth(values[-1] * np.exp(-rate * times[-1]), rate=float(rate))
+
+    @cached_property
+    def settled(self) -> float:
+        """A time by which every mode that decays is down to rounding."""
+        decays = -self.eigenvalues(self.last).real
+        slowest = decays[decays > 1e-6].min(initial=np.inf)
+        speeds = np.array([self.velocity(0.0, state) for state in self.path.states])
+        distance = np.abs(speeds - speeds[-1]).max(axis=1)
+        moving = self.path.times[distance > 1e-2 * distance.max()]
+        return float(moving.max(initial=0.0) + 32 / slowest) or 1.0

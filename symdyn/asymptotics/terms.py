@@ -1,0 +1,256 @@
+"""Formulas as sums of monomials, the order of each being linear in the unknowns' exponents."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from fractions import Fraction
+from functools import lru_cache
+from itertools import product
+
+import sympy as sp
+
+from symdyn.asymptotics.context import Context, OutOfReach
+from symdyn.asymptotics.units import Mean, varies
+from symdyn.core.errors import excerpt
+from symdyn.model.functions import Kinked
+
+Sizes = Mapping[sp.Symbol, Fraction]
+"""The exponent of each unknown, and of the small parameter itself, which is 1."""
+
+Degrees = frozenset[tuple[sp.Symbol, Fraction]]
+"""The power of each unknown, and of the small parameter, with which a monomial scales."""
+
+MAX_TERMS = 20_000
+TAYLOR_TERMS = 3
+"""How many terms that are not zero are kept of a function's series."""
+
+Polynomial = dict[tuple[sp.Expr, Degrees], sp.Expr]
+_ONE: tuple[sp.Expr, Degrees] = (sp.S.One, frozenset())
+
+
+def order_of(degrees: Degrees, sizes: Sizes) -> Fraction:
+    return sum((power * sizes[symbol] for symbol, power in degrees), Fraction())
+
+
+def rational(number: Fraction) -> sp.Rational:
+    return sp.Rational(number.numerator, number.denominator)
+
+
+def combined(left: Degrees, right: Degrees, times: Fraction | int = 1) -> Degrees:
+    """The degrees of one monomial times a power of another."""
+    total = dict(left)
+    for symbol, power in right:
+        total[symbol] = total.get(symbol, 0) + times * power
+    return frozenset(item for item in total.items() if item[1])
+
+
+@dataclass(frozen=True)
+class Term:
+    """``coefficient * body``, times the power of the small parameter that is in ``degrees``."""
+
+    coefficient: sp.Expr
+    body: sp.Expr
+    degrees: Degrees
+
+    def order(self, sizes: Sizes) -> Fraction:
+        return order_of(self.degrees, sizes)
+
+
+@dataclass
+class Expander:
+    """Expands formulas for unknowns of the given ``sizes``.
+
+    A function is replaced by its series about the dominant part of its argument. That holds
+    while the order of each of ``small`` is not negative and that of each of ``level`` is zero.
+    """
+
+    context: Context
+    sizes: Sizes
+    length: int = TAYLOR_TERMS
+    small: set[Degrees] = field(default_factory=set)
+    level: set[Degrees] = field(default_factory=set)
+    _known: dict[sp.Expr, Polynomial] = field(default_factory=dict)
+
+    def terms(self, expr: sp.Expr) -> list[Term]:
+        key = expr, frozenset(self.sizes), frozenset(self.context.identities.items())
+        if (terms := self.context.expansions.get(key)) is None:
+            found = self._cleaned(self._expanded(expr)).items()
+            terms = [Term(coefficient, *monomial) for monomial, coefficient in found]
+            if self._is_polynomial(expr):
+                self.context.expansions[key] = terms
+        return terms
+
+    def _is_polynomial(self, expr: sp.Expr) -> bool:
+        parts = [call for call in expr.atoms(sp.Function) if not isinstance(call, Mean)]
+        for power in expr.atoms(sp.Pow):
+            natural = power.exp.is_Integer and power.exp > 0
+            parts += [power] * (not natural and power.base != self.context.small)
+        return not any(part.has(*self.sizes) for part in parts)
+
+    def series(self, expr: sp.Expr) -> dict[Fraction, sp.Expr]:
+        """The coefficient of each power of the small parameter, in the scaled unknowns."""
+        groups = defaultdict(list)
+        for term in self.terms(expr):
+            groups[term.order(self.sizes)].append(term.coefficient * term.body)
+        return {order: sp.Add(*groups[order]) for order in sorted(groups)}
+
+    def _cleaned(self, polynomial: Polynomial) -> Polynomial:
+        kept = {}
+        for key, coefficient in polynomial.items():
+            if not self.context.vanishes(coefficient):
+                kept[key] = coefficient
+            elif sp.expand(coefficient) != 0 and sp.cancel(coefficient) != 0:
+                self.context.sign(coefficient)
+        return kept
+
+    def _expanded(self, expr: sp.Expr) -> Polynomial:
+        if expr not in self._known:
+            self.context.tick()
+            self._known[expr] = self._taken_apart(expr)
+        return self._known[expr]
+
+    def _taken_apart(self, expr: sp.Expr) -> Polynomial:
+        if expr in self.sizes:
+            body = sp.S.One if expr == self.context.small else expr
+            return {(body, frozenset({(expr, Fraction(1))})): sp.S.One}
+        if not expr.free_symbols & self.sizes.keys():
+            if not varies(expr):
+                return {_ONE: expr}
+            if not (expr.is_Add or expr.is_Mul):
+                return {(expr, _ONE[1]): sp.S.One}
+        if expr.is_Add:
+            return _sum([self._expanded(term) for term in expr.args])
+        if expr.is_Mul:
+            total = {_ONE: sp.S.One}
+            for factor in expr.args:
+                total = _product(total, self._expanded(factor))
+            return total
+        if isinstance(expr, Mean):
+            return self._averaged(self._expanded(expr.args[0]))
+        if expr.is_Pow and not expr.exp.free_symbols & self.sizes.keys():
+            return self._power(expr.base, expr.exp)
+        if expr.is_Pow:
+            return self._function(sp.exp(expr.exp * sp.log(expr.base), evaluate=False))
+        return self._function(expr)
+
+    def _averaged(self, inside: Polynomial) -> Polynomial:
+        parts = []
+        for (body, degrees), coefficient in inside.items():
+            mean = Mean(body)
+            if mean != 0:
+                constant, mean = mean.as_independent(*self.sizes, as_Add=False)
+                part = {(mean, degrees): coefficient * constant}
+                same = self.context.identities.get(mean)
+                if same and same.free_symbols <= {*self.sizes, *self.context.values}:
+                    (own,) = self._expanded(mean.args[0])
+                    others = {(sp.S.One, combined(degrees, own[1], -1)): coefficient * constant}
+                    part = _product(others, self._expanded(same))
+                parts.append(part)
+        return _sum(parts)
+
+    def _split(self, expr: sp.Expr) -> tuple[sp.Expr, Degrees, Polynomial]:
+        """The dominant part of ``expr``, its degrees, and the rest divided by its scale."""
+        polynomial = self._cleaned(self._expanded(expr))
+        if not polynomial:
+            return sp.S.Zero, _ONE[1], {}
+        least = min(order_of(degrees, self.sizes) for _, degrees in polynomial)
+        leading = [key for key in polynomial if order_of(key[1], self.sizes) == least]
+        scale = min((degrees for _, degrees in leading), key=len)
+        self.level |= {combined(degrees, scale, -1) for _, degrees in leading}
+        rest = {
+            (body, combined(degrees, scale, -1)): coefficient
+            for (body, degrees), coefficient in polynomial.items()
+            if (body, degrees) not in leading
+        }
+        self.small |= {degrees for _, degrees in rest}
+        return sp.Add(*(polynomial[key] * key[0] for key in leading)), scale, rest
+
+    def _single(self, expr: sp.Expr, degrees: Degrees = _ONE[1]) -> Polynomial:
+        constant, body = expr.as_independent(*self.sizes, as_Add=False)
+        if varies(constant):
+            constant, body = sp.S.One, expr
+        return {(body, degrees): constant} if expr != 0 else {}
+
+    def _power(self, base: sp.Expr, exponent: sp.Expr) -> Polynomial:
+        if not exponent.is_Rational:
+            value = Fraction(float(self.context.value(exponent))).limit_denominator(1000)
+            if self.context.sign(exponent - rational(value)):
+                raise OutOfReach(f"the exponent {excerpt(exponent)} is no simple fraction")
+            exponent = rational(value)
+        if exponent.is_Integer and exponent >= 0:
+            total = {_ONE: sp.S.One}
+            for _ in range(exponent):
+                self.context.tick()
+                total = _product(total, self._expanded(base))
+            return total
+        lead, scale, rest = self._split(base)
+        if lead == 0 and exponent < 0:
+            raise OutOfReach(f"{excerpt(base)} is zero, and the equations divide by it")
+        degrees = combined(_ONE[1], scale, Fraction(exponent.p, exponent.q))
+        weights = [
+            self._single(sp.binomial(exponent, n) * lead ** (exponent - n), degrees)
+            for n in range(self.length if rest else 1)
+        ]
+        return self._horner(weights, rest)
+
+    def _function(self, call: sp.Expr) -> Polynomial:
+        if len(call.args) > 1 and isinstance(call, Kinked):
+            return self._expanded(call.in_steps())
+        if len(call.args) != 1:
+            raise OutOfReach(f"{excerpt(call)} cannot be expanded")
+        lead, scale, rest = self._split(call.args[0])
+        order = order_of(scale, self.sizes)
+        if order and isinstance(call, Kinked):
+            jumps = call.in_steps()
+            if jumps != call:
+                return self._expanded(jumps)
+            return self._single(call.func(lead))
+        if order < 0:
+            raise OutOfReach(f"{excerpt(call)} cannot be expanded once its argument is large")
+        if order > 0:
+            lead, rest = sp.S.Zero, self._expanded(call.args[0])
+            self.small.add(scale)
+        else:
+            self.level.add(scale)
+        weights: list[Polynomial] = []
+        while sum(map(bool, weights)) < (self.length if rest else 1) and len(weights) < 12:
+            weight = _taylor(call.func, len(weights)).xreplace({_POINT: lead})
+            if weight.has(sp.zoo, sp.nan, sp.oo, -sp.oo):
+                raise OutOfReach(f"{excerpt(call)} has no power series where it is needed")
+            weights.append(self._single(weight))
+        return self._horner(weights, rest)
+
+    def _horner(self, weights: list[Polynomial], variable: Polynomial) -> Polynomial:
+        total: Polynomial = {}
+        for weight in reversed(weights):
+            self.context.tick()
+            total = _sum([_product(total, variable), weight])
+        return total
+
+
+_POINT = sp.Dummy("point")
+
+
+@lru_cache(maxsize=256)
+def _taylor(function: type, degree: int) -> sp.Expr:
+    return function(_POINT).diff(_POINT, degree) / sp.factorial(degree)
+
+
+def _sum(parts: list[Polynomial]) -> Polynomial:
+    groups = defaultdict(list)
+    for part in parts:
+        for key, coefficient in part.items():
+            groups[key].append(coefficient)
+    sums = {key: sp.Add(*group) for key, group in groups.items()}
+    return {key: total for key, total in sums.items() if total != 0}
+
+
+def _product(left: Polynomial, right: Polynomial) -> Polynomial:
+    if len(left) * len(right) > MAX_TERMS:
+        raise OutOfReach(f"an equation has more than {MAX_TERMS:,} terms once it is expanded")
+    return _sum(
+        [
+            {(a * b, combined(m, n)): c * d}
+            for ((a, m), c), ((b, n), d) in product(left.items(), right.items())
+        ]
+    )

@@ -1,0 +1,83 @@
+"""Does a theory agree with SGD, and do hand-derived equations agree with the derived ones?"""
+
+from numbers import Real
+from typing import Any
+
+from symdyn.check.claims import Source, read_claims
+from symdyn.check.compare import Comparison, compare
+from symdyn.check.plan import planned
+from symdyn.check.substitute import Substitute
+from symdyn.check.trial import Trial
+from symdyn.check.verdict import Verdict
+from symdyn.core.arguments import whole_number
+from symdyn.core.dataset import Progress
+from symdyn.core.errors import ArgumentError, RunError, UnsupportedError, excerpt
+from symdyn.model.declaration import LearningProblem
+from symdyn.model.instance import Instance
+from symdyn.networks.mean_field import is_mean_field
+from symdyn.solve.dynamics import Dynamics
+from symdyn.theory.derivation import derive_equations
+
+SIGNIFICANCE = 0.001
+
+
+def check(
+    instance: Instance,
+    times: Any = None,
+    *,
+    equations: Source | None = None,
+    simulate: bool | None = None,
+    dim: int | None = None,
+    runs: int | None = None,
+    seed: int = 0,
+    significance: float = SIGNIFICANCE,
+    random_start: bool = False,
+    flow_step: float | None = None,
+    jobs: int | None = None,
+    progress: Progress | None = None,
+) -> Verdict:
+    """Test the derived theory against SGD, or compare ``equations`` with it.
+
+    With ``simulate``, or any option of the simulation, ``equations`` are tested against SGD too.
+    """
+    declaration, seed = instance.declaration, whole_number(seed, "seed", 0, 2**126)
+    if not isinstance(significance, Real) or not 1e-12 <= significance <= 0.5:
+        raise ArgumentError(f"significance must be from 1e-12 to 0.5, not {excerpt(significance)}")
+    if simulate is None:
+        options = (times, dim, runs, flow_step, random_start or None)
+        simulate = equations is None or any(option is not None for option in options)
+    if equations is None and not simulate:
+        raise ArgumentError("there is nothing to check: give equations, or let it simulate")
+    if simulate and not isinstance(declaration, LearningProblem):
+        raise UnsupportedError(
+            f"{excerpt(declaration.name)} is a plain system of equations, so there is no SGD to "
+            "check it against; only your own equations can be compared with it"
+        )
+    theory = dynamics = Dynamics.of(instance)
+    compared, notes, statistics = list[Comparison](), [], None
+    if equations is not None:
+        derived = derive_equations(instance)
+        claims = read_claims(equations, instance, derived)
+        compared, held = compare(dynamics, derived, claims, seed)
+        theory = Substitute(instance, dynamics.module, dynamics.p, claims)
+        given = {quantity.name for quantity in claims.quantities}
+        if missing := [rate.name for rate in derived.rates if rate.name not in given]:
+            notes.append(f"No equation was given for {', '.join(missing)}.")
+        if held:
+            notes.append(f"Not mentioned, so compared only as now set: {', '.join(held)}.")
+    if simulate:
+        plan = planned(dynamics, times, dim, runs, flow_step, random_start)
+        trial = Trial(dynamics, plan, seed, jobs, progress)
+        try:
+            statistics = trial.judge(theory, significance)
+        except RunError as error:
+            if all(each.agrees for each in compared):
+                raise
+            notes.append(f"SGD stays finite, but your equations could not be solved: {error}.")
+        if is_mean_field(instance):
+            notes.append(
+                "A mean-field theory is exact only at infinite width; SGD ran at this one."
+            )
+    return Verdict(
+        declaration.name, instance.parameters, seed, tuple(compared), statistics, tuple(notes)
+    )

@@ -1,0 +1,192 @@
+"""Comparing hand-derived formulas with the derived ones, and finding the term that differs.
+
+Formulas are compared by their values at random points, so their algebraic form does not matter.
+A difference is then fitted, exactly, by as few as possible of the terms of either side.
+"""
+
+import itertools
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import NamedTuple
+
+import numpy as np
+import sympy as sp
+from sympy.utilities.lambdify import implemented_function
+
+from symdyn.check.claims import Claims, terms
+from symdyn.check.points import free_parameters, random_state, varied
+from symdyn.check.substitute import environment, value_of
+from symdyn.core.errors import RunError, UnsupportedError
+from symdyn.gaussian.orthants import Orthant
+from symdyn.model.values import Numbers
+from symdyn.solve.dynamics import Dynamics
+from symdyn.theory.equations import Equations, Quantity
+
+POINTS = 32
+MAX_STATE = 500
+MAX_CANDIDATES = 400
+MAX_FITTED = 10
+_TIMES = np.geomspace(1e-2, 1e4, POINTS)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """``term`` is the given formula minus the derived one; ``gap`` its greatest relative size."""
+
+    name: str
+    agrees: bool
+    gap: float
+    term: sp.Expr
+
+
+class _Point(NamedTuple):
+    given: Numbers
+    derived: Numbers
+    truth: dict[str, np.ndarray]
+
+
+def compare(
+    dynamics: Dynamics, derived: Equations, claims: Claims, seed: int = 0
+) -> tuple[list[Comparison], list[str]]:
+    """One comparison for each claim, and the names that were held at their present values.
+
+    What the claims never mention is held, since they may be meant for that special case alone.
+    """
+    if (size := len(dynamics.start())) > MAX_STATE:
+        raise UnsupportedError(
+            f"equations are compared for a state of at most {MAX_STATE} numbers, and this one has "
+            f"{size:,}; they do not depend on the widths, so set smaller ones"
+        )
+    instance, mentioned = dynamics.instance, claims.mentioned()
+    free = free_parameters(instance)
+    frozen = [
+        layer.name
+        for layer in getattr(instance.declaration, "scalars", ())
+        if not np.any(instance.value(layer.rule.learning_rate, t=_TIMES))
+        and not {layer.name, *map(str, layer.rule.learning_rate.free_symbols)} & mentioned
+    ]
+    source, points = np.random.default_rng(seed), []
+    draws = varied(instance, [name for name in free if name in mentioned], source)
+    # The first draws are skipped: some parameters can move only once others have.
+    for t, drawn in zip(source.permutation(_TIMES), itertools.islice(draws, 3, None), strict=False):
+        bound = Dynamics.of(drawn)
+        y = random_state(bound, source)
+        for name in frozen:
+            y[bound.positions[name]] = bound.start()[bound.positions[name]]
+        rates, observed = bound.rhs(t, y), bound.observables(t, y)
+        if np.isfinite(rates).all() and np.isfinite(observed).all():
+            truth = bound.named(rates) | dict(zip(bound.module.OBSERVABLES, observed, strict=True))
+            definitions = (_evaluable(each, derived, bound) for each in derived.definitions)
+            sides = (environment(bound, t, y, each) for each in (claims.definitions, definitions))
+            points.append(_Point(next(sides), next(sides), truth))
+    if len(points) < POINTS // 4:
+        raise RunError("the model's own equations are not finite at most states that were tried")
+    known = {each.name: each for each in (*derived.rates, *derived.observables)}
+    used = sp.Tuple(*(derived.written_out(known[each.name].formula) for each in claims.quantities))
+    held = [
+        name for name in (*free, *frozen) if name not in mentioned and used.has(sp.Symbol(name))
+    ]
+    return [
+        _compared(claim, known[claim.name], derived, dynamics, points)
+        for claim in claims.quantities
+    ], held
+
+
+def _evaluable(quantity: Quantity, derived: Equations, dynamics: Dynamics) -> Quantity:
+    """With each named average and orthant probability as a call of its compiled routine."""
+
+    def call(node: sp.Expr) -> sp.Expr:
+        name = type(node).__name__
+        routine = np.vectorize(lambda *x: getattr(dynamics.module, name)(*map(float, x)))
+        arguments = node.args if isinstance(node, Orthant) else derived.arguments(node)
+        return implemented_function(f"{name}'", routine)(*arguments)
+
+    nodes = quantity.formula.atoms(sp.Function)
+    calls = {
+        node: call(node) for node in nodes if isinstance(node, Orthant) or derived.average_of(node)
+    }
+    return replace(quantity, formula=quantity.formula.xreplace(calls))
+
+
+def _compared(
+    claim: Quantity, own: Quantity, derived: Equations, dynamics: Dynamics, points: list[_Point]
+) -> Comparison:
+    given = np.array([np.ravel(value_of(claim, point.given)) for point in points])
+    truth = np.array([np.ravel(point.truth[claim.name]) for point in points])
+    sizes = np.abs(truth).max(axis=1, keepdims=True)
+    sizes = sizes + (np.median(sizes) or sizes.max() or 1.0)
+    gaps = ((given - truth) / sizes).ravel()
+    gap = float(np.abs(gaps).max()) if np.isfinite(gaps).all() else np.inf
+    tolerance = 1e-9 if dynamics.is_exact else 1e-6
+    if gap <= tolerance:
+        return Comparison(claim.name, True, gap, sp.S.Zero)
+
+    formula, aliases = _in_given_names(own.formula, derived, points)
+    candidates, columns = [], []
+    for side, whole in enumerate((claim.formula, formula) if gap < np.inf else ()):
+        for term in terms(whole)[: MAX_CANDIDATES // 2]:
+            piece = _evaluable(replace(claim, formula=term), derived, dynamics)
+            values = np.array([np.ravel(value_of(piece, point[side])) for point in points]) / sizes
+            if np.isfinite(values).all() and np.abs(values).max() > tolerance:
+                candidates.append(term)
+                columns.append(values.ravel())
+    order = sorted(range(len(candidates)), key=lambda k: sp.count_ops(candidates[k]))
+    fit = _sparse_fit(np.transpose(columns)[:, order], gaps, tolerance) if columns else {}
+    term = sp.Add(*(_tidy(weight) * candidates[order[k]] for k, weight in fit.items()))
+    term = (term or claim.formula - formula).xreplace(aliases)
+    return Comparison(claim.name, False, gap, sp.factor_terms(term))
+
+
+def _in_given_names(
+    formula: sp.Expr, derived: Equations, points: list[_Point]
+) -> tuple[sp.Expr, dict[sp.Expr, sp.Expr]]:
+    """A derived formula with no name that the user means otherwise, and their names for ours."""
+
+    def same(theirs: str, ours: str) -> bool:
+        pairs = ((point.given[theirs], point.derived[ours]) for point in points)
+        return all(np.shape(a) == np.shape(b) and np.allclose(a, b, 1e-10, 0) for a, b in pairs)
+
+    given, aliases = points[0].given, {}
+    for each in derived.definitions:
+        if each.name in given and not same(each.name, each.name):
+            return derived.written_out(formula), {}
+        for name in (name for name in given if name not in points[0].derived):
+            if not each.shape and np.any(given[name]) and same(name, each.name):
+                aliases[each.symbol] = sp.Symbol(name)
+    return formula, aliases
+
+
+def _sparse_fit(columns: np.ndarray, target: np.ndarray, tolerance: float) -> dict[int, float]:
+    """The weights of a few columns that add up to ``target``, or none. Earlier columns win ties.
+
+    Every pair is tried. After the best pair, columns are added greedily.
+    """
+    limit = tolerance**2 * len(target)
+
+    def best_next(chosen: list[int]) -> tuple[float, list[int]]:
+        basis = np.linalg.qr(columns[:, chosen])[0]
+        rest, missing = (x - basis @ (basis.T @ x) for x in (columns, target))
+        norms = (rest**2).sum(axis=0)
+        weights = missing @ rest / np.where(norms > 1e-16 * (columns**2).sum(axis=0), norms, np.inf)
+        errors = np.maximum(((missing[:, None] - rest * weights) ** 2).sum(axis=0), limit)
+        return errors.min(), [*chosen, int(errors.argmin())]
+
+    error, chosen = best_next([])
+    if error > limit:
+        error, chosen = min(best_next([k]) for k in range(columns.shape[1]))
+    while error > limit and len(chosen) < MAX_FITTED:
+        error, chosen = best_next(chosen)
+    if error > limit:
+        return {}
+    weights = np.linalg.lstsq(columns[:, chosen], target)[0]
+    shares = np.abs(columns[:, chosen] * weights).max(axis=0)
+    return {k: w for k, w, share in zip(chosen, weights, shares, strict=True) if share > tolerance}
+
+
+def _tidy(weight: float) -> sp.Expr:
+    fraction = Fraction(weight).limit_denominator(1000)
+    return (
+        sp.Rational(fraction)
+        if np.isclose(float(fraction), weight, 1e-6, 0)
+        else sp.Float(weight, 6)
+    )

@@ -1,0 +1,130 @@
+"""Choosing the times, the dimensions and the number of runs of a check.
+
+The sampling error of a mean depends only on the total number of steps, and the bias falls with
+the steps in a unit of time. So a fixed budget goes to few runs, at as fine a pace as it allows.
+"""
+
+import itertools
+import math
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from symdyn.core.arguments import whole_number
+from symdyn.core.dataset import checked_times
+from symdyn.core.errors import RunError
+from symdyn.model.schedule import schedules
+from symdyn.simulator.engines import Reduced
+from symdyn.simulator.setup import Setup
+from symdyn.simulator.simulate import MAX_DIM, MAX_RUNS, Runs, flow_factor, sample_runs
+from symdyn.solve.dynamics import Dynamics
+from symdyn.solve.geometry import Geometry
+from symdyn.solve.integrate import steps
+from symdyn.solve.solution import ode_of
+
+BUDGET = 2e9
+"""In the engines' nominal nanoseconds, so that a plan does not depend on the machine."""
+TIMES = 8
+_LEAST_DIM, _MOST_DIM, _FLOW_DIM = 4000, 1_000_000, 100
+
+
+class Level(NamedTuple):
+    """How one set of runs is made. ``flow_step`` is None unless the model is a gradient flow."""
+
+    dim: int
+    flow_step: float | None
+
+    @property
+    def pace(self) -> float:
+        """The steps in a unit of time."""
+        return self.dim / (self.flow_step or 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """The runs at the ``coarse`` level, whose bias is greater, tell that of the ``fine`` one."""
+
+    times: np.ndarray
+    runs: int
+    fine: Level
+    coarse: Level
+    random_start: bool
+
+
+def planned(
+    dynamics: Dynamics,
+    times: Any = None,
+    dim: int | None = None,
+    runs: int | None = None,
+    flow_step: float | None = None,
+    random_start: bool = False,
+) -> Plan:
+    instance, geometry = dynamics.instance, Geometry(dynamics)
+    problem, units = geometry.problem, len(geometry.start)
+    runs = (16 if random_start else 32) if runs is None else whole_number(runs, "runs", 2, MAX_RUNS)
+    usual = max(_FLOW_DIM if problem.gradient_flow else _LEAST_DIM, 10 * units)
+    least = usual if dim is None else whole_number(dim, "dim", 1, MAX_DIM)
+    times = None if times is None else np.unique(checked_times(times))
+    step = flow_factor(instance, least, flow_step, 1.0 if times is None else times[-1])
+    engine = Reduced(Setup(instance, problem, least, 0, least / step, random_start))
+    affordable = BUDGET / (engine.step_cost * math.ceil(runs / engine.batch))
+    if times is None:
+        start = dynamics.start()
+        if random_start:
+            drawn = sample_runs(
+                instance, [0], dim=least, runs=1, seed=0, random_start=True, observables=False
+            )
+            start = flat_states(dynamics, drawn)[0, 0]
+        times = _telling_times(geometry, start, max(affordable, 1000) * step / least)
+    pace = affordable / times[-1] if times[-1] else 0
+    if problem.gradient_flow:
+        if flow_step is None:
+            step = 4 * _rounded(least / np.clip(pace, least / step, 1000 * least / step))
+        return Plan(times, runs, Level(least, step / 4), Level(least, step), random_start)
+    if dim is None:
+        least = int(_rounded(np.clip(pace, max(400, 10 * units), _MOST_DIM)))
+    other = least // 8 if least // 8 >= max(200, 10 * units) else 4 * least
+    return Plan(
+        times, runs, Level(max(least, other), None), Level(min(least, other), None), random_start
+    )
+
+
+def flat_states(dynamics: Dynamics, runs: Runs) -> np.ndarray:
+    """The runs' states as the theory holds them, by run and time."""
+    first = next(iter(runs.values.values()))
+    states = np.empty((*first.shape[:2], len(dynamics.start())))
+    for name, places in dynamics.positions.items():
+        states[..., places] = runs.values[name]
+    return states
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.2g}")
+
+
+def _telling_times(geometry: Geometry, start: np.ndarray, latest: float) -> np.ndarray:
+    """Times at equal distances along the path that the state takes until it settles or explodes."""
+    dynamics = geometry.dynamics
+    ode = replace(ode_of(dynamics, latest, 1e-6), start=start)
+    timed, bound = bool(schedules(dynamics.instance)), 100 * max(np.abs(start).max(), 1)
+    times, path, travelled = [0.0], [start], 0.0
+    with suppress(RunError):  # what there is of the path will do
+        for step in itertools.islice(steps(ode, latest), 5000):
+            moved = np.abs(step.y - path[-1]).max()
+            travelled += moved
+            times.append(step.end)
+            path.append(step.y)
+            settled = moved * (latest - step.end) < 1e-3 * travelled * (step.end - step.start)
+            if np.abs(step.y).max() > bound or (settled and not timed):
+                break
+    sizes = np.maximum.accumulate([geometry.sizes(y) for y in path])
+    sizes = np.maximum(sizes, np.minimum(sizes[-1], 1))[1:]
+    distance = np.r_[0, np.cumsum(np.abs(np.diff(path, axis=0) / sizes).max(axis=1, initial=0))]
+    shares = np.arange(1, TIMES + 1) / TIMES
+    if distance[-1] < 1e-6:
+        chosen = shares * min(latest, 10)
+    else:
+        chosen = np.interp(0.98 * shares * distance[-1], distance, times)
+    return np.unique([_rounded(time) for time in chosen])

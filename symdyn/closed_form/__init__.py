@@ -1,0 +1,1 @@
+"""Solutions by Laplace transform, with their code and their LaTeX."""

@@ -1,0 +1,263 @@
+"""Laplace solutions of systems that are linear block by block, from plain SymPy input."""
+
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, TypeVar
+
+import sympy as sp
+
+from symdyn.closed_form import inversion, poles, proof
+from symdyn.closed_form.abbreviations import Abbreviations, exact
+from symdyn.closed_form.divided import E, Modes, as_exponentials
+from symdyn.closed_form.inversion import Rates, Terms
+from symdyn.closed_form.lifting import Lifted, Monomial, lift, refuse
+from symdyn.core.errors import ArgumentError
+from symdyn.model.declaration import name_of
+
+Formulas = dict[sp.Symbol, sp.Expr]
+T = TypeVar("T")
+
+
+class ByState(dict[sp.Symbol, T]):
+    """Keyed by the states' symbols. A state's name finds it too."""
+
+    def __missing__(self, name: object) -> T:
+        for state, value in self.items():
+            if str(state) == name:
+                return value
+        raise KeyError(name)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LaplaceSolution:
+    """The solution of ``x' = rates[x]`` from ``starts``, in several forms, each keyed by state.
+
+    Formulas are kept short by abbreviations: see `definitions` and `written_out`.
+    """
+
+    rates: Formulas
+    starts: Formulas
+    time: sp.Symbol
+    frequency: sp.Symbol
+    """The variable of the transform."""
+    system: Lifted
+    names: Abbreviations
+    own: Mapping[Monomial, sp.Expr]
+    chains: Mapping[Monomial, Terms]
+
+    def __repr__(self) -> str:
+        lines = (f"{x}({self.time}) = {formula}" for x, formula in self.solution.items())
+        return "\n".join(lines)
+
+    @cached_property
+    def _positions(self) -> dict[sp.Symbol, Monomial]:
+        return {state: (i,) for i, state in enumerate(self.rates)}
+
+    @cached_property
+    def _all_rates(self) -> dict[Monomial, Rates]:
+        return poles.all_rates(self.system, self.own)
+
+    @cached_property
+    def _newton(self) -> Callable[[Monomial], Terms]:
+        return inversion.newton_terms(self.system, self._all_rates, self.names)
+
+    def _terms_of(self, monomial: Monomial) -> Terms:
+        return self.chains[monomial] if monomial in self.chains else self._newton(monomial)
+
+    @cached_property
+    def terms(self) -> dict[sp.Symbol, Terms]:
+        """The coefficient of each `E` in `solution`, keyed by its rates."""
+        return {state: self._terms_of(monomial) for state, monomial in self._positions.items()}
+
+    @property
+    def is_triangular(self) -> bool:
+        """Whether every state is a short sum over chains of drivers, with explicit rates."""
+        return all(monomial in self.chains for monomial in self._positions.values())
+
+    @cached_property
+    def transform(self) -> Formulas:
+        s = self.frequency
+        return self._sum(lambda rates: sp.Mul(*(1 / (s + rate) for rate in rates)))
+
+    @cached_property
+    def solution(self) -> Formulas:
+        """The inverse transform in terms of `E`, valid for all values of the parameters."""
+        return self._sum(lambda rates: E(self.time, *rates))
+
+    def _sum(self, kernel: Callable[[Rates], sp.Expr]) -> Formulas:
+        return ByState(
+            (state, sp.Add(*(c * kernel(rates) for rates, c in terms.items())))
+            for state, terms in self.terms.items()
+        )
+
+    @cached_property
+    def residues(self) -> dict[sp.Symbol, Modes]:
+        """The coefficient of each ``t**power * exp(-rate*t)``, keyed by ``(rate, power)``.
+
+        Valid where rates that differ as formulas also differ in value.
+        """
+        positions = dict(zip(self.terms, self._positions.values(), strict=True))
+        found = inversion.residues(self.system, self.own, self._terms_of, self.names)
+        return ByState((state, found[i]) for state, (i,) in positions.items())
+
+    @cached_property
+    def exponentials(self) -> Formulas:
+        """The inverse transform as the sum of `residues`."""
+        return ByState((x, as_exponentials(modes, self.time)) for x, modes in self.residues.items())
+
+    @cached_property
+    def explicit(self) -> Formulas:
+        """`exponentials` with no abbreviations, and oscillations as sines and cosines."""
+        return ByState((state, self._explicit(modes)) for state, modes in self.residues.items())
+
+    def _explicit(self, modes: Modes) -> sp.Expr:
+        t, waves = self.time, []
+        for (rate, power), coefficient in modes.items():
+            decay, turn = self.written_out(rate).as_independent(sp.I, as_Add=True)
+            angle, amplitude = sp.expand_mul(turn / sp.I) * t, self.written_out(coefficient)
+            envelope = t**power * sp.exp(sp.signsimp(-decay * t))
+            waves += [(envelope * sp.cos(angle), amplitude)]
+            sign, sine = sp.sin(angle).as_coeff_Mul()
+            waves += [(envelope * sine, -sp.I * sign * amplitude)]
+        return sp.Add(
+            *(wave * sp.signsimp(_without_i(c)) for wave, c in inversion.summed(waves).items())
+        )
+
+    @cached_property
+    def poles(self) -> dict[sp.Symbol, Rates]:
+        """The poles that each state's transform can have, with their multiplicities."""
+        return ByState(
+            (x, tuple(-r for r in self._all_rates[m])) for x, m in self._positions.items()
+        )
+
+    @cached_property
+    def decay_rates(self) -> Rates:
+        """Minus every pole, once each, without the zero that constant forcing brings."""
+        return tuple(dict.fromkeys(rate for monomial, rate in self.own.items() if monomial))
+
+    @cached_property
+    def timescales(self) -> Formulas:
+        """One over each state's own rate. States that drive each other share theirs out."""
+        own = {state: self.own[monomial] for state, monomial in self._positions.items()}
+        return ByState((x, 1 / self.written_out(r) if r != 0 else sp.oo) for x, r in own.items())
+
+    @cached_property
+    def limits(self) -> Formulas:
+        """Where the states end if their rates have positive real parts; none if they cannot."""
+        return ByState(
+            (state, modes.get((sp.S.Zero, 0), sp.S.Zero))
+            for state, modes in self.residues.items()
+            if all(self._may_decay(rate) for rate, power in modes if (rate, power) != (0, 0))
+        )
+
+    def _may_decay(self, rate: sp.Expr) -> bool:
+        formula = self.written_out(rate)
+        if formula.is_number:
+            return bool(sp.re(formula.evalf(30, chop=True)) > 0)
+        return not (formula.is_nonpositive or (formula.is_Mul and sp.I in formula.args))
+
+    def definitions(self, *formulas: sp.Expr) -> Formulas:
+        """The abbreviations behind ``formulas``, or behind both forms of the solution."""
+        return self.names.needed(formulas or [*self.solution.values(), *self.exponentials.values()])
+
+    def written_out(self, formula: sp.Expr) -> sp.Expr:
+        """``formula`` in the parameters alone."""
+        return self.names.written_out(formula)
+
+    def evaluate(self, formula: sp.Expr, values: Mapping[Any, Any], digits: int = 15) -> sp.Expr:
+        """A number. ``values`` gives the time and the parameters, by symbol or name."""
+        known = self.names.at([formula], by_symbol(values, self._inputs), 2 * digits + 30)
+        return formula.xreplace(known).evalf(digits, chop=False)
+
+    @cached_property
+    def _inputs(self) -> set[sp.Expr]:
+        formulas = [*self.rates.values(), *self.starts.values()]
+        formulas += self.names.formulas.values()
+        atoms = proof.unknowns(formulas)
+        return {self.time, self.frequency, *atoms} - {*self.rates, *self.names.formulas}
+
+    def verify(self) -> Literal["exact", "numerical"]:
+        """Put the solution into the equations and the starts; raise `RunError` if it fails.
+
+        The check is by exact algebra, or, where roots are implicit or the algebra would be
+        very long, to 40 digits at a pseudo-random point. The result says which it was.
+        """
+        t, gaps = self.time, {}
+        short = {x: self.system.derivative(monomial) for x, monomial in self._positions.items()}
+        for x, rate in self.rates.items():
+            gaps[f"the abbreviated equation of {x} is not the given one"] = short[x] - rate
+        forms = {"solution": self.solution}
+        if self.is_triangular:  # implicit roots may coincide unseen
+            forms["sum of residues"] = self.exponentials
+        for title, form in forms.items():
+            for x, formula in form.items():
+                slope, start = formula.diff(t), formula.subs(t, 0)
+                gaps[f"the {title} for {x} misses its start"] = start - self.starts[x]
+                gaps[f"the {title} for {x} fails its equation"] = slope - short[x].xreplace(form)
+        return proof.prove_zero(gaps, t, self.names)
+
+
+def _without_i(coefficient: sp.Expr) -> sp.Expr:
+    """A sum of conjugates as the real formula that it is."""
+    if not coefficient.has(sp.I):
+        return coefficient
+    above, below = map(sp.expand, sp.together(coefficient).as_numer_denom())
+    return sp.factor(above / below)
+
+
+def by_symbol(values: Mapping[Any, Any], known: Iterable[sp.Expr]) -> dict[sp.Expr, sp.Expr]:
+    """``values`` keyed by those of ``known`` that it names. Arrays are taken apart."""
+    named = {str(key): value for key, value in values.items()}
+    found = {}
+    for atom in known:
+        name = str(atom) if str(atom) in named else name_of(atom)
+        if name in named:
+            found[atom] = _entry(name, named[name], () if name == str(atom) else atom.indices)
+    return found
+
+
+def _entry(name: str, value: Any, indices: Iterable[sp.Expr]) -> sp.Expr:
+    with suppress(sp.SympifyError, ValueError, TypeError, IndexError):
+        for index in indices:
+            value = value[int(index)]
+        expr = exact(value.tolist() if hasattr(value, "tolist") else value)
+        if isinstance(expr, sp.Expr) and not expr.has(sp.nan, sp.zoo, sp.oo, -sp.oo):
+            return expr
+    raise ArgumentError(f"{name}: each entry must be a finite number or a SymPy expression")
+
+
+def solve_linear(
+    rates: Mapping[sp.Symbol, Any],
+    starts: Mapping[sp.Symbol, Any],
+    time: sp.Symbol,
+    definitions: Mapping[sp.Symbol, sp.Expr] | None = None,
+    taken: Iterable[str] = (),
+    shorthands: Mapping[str, sp.Expr] | None = None,
+) -> LaplaceSolution:
+    """Solve ``x' = rates[x]`` with ``x = starts[x]`` at time zero, or raise `UnsupportedError`.
+
+    ``definitions`` are abbreviations that the input uses. New ones avoid the names in ``taken``.
+    ``shorthands`` are polynomials in the parameters, to be named wherever that shortens a formula.
+    """
+    if set(rates) != set(starts):
+        raise ArgumentError("every state needs one rate and one start")
+    moving: Formulas = {}
+    constants: Formulas = {}
+    for symbol, formula in (definitions or {}).items():
+        formula = exact(formula).xreplace(moving)
+        (moving if formula.has(time, *rates) else constants)[symbol] = formula
+    written = {state: exact(rate).xreplace(moving) for state, rate in rates.items()}
+    first = {state: exact(starts[state]) for state in rates}
+    if any(start.has(time, *rates, *moving) for start in first.values()):
+        refuse("a start depends on the state or on time")
+    formulas = [time, *rates, *written.values(), *first.values(), *constants.values()]
+    used = (str(symbol) for formula in formulas for symbol in formula.atoms(sp.Symbol))
+    names = Abbreviations(constants, [*taken, *used, *map(str, moving)])
+    for wish, polynomial in (shorthands or {}).items():
+        names.offer(wish, polynomial)
+    system = lift(written, first, time, names)
+    own = poles.own_rates(system, names)
+    chains = inversion.chain_terms(system, own, names)
+    return LaplaceSolution(written, first, time, names.fresh("s"), system, names, own, chains)

@@ -1,0 +1,189 @@
+"""The sections on a closed form: transform, inverse, timescales, limits."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import sympy as sp
+
+from symdyn.closed_form.divided import Eigenvalue
+from symdyn.closed_form.laplace import Formulas, LaplaceSolution
+from symdyn.closed_form.solution import ClosedForm
+from symdyn.latex.frame import Document
+from symdyn.latex.layout import Row
+from symdyn.latex.printer import LatexPrinter
+from symdyn.model.declaration import LearningProblem
+
+MAX_LISTED = 9
+"""With a larger lifted system and feedback, coefficients are given by their recurrence."""
+
+
+def _transforms(show: LatexPrinter, solution: ClosedForm) -> dict[str, Row]:
+    s, rows = show(solution.frequency), dict[str, Row]()
+    for x, formula in solution.transform.items():
+        glyph = show.notation(x)
+        hatted = show.notation.claim(("hat", x), replace(glyph, base=rf"\hat{{{glyph.base}}}"))
+        rows[f"{x}(s)"] = (f"{hatted}({s})", formula)
+    return rows
+
+
+def _in_time(show: LatexPrinter, solution: ClosedForm, formulas: Formulas) -> dict[str, Row]:
+    return {f"{x}(t)": (f"{show(x)}({show(solution.time)})", f) for x, f in formulas.items()}
+
+
+def _limits(show: LatexPrinter, solution: ClosedForm) -> dict[str, Row]:
+    rows: dict[str, Row] = {}
+    for name, limit in {**solution.limits, **solution.observable_limits}.items():
+        if str(limit) == f"{name}_inf" and limit in solution.names.formulas:
+            rows[f"{name}(inf)"] = (limit, solution.names.formulas[limit])
+        else:
+            rows[f"{name}(inf)"] = (rf"{show(sp.Symbol(str(name)))}(\infty)", limit)
+    return rows
+
+
+def _timescales(show: LatexPrinter, solution: ClosedForm) -> dict[str, Row]:
+    own = {x: solution.own[i,] for i, x in enumerate(solution.rates)}
+    return {
+        f"tau_{x}": (show.special(r"\tau", show(x)), 1 / rate if rate != 0 else sp.oo)
+        for x, rate in own.items()
+    }
+
+
+def _critical(show: LatexPrinter, solution: ClosedForm) -> dict[str, Row]:
+    if (critical := solution.abbreviated_critical_rate) is None:
+        return {}
+    name = show.notation(solution.learning_rate).indexed([r"\mathrm{crit}"])
+    return {"critical_learning_rate": (str(show.notation.claim(("critical",), name)), critical)}
+
+
+def results(show: LatexPrinter, solution: ClosedForm) -> dict[str, Row]:
+    """Every result of a closed form, under the name by which a user asks for it."""
+    rows = _in_time(show, solution, solution.solution)
+    for part in (_transforms, _limits, _timescales, _critical):
+        rows |= part(show, solution)
+    return rows
+
+
+class _Section:
+    """Sets out each abbreviation of a solution once, where it is first needed."""
+
+    def __init__(self, page: Document, solution: ClosedForm) -> None:
+        self.page, self.solution = page, solution
+        self.shown = {definition.symbol for definition in solution.equations.definitions}
+
+    def equations(self, lead: str, rows: Iterable[Row]) -> None:
+        if not (rows := list(rows)):
+            return
+        self.page.text(lead)
+        self.page.equations(rows)
+        self.shown |= {row[0] for row in rows}
+        needed = self.solution.names.needed(row[-1] for row in rows)
+        self.page.where(item for item in needed.items() if item[0] not in self.shown)
+        self.shown |= set(needed)
+
+    def linear_system(self) -> None:
+        system, count = self.solution.system, len(self.solution.rates)
+        lifted = any(len(m) > 1 or m[0] >= count for m in system.rows if m)
+        self.equations(
+            "The equations are linear, with constant coefficients"
+            + (", in a larger set of variables:" if lifted else ":"),
+            (
+                (sp.Derivative(system.variable(m), self.solution.time), system.derivative(m))
+                for m in system.rows
+                if m
+            ),
+        )
+        for block in (block for block in system.blocks if len(block) > 1 and block[0] < count):
+            self._roots(block)
+
+    def _roots(self, block: tuple[int, ...]) -> None:
+        page, formulas = self.page, self.solution.names.formulas
+        members = ", ".join(page.math(self.solution.system.factors[i]) for i in block)
+        roots = [self.solution.own[i,] for i in block]
+        implicit = [root for root in roots if isinstance(formulas.get(root), Eigenvalue)]
+        self.shown |= set(implicit)
+        page.text(
+            f"The states {members} drive each other. Their rates are minus the eigenvalues of "
+            f"their block of coefficients: {', '.join(map(page.math, roots))}."
+            + " Roots of a polynomial of degree three or more are left implicit."
+            * bool(implicit)
+        )
+        named = [root for root in dict.fromkeys(roots) if root in formulas]
+        self.equations("Here", ((x, formulas[x]) for x in named if x not in self.shown))
+
+    def in_full(self) -> None:
+        page, solution, show = self.page, self.solution, self.page.printer
+        self.equations("The transforms are", _transforms(show, solution).values())
+        self.equations("Their inverses are", _in_time(show, solution, solution.solution).values())
+        limits = _limits(show, solution)
+        if isinstance(problem := solution.equations.declaration, LearningProblem):
+            for overall in filter(problem.by_cluster, problem.observables):
+                limits.pop(f"{overall}(inf)", None)
+        if limits:
+            page.subsection("Limits")
+            self.equations(
+                "If every rate has a positive real part, the limits are", limits.values()
+            )
+        page.subsection("Residues")
+        self.equations(
+            "Where the rates below differ from each other, the same solution is",
+            _in_time(show, solution, solution.exponentials).values(),
+        )
+
+
+def closed_form(page: Document, solution: ClosedForm) -> None:
+    show, section = page.printer, _Section(page, solution)
+    t, s = show(solution.time), show(solution.frequency)
+    page.section("Closed form")
+    section.linear_system()
+    page.subsection("Transform and inverse")
+    E, p, q = (show.special(letter) for letter in "Epq")
+    page.text(
+        f"Let ${E}({p}, {q}, \\dots)$ be the inverse Laplace transform of "
+        f"$1/(({s} + {p})({s} + {q})\\cdots)$. For instance, ${E}({p}, {q}) = "
+        rf"(\mathrm{{e}}^{{-{q} {t}}} - \mathrm{{e}}^{{-{p} {t}}})/({p} - {q})$ and "
+        rf"${E}({p}, {p}) = {t}\,\mathrm{{e}}^{{-{p} {t}}}$. It is smooth in its rates, so a "
+        "solution written with it also holds where they coincide or vanish."
+    )
+    if solution.is_triangular or len(solution.system.rows) <= MAX_LISTED:
+        section.in_full()
+    else:
+        _recurrence(page, solution)
+    page.subsection("Timescales")
+    shared = any(len(b) > 1 and b[0] < len(solution.rates) for b in solution.system.blocks)
+    page.text(
+        "States that drive each other have all their timescales in common. " * shared
+        + "Each timescale is one over a rate:"
+    )
+    page.compact(_timescales(show, solution).values())
+    section.equations(
+        "The solution stops converging where a rate first vanishes, at the learning rate",
+        (row for row in _critical(show, solution).values() if row[-1] != sp.oo),
+    )
+
+
+def _recurrence(page: Document, solution: LaplaceSolution) -> None:
+    show = page.printer
+    t, s = show(solution.time), show(solution.frequency)
+    A, B, E, Z, p, k = (show.special(letter) for letter in "ABEZpk")
+    page.text(
+        f"Write the linear system, with the constant 1 as one more variable, as ${Z}' = {A} {Z}$, "
+        f"so that its transform is $({s} - {A})^{{-1}} {Z}(0)$. If the transform of a state has "
+        f"the rates ${{{p}}}_1, {{{p}}}_2, \\dots$, then that state is its own entry of"
+    )
+    rates = f"{{{p}}}_1, \\dots, {{{p}}}_{{{k}}}"
+    page.equations(
+        [
+            (f"{Z}({t})", rf"\sum_{{{k}}} {{{B}}}_{{{k}}}\, {E}({rates})"),
+            (f"{{{B}}}_1", f"{Z}(0)"),
+            (f"{{{B}}}_{{{k}+1}}", rf"({A} + {{{p}}}_{{{k}}})\, {{{B}}}_{{{k}}}"),
+        ]
+    )
+    page.text(
+        f"If the rates other than 0 have positive real parts, the limit solves ${A} {Z} = 0$. "
+        "The rates of each state are"
+    )
+    lists = {
+        x: r",\; ".join(f"{{{show(-pole)}}}" for pole in poles)
+        for x, poles in solution.poles.items()
+    }
+    page.equations(((x, r"\colon\;", rates) for x, rates in lists.items()), numbered=False)

@@ -1,0 +1,206 @@
+"""The closed form of a model's equations, and what can be read off it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import sympy as sp
+
+from symdyn.closed_form.abbreviations import Abbreviations, size
+from symdyn.closed_form.laplace import LaplaceSolution, by_symbol, solve_linear
+from symdyn.closed_form.lifting import refuse
+from symdyn.closed_form.proof import unknowns
+from symdyn.closed_form.slopes import initial_slopes
+from symdyn.core.errors import ArgumentError, excerpt, suggestion
+from symdyn.model.declaration import TIME, Declaration, LearningProblem
+from symdyn.theory.equations import Equations, Quantity
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ClosedForm(LaplaceSolution):
+    """A `LaplaceSolution` that knows its model. ``settings`` are those it was specialised to."""
+
+    equations: Equations
+    settings: Mapping[sp.Expr, sp.Expr]
+
+    @cached_property
+    def observable_limits(self) -> dict[str, sp.Expr]:
+        """Each observable at the states' `limits`, unless it holds time or a named average."""
+        found = {}
+        for observable in self.equations.observables:
+            formula = observable.formula
+            for definition in reversed(self.equations.definitions):
+                if definition.symbol not in self.names.formulas:
+                    formula = formula.xreplace({definition.symbol: definition.formula})
+            limit = formula.xreplace(self.limits)
+            if not (
+                limit.has(TIME, sp.nan, sp.zoo, *self.rates) or _averaged(self.equations, limit)
+            ):
+                found[observable.name] = limit
+        return found
+
+    @cached_property
+    def initial_slopes(self) -> dict[str, sp.Expr]:
+        """Each observable's derivative at t = 0, if it is an elementary formula."""
+        return initial_slopes(self.equations)
+
+    @property
+    def learning_rate(self) -> sp.Symbol | None:
+        """The parameter that sets the rate of the first trained layer, if it is a single one."""
+        problem = self.equations.declaration
+        if not isinstance(problem, LearningProblem):
+            return None
+        rule = next(layer.rule for layer in (*problem.vectors, *problem.scalars) if layer.rule)
+        symbols = list(rule.learning_rate.free_symbols - {*self.settings})
+        return symbols[0] if len(symbols) == 1 else None
+
+    @cached_property
+    def critical_learning_rate(self) -> sp.Expr | None:
+        """The least positive `learning_rate` at which a decay rate vanishes.
+
+        It is infinite if none ever does, and None if there is no formula for it.
+        """
+        short = self.abbreviated_critical_rate
+        return None if short is None else self.written_out(short)
+
+    @cached_property
+    def abbreviated_critical_rate(self) -> sp.Expr | None:
+        if (eta := self.learning_rate) is None:
+            return None
+        names, zeros = self.names, dict[int, sp.Expr]()
+        for block in (b for b in self.system.blocks if b[0] < len(self.rates)):
+            entries = [names.written_out(x, eta) for x in self.system.matrix((i,) for i in block)]
+            for rate in entries if any(x.has(eta) for x in entries) else ():
+                first, second = (rate.diff(eta, k).subs(eta, 0) / k for k in (1, 2))
+                if names.vanishes(rate - first * eta):  # eta only sets the unit of time
+                    continue
+                if len(block) > 1 or not names.vanishes(rate - first * eta - second * eta**2):
+                    return None
+                zero = names.shortened(-first) / names.shortened(second)
+                zeros.setdefault(names.fingerprint(zero), zero)
+        return _least_positive(list(zeros.values()))
+
+    def specialize(self, values: Mapping[Any, Any] | None = None, /, **named: Any) -> "ClosedForm":
+        """The closed form with some parameters fixed, to numbers or formulas.
+
+        It is solved afresh, so rates that now coincide are merged and vanishing terms dropped.
+        """
+        values = {**(values or {}), **named}
+        declaration = self.equations.declaration
+        quantities = (
+            *self.equations.rates,
+            *self.equations.observables,
+            *self.equations.definitions,
+        )
+        formulas = [*(quantity.formula for quantity in quantities), *self.starts.values()]
+        atoms = unknowns(formulas)
+        atoms -= {TIME, *self.rates, *(d.symbol for d in self.equations.definitions)}
+        known = {*map(str, atoms), *declaration.parameters}
+        for name in (name for name in map(str, values) if name not in known):
+            raise ArgumentError(f"unknown parameter {excerpt(name)}{suggestion(name, known)}")
+        for name in sorted({*map(str, values)} & {*map(str, self.settings)}):
+            raise ArgumentError(f"{name} has been fixed already")
+        settings = {
+            atom: self.written_out(value)
+            for atom, value in by_symbol(values, sorted(atoms, key=str)).items()
+        }
+        for _ in settings:  # one value may mention another parameter that is set
+            settings = {atom: value.xreplace(settings) for atom, value in settings.items()}
+        if any(value.has(TIME, *self.rates, *settings) for value in settings.values()):
+            raise ArgumentError("a value cannot depend on itself, on the state or on time")
+        earlier = {atom: value.xreplace(settings) for atom, value in self.settings.items()}
+        return _solved(_substituted(self.equations, settings), earlier | settings)
+
+
+def _least_positive(zeros: list[sp.Expr]) -> sp.Expr:
+    if len(zeros) == 1:
+        return sp.oo if zeros[0].is_negative else zeros[0]
+    return sp.Min(*(sp.Piecewise((zero, zero >= 0), (sp.oo, True)) for zero in zeros))
+
+
+def _substituted(equations: Equations, settings: Mapping[sp.Expr, sp.Expr]) -> Equations:
+    """The equations at ``settings``, without the definitions that become trivial or repeated.
+
+    A parameter that is set to a long formula stays, as a definition.
+    """
+    long = {a: value for a, value in settings.items() if a.is_Symbol and size(value) > 4}
+    replacements = {atom: value for atom, value in settings.items() if atom not in long}
+    names = Abbreviations({}, ())
+    seen: dict[int, sp.Expr] = {}
+
+    def at_settings(formula: sp.Expr, name: str) -> sp.Expr:
+        result = formula.xreplace(replacements)
+        if result.has(sp.nan, sp.zoo):
+            raise ArgumentError(f"the formula of {name} divides by zero at these values")
+        return result
+
+    def changed(quantity: Quantity) -> Quantity:
+        return replace(quantity, formula=at_settings(quantity.formula, quantity.name))
+
+    definitions = [Quantity(str(symbol), value) for symbol, value in long.items()]
+    for definition in map(changed, equations.definitions):
+        key = names.fingerprint(definition.formula)
+        if size(definition.formula) <= 1 or key in seen:
+            replacements[definition.symbol] = seen.get(key, definition.formula)
+        else:
+            seen |= {
+                names.fingerprint(-definition.formula): -definition.symbol,
+                key: definition.symbol,
+            }
+            definitions.append(definition)
+    return replace(
+        equations,
+        variables=tuple(
+            replace(v, start=at_settings(v.start, v.name)) for v in equations.variables
+        ),
+        rates=tuple(map(changed, equations.rates)),
+        observables=tuple(map(changed, equations.observables)),
+        definitions=tuple(definitions),
+    )
+
+
+def _averaged(equations: Equations, formula: sp.Expr) -> list[str]:
+    return [a.name for a in equations.averages if formula.has(sp.Function(a.name))]
+
+
+def _moments_of_variance(
+    declaration: Declaration, settings: Mapping[sp.Expr, sp.Expr]
+) -> dict[str, sp.Expr]:
+    """The means over the clusters of the variance and of its square, which rates often hold."""
+    if not isinstance(declaration, LearningProblem) or len(declaration.clusters) == 1:
+        return {}
+    return {
+        name: sp.Add(*(c.weight * c.variance**power for c in declaration.clusters)).xreplace(
+            settings
+        )
+        for name, power in (("Delta_2mix", 2), ("Delta_mix", 1))
+    }
+
+
+def _solved(equations: Equations, settings: Mapping[sp.Expr, sp.Expr]) -> ClosedForm:
+    if equations.has_layers:
+        refuse("the model has layers whose widths are free")
+    for rate in equations.rates:
+        for name in _averaged(equations, equations.written_out(rate.formula)):
+            refuse(f"{rate.name}' holds the average {name}, which is not a polynomial in the state")
+    declaration = equations.declaration
+    solution = solve_linear(
+        {rate.symbol: rate.formula for rate in equations.rates},
+        {variable.symbol: variable.start for variable in equations.variables},
+        TIME,
+        {d.symbol: d.formula for d in equations.definitions if not _averaged(equations, d.formula)},
+        [
+            *declaration.parameters,
+            *declaration.tables,
+            *(quantity.name for quantity in (*equations.observables, *equations.definitions)),
+            *(str(symbol) for value in settings.values() for symbol in value.free_symbols),
+        ],
+        _moments_of_variance(declaration, settings),
+    )
+    return ClosedForm(**vars(solution), equations=equations, settings=settings)
+
+
+def closed_form(equations: Equations) -> ClosedForm:
+    """Solve by Laplace transform, or raise `UnsupportedError` with the reason."""
+    return _solved(equations, {})

@@ -1,0 +1,1 @@
+"""Plain formulas as numba source, and the cache that loads it."""

@@ -1,0 +1,83 @@
+"""Arrays in and out of the flat vectors that hold the parameters and the state."""
+
+from typing import Any
+
+import numpy as np
+
+from symdyn.codegen.runtime.core import compiled
+
+
+def packed(ranks: dict[str, int], values: dict[str, Any]) -> np.ndarray:
+    """Values in the order of ``ranks``, each array preceded by its shape."""
+    parts = [np.zeros(0)]
+    for name, rank in ranks.items():
+        value = np.asarray(values[name], dtype=np.float64)
+        if value.ndim != rank:
+            raise ValueError(f"{name} must have {rank} axes, not {value.ndim}")
+        parts += [np.array(value.shape, dtype=np.float64), value.ravel()]
+    return np.concatenate(parts)
+
+
+@compiled
+def read_vector(p: np.ndarray, at: int) -> tuple[np.ndarray, int]:
+    end = at + 1 + int(p[at])
+    return p[at + 1 : end], end
+
+
+@compiled
+def read_matrix(p: np.ndarray, at: int) -> tuple[np.ndarray, int]:
+    return take_matrix(p, at + 2, int(p[at]), int(p[at + 1]))
+
+
+@compiled
+def take_matrix(y: np.ndarray, at: int, rows: int, columns: int) -> tuple[np.ndarray, int]:
+    matrix = np.empty((rows, columns))
+    for i in range(rows):
+        for j in range(columns):
+            matrix[i, j] = y[at]
+            at += 1
+    return matrix, at
+
+
+@compiled
+def take_symmetric(y: np.ndarray, at: int, size: int) -> tuple[np.ndarray, int]:
+    """A symmetric matrix from its upper triangle, row by row."""
+    matrix = np.empty((size, size))
+    for i in range(size):
+        for j in range(i, size):
+            matrix[i, j] = matrix[j, i] = y[at]
+            at += 1
+    return matrix, at
+
+
+@compiled
+def index_pairs(rows: int, columns: int, triangular: bool) -> np.ndarray:
+    """The two indices of each entry of a matrix, or of its upper triangle, row by row.
+
+    The first pair is repeated at the end, to fill the last vector register.
+    """
+    pairs, at = np.zeros((rows * columns + 8, 2), np.int64), 0
+    for i in range(rows):
+        for j in range(i if triangular else 0, columns):
+            pairs[at, 0], pairs[at, 1] = i, j
+            at += 1
+    return pairs[: (at + 7) // 8 * 8]
+
+
+def check_shapes(shapes: dict[str, tuple[Any, ...]], values: dict[str, Any]) -> None:
+    """Compiled code does not check indices. A size is a number or the name of a parameter."""
+    for name, sizes in shapes.items():
+        shape = tuple(values.get(size, size) for size in sizes)
+        if np.shape(values[name]) != shape:
+            raise ValueError(f"{name} must have shape {sizes}, not {np.shape(values[name])}")
+
+
+def differences(function: Any, t: float, y: np.ndarray, p: np.ndarray) -> np.ndarray:
+    """The Jacobian of function(t, y, p) in y by central differences, good to about 1e-9."""
+    columns = []
+    for k, size in enumerate(4e-6 * np.maximum(np.abs(y), 0.1 * np.abs(y).max() or 1.0)):
+        up, down = y.copy(), y.copy()
+        up[k] += size
+        down[k] -= size
+        columns.append((function(t, up, p) - function(t, down, p)) / (up[k] - down[k]))
+    return np.column_stack(columns)

@@ -1,0 +1,174 @@
+"""Laying out generated source: lines, functions, and the runtime that a module carries along."""
+
+import ast
+import re
+import textwrap
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+
+from symdyn.core.syntax import syntax_tree
+
+WIDTH = 100
+
+_DECORATOR = '''
+def compiled(function, **options):
+    """Compile with numba, and cache the result where there is a place for it."""
+    options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, **options}
+    try:
+        return njit(cache=function.__module__ in sys.modules, **options)(function)
+    except RuntimeError:
+        return njit(**options)(function)
+'''
+_VARIANTS = {
+    "inlined": '''
+def inlined(function):
+    """For the inside of hot loops. The one liberty taken is to fuse multiply and add."""
+    return compiled(function, forceinline=True, fastmath={"contract"})
+''',
+    "embedded": '''
+def embedded(function):
+    """Part of its callers, since each compiled function optimises all that it calls again."""
+    return compiled(function, inline="always")
+''',
+}
+
+
+class Lines:
+    """Indented statements; one that is too long is broken at its outermost operators."""
+
+    def __init__(self, depth: int = 0) -> None:
+        self.lines: list[str] = []
+        self.depth = depth
+
+    def add(self, *statements: str) -> None:
+        for statement in statements:
+            self.lines += _broken(statement, "    " * self.depth)
+
+    @contextmanager
+    def block(self, header: str) -> Iterator[None]:
+        self.add(f"{header}:")
+        self.depth += 1
+        before = len(self.lines)
+        yield
+        if len(self.lines) == before:
+            self.add("pass")
+        self.depth -= 1
+
+    def __str__(self) -> str:
+        return "\n".join(self.lines)
+
+
+def _broken(statement: str, indent: str) -> list[str]:
+    if len(indent + statement) <= WIDTH:
+        return [(indent + statement).rstrip()]
+    if statement.startswith(("#", '"""')):
+        lead = indent + ("# " if statement[0] == "#" else "")
+        return textwrap.wrap(statement, WIDTH, initial_indent=indent, subsequent_indent=lead)
+    match = re.match(r"(return |.* [-+*]?= )(.*)", statement)
+    if match and not statement.endswith(":"):
+        return [f"{indent}{match[1]}(", *_chunks(match[2], indent + "    "), f"{indent})"]
+    opening, closing = statement.find("(") + 1, statement.rfind(")")
+    if not opening:
+        return [indent + statement]
+    inside = _chunks(statement[opening:closing], indent + "    ")
+    return [indent + statement[:opening], *inside, indent + statement[closing:]]
+
+
+def _chunks(text: str, indent: str) -> list[str]:
+    """Fill lines, each ended at the least deeply nested gap in the later two thirds of it."""
+    lines, depth, room = [], 0, max(WIDTH - len(indent), 30)
+    while len(text) > room:
+        gaps, level = [], depth
+        for at, char in enumerate(text):
+            level += (char in "([") - (char in ")]")
+            if char == " " and at and (text[at - 1] == "," or text[at + 1 : at + 3] in _OPERATORS):
+                gaps.append((at > room, at < room // 3, level, text[at + 1] in "*/", -at))
+            if at > room and gaps:
+                break
+        if not gaps:
+            break
+        *_, depth, _, back = min(gaps)
+        lines.append(indent + text[:-back])
+        text = text[1 - back :]
+    return [*lines, indent + text]
+
+
+_OPERATORS = ("+ ", "- ", "* ", "/ ", "if", "el")
+
+
+def literal(text: str, indent: str = "") -> str:
+    """Users' text as an ASCII string literal, in pieces if it is long."""
+    pieces = re.findall(r".{1,70}(?: |\Z)|.{1,70}" if text.isascii() else ".{1,8}", text, re.S)
+    escaped = (piece.encode("unicode_escape").decode().replace('"', r"\"") for piece in pieces)
+    quoted = [f'"{piece}"' for piece in escaped]
+    if len(quoted) <= 1:
+        return quoted[0] if quoted else '""'
+    return "(\n" + "".join(f"{indent}    {piece}\n" for piece in quoted) + f"{indent})"
+
+
+@cache
+def _runtime(stems: tuple[str, ...] | None = None) -> dict[str, tuple[str, set[str]]]:
+    """Each top-level definition of the runtime: its source, and the names it mentions."""
+    found: dict[str, tuple[str, set[str]]] = {}
+    sgd = Path(__file__).parents[1] / "simulator" / "code" / "kernels.py"
+    for path in [*sorted((Path(__file__).parent / "runtime").glob("*.py")), sgd]:
+        if path.stem == "core" or (stems and path.stem not in stems):
+            continue
+        text = path.read_text(encoding="utf-8")
+        for node in syntax_tree(text).body:
+            if isinstance(node, ast.FunctionDef):
+                names, first = [node.name], node.lineno - len(node.decorator_list)
+            elif isinstance(node, ast.Assign):
+                names, first = sorted(_mentioned(node.targets[0])), node.lineno
+            else:
+                continue
+            source = "\n".join(text.split("\n")[first - 1 : node.end_lineno])
+            found |= dict.fromkeys(names, (source, _mentioned(node)))
+    return found
+
+
+def _mentioned(node: ast.AST) -> set[str]:
+    return {name.id for name in ast.walk(node) if isinstance(name, ast.Name)}
+
+
+def runtime_names() -> Iterable[str]:
+    return _runtime().keys()
+
+
+@cache
+def common_runtime() -> dict[str, str]:
+    """The source of each routine that calls back into no generated code."""
+    stems = ("conditioning", "exponentials", "orthants", "packing", "scalars")
+    return {name: source for name, (source, _) in _runtime(stems).items()}
+
+
+@cache
+def common_module_text() -> str:
+    imports = "import math\nimport sys\nfrom typing import Any\nimport numpy as np"
+    parts = [imports, "from numba import njit", _DECORATOR, *_VARIANTS.values()]
+    return "\n".join([*parts, *dict.fromkeys(common_runtime().values()), ""])
+
+
+def module_text(docstring: str, constants: str, sections: Iterable[str]) -> str:
+    """A whole module: the given parts, with the imports and the runtime that they need."""
+    own = [constants.strip(), _DECORATOR.strip(), *(section.strip() for section in sections)]
+    tree = syntax_tree("\n".join(own))
+    defined = {node.name for node in tree.body if isinstance(node, ast.FunctionDef)}
+    runtime = {name: entry for name, entry in _runtime().items() if name not in defined}
+    mentioned, needed = _mentioned(tree), set[str]()
+    while new := (mentioned & runtime.keys()) - needed:
+        needed |= new
+        mentioned = mentioned.union(*(runtime[name][1] for name in new))
+    carried = list(dict.fromkeys(runtime[name][0] for name in runtime if name in needed))
+    if carried:
+        carried[0] = (
+            f"# General routines, the same in every module that needs them.\n\n{carried[0]}"
+        )
+    own[2:2] = [text.strip() for name, text in _VARIANTS.items() if name in mentioned]
+    imports = ["import math"] * ("math" in mentioned) + ["import sys"]
+    imports += ["from typing import Any"] * ("Any" in mentioned)
+    imports += ["", *["import numpy as np"] * ("np" in mentioned), "from numba import njit"]
+    head = f'"""{docstring.strip()}\n"""\n\n' + "\n".join(imports)
+    return f"{head}\n\n" + "\n\n\n".join(part for part in own + carried if part) + "\n"

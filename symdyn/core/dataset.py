@@ -1,0 +1,121 @@
+"""The labelled form of every numeric result, and how it is stored."""
+
+import json
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from symdyn.core.errors import ArgumentError, excerpt
+from symdyn.core.files import replacing
+from symdyn.version import __version__
+
+FORMAT_VERSION = 1
+SUFFIXES = (".csv", ".nc")
+
+Progress = Callable[[float], None]
+"""Told the fraction of the work that is done, from 0 to 1."""
+
+
+def plain(value: Any) -> Any:
+    """``value`` in JSON's types. Numbers that are not finite become None."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, float) and not np.isfinite(value):
+        return None
+    return value if isinstance(value, str | int | float | None) else str(value)
+
+
+def stamped(data: xr.Dataset, kind: str, **details: Any) -> xr.Dataset:
+    """Record how a result was made. What NetCDF cannot hold is kept as JSON text."""
+    attrs: dict[str, Any] = {
+        "kind": kind,
+        "symdyn_version": __version__,
+        "format_version": FORMAT_VERSION,
+    }
+    for key, value in details.items():
+        fits = isinstance(value, str | float) or (type(value) is int and abs(value) < 2**31)
+        attrs[key] = value if fits else json.dumps(plain(value))
+    return data.assign_attrs(attrs)
+
+
+def checked_times(times: Any) -> np.ndarray:
+    """One time or a list of them, as an array."""
+    try:
+        array = np.atleast_1d(np.array(times, dtype=float))
+    except (TypeError, ValueError):
+        raise ArgumentError(f"times: expected a list of numbers, not {excerpt(times)}") from None
+    if array.ndim != 1 or not len(array) or not (np.isfinite(array) & (array >= 0)).all():
+        raise ArgumentError("times: expected a list of finite numbers, none of them negative")
+    return array
+
+
+def time_series(times: np.ndarray, values: Mapping[str, np.ndarray], *shared: str) -> xr.Dataset:
+    """Arrays by time and any ``shared`` axes. ``Q``, ``Q'`` and ``Q_std`` add ``Q_i``, ``Q_j``."""
+    variables = {}
+    for name, array in values.items():
+        stem = name.removesuffix("'").removesuffix("_std")
+        axes = (f"{stem}_{letter}" for letter in "ijkl"[: array.ndim - 1 - len(shared)])
+        variables[name] = xr.Variable(("t", *shared, *axes), array, fastpath=True)
+    # Given plain arrays, xarray imports Dask to ask whether they are its own.
+    return xr.Dataset(variables, coords={"t": pd.Index(times)})
+
+
+def arrays(data: xr.Dataset) -> dict[str, np.ndarray]:
+    return {str(name): data[name].values for name in (*data.coords, *data.data_vars)}
+
+
+def columns(data: xr.Dataset) -> dict[str, np.ndarray]:
+    """One column a number, one row a point of the axes that have coordinates."""
+    rows = [str(axis) for axis in data.coords if axis in data.dims]
+    grid = xr.broadcast(*(data[axis] for axis in rows))
+    table = {axis: values.values.ravel() for axis, values in zip(rows, grid, strict=True)}
+    for name, variable in data.data_vars.items():
+        full = variable.broadcast_like(grid[0]).transpose(*rows, ...) if rows else variable
+        for index in np.ndindex(full.shape[len(rows) :]):
+            label = f"{name}[{','.join(map(str, index))}]" if index else str(name)
+            table[label] = full.values[(..., *index)].ravel()
+    return table
+
+
+def as_text(cell: Any) -> Any:
+    """Keep a spreadsheet from running a cell of text as a formula."""
+    return f"'{cell}" if isinstance(cell, str) and cell[:1] in tuple("=+-@\t\r") else cell
+
+
+def check_suffix(path: str | os.PathLike[str]) -> None:
+    if Path(path).suffix.lower() not in SUFFIXES:
+        raise ArgumentError(f"cannot write {path}: the name must end in .csv or .nc (NetCDF)")
+
+
+def save(data: xr.Dataset, path: str | os.PathLike[str]) -> None:
+    """Write CSV or NetCDF, by the ending of ``path``."""
+    check_suffix(path)
+    with replacing(path) as temporary:
+        if temporary.suffix.lower() == ".nc":
+            data.to_netcdf(temporary, engine="h5netcdf")
+        else:
+            table = pd.DataFrame(columns(data)).rename(columns=as_text).map(as_text)
+            table.to_csv(temporary, index=False, lineterminator="\n")
+
+
+def open_stored(path: str | os.PathLike[str]) -> xr.Dataset:
+    """Read a NetCDF file that `save` wrote."""
+    try:
+        data = xr.load_dataset(path, engine="h5netcdf")
+    except (OSError, ValueError) as error:
+        raise ArgumentError(f"cannot read {path} as a symdyn result: {error}") from error
+    version = data.attrs.get("format_version")
+    if version is None:
+        raise ArgumentError(f"{path} is not a symdyn result: it has no format version")
+    if version > FORMAT_VERSION:
+        raise ArgumentError(f"{path} has format version {version}; upgrade symdyn to read it")
+    return data

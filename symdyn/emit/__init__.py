@@ -1,1 +1,0 @@
-"""numba modules and LaTeX, and the cache that loads them."""

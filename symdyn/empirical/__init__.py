@@ -1,1 +1,0 @@
-"""Data readers, trained networks and forecasts on real data."""

@@ -1,1 +1,0 @@
-"""Plots, and the figures of the papers."""

@@ -1,0 +1,273 @@
+"""Forecast each group's learning curve for a linear head, from one pass over the rows."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+import xarray as xr
+from numpy.typing import ArrayLike
+
+from symdyn.core.dataset import Progress
+from symdyn.core.errors import ArgumentError, SymdynWarning, UnsupportedError, excerpt, suggestion
+from symdyn.forecasting import caveats, checks, landmarks, statistics, volterra
+from symdyn.forecasting import verify as real
+from symdyn.forecasting.mixture import nearest_mixture
+from symdyn.forecasting.moments import moment_equations
+from symdyn.forecasting.outcome import Outcome, over_steps
+from symdyn.forecasting.statistics import GroupMoments, Preparation
+from symdyn.forecasting.tables.cells import tidy_name
+from symdyn.forecasting.tables.table import Table
+
+MAX_VERIFIED_CELLS = 2**28
+LARGE_FEATURES = 3.0
+"""A root mean square above which the features' units are a likely cause of divergence."""
+
+
+@dataclass(frozen=True)
+class _Part:
+    """A table on which the loss is measured. Its variables' names start with ``prefix``."""
+
+    prefix: str
+    table: Table
+    moments: GroupMoments
+
+    @property
+    def names(self) -> list[str]:
+        return [f"{self.prefix}loss", *(f"{self.prefix}loss_{name}" for name in self.moments.names)]
+
+    def with_overall(self, losses: np.ndarray) -> np.ndarray:
+        counts = self.moments.counts
+        return np.column_stack([losses @ counts / counts.sum(), losses])
+
+    def columns(self, losses: np.ndarray) -> dict[str, np.ndarray]:
+        return dict(zip(self.names, self.with_overall(losses).T, strict=True))
+
+
+def forecast(
+    data: Any,
+    label: Any,
+    group: Any = None,
+    *,
+    lr: float,
+    steps: ArrayLike | None = None,
+    weight_decay: float = 0.0,
+    intercept: bool = False,
+    standardize: bool = False,
+    shares: Mapping[Any, float] | Literal["equal"] | None = None,
+    held_out: Any = None,
+    min_progress: float = 0.5,
+    explain: bool = False,
+    verify: bool = False,
+    runs: int = 40,
+    seed: int = 0,
+    features: Sequence[str] | None = None,
+    ignore: Sequence[str] = (),
+    decimal: str | None = None,
+    numeric_labels: bool = False,
+    progress: Progress | None = None,
+) -> Outcome:
+    """The expected squared error of each group under w ← w + lr ((y - w·x) x - weight_decay w).
+
+    ``data`` is a file, a frame, a mapping of columns or a matrix. ``label`` and ``group`` name its
+    columns or are arrays. ``held_out`` is another such table, or a tuple (data, label, group);
+    the losses are then measured on it. ``shares`` sets how often each group is drawn. ``verify``
+    also trains ``runs`` heads for real, and ``explain`` solves the nearest teacher mixture.
+    Raises `DivergenceError` above the stability limit.
+    """
+    lr, decay = checks.rate_and_decay(lr, weight_decay)
+    at = checks.steps_or_default(steps)
+    min_progress = checks.number(min_progress, "the least progress", 0, 1)
+    runs, seed = checks.runs_and_seed(runs, seed)
+
+    reading: dict[str, Any] = {"decimal": decimal, "numeric_labels": numeric_labels}
+    table = Table(data, label, group, features=features, ignore=ignore, **reading)
+    tables = {"": table}
+    if held_out is not None:
+        other = Table(*_held_out(held_out, label, group), like=table, **reading)
+        tables = {"train_": table, "": other}
+    preparation = (
+        statistics.standardising(table, intercept) if standardize else Preparation(intercept)
+    )
+    parts = [_Part(key, own, statistics.gather(own, preparation)) for key, own in tables.items()]
+    trained = parts[0].moments
+    _warn_of_lookalikes(trained.names)
+    drawn = _sampling_shares(trained, shares)
+    system = _system(parts, drawn)
+    limit = _check_rate(system, trained, lr, decay)
+    losses = system.losses(lr, decay)
+    outcome = _outcome(parts, losses, at, system, limit, min_progress)
+    if outcome.classes:
+        outcome = replace(outcome, mixture=nearest_mixture(trained, drawn, intercept, lr, decay))
+    if explain:
+        outcome = _explained(outcome, parts[0], lambda steps: losses(steps)[:, :2])
+    details = {
+        "source": table.title,
+        "rows": int(trained.counts.sum()),
+        "features": trained.x.shape[1] - intercept,
+        "lr": lr,
+        "weight_decay": decay,
+        "intercept": intercept,
+        "standardize": standardize,
+        "shares": dict(zip(trained.names, drawn, strict=True)),
+    }
+    if verify:
+        reached, run = _real_run(parts, preparation, drawn, at, runs, lr, decay)
+        outcome = outcome.verified(
+            parts[-1].names, real.repeat(run, reached, at, runs, seed, progress)
+        )
+        details |= {"runs": runs, "seed": seed}
+    return outcome.stamped("forecast", **details)
+
+
+def _outcome(
+    parts: list[_Part],
+    losses: landmarks.Curves,
+    steps: np.ndarray,
+    system: volterra.Volterra,
+    limit: float,
+    min_progress: float,
+) -> Outcome:
+    measured, last = parts[-1], int(steps.max())
+    count = len(measured.moments.names)
+
+    def table(steps: np.ndarray) -> xr.Dataset:
+        blocks = np.split(losses(steps), [len(system.shares)], axis=1)
+        values: dict[str, np.ndarray] = {}
+        for part, block in zip(parts, blocks, strict=False):
+            values = part.columns(block) | values
+        return over_steps(steps, values)
+
+    def curves(steps: np.ndarray) -> np.ndarray:
+        return losses(steps)[:, -count:]
+
+    listed, shares = count <= landmarks.MAX_CROSSING_GROUPS, measured.moments.shares
+    return Outcome(
+        table(steps),
+        table(landmarks.step_grid(last)),
+        system.equations,
+        limit,
+        groups=measured.moments.names,
+        classes=measured.table.labels.classes,
+        crossings=landmarks.crossings(curves, measured.names[1:], last) if listed else None,
+        best_stop=landmarks.best_stop(curves, shares, last, min_progress) if count > 1 else None,
+    )
+
+
+def _explained(outcome: Outcome, trained: _Part, losses: landmarks.Curves) -> Outcome:
+    from symdyn.forecasting.phases import explain  # this loads the compiled model
+
+    if outcome.mixture is None:
+        raise UnsupportedError(
+            "a teacher mixture needs two groups, each with both of two labels and varying features"
+        )
+    last = int(outcome.data["steps"].max())
+    explanation, curves = explain(outcome.mixture, trained.moments.names, losses, last)
+
+    def extended(data: xr.Dataset) -> xr.Dataset:
+        columns = replace(trained, prefix="mixture_").columns(curves(data["steps"].values))
+        return data.assign({name: ("steps", column) for name, column in columns.items()})
+
+    data, curve = extended(outcome.data), extended(outcome.curve)
+    return replace(outcome, data=data, curve=curve, explanation=explanation)
+
+
+def _held_out(held_out: Any, label: Any, group: Any) -> tuple[Any, Any, Any]:
+    if isinstance(held_out, tuple):
+        if len(held_out) == (2 if group is None else 3):
+            return held_out[0], held_out[1], None if group is None else held_out[2]
+    elif all(isinstance(name, str | int | None) for name in (label, group)):
+        return held_out, label, group
+    raise ArgumentError("give held_out as (features, labels, groups), like the training data")
+
+
+def _warn_of_lookalikes(groups: Sequence[str]) -> None:
+    first: dict[str, str] = {}
+    for name in groups:
+        if (other := first.setdefault(name.casefold().rstrip("."), name)) != name:
+            message = f"{excerpt(other)} and {excerpt(name)} count as two groups; spell them alike"
+            warnings.warn(f"{message} if they are one", SymdynWarning, stacklevel=4)
+            return
+
+
+def _sampling_shares(moments: GroupMoments, shares: Mapping[Any, float] | str | None) -> np.ndarray:
+    """Shares of all groups are scaled to sum to 1. Groups left out divide what remains."""
+    names = moments.names
+    if shares is None:
+        return moments.shares
+    if isinstance(shares, str) and shares == "equal":
+        return np.full(len(names), 1 / len(names))
+    if isinstance(shares, str) or not hasattr(shares, "items"):
+        raise ArgumentError("the shares must be 'equal', or a share for each named group")
+    result = np.full(len(names), np.nan)
+    for key, value in shares.items():
+        name = tidy_name(str(key))
+        if name not in names:
+            raise ArgumentError(f"there is no group {excerpt(name)}{suggestion(name, names)}")
+        result[names.index(name)] = checks.number(value, f"the share of {excerpt(name)}", 0, 1e15)
+    rest, given = np.isnan(result), np.nansum(result)
+    if rest.any() and given > 1 + 1e-9:
+        raise ArgumentError(f"the shares sum to {given:g}, which leaves none for the other groups")
+    result[rest] = max(1 - given, 0) * moments.shares[rest] / moments.shares[rest].sum()
+    if not result.any():
+        raise ArgumentError("at least one group must have a share above 0")
+    return result / result.sum()
+
+
+def _system(parts: list[_Part], shares: np.ndarray) -> volterra.Volterra:
+    if shares @ parts[0].moments.length2 < 1e-100:
+        raise ArgumentError("the features are all zero, or constant and standardised")
+    return volterra.from_moments(
+        moment_equations(),
+        shares,
+        [matrix for part in parts for matrix in part.moments.xx],
+        np.concatenate([part.moments.xy for part in parts]),
+        np.concatenate([part.moments.yy for part in parts]),
+    )
+
+
+def _check_rate(system: volterra.Volterra, moments: GroupMoments, lr: float, decay: float) -> float:
+    """The stability limit. Refuses a rate above it, and warns of a poor forecast."""
+    bulk, tails = system.critical_rate(decay), caveats.tail_limit(system, moments, decay)
+    limit = min(bulk, tails)
+    cause = f" (heavy tails: a few long rows lower it from {bulk:.4g})" if tails < bulk / 2 else ""
+    if (size := np.sqrt(system.shares @ moments.length2 / moments.x.shape[1])) > LARGE_FEATURES:
+        cause += f". The features' root mean square is {size:.3g}; --standardize makes it 1"
+    checks.check_stable(lr, decay, limit, cause)
+    for caveat in caveats.caveats(system, moments, lr, limit):
+        warnings.warn(caveat, SymdynWarning, stacklevel=3)
+    return limit
+
+
+def _real_run(
+    parts: list[_Part],
+    preparation: Preparation,
+    shares: np.ndarray,
+    steps: np.ndarray,
+    runs: int,
+    rate: float,
+    decay: float,
+) -> tuple[np.ndarray, real.Run]:
+    """The steps that real runs can reach, and a function that makes one run."""
+    from symdyn.forecasting.training import (
+        LoadedRows,  # numba is slow to import
+        train,  # numba is slow to import
+    )
+
+    width = parts[0].moments.x.shape[1]
+    cells = width * sum(int(part.moments.counts.sum()) for part in parts)
+    if cells > MAX_VERIFIED_CELLS:
+        raise UnsupportedError(
+            f"real runs hold the rows in memory, up to {MAX_VERIFIED_CELLS:,} values, and there "
+            f"are {cells:,}; verify on a sample of the rows"
+        )
+    reached = real.affordable(steps, runs, width, cells / 4)
+    loaded = [LoadedRows.load(part.table, preparation, part.moments.counts) for part in parts]
+    sampler = loaded[0].sampler(shares)
+
+    def run(rng: np.random.Generator) -> np.ndarray:
+        weights = train(sampler, width, reached, rate, decay, rng)
+        return parts[-1].with_overall(loaded[-1].losses(weights))
+
+    return reached, run

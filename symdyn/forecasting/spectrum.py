@@ -1,0 +1,139 @@
+"""Linear regression on Gaussian inputs with a declared spectrum. Here the theory is exact."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from symdyn.core.arguments import whole_number
+from symdyn.core.dataset import Progress
+from symdyn.core.errors import ArgumentError
+from symdyn.forecasting import checks, landmarks, volterra
+from symdyn.forecasting import verify as real
+from symdyn.forecasting.checks import number
+from symdyn.forecasting.moments import moment_equations
+from symdyn.forecasting.outcome import Outcome, over_steps
+
+MAX_DIMENSION = 10**7
+_WORK_OF_A_NORMAL = 15
+
+
+@dataclass(frozen=True)
+class Spectrum:
+    """Inputs x ~ N(0, diag(eigenvalues)) and labels y = teacher·x + noise × a standard normal."""
+
+    eigenvalues: np.ndarray
+    teacher: np.ndarray
+    noise: float = 0.0
+    _law: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        try:
+            a, teacher = np.array([self.eigenvalues, self.teacher], dtype=float)
+        except (TypeError, ValueError):
+            a = teacher = np.zeros(())
+        if a.ndim != 1 or not len(a):
+            raise ArgumentError("eigenvalues and teacher must be lists of numbers, equally long")
+        if not (a.min() >= 0 and 1e-50 <= a.max() <= 1e50 and np.abs(teacher).max() <= 1e50):
+            raise ArgumentError("eigenvalues must be 0 or more, not all 0, and all values finite")
+        object.__setattr__(self, "eigenvalues", a)
+        object.__setattr__(self, "teacher", teacher)
+        object.__setattr__(self, "noise", number(self.noise, "the noise", 0, 1e50))
+
+    @classmethod
+    def power_law(
+        cls, dim: int, exponent: float, teacher_exponent: float = 0.0, noise: float = 0.0
+    ) -> "Spectrum":
+        """The k-th eigenvalue is k^-exponent."""
+        eigenvalues = _ranks(dim) ** -number(exponent, "the exponent", 0, 10)
+        law = {"law": "power-law", "exponent": exponent}
+        return cls._with_teacher(eigenvalues, teacher_exponent, noise, law)
+
+    @classmethod
+    def marchenko_pastur(
+        cls, dim: int, ratio: float, teacher_exponent: float = 0.0, noise: float = 0.0
+    ) -> "Spectrum":
+        """The ``dim`` quantiles of the law with mean 1 and ratio = features / samples."""
+        levels = (_ranks(dim) - 0.5) / dim
+        root = np.sqrt(number(ratio, "the ratio", 1e-12, dim))
+        # In the angle of a = |1 + √ratio exp(iθ)|² the density has no singular ends.
+        edges = np.linspace(0, np.pi, 200_001)
+
+        def eigenvalue(angle: np.ndarray) -> np.ndarray:
+            return (1 - root) ** 2 + 4 * root * np.cos(angle / 2) ** 2
+
+        middles = (edges[1:] + edges[:-1]) / 2
+        above = np.append(0, np.cumsum(np.sin(middles) ** 2 / eigenvalue(middles)))
+        nonzero = min(1, 1 / root**2)
+        angles = np.interp(levels, above * nonzero / above[-1], edges)
+        eigenvalues = np.where(levels < nonzero, eigenvalue(angles), 0)
+        law = {"law": "marchenko-pastur", "ratio": ratio}
+        return cls._with_teacher(eigenvalues, teacher_exponent, noise, law)
+
+    @classmethod
+    def _with_teacher(
+        cls, eigenvalues: np.ndarray, exponent: float, noise: float, law: dict[str, Any]
+    ) -> "Spectrum":
+        """The teacher's k-th weight squared goes as k^-exponent; its output has variance 1."""
+        squares = _ranks(len(eigenvalues)) ** -number(exponent, "the teacher's exponent", -10, 10)
+        teacher = np.sqrt(squares / (squares @ eigenvalues))
+        spectrum = cls(eigenvalues, teacher, noise)
+        spectrum._law.update(law, teacher_exponent=exponent)
+        return spectrum
+
+    def sample(
+        self, rng: np.random.Generator, steps: int
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Fresh inputs and labels, as a `training.Sampler`."""
+        count = min(steps, max(1, 2**18 // len(self.teacher)))
+        x = rng.standard_normal((count, len(self.teacher))) * np.sqrt(self.eigenvalues)
+        return x, x @ self.teacher + self.noise * rng.standard_normal(count), np.arange(count)
+
+    def loss(self, weights: np.ndarray) -> np.ndarray:
+        return (weights - self.teacher) ** 2 @ self.eigenvalues + self.noise**2
+
+
+def _ranks(dim: int) -> np.ndarray:
+    return np.arange(1.0, whole_number(dim, "the dimension", 1, MAX_DIMENSION) + 1)
+
+
+def forecast_spectrum(
+    spectrum: Spectrum,
+    *,
+    lr: float,
+    steps: ArrayLike | None = None,
+    weight_decay: float = 0.0,
+    verify: bool = False,
+    runs: int = 40,
+    seed: int = 0,
+    progress: Progress | None = None,
+) -> Outcome:
+    """The expected squared error under the update of `forecast`, with a fresh sample each step."""
+    if not isinstance(spectrum, Spectrum):
+        raise ArgumentError("expected a Spectrum, such as Spectrum(eigenvalues, teacher)")
+    lr, decay = checks.rate_and_decay(lr, weight_decay)
+    at = checks.steps_or_default(steps)
+    runs, seed = checks.runs_and_seed(runs, seed)
+    a, dim = spectrum.eigenvalues, len(spectrum.eigenvalues)
+    label_power = float(spectrum.loss(np.zeros(dim)))
+    equations = moment_equations("gaussian")
+    system = volterra.from_spectrum(equations, a, a * spectrum.teacher, label_power)
+    limit = system.critical_rate(decay)
+    checks.check_stable(lr, decay, limit)
+    losses, grid = system.losses(lr, decay), landmarks.step_grid(int(at.max()))
+    data, curve = (over_steps(own, {"loss": losses(own)[:, 0]}) for own in (at, grid))
+    outcome = Outcome(data, curve, equations, limit)
+    details = spectrum._law | {"dim": dim, "noise": spectrum.noise}
+    details |= {"lr": lr, "weight_decay": decay}
+    if verify:
+        from symdyn.forecasting.training import train  # numba is slow to import
+
+        reached = real.affordable(at, runs, _WORK_OF_A_NORMAL * dim, dim)
+
+        def run(rng: np.random.Generator) -> np.ndarray:
+            return spectrum.loss(train(spectrum.sample, dim, reached, lr, decay, rng))[:, None]
+
+        outcome = outcome.verified(["loss"], real.repeat(run, reached, at, runs, seed, progress))
+        details |= {"runs": runs, "seed": seed}
+    return outcome.stamped("spectrum", **details)

@@ -1,0 +1,219 @@
+"""Cells to numbers, labels and group names."""
+
+import unicodedata
+from collections.abc import Callable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from symdyn.core.errors import ArgumentError, UnsupportedError, excerpt
+from symdyn.forecasting.tables.delimited import unquoted
+from symdyn.forecasting.tables.formats import text_column
+from symdyn.forecasting.tables.source import Column
+
+MAX_GROUPS = 1000
+MAX_MAGNITUDE = 1e50
+MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "?", "inf", "-inf"})
+
+Place = Callable[[int], str]
+"""Names the file, row and column of a cell, from its position."""
+
+_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$"
+_GROUPED = r"^[+-]?[1-9]\d{{0,2}}(?:[{0}]\d{{2,3}})*[{0}]\d{{3}}(?:[{1}]\d*)?$"
+_SPACERS = "'’ \u00a0\u202f\u2009"
+
+
+def _mask(condition: pa.Array) -> np.ndarray:
+    return condition.fill_null(False).to_numpy(zero_copy_only=False)
+
+
+def is_numeric(column: pa.Array) -> bool:
+    kinds = (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.types.is_decimal)
+    return any(kind(column.type) for kind in kinds)
+
+
+def as_strings(column: Column) -> pa.Array:
+    if isinstance(column, np.ndarray):
+        return text_column(column.ravel())
+    if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
+        return column.cast(pa.string())
+    if pa.types.is_floating(column.type):  # Python's float would spell a float32 in 17 digits
+        return text_column(column.to_numpy(zero_copy_only=False))
+    return text_column(np.fromiter(column.to_pylist(), dtype=object))
+
+
+def tidy_name(cell: str) -> str:
+    """Without the differences that cannot be seen: padding, kinds of space, composed accents."""
+    return unicodedata.normalize("NFC", unquoted(cell)).replace("\u00a0", " ")
+
+
+def complaint(cell: str | None) -> str:
+    """Why a cell is not a usable number."""
+    text = (cell or "").strip()
+    if text.casefold() in MISSING | {"none"}:
+        return f"the value is missing or not finite ({excerpt(text)})" if text else "no value"
+    try:
+        too_large = abs(float(text)) > MAX_MAGNITUDE
+    except ValueError:
+        too_large = False
+    return f"{excerpt(text)} is " + (f"beyond ±{MAX_MAGNITUDE:g}" if too_large else "not a number")
+
+
+class Numbers:
+    """Reads one table's numbers. The decimal mark is settled by the first cells that show it."""
+
+    def __init__(self, decimal: str | None, delimiter: str | None) -> None:
+        self._decimal = decimal
+        self._point_by_default = delimiter != ";"
+
+    def __call__(self, cells: pa.Array, place: Place) -> np.ndarray:
+        """The values, with NaN for what is not a number."""
+        if is_numeric(cells):
+            return cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+        cells = as_strings(cells)
+        self._decimal = self._decimal or self._find_decimal(cells, place)
+        if self._decimal != ",":
+            try:
+                return cells.cast(pa.float64()).to_numpy(zero_copy_only=False)
+            except pa.ArrowInvalid:
+                pass
+        text = self._tidy(cells)
+        mark, other = (",", ".") if self._decimal == "," else (".", ",")
+        grouped = pc.match_substring_regex(text, _GROUPED.format(other + _SPACERS, mark))
+        if pc.any(grouped).as_py():
+            joined = pc.replace_substring_regex(text, f"[{other}{_SPACERS}]", "")
+            text = pc.if_else(grouped, joined, text)
+        text = pc.replace_substring(pc.replace_substring(text, other, "!"), mark, ".")
+        text = pc.replace_substring(pc.replace_substring(text, "true", "+1"), "false", "+0")
+        text = pc.if_else(pc.match_substring_regex(text, _NUMBER), text, None)
+        return text.cast(pa.float64()).to_numpy(zero_copy_only=False)
+
+    @property
+    def advice(self) -> str:
+        return " (this table's numbers have decimal commas)" if self._decimal == "," else ""
+
+    @staticmethod
+    def _tidy(cells: pa.Array) -> pa.Array:
+        text = pc.utf8_trim(pc.ascii_lower(cells), ' "\t\u00a0\u202f')
+        return pc.replace_substring(text, "−", "-")
+
+    def _find_decimal(self, cells: pa.Array, place: Place) -> str | None:
+        marked = np.flatnonzero(_mask(pc.match_substring_regex(cells, r"[.,]\d")))
+        text = self._tidy(cells.take(marked))
+        # 1,234 and 1.234 can be read both ways. Any other number with a mark cannot.
+        unclear = _mask(pc.match_substring_regex(text, r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"))
+        votes = {}
+        for mark, other in (".,", ",."):
+            decimal = rf"^[+-]?[\d{other}{_SPACERS}]*[{mark}]\d+(e[+-]?\d+)?$"
+            votes[mark] = (_mask(pc.match_substring_regex(text, decimal)) & ~unclear).sum()
+        if any(votes.values()):
+            return max(votes, key=votes.__getitem__)
+        if self._point_by_default:
+            unclear &= _mask(pc.match_substring(text, ","))
+        if unclear.any():
+            first = int(marked[unclear][0])
+            raise ArgumentError(
+                f"{place(first)}: {excerpt(cells[first])} may have a decimal mark or a thousands "
+                "separator; name the decimal mark with --decimal . or --decimal ,"
+            )
+        return None
+
+
+class Labels:
+    """Reads labels before it is known whether they are two classes or numeric targets.
+
+    Each row gets both readings. ``coding`` picks one, once the training rows have all been seen.
+    """
+
+    def __init__(self, numeric: bool = False) -> None:
+        self._numeric = numeric
+        self._seen: dict[float | str, tuple[str, str]] = {}
+        self._settled = False
+
+    def __call__(self, cells: pa.Array, numbers: Numbers, place: Place) -> np.ndarray:
+        values = numbers(cells, place)
+        keys = values.astype(object)
+        unread = np.flatnonzero(~(np.abs(values) <= MAX_MAGNITUDE))
+        texts = as_strings(cells.take(unread)).to_pylist()
+        for row, cell in zip(unread.tolist(), texts, strict=True):
+            keys[row] = tidy_name(cell or "").casefold()
+            if keys[row] in MISSING or self._numeric or not np.isnan(values[row]):
+                raise ArgumentError(f"{place(row)}: {complaint(cell)}")
+        fresh = np.ones(len(keys), dtype=bool)
+        for key in self._seen:
+            fresh &= keys != key
+        while fresh.any() and not self._numeric:
+            row = int(np.argmax(fresh))
+            self._add(keys[row], unquoted(str(cells[row].as_py())), place(row))
+            fresh &= keys != keys[row]
+        if self._numeric and len(unread):
+            raise ArgumentError(f"{place(unread[0])}: {complaint(cells[unread[0]].as_py())}")
+        first = next(iter(self._seen), None)
+        return np.column_stack([np.nan_to_num(values), np.where(keys == first, 1.0, -1.0)])
+
+    def _add(self, key: float | str, spelling: str, place: str) -> None:
+        if len(self._seen) < 2:
+            self._seen[key] = spelling, place
+        elif self._settled or any(isinstance(label, str) for label in (*self._seen, key)):
+            (one, here), (two, there) = self._seen.values()
+            raise ArgumentError(
+                f"{place}: {excerpt(spelling)} is a third label, after {excerpt(one)} ({here}) "
+                f"and {excerpt(two)} ({there}). Labels must be two classes, or all numbers"
+            )
+        else:
+            self._numeric = True
+
+    def settle(self) -> None:
+        """Fix the coding, so that later tables are held to it."""
+        if len(self._seen) == 1:
+            ((key, (spelling, place)),) = self._seen.items()
+            if isinstance(key, str):
+                raise ArgumentError(f"{place}: every label is {excerpt(spelling)}")
+            self._numeric = True
+        self._settled = True
+
+    @property
+    def classes(self) -> list[str]:
+        """The labels that become -1 and +1: in numeric order, or else in alphabetical order."""
+        order = sorted(self._seen, key=lambda key: (isinstance(key, str), key))
+        return [] if self._numeric else [self._seen[key][0] for key in order]
+
+    @property
+    def coding(self) -> np.ndarray:
+        if self._numeric:
+            return np.array([1.0, 0.0])
+        first = next(iter(self._seen.values()))[0]
+        return np.array([0.0, 1.0 if first == self.classes[1] else -1.0])
+
+
+class Groups:
+    """Numbers the groups in order of appearance. A name is text, whatever it looks like."""
+
+    def __init__(self) -> None:
+        self.codes: dict[str, int] = {}
+
+    @property
+    def names(self) -> list[str]:
+        """Sorted, so that results do not depend on the order of the rows."""
+        return sorted(self.codes)
+
+    @property
+    def ranks(self) -> np.ndarray:
+        """Each code's position in ``names``."""
+        return np.argsort([self.codes[name] for name in self.names])
+
+    def __call__(self, cells: pa.Array, place: Place) -> np.ndarray:
+        encoded = pc.dictionary_encode(as_strings(cells).fill_null(""))
+        indices, codes = encoded.indices.to_numpy(), []
+        for index, cell in enumerate(encoded.dictionary.to_pylist()):
+            name = tidy_name(cell)
+            codes.append(self.codes.setdefault(name, len(self.codes)))
+            if not name:
+                raise ArgumentError(f"{place(int(np.argmax(indices == index)))}: no value")
+            if len(self.codes) > MAX_GROUPS:
+                raise UnsupportedError(
+                    f"{place(int(np.argmax(indices == index)))}: more than {MAX_GROUPS:,} groups; "
+                    "merge the small ones, or bin a continuous column"
+                )
+        return np.array(codes)[indices]

@@ -1,0 +1,159 @@
+"""Solve the Volterra equation of the losses. Every coefficient comes from the derivation."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+import sympy as sp
+
+from symdyn.forecasting import moments
+from symdyn.forecasting.condense import condense, interpolation
+from symdyn.forecasting.contour import Sequence
+from symdyn.forecasting.moments import MomentEquations
+
+NULL_EIGENVALUE = 1e-15
+"""Directions whose eigenvalue is below this fraction of the largest are rounding noise."""
+
+
+@dataclass(frozen=True)
+class Volterra:
+    """Sums over eigenvalues, condensed. They hold for every learning rate and weight decay.
+
+    The first ``len(shares)`` groups are trained on. Any others are only measured.
+    """
+
+    equations: MomentEquations
+    eigenvalues: np.ndarray
+    shares: np.ndarray
+    label_power: np.ndarray  # (groups,)
+    mean_nodes: np.ndarray
+    mean_weights: np.ndarray  # (nodes, groups)
+    signal_nodes: tuple[np.ndarray, np.ndarray]
+    signal_weights: np.ndarray  # (pairs of nodes, groups)
+    noise_nodes: np.ndarray
+    noise_weights: np.ndarray  # (nodes, groups, trained groups)
+
+    def losses(self, rate: float, decay: float) -> Callable[[np.ndarray], np.ndarray]:
+        """A function from steps to the groups' losses, as (steps, groups)."""
+        of_label, of_mean, of_second = map(float, self.equations.readout)
+        mean, signal, noise = (
+            _function(response)
+            for response in (
+                self.equations.mean_response,
+                self.equations.signal_response,
+                self.equations.noise_response,
+            )
+        )
+        start, trained = of_label * self.label_power, len(self.shares)
+
+        def transform(u: complex) -> np.ndarray:
+            at = (u, rate, decay)
+            forcing = (
+                start / u
+                + of_mean * _weigh(mean(self.mean_nodes, 0, *at), self.mean_weights)
+                + of_second * _weigh(signal(*self.signal_nodes, *at), self.signal_weights)
+            )
+            kernel = _weigh(noise(self.noise_nodes, self.noise_nodes, *at), self.noise_weights)
+            kernel *= of_second * self.shares
+            own = np.linalg.solve(np.eye(trained) - kernel[:trained], forcing[:trained])
+            return forcing + kernel @ own
+
+        top = self.eigenvalues.max()
+        fastest = max(
+            _function(of)(top, top, 0, rate, decay)
+            for of in (self.equations.mean_rate, self.equations.second_rate)
+        )
+        sequence = Sequence(lambda nodes: np.array([transform(u) for u in nodes]), 1 - fastest)
+        return lambda steps: np.where(steps[:, None] == 0, start, sequence(steps).clip(min=0))
+
+    def critical_rate(self, decay: float) -> float:
+        """The rate at which the noise that a loss causes adds up to that loss."""
+        trained, root = len(self.shares), np.sqrt(self.shares)
+        weights = self.noise_weights[:, :trained]
+
+        def total(gains: np.ndarray) -> float:
+            kernel = np.tensordot(gains, weights, 1) * np.outer(root, root)
+            return float(np.linalg.eigvalsh(kernel)[-1])
+
+        return largest_stable_rate(self.equations, self.noise_nodes, total, decay)
+
+
+def largest_stable_rate(
+    equations: MomentEquations,
+    eigenvalues: np.ndarray,
+    total: Callable[[np.ndarray], float],
+    decay: float,
+) -> float:
+    """Bisect for where ``total``, of each eigenvalue's noise gain over all time, reaches 1."""
+    relaxation, noise = _function(equations.second_rate), _function(equations.noise_response)
+
+    def stable(rate: float) -> bool:
+        at = (eigenvalues, eigenvalues, 0, rate, decay)
+        return relaxation(*at).min() > 0 and total(float(equations.readout[2]) * noise(*at)) < 1
+
+    high = 1 / (eigenvalues.max() + decay)
+    while stable(high):
+        high *= 2
+    while not stable(high / 2):
+        high /= 2
+    low = high / 2
+    for _ in range(40):
+        middle = (low + high) / 2
+        low, high = (middle, high) if stable(middle) else (low, middle)
+    return float(low)
+
+
+def from_moments(
+    equations: MomentEquations,
+    shares: np.ndarray,
+    xx: list[np.ndarray],
+    xy: np.ndarray,
+    yy: np.ndarray,
+) -> Volterra:
+    """From each group's E x xᵀ, E y x and E y², for a closure that is linear in a_i + a_j."""
+    trained = len(shares)
+    a, basis = np.linalg.eigh(sum(share * xx[g] for g, share in enumerate(shares)))
+    alive = a > NULL_EIGENVALUE * a[-1]
+    a, basis = a[alive], basis[:, alive]
+    b_group = xy @ basis
+    b = shares @ b_group[:trained]
+
+    nodes, spread = interpolation(a)
+    spread *= b
+    i, j = np.triu_indices(len(a))
+    k, m = np.triu_indices(len(nodes))
+    entries, signal = np.empty((len(xx), len(i))), np.empty((len(k), len(xx)))
+    for g, matrix in enumerate(xx):
+        rotated = basis.T @ matrix @ basis
+        signal[:, g] = (spread @ rotated @ spread.T)[k, m] * np.where(k == m, 1, 2)
+        entries[g] = rotated[i, j] * np.where(i == j, 1, np.sqrt(2))
+    noise = condense((a[i] + a[j]) / 2, entries, entries[:trained])
+    mean = spread @ b_group.T
+    return Volterra(equations, a, shares, yy, nodes, mean, (nodes[k], nodes[m]), signal, *noise)
+
+
+def from_spectrum(
+    equations: MomentEquations, a: np.ndarray, b: np.ndarray, label_power: float
+) -> Volterra:
+    """For one group, given in its eigenbasis. Only the diagonal of S matters then."""
+    alive = a > 0
+    a, b = a[alive], b[alive]
+    nodes, weights = condense(a, np.array([b**2, a * b**2, a**2]), np.ones((1, len(a))))
+    mean, signal, noise = weights[:, 0], weights[:, 1], weights[:, 2:]
+    power = np.array([label_power])
+    return Volterra(
+        equations, a, np.ones(1), power, nodes, mean, (nodes, nodes), signal, nodes, noise
+    )
+
+
+@cache
+def _function(formula: sp.Expr) -> Callable[..., np.ndarray]:
+    arguments = (moments.a_i, moments.a_j, moments.u, moments.rate, moments.decay)
+    return sp.lambdify(arguments, formula, modules="math", cse=True)
+
+
+def _weigh(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Σ_k values_k weights_k, without making a complex copy of the real weights."""
+    parts = np.array([values.real, values.imag]) @ weights.reshape(len(values), -1)
+    return (parts[0] + 1j * parts[1]).reshape(weights.shape[1:])

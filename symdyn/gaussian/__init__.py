@@ -1,0 +1,1 @@
+"""Averages over normal variables and their derivatives. Nothing here knows a model."""

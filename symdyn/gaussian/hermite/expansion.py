@@ -1,0 +1,164 @@
+"""The Hermite expansion of a formula, and the kernels that two expansions make."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import sympy as sp
+
+from symdyn.core.errors import ArgumentError, UnsupportedError, excerpt
+from symdyn.gaussian.hermite.exact import K, exact_coefficients, general_term
+from symdyn.gaussian.hermite.panels import Z, gaussian_panels, with_numbers
+from symdyn.gaussian.hermite.precise import precise_coefficients
+from symdyn.gaussian.hermite.series import polynomial_coefficients, series_of
+from symdyn.gaussian.methods import expectation
+from symdyn.gaussian.piecewise import degree as polynomial_degree
+from symdyn.model import functions
+from symdyn.model.build import declare
+from symdyn.model.instance import instantiate
+
+MAX_DEGREE = 300
+MAX_DIGITS = 100
+_DOUBLE_DIGITS = 15
+_WORKING_DIGITS = 1000
+_FAINT = 1e-9  # of the root mean square
+
+
+class Kernel(NamedTuple):
+    """E f(x) g(y) for standard normals of correlation ``variable``."""
+
+    variable: sp.Symbol
+    series: sp.Expr
+    closed_form: sp.Expr | None
+
+
+@dataclass(frozen=True, eq=False)
+class HermiteExpansion:
+    """``formula`` is the sum over k of ``coefficients[k]`` He_k(z) / sqrt(k!).
+
+    ``general_term`` is the coefficient of any degree ``k``, if a rule finds it, and
+    ``mean_square`` is E f(z)^2. Unless ``exact``, the coefficients are floats with ``digits``.
+    """
+
+    formula: sp.Expr
+    coefficients: tuple[sp.Expr, ...]
+    exact: bool
+    general_term: sp.Expr | None
+    mean_square: sp.Expr
+    digits: int
+    k = K
+
+    def __repr__(self) -> str:
+        return f"<symdyn.HermiteExpansion of {self.formula} to degree {len(self.coefficients) - 1}>"
+
+    @cached_property
+    def values(self) -> np.ndarray:
+        return np.array([float(decimal(each)) for each in self.coefficients])
+
+    @cached_property
+    def remainder(self) -> sp.Expr:
+        """The mean square of what the coefficients leave out (Parseval)."""
+        rest = self.mean_square - sp.Add(*(each**2 for each in self.coefficients))
+        unresolved = rest.has(sp.Float) and rest < self.mean_square * 10 ** (1 - self.digits)
+        return sp.S.Zero if unresolved else rest
+
+    @cached_property
+    def information_exponent(self) -> int | None:
+        """The lowest degree above 0 that is present; None for a constant."""
+        values = self.values
+        if self.exact and (lowest := _lowest([decimal(each) for each in self.coefficients])):
+            return lowest
+        if not values[1:].any() or self.digits < _DOUBLE_DIGITS:
+            values = series_of(self.formula).coefficients
+        lowest = _lowest(values)
+        if lowest is None or not 1 < lowest <= MAX_DEGREE:
+            return lowest
+        if values[lowest] ** 2 > _FAINT**2 * decimal(self.mean_square):
+            return lowest
+        # Coefficients that only just rise above the error may have smaller ones before them.
+        return _lowest(expand(self.formula, lowest, MAX_DIGITS).values) or lowest
+
+    def kernel(self, other: "HermiteExpansion | None" = None) -> Kernel:
+        """V(s), with another expansion; with none, U(r), the kernel of this one with itself."""
+        variable, other = sp.Symbol("r" if other is None else "s"), other or self
+        pairs = enumerate(zip(self.coefficients, other.coefficients, strict=False))
+        series = sp.Add(*(own * theirs * variable**k for k, (own, theirs) in pairs))
+        return Kernel(variable, series, closed_kernel(self.formula, other.formula, variable))
+
+
+def decimal(value: sp.Expr, digits: int = 20) -> sp.Expr:
+    """A number to ``digits``, even if its terms cancel, as in 1 - erf(20). Hidden zeros are 0."""
+    number = value.evalf(digits, maxn=_WORKING_DIGITS)
+    return number if number.is_comparable else sp.S.Zero
+
+
+def _lowest(coefficients: Iterable[Any]) -> int | None:
+    return next((k for k, value in enumerate(coefficients) if k and value), None)
+
+
+def closed_kernel(left: sp.Expr, right: sp.Expr, correlation: sp.Expr) -> sp.Expr | None:
+    x, y = sp.Symbol("x'"), sp.Symbol("y'")
+    product = left.xreplace({Z: x}) * right.xreplace({Z: y})
+    try:
+        value = expectation(
+            product, [x, y], [0, 0], sp.Matrix([[1, correlation], [correlation, 1]])
+        )
+    except UnsupportedError:
+        return None
+    return sp.factor_terms(sp.expand(value, power_exp=False, power_base=False))
+
+
+def read_function(given: Any, parameters: Mapping[str, Any] | None = None) -> sp.Expr:
+    """What `[functions]` takes; also a formula in x, or the bare name of a known function."""
+    parameters = dict(parameters or {})
+    if isinstance(given, sp.Basic) and "x" not in parameters and not given.has(Z):
+        given = given.xreplace({s: Z for s in given.free_symbols if s.name == "x"})
+    if isinstance(given, str):
+        if given.strip() in functions.CALLABLE:
+            given = f"{given}(z)"
+        elif "x" not in parameters and not re.search(r"\bz\b", given):
+            given = re.sub(r"\bx\b", "z", given)
+    rest = {"equations": {"at_rest": 0}, "initial": {"at_rest": 0}}
+    system = declare({"parameters": parameters, "functions": {"formula": given}, **rest})
+    return with_numbers(system.functions["formula"], instantiate(system))
+
+
+def expand(formula: sp.Expr, degree: int = 8, digits: int = 17) -> HermiteExpansion:
+    """Exact wherever the Gaussian rules reach, and otherwise by quadrature."""
+    for name, value, least, most in (
+        ("degree", degree, 0, MAX_DEGREE),
+        ("digits", digits, 3, MAX_DIGITS),
+    ):
+        if not isinstance(value, int | np.integer) or not least <= value <= most:
+            raise ArgumentError(
+                f"{name} must be a whole number from {least} to {most}, not {excerpt(value)}"
+            )
+    count, digits = int(degree) + 1, int(digits)
+    if polynomial_degree(formula, [Z]) is not None:
+        every = polynomial_coefficients(formula)
+        listed = (*every, *[sp.S.Zero] * count)[:count]
+        return HermiteExpansion(formula, listed, True, None, sp.Add(*(c**2 for c in every)), digits)
+    gaussian_panels(formula)  # refuses what is not square-integrable
+    try:
+        found, term = _exact(formula, count)
+    except UnsupportedError:
+        found, square = precise_coefficients(formula, count, digits)
+        return HermiteExpansion(formula, tuple(found), False, None, square, digits)
+    try:
+        square = sp.expand(expectation(formula**2, [Z], [0], sp.eye(1)))
+    except UnsupportedError:
+        square = precise_coefficients(formula, 1, digits)[1]
+    return HermiteExpansion(formula, tuple(found), True, term, square, digits)
+
+
+def _exact(formula: sp.Expr, count: int) -> tuple[list[sp.Expr], sp.Expr | None]:
+    if (general := general_term(formula)) is None:
+        return exact_coefficients(formula, count), None
+    first, term = general
+    special = exact_coefficients(formula, first)
+    later = (sp.factor_terms(term.xreplace({K: sp.Integer(k)})) for k in range(first, count))
+    cases = [(value, sp.Eq(K, k)) for k, value in enumerate(special)]
+    return [*special, *later][:count], sp.Piecewise(*cases, (term, True))

@@ -1,0 +1,97 @@
+"""The Gaussian average of one integrand, as a function of its fields' means and covariances."""
+
+import itertools
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+import sympy as sp
+
+from symdyn.core.errors import ArgumentError, UnsupportedError
+from symdyn.gaussian.piecewise import in_steps
+from symdyn.gaussian.quadrature import prepared
+from symdyn.gaussian.stein import NoRule, exact_average
+from symdyn.theory.equations import Average
+
+
+def slots(stem: str, count: int) -> tuple[sp.Symbol, ...]:
+    return tuple(sp.Symbol(f"{stem}_{k + 1}") for k in range(count))
+
+
+@lru_cache(maxsize=512)
+def kernel(integrand: sp.Expr, size: int, extras: int, centred: bool) -> Average:
+    """The average of an integrand in ``slots("z", size)`` and ``slots("b", extras)``.
+
+    One factor may be a `Derivative`, in the sense of distributions, of all that holds one field.
+    """
+    fields = slots("z", size)
+    means = sp.zeros(size, 1) if centred else sp.Matrix(slots("mu", size))
+    covs = sp.Matrix(size, size, lambda i, j: sp.Symbol(f"C_{min(i, j) + 1}{max(i, j) + 1}"))
+    triangle = itertools.combinations_with_replacement(range(size), 2)
+    described = {
+        "name": "I",
+        "integrand": integrand,
+        "fields": fields,
+        "extras": slots("b", extras),
+        "centred": centred,
+        "moments": (*([] if centred else means), *(covs[pair] for pair in triangle)),
+        "groups": _swappable(integrand, fields),
+    }
+    for slope in integrand.atoms(sp.Derivative):
+        # By Stein's lemma this is E[probe F], for a probe that covaries with that field alone.
+        probe = sp.Symbol("probe")
+        unit = sp.Matrix([int(field == slope.variables[0]) for field in fields])
+        covs = sp.Matrix([[sp.zeros(1), unit.T], [unit, covs]])
+        integrand = integrand.xreplace({slope: slope.expr}) * probe
+        fields, means = (probe, *fields), sp.Matrix([0, *means])
+    integrand = in_steps(integrand, fields)
+    try:
+        exact = exact_average(integrand, fields, means, covs)
+    except NoRule:
+        return Average(**described, quadrature=prepared(integrand, fields, means, covs))
+    return Average(**described, steps=exact.steps, conditionings=exact.conditionings)
+
+
+def _swappable(integrand: sp.Expr, fields: Sequence[sp.Symbol]) -> tuple[tuple[int, ...], ...]:
+    groups: list[list[int]] = []
+    for k, field in enumerate(fields):
+        for group in groups:
+            other = fields[group[0]]
+            if integrand.xreplace({field: other, other: field}) == integrand:
+                group.append(k)
+                break
+        else:
+            groups.append([k])
+    return tuple(tuple(group) for group in groups if len(group) > 1)
+
+
+def expectation(
+    integrand: sp.Expr, fields: Sequence[sp.Symbol], mean: Sequence[sp.Expr], cov: sp.Matrix
+) -> sp.Expr:
+    """The exact mean of ``integrand`` over normal ``fields``, as one expression."""
+    size, cov = len(fields), sp.Matrix(cov)
+    if not size or len(mean) != size or cov.shape != (size, size) or cov != cov.T:
+        raise ArgumentError(f"{size} fields need {size} means and a symmetric covariance matrix")
+    if all(entry.is_number for entry in cov):
+        finite = all(entry.is_real for entry in cov)
+        spectrum = np.linalg.eigvalsh(np.array(cov, float)) if finite else [np.nan]
+        if not spectrum[0] >= -1e-12 * abs(spectrum[-1]):
+            raise ArgumentError(f"no variables have the covariance matrix {cov.tolist()}")
+    extras = sorted(integrand.free_symbols - set(fields), key=sp.default_sort_key)
+    generic = (*slots("z", size), *slots("b", len(extras)))
+    centred = all(each == 0 for each in mean)
+    renamed = integrand.xreplace(dict(zip((*fields, *extras), generic, strict=True)))
+    average = kernel(renamed, size, len(extras), centred)
+    if not average.exact:
+        raise UnsupportedError(f"no rule gives the average of {integrand} in closed form")
+    triangle = itertools.combinations_with_replacement(range(size), 2)
+    values = (*([] if centred else mean), *(cov[pair] for pair in triangle), *extras)
+    result = average.formula.xreplace(
+        dict(zip((*average.moments, *average.extras), map(sp.sympify, values), strict=True))
+    )
+    if result.has(sp.nan, sp.zoo):
+        raise UnsupportedError(
+            "the formula for this average is 0/0 at a singular covariance; write the dependent "
+            "variables in terms of the others, or keep the covariance in symbols and take a limit"
+        )
+    return result

@@ -1,0 +1,58 @@
+"""Preparing an average that no rule reaches for quadrature over as few variables as possible."""
+
+import sympy as sp
+
+from symdyn.gaussian.normal_law import Law, Program
+from symdyn.gaussian.piecewise import Fields, degree, in_forms, oriented, slopes
+from symdyn.model.functions import Kinked, sigmoid, softplus
+from symdyn.theory.equations import Quadrature
+
+MAX_FIELDS = 4
+KINK, BEND, OTHER = -1, -2, -3
+
+_BENDING = (sp.tanh, sp.erf, sp.atan, sigmoid, softplus)
+
+
+def prepared(integrand: sp.Expr, fields: Fields, means: sp.Matrix, covs: sp.Matrix) -> Quadrature:
+    """Make each affine argument of a function a variable, so that its features lie at zero."""
+    forms: dict[sp.Expr, sp.Dummy] = {}
+    kinds: dict[sp.Symbol, int] = {}
+
+    def rewritten(expr: sp.Expr) -> sp.Expr:
+        if expr.is_Atom or not expr.has(*fields):
+            return expr
+        arguments = list(expr.args)
+        if isinstance(expr, sp.Function) and degree(arguments[0], fields) == 1:
+            sign, form = oriented(arguments[0], fields)
+            variable = forms.setdefault(form, sp.Dummy())
+            kind = (
+                KINK if isinstance(expr, Kinked) else BEND if isinstance(expr, _BENDING) else OTHER
+            )
+            kinds[variable] = max(kind, kinds.get(variable, OTHER))
+            arguments[0] = sign * variable
+        return expr.func(*map(rewritten, arguments))
+
+    integrand = rewritten(integrand)
+    values = {variable: form for form, variable in forms.items()}
+    single = {v: form for v, form in values.items() if len(slopes(form, fields)) == 1}
+    integrand = integrand.xreplace(in_forms(single | values, fields))
+    for field in (field for field in fields if integrand.has(field)):
+        values[field], kinds[field] = field, degree(integrand, [field]) or OTHER
+    renaming = {old: sp.Symbol(f"x_{k + 1}") for k, old in enumerate(values)}
+    integrand = integrand.xreplace(renaming)
+    curved = {node.kink for node in integrand.atoms(Kinked)}
+    curved = {kink for kink in curved if degree(kink, list(renaming.values())) not in (0, 1)}
+
+    program = Program()
+    law = Law.of(program, fields, means, covs)
+    moments = [law.mean(form) for form in values.values()]
+    moments += [law.cov(a, b) for a in values.values() for b in values.values()]
+    moments = [moment.xreplace(dict(program.steps)) for moment in moments]
+    return Quadrature(
+        variables=tuple(renaming.values()),
+        means=tuple(moments[: len(values)]),
+        covariances=tuple(moments[len(values) :]),
+        kinds=tuple(kinds[variable] for variable in values),
+        integrand=integrand,
+        kinks=tuple(sorted(curved, key=sp.default_sort_key)),
+    )

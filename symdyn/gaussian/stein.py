@@ -1,0 +1,265 @@
+"""Exact Gaussian averages of polynomials times steps times exponentials.
+
+1. An exponential of a linear form shifts the mean; one of a square conditions on it softly.
+2. Stein's lemma, E[z F] = E z E F + sum_j Cov(z, z_j) E dF/dz_j, removes the polynomial a factor
+   at a time. The bump that it makes of a step is at once removed by conditioning, so every term
+   stays bounded as the covariance becomes singular.
+3. What remains is a product of steps: an orthant probability.
+"""
+
+import itertools
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import sympy as sp
+
+from symdyn.gaussian.normal_law import Law, Program, Steps, compacted, needed
+from symdyn.gaussian.orthants import MAX_STEPS, orthant, pairs
+from symdyn.gaussian.piecewise import Fields, degree, in_forms, is_affine, offset, slopes
+from symdyn.model.functions import step
+from symdyn.model.limits import MAX_TERMS, term_count
+from symdyn.theory.equations import Conditioning
+
+MAX_PROGRAM = 4000
+MAX_DEGREE = 48
+
+
+class NoRule(Exception):
+    """The integrand is outside the rules."""
+
+
+class Step(NamedTuple):
+    """step(form) if ``width`` is 0, else erf(form): a sign blurred by noise of that variance."""
+
+    form: sp.Expr
+    width: sp.Expr
+    copy: int = 0
+
+
+@dataclass(frozen=True)
+class Exact:
+    steps: Steps
+    conditionings: tuple[Conditioning, ...]
+
+
+def exact_average(integrand: sp.Expr, fields: Fields, means: sp.Matrix, covs: sp.Matrix) -> Exact:
+    """``integrand`` must be in the normal form of `piecewise.in_steps`."""
+    program = Program()
+    total, tables = [], []
+    for exponent, products in _grouped(integrand, fields).items():
+        weight, law = _absorbed(exponent, Law.of(program, fields, means, covs), fields)
+        union = sorted({s for steps in products for s in steps}, key=sp.default_sort_key)
+        shared = _Recursion(law, union, fields) if len(union) <= MAX_STEPS else None
+        parts = []
+        for steps, polynomial in products.items():
+            recursion = shared or _Recursion(law, list(steps), fields)
+            parts.append(recursion.average(polynomial, steps))
+            tables.append(recursion)
+        total.append(program.let(weight, "p") * sp.Add(*parts))
+    result = sp.Symbol("value_0")
+    every = (*program.steps, (result, sp.Add(*total)))
+    used = needed(every, [result])
+    divisors = {p.base for _, value in used for p in value.atoms(sp.Pow) if p.exp.is_negative}
+    divisors = set().union(*(divisor.free_symbols for divisor in divisors))
+    delicate = [r for r in dict.fromkeys(tables) if r.may_vanish & divisors]
+    conditionings = [recursion.conditioning({name for name, _ in used}) for recursion in delicate]
+    inputs = [x for c in conditionings for x in (*c.means, *c.covariances)]
+    kept, renaming = compacted(
+        needed((*program.steps, every[-1]), [result, *inputs]),
+        protected=set().union(*(x.free_symbols for x in inputs)),
+    )
+    return Exact(kept, tuple(conditioning.renamed(renaming) for conditioning in conditionings))
+
+
+def _grouped(integrand: sp.Expr, fields: Fields) -> dict[sp.Expr, dict[tuple[Step, ...], sp.Expr]]:
+    """The polynomial that multiplies each exponential and product of steps."""
+    integrand = integrand.replace(
+        lambda node: isinstance(node, sp.cosh | sp.sinh), lambda node: node.rewrite(sp.exp)
+    )
+    marks: dict[sp.Expr, sp.Dummy] = {}
+
+    def masked(expr: sp.Expr) -> sp.Expr:
+        if expr.is_Atom:
+            return expr
+        if expr.is_Add or expr.is_Mul or (expr.is_Pow and expr.exp.is_Integer and expr.exp > 0):
+            return expr.func(*map(masked, expr.args))
+        covered = isinstance(expr, step | sp.erf) and is_affine(expr.args[0], fields)
+        if expr.has(*fields) and not (covered or isinstance(expr, sp.exp)):
+            raise NoRule
+        return marks.setdefault(expr, sp.Dummy())
+
+    polynomial = masked(integrand)
+    if (degree(polynomial, fields) or 0) > MAX_DEGREE:
+        raise NoRule
+    random = {mark: node for node, mark in marks.items() if node.has(*fields)}
+    switches = [mark for mark, node in random.items() if isinstance(node, step)]
+    constant = {mark: node for node, mark in marks.items() if mark not in random}
+    groups: dict[sp.Expr, dict[tuple[Step, ...], list[sp.Expr]]] = defaultdict(dict)
+    for term in _expanded(polynomial, switches).as_ordered_terms():
+        rest, special = term.as_independent(*random, as_Add=False) if random else (term, sp.S.One)
+        exponent, steps = sp.S.Zero, []
+        for mark, power in special.as_powers_dict().items() if special != 1 else ():
+            node = random[mark]
+            if isinstance(node, sp.exp):
+                exponent += power * node.args[0]
+            elif isinstance(node, step):
+                steps.append(Step(node.kink, sp.S.Zero))
+            else:
+                lead = next(iter(slopes(node.args[0], fields).values()))
+                scale = lead.as_independent(*node.free_symbols, as_Add=False)[0]
+                form = sp.expand(node.args[0] / abs(scale))
+                steps += [Step(form, 1 / (2 * scale**2), copy) for copy in range(power)]
+        kept = _without_implied(steps)
+        groups[exponent].setdefault(kept, []).append(rest.xreplace(constant))
+    sums = {e: {s: sp.Add(*terms) for s, terms in group.items()} for e, group in groups.items()}
+    sums = {e: {s: p for s, p in group.items() if p != 0} for e, group in sums.items()}
+    if any(len(steps) > MAX_STEPS for group in sums.values() for steps in group):
+        raise NoRule
+    return sums
+
+
+def _expanded(polynomial: sp.Expr, switches: list[sp.Dummy]) -> sp.Expr:
+    """Multiplied out. ``switches`` are 0 or 1, so a long product of them is taken case by case."""
+    if term_count(polynomial) <= MAX_TERMS:
+        return sp.expand(polynomial)
+    if not 0 < len(switches) <= MAX_STEPS:
+        raise NoRule
+    first, *rest = switches
+    off, on = (_expanded(polynomial.xreplace({first: sp.Integer(k)}), rest) for k in (0, 1))
+    return sp.expand(off + first * (on - off))
+
+
+def _without_implied(steps: list[Step]) -> tuple[Step, ...]:
+    """step(z - 1) implies step(z), so their product is the first."""
+
+    def implies(a: Step, b: Step) -> bool:
+        gap = b.form - a.form
+        return bool(a.width == b.width == 0 and gap.is_number and gap > 0)
+
+    kept = (b for b in steps if not any(implies(a, b) for a in steps))
+    return tuple(sorted(kept, key=sp.default_sort_key))
+
+
+def _absorbed(exponent: sp.Expr, law: Law, fields: Fields) -> tuple[sp.Expr, Law]:
+    """E exp(exponent), and the law that it weights, for squares and a linear part."""
+    weight, linear = sp.S.One, sp.S.Zero
+    for term in sp.Add.make_args(exponent):
+        if is_affine(term, fields):
+            linear += term
+            continue
+        scale, square = term.as_independent(*fields, as_Add=False)
+        real = {symbol: sp.Dummy(real=True) for symbol in scale.free_symbols}
+        form, power = square.as_base_exp()
+        if power != 2 or not is_affine(form, fields) or not scale.xreplace(real).is_nonpositive:
+            raise NoRule
+        weight *= law.bump(form, sp.S.One, -2 * scale)
+        law = law.given(form, sp.S.One, -2 * scale)
+    if linear.has(*fields):
+        factor, law = law.tilted(linear)
+        return weight * factor, law
+    return weight * sp.exp(offset(linear, fields)), law
+
+
+class _Recursion:
+    """Stein's lemma over one list of steps. A set of steps is a bit mask."""
+
+    def __init__(self, law: Law, steps: list[Step], fields: Fields) -> None:
+        self.steps, self.program = steps, law.program
+        hard = {sp.Dummy(): each.form for each in steps if each.width == 0}
+        self.rewriting = in_forms(hard, fields)
+        # Fields that no step sees come first: removing them first keeps variances out of divisors.
+        free = [field for field in fields if field not in self.rewriting]
+        self.symbols = [*sorted(free, key=lambda f: any(s.form.has(f) for s in steps)), *hard]
+        self.forms = [hard.get(symbol, symbol) for symbol in self.symbols]
+        self.laws = {0: law}
+        self.known: dict[tuple[int, int, tuple[int, ...]], sp.Expr] = {}
+        self.may_vanish: set[sp.Basic] = set()
+
+    def law(self, given: int) -> Law:
+        if given not in self.laws:
+            last = given.bit_length() - 1
+            self.laws[given] = self.law(given ^ 1 << last).given(*self.steps[last][:2])
+        return self.laws[given]
+
+    def members(self, mask: int) -> list[int]:
+        return [k for k in range(len(self.steps)) if mask >> k & 1]
+
+    def variance(self, given: int, k: int) -> sp.Expr:
+        form, width, _ = self.steps[k]
+        variance = self.law(given).variance(form, width)
+        if width == 0 and any(self.steps[j].width == 0 for j in self.members(given)):
+            self.may_vanish |= variance.free_symbols
+        return variance
+
+    def average(self, polynomial: sp.Expr, steps: tuple[Step, ...]) -> sp.Expr:
+        left = sum(1 << self.steps.index(each) for each in steps)
+        terms = sp.Poly(polynomial.xreplace(self.rewriting), *self.symbols, domain="EX").terms()
+        return sp.Add(*(factor * self.moment(0, left, powers) for powers, factor in terms))
+
+    def moment(self, given: int, left: int, powers: tuple[int, ...]) -> sp.Expr:
+        """The mean of a monomial times the steps in ``left``, conditioned on those in ``given``."""
+        key = given, left, powers
+        if key not in self.known:
+            if len(self.program.names) > MAX_PROGRAM:
+                raise NoRule
+            value = self.stein(*key) if any(powers) else self.product(given, left)
+            self.known[key] = self.program.let(value, "A")
+        return self.known[key]
+
+    def stein(self, given: int, left: int, powers: tuple[int, ...]) -> sp.Expr:
+        def lowered(exponents: tuple[int, ...], at: int) -> tuple[int, ...]:
+            return (*exponents[:at], exponents[at] - 1, *exponents[at + 1 :])
+
+        law = self.law(given)
+        first = next(at for at, power in enumerate(powers) if power)
+        form, rest = self.forms[first], lowered(powers, first)
+        terms = [law.mean(form) * self.moment(given, left, rest)] if law.mean(form) != 0 else []
+        for at, power in enumerate(rest):
+            if power and (cov := law.cov(form, self.forms[at])) != 0:
+                terms.append(power * cov * self.moment(given, left, lowered(rest, at)))
+        for k in self.members(left):
+            other, width, _ = self.steps[k]
+            if (cov := law.cov(form, other)) != 0 and self.variance(given, k) != 0:
+                inner = self.moment(given | 1 << k, left ^ 1 << k, rest)
+                jump = 1 if width == 0 else 2
+                terms.append(jump * cov * law.bump(other, width) * inner / sp.sqrt(2 * sp.pi))
+        return sp.Add(*terms)
+
+    def product(self, given: int, left: int) -> sp.Expr:
+        """The mean of steps alone. Each erf is twice a blurred step, minus one."""
+        law, members = self.law(given), self.members(left)
+        forms = {k: self.steps[k].form for k in members}
+        variances = {k: self.variance(given, k) for k in members}
+        fixed = [k for k in members if variances[k] == 0]
+        soft = [k for k in members if self.steps[k].width != 0]
+        hard = [k for k in members if k not in soft + fixed]
+
+        def correlation(j: int, k: int) -> sp.Expr:
+            return law.cov(forms[j], forms[k]) / sp.sqrt(variances[j] * variances[k])
+
+        total = sp.S.Zero
+        for size in range(len(soft) + 1):
+            for chosen in itertools.combinations(soft, size):
+                among = sorted([*hard, *chosen])
+                thresholds = [law.mean(forms[k]) / sp.sqrt(variances[k]) for k in among]
+                probability = orthant(thresholds, [correlation(*pair) for pair in pairs(among)])
+                total += 2**size * (-1) ** (len(soft) - size) * probability
+        return total * sp.Mul(*(step(law.mean(forms[k])) for k in fixed))
+
+    def conditioning(self, used: set[sp.Symbol]) -> Conditioning:
+        """Which named values compiled code should take from a careful numerical conditioning."""
+        forms = [each.form for each in self.steps]
+        forms += [form for form in self.forms if form not in forms]
+        entries: dict[sp.Symbol, tuple[int, ...]] = {}
+        for given, law in sorted(self.laws.items()):
+            for key, value in law.entries().items():
+                if value in used and all(form in forms for form in key):
+                    entries.setdefault(value, (given, *map(forms.index, key)))
+        base = self.laws[0]
+        return Conditioning(
+            means=tuple(base.mean(form) for form in forms),
+            covariances=tuple(base.cov(a, b) for a in forms for b in forms),
+            widths=tuple(each.width for each in self.steps),
+            entries={name: where for name, where in entries.items() if where[0]},
+        )

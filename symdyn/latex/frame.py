@@ -1,0 +1,91 @@
+"""The frame of every document that symdyn writes."""
+
+import textwrap
+from collections.abc import Iterable, Sequence
+
+from symdyn.latex import layout
+from symdyn.latex.printer import LatexPrinter
+from symdyn.latex.text import escape
+
+MAX_DESCRIPTION = 5_000
+
+_PREAMBLE = r"""% Written by symdyn. Do not edit: change the model and derive it again.
+\documentclass[10pt,a4paper]{article}
+\usepackage[textwidth=440pt,vmargin=72pt]{geometry}
+\usepackage{amsmath,amssymb,array,longtable}
+\allowdisplaybreaks
+\sloppy
+\setlength{\parindent}{0pt}
+\setlength{\parskip}{4pt plus 1pt}
+\begin{document}
+\setlength{\abovedisplayskip}{4pt plus 2pt}
+\setlength{\belowdisplayskip}{4pt plus 2pt}"""
+
+
+class Document:
+    """A whole document, built in reading order; ``str`` gives its source.
+
+    ``title`` and ``description`` are plain text. All other text is LaTeX, so pass whatever a user
+    wrote through `escape`.
+    """
+
+    def __init__(
+        self, title: str, description: str = "", printer: LatexPrinter | None = None
+    ) -> None:
+        self.printer = printer or LatexPrinter()
+        self._blocks = [
+            _PREAMBLE,
+            f"\n{{\\raggedright\\Large\\bfseries {escape(title[:200])}\\par}}",
+        ]
+        if description.strip():
+            cut = "…" * (len(description) > MAX_DESCRIPTION)
+            self.text(escape(description[:MAX_DESCRIPTION] + cut))
+
+    def math(self, expr: object) -> str:
+        """A short formula for use inside text."""
+        return f"${self.printer(expr)}$"
+
+    def section(self, title: str) -> None:
+        self._blocks.append(f"\n\\section{{{title}}}")
+
+    def subsection(self, title: str) -> None:
+        self._blocks.append(f"\n\\subsection*{{{title}}}")
+
+    def text(self, latex: str, new_paragraph: bool = True) -> None:
+        """A paragraph, or more of the last one. Equations that follow belong to it."""
+        lines = (
+            textwrap.fill(line, 100, break_long_words=False, break_on_hyphens=False)
+            for line in latex.split("\n")
+        )
+        self._blocks.append("\n" * new_paragraph + "\n".join(lines))
+
+    def equations(self, rows: Iterable[layout.Row], numbered: bool = True) -> None:
+        self._blocks.append(layout.equations(self.printer, rows, numbered))
+
+    def compact(self, rows: Iterable[layout.Row]) -> None:
+        self._blocks.append(layout.compact(self.printer, rows))
+
+    def where(self, rows: Iterable[layout.Row]) -> None:
+        """The definitions, if any, that the equations above use."""
+        if rows := list(rows):
+            self.text("where", new_paragraph=False)
+            self.compact(rows)
+
+    def table(
+        self, head: Sequence[str], rows: Iterable[Sequence[str]], shares: Sequence[float] = ()
+    ) -> None:
+        """Cells wrap within their columns, whose widths are in the proportion of ``shares``."""
+        shares = shares or [1] * len(head)
+        room = (438 - 12 * len(head)) / sum(shares)
+        columns = "".join(rf">{{\raggedright\arraybackslash}}p{{{room * x:.0f}pt}}" for x in shares)
+        body = [rf"{' & '.join(row)} \\" for row in rows]
+        top = rf"\hline {' & '.join(head)} \\ \hline"
+        if len(body) <= 20 and sum(map(len, body)) <= 1500:  # keep a short one with its heading
+            lines = ["", rf"\begin{{tabular}}{{{columns}}}", top, *body, r"\hline \end{tabular}"]
+        else:
+            top += r" \endhead \hline \endfoot"
+            lines = [rf"\begin{{longtable}}{{{columns}}}", top, *body, r"\end{longtable}"]
+        self._blocks.append("\n".join(lines))
+
+    def __str__(self) -> str:
+        return "\n".join(block for block in self._blocks if block) + "\n\n\\end{document}\n"

@@ -1,0 +1,235 @@
+"""A model's document, and its equations one at a time."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import sympy as sp
+from sympy.core.function import AppliedUndef
+
+from symdyn.closed_form import latex as solved
+from symdyn.closed_form.abbreviations import size
+from symdyn.closed_form.divided import E
+from symdyn.closed_form.solution import ClosedForm
+from symdyn.core.errors import ArgumentError, excerpt, suggestion
+from symdyn.latex import layout, problem
+from symdyn.latex.frame import Document
+from symdyn.latex.layout import Row
+from symdyn.latex.names import declared_names, display_names
+from symdyn.latex.printer import LINE, LatexPrinter, mean
+from symdyn.model.declaration import TIME, Declaration, LearningProblem, atoms_named, name_of
+from symdyn.model.functions import where
+from symdyn.networks import latex
+from symdyn.networks.reduction import NetworkEquations
+from symdyn.theory.equations import Average, Equations, Quantity
+from symdyn.theory.presentation import written_out
+
+MAX_MERGED = 6
+"""An average of at most this many steps is shown as one formula, if that is no longer."""
+
+
+def printer_for(
+    declaration: Declaration, definitions: Iterable[Quantity] = (), line: float = LINE
+) -> LatexPrinter:
+    """A printer in a model's own notation, with its indices counted from 1."""
+    leading = [declaration.small] if declaration.small else []
+    if isinstance(declaration, LearningProblem):
+        rules = (layer.rule for layer in (*declaration.vectors, *declaration.scalars) if layer.rule)
+        leading = [str(rule.learning_rate) for rule in rules if rule.learning_rate.is_Symbol]
+    states = [variable.name for variable in declaration.variables]
+    order = [*leading, *(name for name in declared_names(declaration) if name not in states)]
+    order += [definition.name for definition in definitions]
+    return LatexPrinter(display_names(declaration), order, states, from_one=True, line=line)
+
+
+def _with_clusters(equations: Equations, printer: LatexPrinter, formula: sp.Expr) -> sp.Expr:
+    """Each call of an average with its cluster's number as a superscript, not as an argument."""
+    declaration = equations.declaration
+    if not isinstance(declaration, LearningProblem) or len(declaration.clusters) == 1:
+        return formula
+    calls = {}
+    for call in (call for call in formula.atoms(AppliedUndef) if equations.average_of(call)):
+        name = f"{call.name}^({call.args[0] + 1})"
+        glyph = printer.notation(call.name)
+        printer.notation.alias(name, replace(glyph, above=(*glyph.above, f"({call.args[0] + 1})")))
+        calls[call] = sp.Function(name)(*call.args[1:])
+    return formula.xreplace(calls)
+
+
+def _schedules(equations: Equations, printer: LatexPrinter) -> dict[sp.Expr, sp.Expr]:
+    """A name for each piecewise function of time in the rates, which mostly holds it many times."""
+    moving = {quantity.name for quantity in (*equations.rates, *equations.definitions)}
+    pieces = {
+        piece
+        for rate in equations.rates
+        for piece in rate.formula.atoms(where)
+        if piece.has(TIME)
+        and not (atoms_named(piece, moving) or piece.has(sp.Indexed, AppliedUndef))
+    }
+    outermost = (p for p in pieces if not any(other != p and other.has(p) for other in pieces))
+    return {
+        piece: printer.verbatim(f"{printer.notation.numbered(piece, 'f')}({printer(TIME)})")
+        for piece in sorted(outermost, key=sp.default_sort_key)
+    }
+
+
+def quantity_rows(
+    equations: Equations, printer: LatexPrinter, quantities: Iterable[Quantity]
+) -> list[Row]:
+    schedules = _schedules(equations, printer)
+    return [
+        (
+            sp.Derivative(q.symbol, TIME) if q in equations.rates else q.symbol,
+            _with_clusters(equations, printer, q.formula).xreplace(schedules),
+        )
+        for q in quantities
+    ]
+
+
+def _definitions(equations: Equations, printer: LatexPrinter) -> list[Row]:
+    schedules = [(name, piece) for piece, name in _schedules(equations, printer).items()]
+    return [*schedules, *quantity_rows(equations, printer, equations.definitions)]
+
+
+def _observables(equations: Equations, printer: LatexPrinter) -> list[Row]:
+    """An observable that is the weighted sum of its clusters' values is written as that."""
+    declaration, known = equations.declaration, {q.name: q for q in equations.observables}
+    if isinstance(declaration, LearningProblem):
+        for name in declaration.observables:
+            parts = [(c.weight, known[each]) for each, c in declaration.by_cluster(name).items()]
+            if parts and known[name].formula == sp.Add(*(w * q.formula for w, q in parts)):
+                known[name] = Quantity(name, sp.Add(*(w * q.symbol for w, q in parts)))
+    return quantity_rows(equations, printer, known.values())
+
+
+def _average(average: Average, printer: LatexPrinter) -> tuple[list[Row], list[Row]]:
+    """The definition and value of a named average, and the steps to that value."""
+    call = sp.Function(average.name)(*average.fields, *average.extras)
+    rows: list[Row] = [(call, mean(average.integrand))]
+    steps = list(average.steps)
+    if 1 < len(steps) <= MAX_MERGED:
+        merged = written_out(average, {x: x for x in (*average.moments, *average.extras)}, sp.S.One)
+        if size(merged) <= sum(size(formula) for _, formula in steps) + len(steps):
+            return [*rows, ("", merged)], []
+    if steps:
+        _, value = steps.pop()
+        if steps and value == steps[-1][0]:
+            _, value = steps.pop()
+        rows.append(("", value))
+    return rows, list(steps)
+
+
+def _averages(page: Document, equations: Equations) -> None:
+    page.section("Named averages")
+    declaration = equations.declaration
+    assert isinstance(declaration, LearningProblem)
+    show = page.printer
+    page.text(
+        "Each average is over jointly normal variables, with the means and covariances of the "
+        "fields that it is called on. The mean of a field is its vector's overlap with the "
+        "cluster's mean, and the covariance of two is their overlap times the cluster's variance. "
+        + "A superscript gives the cluster. " * (len(declaration.clusters) > 1)
+        + f"Below, {page.math(sp.Symbol('C_12'))} is the covariance of the first two variables"
+        + "".join(
+            f", {page.math(average.moments[0])} the mean of the first"
+            for average in [a for a in equations.averages if not a.centred][:1]
+        )
+        + ", and so on. Letters that are introduced for one average belong to it alone."
+    )
+    for average in equations.averages:
+        rows, steps = _average(average, show)
+        kind = "is exact" if average.exact else "has no closed form, and is computed by quadrature"
+        page.text(f"${show.notation(average.name)}$ {kind}:")
+        page.equations(rows)
+        page.where(steps)
+
+
+def _glossary(page: Document, formulas: Iterable[sp.Expr]) -> None:
+    used = {type(f).__name__ for formula in formulas for f in formula.atoms(sp.Function)}
+    special, notes, theta, phi = page.printer.special, [], r"\Theta", r"\Phi"
+    if "step" in used:
+        notes.append(f"${special(theta)}$ is the unit step.")
+    for n in (n for n in "234" if any(name.endswith(f"orthant{n}") for name in used)):
+        notes.append(
+            f"${special(phi, n)}(h; r)$ is the distribution function, at the point $h$, of {n} "
+            "standard normal variables with the correlations "
+            + ("$r$." if n == "2" else "$r_{12}, r_{13}, \\dots, r_{23}, \\dots$.")
+        )
+    if notes:
+        page.text(f"In this document, {' '.join(notes)}", new_paragraph=False)
+
+
+def document(equations: Equations, solution: ClosedForm | None = None) -> str:
+    """Everything that was declared and derived, as a document for pdflatex."""
+    if isinstance(equations, NetworkEquations):
+        return latex.document(equations.network, printer_for(equations.network.problem))
+    declaration = equations.declaration
+    printer = printer_for(declaration, equations.definitions)
+    page = Document(declaration.name, declaration.description, printer)
+    if isinstance(declaration, LearningProblem):
+        problem.data(page, declaration)
+        problem.training(page, declaration)
+    problem.state(page, equations)
+    page.section("Equations of motion")
+    if isinstance(declaration, LearningProblem):
+        page.text(f"As ${printer.special('d')} \\to \\infty$, the state follows")
+    page.equations(quantity_rows(equations, printer, equations.rates))
+    page.where(_definitions(equations, printer))
+    if equations.observables:
+        page.section("Observables")
+        if isinstance(declaration, LearningProblem):
+            page.text("With angle brackets for the mean over inputs, the observables are")
+            page.compact(
+                (sp.Symbol(name), mean(problem.with_output(declaration, formula)))
+                for name, formula in declaration.observables.items()
+            )
+            page.text("In terms of the state,")
+        page.equations(_observables(equations, printer))
+    formulas = [
+        q.formula for q in (*equations.rates, *equations.observables, *equations.definitions)
+    ]
+    formulas += [f for a in equations.averages for f in (a.integrand, *dict(a.steps).values())]
+    _glossary(page, [*formulas, *declaration.formulas()])
+    if equations.averages:
+        _averages(page, equations)
+    if solution:
+        solved.closed_form(page, solution)
+    problem.parameters(page, equations)
+    return str(page)
+
+
+def excerpts(
+    equations: Equations, solution: ClosedForm | None, names: Sequence[str], line: float = LINE
+) -> str:
+    """The named equations in one ``align``, followed by the abbreviations that they use.
+
+    A state's name, with or without a prime, gives its equation of motion. With a closed form,
+    ``Q(t)``, ``Q(s)``, ``Q(inf)``, ``tau_Q`` and ``critical_learning_rate`` give its results.
+    """
+    if isinstance(equations, NetworkEquations):
+        printer = printer_for(equations.network.problem, line=line)
+        return latex.excerpts(equations.network, printer, names)
+    printer = printer_for(equations.declaration, equations.definitions, line)
+    results = solved.results(printer, solution) if solution else {}
+    known = {name: [row] for name, row in results.items()}
+    for quantity in (*equations.definitions, *equations.observables, *equations.rates):
+        known[quantity.name] = quantity_rows(equations, printer, [quantity])
+    known |= {f"{rate.name}'": known[rate.name] for rate in equations.rates}
+    for average in equations.averages:
+        rows, steps = _average(average, printer)
+        known[average.name] = rows + steps
+    for name in (name for name in names if name not in known):
+        unsolved = "; the model has no closed form" if "(" in name and not solution else ""
+        raise ArgumentError(f"no equation {excerpt(name)}{unsolved or suggestion(name, known)}")
+    rows = [row for name in names for row in known[name]]
+    available: dict[sp.Expr, sp.Expr] = dict(_definitions(equations, printer))
+    available |= solution.names.formulas if solution else {}
+    formulas, needed = [row[-1] for row in rows], list[Row]()
+    for symbol, formula in reversed(available.items()):
+        if any(atoms_named(each, [name_of(symbol)]) for each in formulas):
+            formulas.append(formula)
+            needed.insert(0, (symbol, formula))
+    rows += [row for row in needed if row not in rows]
+    if any(formula.has(E) for formula in formulas):
+        inverse = r"\mathcal{L}^{-1}\Bigl[\frac{1}{(s + p)(s + q) \cdots}\Bigr]"
+        rows.append((r"E(p, q, \dots)", inverse))
+    return layout.equations(printer, rows) + "\n"

@@ -1,0 +1,157 @@
+"""Names as mathematics: ``m_star_plus`` is m with a star above and a plus below."""
+
+import itertools
+import re
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import sympy as sp
+
+from symdyn.latex.text import GREEK, character
+from symdyn.latex.width import width
+from symdyn.model.declaration import Declaration, LearningProblem, name_of
+
+WIDEST_NAME = 105.0
+
+_LETTERS = {name: rf"\{name}" for name in (*GREEK.values(), "ell", "varepsilon", "varphi")}
+_LETTERS |= {char: rf"\{name}" for char, name in GREEK.items()}
+_LETTERS |= {"eps": r"\varepsilon", "lam": r"\lambda", "yhat": r"\hat{y}"}
+_BELOW = {"plus": "+", "minus": "-"}
+_ABOVE = {"star": "*", "inf": r"\infty", "prime": r"\prime"}
+_ACCENTS = ("bar", "hat", "tilde")
+
+
+@dataclass(frozen=True)
+class Glyph:
+    """A printed name in its parts, so that more indices never make a double subscript."""
+
+    base: str
+    below: tuple[str, ...] = ()
+    above: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        below = f"_{{{','.join(self.below)}}}" if self.below else ""
+        return self.base + below + (f"^{{{' '.join(self.above)}}}" if self.above else "")
+
+    def indexed(self, indices: Sequence[str]) -> "Glyph":
+        plain = all(len(index) == 1 for index in indices)
+        parts = ["".join(indices)] if plain and indices else indices
+        return replace(self, below=(*self.below, *parts))
+
+
+def _is_letter(word: str) -> bool:
+    return word in _LETTERS or (len(word) == 1 and word.isascii() and word.isalpha())
+
+
+def _word(word: str) -> str:
+    if _is_letter(word) or (word.isascii() and word.isdigit()):
+        return _LETTERS.get(word, word)
+    letters = "".join(map(character, word))
+    return rf"\mathrm{{{letters}}}" if re.fullmatch(r"\w+", word, re.A) else rf"\text{{{letters}}}"
+
+
+def _parsed(name: str) -> Glyph:
+    """Words after a double underscore are subscripts, even those of a long name."""
+    front, _, back = name.partition("__")
+    head, *words = [word for word in front.split("_") if word] or [name]
+    if match := re.fullmatch(r"(.*[^0-9])([0-9]+)", head):
+        head, words = match[1], [match[2], *words]
+    marks = (*_BELOW, *_ABOVE, *_ACCENTS)
+    while words and not (_is_letter(head) or words[0] in marks or words[0].isdigit()):
+        head += f"_{words.pop(0)}"
+    words += [word for word in back.split("_") if word and front.strip("_")]
+    base = _word(head)
+    for accent in (word for word in words if word in _ACCENTS):
+        base = rf"\{accent}{{{base}}}"
+    below = (
+        _BELOW.get(word) or _word(word) for word in words if word in _BELOW or word not in marks
+    )
+    return Glyph(base, tuple(below), tuple(_ABOVE[word] for word in words if word in _ABOVE))
+
+
+def spelled(name: str) -> Glyph:
+    """The usual way to print ``name``. One that is too wide for a line loses its middle."""
+    glyph, kept = _parsed(name), min(len(name) // 2, 12)
+    while width(str(glyph)) > WIDEST_NAME and kept:
+        glyph, kept = Glyph(_word(f"{name[:kept]}…{name[-kept:]}")), kept - 1
+    return glyph
+
+
+class Notation:
+    """Gives every name a look of its own: a second claimant to one gets primes.
+
+    ``display`` maps names to the names that they are to be printed as.
+    """
+
+    def __init__(self, display: Mapping[str, str] | None = None) -> None:
+        self.display = dict(display or {})
+        self._given: dict[Hashable, Glyph] = {}
+        self._taken = {r"\pi"}
+
+    def claim(self, key: Hashable, wish: Glyph) -> Glyph:
+        count = 0
+        while key not in self._given:
+            mark = (r"\prime",) * count if count <= 2 else (f"[{count}]",)
+            glyph, count = replace(wish, above=(*wish.above, *mark)), count + 1
+            if str(glyph) not in self._taken:
+                self._taken.add(str(glyph))
+                self._given[key] = glyph
+        return self._given[key]
+
+    def numbered(self, key: Hashable, letter: str) -> Glyph:
+        """``letter`` with the lowest subscript that is free."""
+        free = (Glyph(letter, (str(k),)) for k in itertools.count(1))
+        return self.claim((letter, key), next(g for g in free if str(g) not in self._taken))
+
+    def alias(self, name: str, glyph: Glyph) -> None:
+        """Print ``name``, which no user can have written, as ``glyph``."""
+        self._given[name] = glyph
+
+    def __call__(self, name: str | sp.Symbol, indices: Sequence[str] = ()) -> Glyph:
+        own = isinstance(name, sp.Dummy) or getattr(name, "is_integer", False)
+        key, text = name if own else str(name), getattr(name, "name", name)
+        if key not in self._given:
+            self.claim(key, spelled(text if own else self.display.get(text, text)))
+        glyph = self._given[key]
+        return self.claim((key, *indices), glyph.indexed(indices)) if indices else glyph
+
+
+def declared_names(declaration: Declaration) -> list[str]:
+    problem = declaration if isinstance(declaration, LearningProblem) else None
+    names = [variable.name for variable in declaration.variables]
+    names += [vector.name for vector in problem.vectors] if problem else []
+    names += [*declaration.parameters, *declaration.tables]
+    return list(dict.fromkeys([*names, *declaration.outputs]))
+
+
+def display_names(declaration: Declaration) -> dict[str, str]:
+    """The user's display names, and the field's usual letters for what has a known role."""
+    display = dict(declaration.symbols)
+    if not isinstance(declaration, LearningProblem):
+        return display
+    for name in declaration.observables:
+        for each, cluster in declaration.by_cluster(name).items():
+            display.setdefault(each, f"{display.get(name, name)}__{cluster.name}")
+    taken = {str(spelled(display.get(name, name))) for name in declared_names(declaration)}
+
+    def named(formulas: Sequence[sp.Expr]) -> list[str]:
+        atoms = (f for f in formulas if isinstance(f, sp.Symbol | sp.Indexed))
+        return [name for name in dict.fromkeys(map(name_of, atoms)) if name not in display]
+
+    def offer(name: str, *wishes: str) -> None:
+        if wish := next((wish for wish in wishes if str(spelled(wish)) not in taken), None):
+            display[name] = wish
+            taken.add(str(spelled(wish)))
+
+    def is_long(name: str) -> bool:
+        return spelled(name).base.startswith((r"\mathrm", r"\text"))
+
+    for name in named([cluster.variance for cluster in declaration.clusters]):
+        if name.startswith("delta"):
+            offer(name, f"D{name[1:]}")
+    for layer in (*declaration.vectors, *declaration.scalars):
+        for name in filter(is_long, named([layer.rule.weight_decay] if layer.rule else [])):
+            offer(name, "lambda", f"lambda_{layer.name}")
+    for name in filter(is_long, named(list(declaration.constants.values()))):
+        offer(name, "T")
+    return display

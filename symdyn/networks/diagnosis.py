@@ -1,0 +1,126 @@
+"""What the two Hermite series and the start say about a network's training, before any run."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from symdyn.gaussian.hermite.panels import Z
+from symdyn.gaussian.hermite.series import MAX_TERMS
+from symdyn.gaussian.piecewise import degree
+from symdyn.model.declaration import NOISE
+from symdyn.model.instance import Instance
+from symdyn.networks.reduction import expansions
+from symdyn.networks.units import Units
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """``statuses`` has an entry for each degree, as have the coefficients ``sigma`` and ``phi``.
+
+    The risk never falls below ``floor``. ``findings`` says why degrees will not be learnt one
+    after the other, each on a time scale of its own; with none, nothing speaks against that.
+    ``width_ratio`` is the growth rate of the overlaps over the rate at which finite width damps
+    the readout.
+    """
+
+    sigma: list[float]
+    phi: list[float]
+    statuses: list[str]
+    floor: float
+    width_ratio: float
+    findings: dict[str, str]
+
+    @property
+    def learnable(self) -> list[int]:
+        return [k for k, status in enumerate(self.statuses) if status in ("learnable", "slow")]
+
+    @property
+    def sentences(self) -> list[str]:
+        floor = [f"The risk cannot fall below {self.floor:.6g}."] * (self.floor > 0)
+        return [*floor, *self.findings.values()] or ["Nothing hinders learning degree by degree."]
+
+    def __str__(self) -> str:
+        lines = [f"degree {k}: {status}" for k, status in enumerate(self.statuses)]
+        return "\n".join([*lines, *self.sentences])
+
+
+def diagnose(instance: Instance) -> Diagnosis:
+    units = Units(instance)
+    network, count = units.network, units.last_degree + 1
+    sigma, phi = (series.first(MAX_TERMS) for series in expansions(network, instance))
+    names = network.function_names
+    reachable = sigma != 0
+    if degree(network.activation, [Z]) is None:  # past its last term, it is tiny but not absent
+        known = len(units.sigma.coefficients)
+        reachable[known:] = np.resize(reachable[max(known - 2, 0) : known], MAX_TERMS - known)
+    reachable[0] |= units.has_bias
+    findings = dict(_rest(units, sigma, phi))
+    stuck = bool(findings)
+    if missing := [k for k in range(count) if phi[k] and not reachable[k]]:
+        findings["missing_degrees"] = (
+            f"{names[0]} has no part of degree {', '.join(map(str, missing))}, so that part of "
+            f"{names[1]} is never learnt."
+        )
+    if not sigma[0]:
+        findings["no_mean"] = (
+            f"{names[0]} has mean 0, so the first and fastest time scale, on which the readout "
+            "fits a constant, is absent."
+        )
+    slow = {} if stuck else dict(_delays(units, sigma[:count], phi[:count]))
+    first_slow = min((k for k, _ in slow.values()), default=count)
+    findings |= {name: text for name, (_, text) in slow.items()}
+    if narrow := units.narrowness():
+        findings["narrow"] = narrow
+    reachable[1:] &= not stuck
+
+    def status(k: int) -> str:
+        if not phi[k] or not reachable[k]:
+            return "absent" if not phi[k] else "stuck" if stuck and sigma[k] else "unreachable"
+        return "slow" if k >= first_slow else "learnable"
+
+    noise = float(units.each(network.residual.diff(NOISE))[0])
+    floor = np.sum(phi[~reachable] ** 2) + units.phi.rest * (not reachable[-2:].any()) + noise**2
+    return Diagnosis(
+        sigma[:count].tolist(),
+        phi[:count].tolist(),
+        [status(k) for k in range(count)],
+        float(units.scale * floor),
+        units.width_ratio,
+        findings,
+    )
+
+
+def _rest(units: Units, sigma: np.ndarray, phi: np.ndarray) -> Iterator[tuple[str, str]]:
+    """Reasons for which overlaps that start at 0 stay there."""
+    network = units.network
+    name, (activation, target) = network.alignment.name, network.function_names
+    if units.start[name].any():
+        return
+    if not sigma[1] * phi[1]:
+        reason = (
+            f"{target if sigma[1] else activation} has no part of degree 1, so nothing moves "
+            f"{name} away from its start at 0, and no degree above 0 is learnt"
+        )
+        yield "no_linear_part", f"{reason}. Start {name} elsewhere."
+    elif not units.each(network.readout).any() and not sigma[0] * units.residuals(np.arange(1))[0]:
+        reason = f"The readout and {name} both start at 0, and there is no constant to fit"
+        yield "zero_start", f"{reason}, so nothing ever moves."
+
+
+def _delays(
+    units: Units, sigma: np.ndarray, phi: np.ndarray
+) -> Iterator[tuple[str, tuple[int, str]]]:
+    """Reasons why degrees, from some degree on, wait for a time of order 1."""
+    driven = [k for k in range(1, len(phi)) if sigma[k] * phi[k]]
+    waits = "is learnt at a time of order 1 at best, however fast the readout"
+    for k in [k for k in driven if k > 1 and k - 1 not in driven][:1]:
+        reason = f"Degree {k - 1} drives nothing, so it leaves no enlarged weights for degree {k}"
+        yield "gap", (k, f"{reason}, which {waits}.")
+    # While overlaps are small, only distinct units can set the moments up to a degree one by one.
+    columns = [start for start in units.start.values() if start.shape == (units.count,)]
+    distinct = len(np.unique(np.column_stack(columns)[units.shares > 0], axis=0))
+    for k in [k for k in driven if np.count_nonzero(sigma[: k + 1]) > distinct][:1]:
+        reason = "All units start equal" if distinct == 1 else f"Only {distinct} units differ"
+        needed = np.count_nonzero(sigma[: k + 1])
+        yield "few_units", (k, f"{reason}, and degree {k} needs {needed} that do, so it {waits}.")

@@ -1,0 +1,157 @@
+"""Integrating a mean-field system without cancellation, at a cost linear in its width."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from symdyn.codegen.parameters import pack
+from symdyn.gaussian.hermite.series import MAX_TERMS
+from symdyn.model.instance import Instance
+from symdyn.networks.reduction import CARRIED, Reduction, reduced
+from symdyn.networks.units import Units
+from symdyn.solve.integrate import Ode, Step, steps
+from symdyn.theory.code.loading import load_carried
+
+_LARGEST_DENSE = 250  # unknowns
+_CARRIED_IF_SPARSE = 24  # the sparse Jacobian leaves out how higher degrees couple the units
+
+
+class CarriedFlow:
+    """The state, followed by the residual's lowest Hermite coefficients: see `carried_system`."""
+
+    def __init__(self, reduction: Reduction) -> None:
+        bound, network = reduction.instance, reduction.network
+        self.shapes = [bound.shape(variable) for variable in bound.declaration.variables]
+        self.sizes = [int(np.prod(shape)) for shape in self.shapes]
+        self.size = sum(self.sizes)
+        self.sparse = self.size > _LARGEST_DENSE
+        terms = int(bound.numbers[network.name("terms")])
+        self.carried = min(_CARRIED_IF_SPARSE, terms) if self.sparse else CARRIED
+        numbers = bound.numbers | {network.name("L"): float(self.carried)}
+        self.p = pack(Instance(bound.declaration, numbers, bound.settings))
+        self.module, self.reduction = load_carried(reduction), reduction
+        ends = np.cumsum(self.sizes)
+        self.places = [np.arange(end - n, end) for end, n in zip(ends, self.sizes, strict=True)]
+        parts = list(zip(self.shapes, self.places, strict=True))
+        pairs = [(row, column) for a, row in parts for b, column in parts if a == b]
+        self.local = tuple(np.concatenate(side) for side in zip(*pairs, strict=True))
+
+    def rhs(self, t: float, y: np.ndarray) -> np.ndarray:
+        return self.module.rhs(t, y, self.p)
+
+    def jacobian(self, t: float, y: np.ndarray) -> np.ndarray | sparse.csc_array:
+        """Small blocks for the units, bordered by a row and a column for each carried degree."""
+        parts, n, low = self.module.observables(t, y, self.p), self.size, self.carried
+        count = len(self.local[0])
+        force, pull, turn = parts[count:].reshape(3, n, -1)
+        if self.sparse:
+            units = sparse.csc_array((parts[:count], self.local), shape=(n, n))
+            border = pull[:, :low].T
+            rows = [border @ units + turn[:, :low].T, border @ force[:, :low]]
+            return sparse.block_array([[units, force[:, :low]], rows], format="csc")
+        whole = np.empty((n + low, n + low))
+        whole[:n, :n] = force[:, low:] @ pull[:, low:].T
+        whole[self.local] += parts[:count]
+        whole[:n, n:] = force[:, :low]
+        whole[n:] = pull[:, :low].T @ whole[:n]
+        whole[n:, :n] += turn[:, :low].T
+        return whole
+
+    def first_equals(self, start: np.ndarray) -> np.ndarray:
+        """For each unknown, its counterpart in the first unit that is equal to its own."""
+        network, numbers = self.reduction.network, self.reduction.instance.numbers
+        places = [place for place, shape in zip(self.places, self.shapes, strict=True) if shape]
+        marks, first = [start[place] for place in places], np.arange(len(start))
+        for use in network.problem.uses:
+            if use.name not in numbers and any(isinstance(each, tuple) for each in use.extents):
+                return first  # a formula singles out a unit by its number
+            axes = (axis for axis, size in enumerate(use.extents) if size == network.width)
+            marks += [np.moveaxis(numbers[use.name], k, 0) for k in axes if use.name in numbers]
+        _, leaders, kinds = np.unique(
+            np.column_stack(marks), axis=0, return_index=True, return_inverse=True
+        )
+        for place in places:
+            first[place] = place[leaders[kinds]]
+        return first
+
+    def scales(self, instance: Instance, start: np.ndarray) -> np.ndarray:
+        """The size below which each unknown does not matter.
+
+        In a gradient flow, variables matter in proportion to the roots of their learning rates.
+        """
+        network = self.reduction.network
+        layers = (network.layer, *network.problem.scalars)
+        rates = [instance.value(each.rule.learning_rate, t=0.0) for each in layers if each.rule]
+        slowness = np.sqrt(rates[0] / max(rates)) if rates[0] else 1.0
+        scales = np.full(len(start), np.sqrt(self.reduction.phi.square) or 1.0)
+        for variable, place in zip(
+            self.reduction.instance.declaration.variables, self.places, strict=True
+        ):
+            largest = np.abs(start[place]).max() or 1.0
+            scales[place] = min(largest, slowness if variable.pair else 1.0)
+        return 0.1 * scales
+
+
+def is_mean_field(instance: Instance) -> bool:
+    return getattr(instance.declaration, "mean_field", False)
+
+
+def carried(instance: Instance, ode: Ode) -> tuple[Ode, np.ndarray]:
+    """A better behaved system if the model is mean field, and where in it the state of ``ode`` is.
+
+    Equal units are solved for once. They stay equal, but unstably so, and rounding in the solver
+    would soon drive them apart.
+    """
+    reduction = reduced(instance)
+    if reduction is None or not reduction.network.problem.mean_field:
+        return ode, np.arange(len(ode.start))
+    flow = CarriedFlow(reduction)
+    start = flow.module.start(flow.p)
+    kept, places = np.unique(flow.first_equals(start), return_inverse=True)
+    atol = ode.rtol * flow.scales(instance, start)
+    ode = Ode(flow.rhs, start[kept], flow.jacobian, ode.breaks, ode.rtol, atol[kept], flow.sparse)
+    if len(kept) < len(start):
+        copies = sparse.csc_array((np.ones(len(start)), (np.arange(len(start)), places)))
+        ode = replace(
+            ode,
+            rhs=lambda t, y: flow.rhs(t, y[places])[kept],
+            jacobian=lambda t, y: (flow.jacobian(t, y[places]) @ copies)[kept],
+        )
+    return ode, places[: flow.size]
+
+
+def carried_steps(instance: Instance, ode: Ode, horizon: float) -> Iterator[Step]:
+    """The steps of the `carried` system, seen as steps of ``ode``."""
+    better, places = carried(instance, ode)
+
+    def interpolant(step: Step) -> Callable[[Any], np.ndarray]:
+        path = step.interpolant()
+        return lambda t: path(t)[places]
+
+    for step in steps(better, horizon):
+        yield Step(step.start, step.end, step.y[places], partial(interpolant, step))
+
+
+def caveats(instance: Instance, values: Mapping[str, np.ndarray]) -> Iterator[str]:
+    """What the user of a mean-field solution, with these ``values``, should be told."""
+    reduction = reduced(instance)
+    if reduction is None or not reduction.network.problem.mean_field:
+        return
+    units = Units(instance)
+    if narrow := units.narrowness():
+        yield narrow
+    overlaps = np.abs(values[reduction.network.alignment.name])
+    if reduction.sigma.rest and overlaps.max() > 0.99:
+        row = int(overlaps.max(axis=1).argmax())
+        weights = units.each(units.network.readout, **{n: v[row] for n, v in values.items()})
+        moment = np.abs(units.shares * weights) @ overlaps[row] ** MAX_TERMS
+        output = moment * np.sqrt(reduction.sigma.rest)
+        if (error := units.scale * output * (output + 2 * np.sqrt(reduction.phi.rest))) > 1e-7:
+            yield (
+                f"An overlap is so near 1 that {MAX_TERMS} Hermite terms leave an error of up to "
+                f"{error:.1g} in the loss."
+            )

@@ -1,0 +1,94 @@
+"""Weighted particles for a law on the line: the nodes and weights of its Gauss quadrature."""
+
+import re
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import sympy as sp
+from scipy.linalg import eigh_tridiagonal
+
+from symdyn.core.errors import ArgumentError, UnsupportedError, excerpt
+from symdyn.gaussian.hermite.expansion import read_function
+from symdyn.gaussian.hermite.panels import gauss_rule, kinks, refined, sampler
+from symdyn.model.declaration import name_of
+from symdyn.networks.structure import Network
+
+COUNT = 64
+MAX_PARTICLES = 1024
+_REACH = 1e4
+_NAMED = {
+    "uniform": "step(z - ({0})) * step(({1}) - z)",
+    "normal": "exp(-(z - ({0}))**2 / (2 * ({1})**2))",
+}
+
+
+class Particles(NamedTuple):
+    points: np.ndarray
+    weights: np.ndarray
+
+
+def particles(law: Any, count: int = COUNT) -> Particles:
+    """``count`` particles that have the law's first 2 ``count`` - 1 moments.
+
+    ``law`` is ``"uniform(low, high)"``, ``"normal(mean, deviation)"``, or a formula in z that is
+    proportional to the density.
+    """
+    if not isinstance(count, int | np.integer) or not 1 <= count <= MAX_PARTICLES:
+        raise ArgumentError(
+            f"the number of particles is from 1 to {MAX_PARTICLES}, not {excerpt(count)}"
+        )
+    if named := isinstance(law, str) and re.fullmatch(r"\s*(uniform|normal)\((.*),(.*)\)\s*", law):
+        law = _NAMED[named[1]].format(named[2], named[3])
+    nodes, weights = _discretised(read_function(law), count)
+    # Lanczos on multiplication by z gives the matrix whose eigenvalues are the nodes.
+    basis, diagonal, beside = np.zeros((count + 1, len(nodes))), np.zeros(count), np.zeros(count)
+    basis[0] = np.sqrt(weights / weights.sum())
+    for k in range(count):
+        vector = nodes * basis[k]
+        diagonal[k] = vector @ basis[k]
+        for _ in range(2):
+            vector -= (basis[: k + 1] @ vector) @ basis[: k + 1]
+        beside[k] = np.linalg.norm(vector)
+        basis[k + 1] = vector / beside[k]
+    points, vectors = eigh_tridiagonal(diagonal, beside[:-1])
+    return Particles(points, vectors[0] ** 2)
+
+
+def settings_for(network: Network, cloud: Particles) -> dict[str, np.ndarray]:
+    """The parameters that hold the start of the readout and the weights, set to ``cloud``."""
+    problem = network.problem
+    starts = [v.start for v in problem.variables if network.weight.has(v.symbol) and v.shape]
+    names = [name_of(each) for each in (*starts, problem.particle_weight) if each]
+    if len(names) != 2 or not set(names) <= problem.parameters.keys():
+        raise UnsupportedError(
+            "a law needs a mean-field model in which reduction.mass, and the start of the one "
+            "readout, are each the name of a parameter"
+        )
+    return dict(zip(names, cloud, strict=True))
+
+
+def _discretised(density: sp.Expr, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """A fine quadrature of the law, over all of it that is not negligible."""
+    refusal, sample = f"{excerpt(density)} is no density", sampler(density)
+    half = np.geomspace(1e-9, _REACH, 60_000)
+    grid = np.r_[-half[::-1], half]
+    values = np.nan_to_num(sample(grid), nan=0.0)  # as where a step multiplies a root
+    if values.min() < 0 or not values.any():
+        raise ArgumentError(f"{refusal}: it is negative somewhere, or zero everywhere")
+    alive = np.flatnonzero(values > 1e-100 * values.max())
+    if alive[0] == 0 or alive[-1] == len(grid) - 1:
+        raise ArgumentError(
+            f"{refusal} that particles can stand for: it must all but vanish beyond |z| = "
+            f"{_REACH:g}; cut heavy tails off with step(...)"
+        )
+    low, high = grid[alive[0] - 1], grid[alive[-1] + 1]
+    corners = np.union1d([low, high], list(kinks(density, low, high)))
+    spread = (1 - np.cos(np.linspace(0, np.pi, count // 2 + 40))) / 2
+    edges = np.unique([a + (b - a) * spread for a, b in pairwise(corners)])
+
+    def amplitude(z: np.ndarray) -> np.ndarray:
+        return np.sqrt(np.nan_to_num(sample(z), nan=0.0, posinf=0.0))
+
+    nodes, weights = (part.ravel() for part in gauss_rule(*refined(amplitude, edges, refusal)))
+    return nodes, weights * amplitude(nodes) ** 2

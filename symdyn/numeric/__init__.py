@@ -1,1 +1,0 @@
-"""Integration, analysis, simulation, the check and sweeps."""

@@ -1,1 +1,0 @@
-"""The parts of the simulator: the start, the two engines, and measuring observables."""

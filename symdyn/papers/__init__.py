@@ -1,0 +1,1 @@
+"""The two papers' figures, and the data and networks behind them."""

@@ -1,0 +1,213 @@
+"""Figures 5, 6 and 9 of "Bias in Motion": networks trained on images.
+
+The paper gives no learning rate, initial scale or length of training for these.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from itertools import product
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+import xarray as xr
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import ListedColormap, Normalize
+from matplotlib.figure import Figure
+
+from symdyn.core.dataset import stamped
+from symdyn.papers import experiments_panels as common
+from symdyn.papers.images import celeba, readers
+from symdyn.papers.images.features import WEIGHTS, ResNetFeatures
+from symdyn.papers.images.sources import Folder
+from symdyn.papers.perceptron import tasks
+from symdyn.papers.perceptron.network import Learner
+from symdyn.papers.perceptron.training import crossings, gap, log_steps, train
+from symdyn.papers.recipe import Recipe, Setting
+from symdyn.plots.style import GREY, panels, title
+
+# Only a small start keeps the phase of label imbalance apart from that of variance.
+DIGIT_LEARNER = Learner((200,), "squared", lr=0.002, init_scale=0.001)
+DIGIT_SHARE, DIGIT_SCALES = 0.1, (0.2, 0.4, 0.7, 1.0)
+CLASS_LEARNER = Learner((200,), "squared", lr=0.003)
+FACE_LEARNER = Learner((), lr=0.002)
+FACE_PAIRS = (("Eyeglasses", "Bags_Under_Eyes"), ("Bangs", "Blurry"), ("Young", "Blond_Hair"))
+PARTITION_TITLES = ("random groups", "brighter group is −", "brightest classes in −")
+SHADES = ListedColormap(mpl.colormaps["viridis"](np.linspace(0, 0.88, 256)))
+GAP = "{0} of + minus {0} of −"
+
+
+def compute_digits(setting: Setting) -> xr.Dataset:
+    digits = readers.mnist(setting.data, setting.download)
+    rotated = tasks.RotatedDigits(digits, test_size=2500 if setting.paper_size else 250)
+    chosen = {f"scale {scale}": rotated.task(DIGIT_SHARE, (1, scale)) for scale in DIGIT_SCALES}
+    chosen["imbalance"] = rotated.task(DIGIT_SHARE, (1, DIGIT_SCALES[0]), rotations=(0.3, 0.7))
+    cases = {name: (task, DIGIT_LEARNER) for name, task in chosen.items()}
+    steps = np.r_[0:10_000:500, 10_000:15_000:250, 15_000:30_001:1000]
+    runs = 100 if setting.paper_size else 10
+    data = common.run_panels(cases, steps, runs, setting, source=str(digits), rho=DIGIT_SHARE)
+    return data.assign_coords(scale_minus=("panel", [*DIGIT_SCALES, DIGIT_SCALES[0]]))
+
+
+def draw_digits(data: xr.Dataset) -> Figure:
+    balanced = data.drop_sel(panel="imbalance")
+    shown = {
+        "balanced labels": balanced.isel(panel=0),
+        "imbalanced labels": data.sel(panel="imbalance"),
+    }
+    with panels(3, 3, size=(7.8, 5.9), sharex=True) as (figure, axes):
+        for index, (name, panel) in enumerate(shown.items()):
+            loss, difference, accuracy = axes[:, index]
+            title(loss, index, name)
+            common.both_groups(loss, panel.loss)
+            common.difference(difference, panel.loss)
+            common.both_groups(accuracy, panel.accuracy)
+            common.mark(loss, panel.loss_crossings)
+            common.mark(difference, panel.loss_crossings)
+            common.mark(accuracy, panel.accuracy_crossings)
+        title(axes[0, 2], 2, r"varying $\Delta_-$")
+        scores = balanced.swap_dims(panel="scale_minus")
+        _family(figure, axes[:, 2], scores, "scale_minus", r"$\sqrt{\Delta_-}$")
+        labels = "test loss", GAP.format("loss"), "test accuracy"
+        for first, last, label in zip(axes[:, 0], axes[-1], labels, strict=True):
+            first.set_ylabel(label)
+            last.set_xlabel("steps")
+        figure.align_ylabels()
+        common.annotate(figure, data)
+    return figure
+
+
+def _family(figure: Figure, axes: Any, data: xr.Dataset, axis: str, label: str) -> None:
+    """Loss, its gap and accuracy on three axes, in one shade for each value of ``axis``."""
+    loss, difference, accuracy = axes
+    values = data[axis].values
+    shades = ScalarMappable(Normalize(values.min(), values.max()), SHADES)
+    difference.axhline(0, color=GREY, linewidth=0.6)
+    for value in values:
+        point, colour = data.sel({axis: value}), shades.to_rgba(value)
+        common.band(difference, gap(point.loss), colour, "-")
+        for group, (_, _, style) in common.LOOKS.items():
+            mean = point[["loss", "accuracy"]].sel(group=group).mean("run", skipna=False)
+            loss.plot(mean.steps, mean.loss, style, color=colour, linewidth=1.1)
+            accuracy.plot(mean.steps, mean.accuracy, style, color=colour, linewidth=1.1)
+    figure.colorbar(shades, ax=list(axes), label=label, ticks=values, shrink=0.6, aspect=25)
+
+
+def compute_classes(
+    read: Callable[[Folder, bool], readers.ImageSet], quick_runs: int, setting: Setting
+) -> xr.Dataset:
+    pictures = read(setting.data, setting.download)
+    if setting.paper_size:
+        runs, last, test_size, shares = 100, 50_000, 1000, np.arange(1, 10) / 10
+    else:
+        runs, last, test_size, shares = quick_runs, 5000, 150, np.array([0.1, 0.2, 0.5, 0.8, 0.9])
+    groups = tasks.BrightnessGroups(pictures, test_size)
+    cases = list(product(tasks.PARTITIONS, shares))
+    results = {}
+    for index, (partition, rho) in enumerate(cases):
+        followed = partition == tasks.PARTITIONS[-1]
+        results[partition, rho] = train(
+            partial(groups.task, rho=rho, partition=partition),
+            CLASS_LEARNER,
+            log_steps(last, 20, first=3) if followed else [last],
+            runs=runs,
+            seed=setting.seed,
+            progress=common.part(setting.progress, index / len(cases), (index + 1) / len(cases)),
+        )
+    sweeps = [
+        xr.concat([results[partition, rho] for rho in shares], "rho").assign_coords(rho=shares)
+        for partition in tasks.PARTITIONS
+    ]
+    data = common.with_crossings(sweeps[-1], "rho").assign_coords(partition=list(tasks.PARTITIONS))
+    ends = [sweep[["loss", "accuracy"]].isel(steps=-1, drop=True) for sweep in sweeps]
+    for name in ("loss", "accuracy"):
+        data[f"final_{name}"] = xr.concat([end[name] for end in ends], "partition")
+    balances = [crossings(end.loss, along="rho", significance=1) for end in ends]
+    data["balancing_rho"] = ("partition", "balance"), common.padded(balances)
+    data["brightness"] = "class", groups.brightness
+    return stamped(data, "figure", source=str(pictures))
+
+
+def draw_classes(data: xr.Dataset) -> Figure:
+    with panels(2, 3, size=(7.8, 5.0)) as (figure, axes):
+        for index, (final, name) in enumerate(zip(axes[0], PARTITION_TITLES, strict=True)):
+            title(final, index, name)
+            common.both_groups(final, data.final_loss.isel(partition=index))
+            common.mark(final, data.balancing_rho.isel(partition=index))
+            final.set(xlabel=r"share $\rho$ of group +", ylim=(0, 1.05 * data.final_loss.max()))
+        axes[0, 0].set_ylabel(f"test loss after {data.steps.values[-1]:,} steps")
+        _family(figure, axes[1], data.isel(steps=slice(1, None)), "rho", r"$\rho$")
+        labels = "test loss", GAP.format("loss"), "test accuracy"
+        for index, (curves, label) in enumerate(zip(axes[1], labels, strict=True)):
+            title(curves, 3 + index, "the runs of (c)")
+            curves.set(xscale="log", xlabel="steps", ylabel=label)
+        common.annotate(figure, data, dotted="equal mean losses")
+    return figure
+
+
+def compute_faces(setting: Setting) -> xr.Dataset:
+    faces = celeba.celeba(setting.data, setting.download)
+    flags = {name: faces.attribute(name) for pair in FACE_PAIRS for name in pair}
+    parts = [np.flatnonzero(faces.partition == part) for part in (celeba.TRAIN, celeba.TEST)]
+    size, last = (178, 218), 160_000
+    if not setting.paper_size:
+        parts = [parts[0][:2500], parts[1][:2000]]
+        size, last = (89, 109), 30_000
+    rows = np.concatenate(parts)
+    held_out = faces.partition[rows] == celeba.TEST
+    for _, group in FACE_PAIRS:
+        tasks.check_groups(flags[group][rows], held_out, f" by {group}")
+    names = [faces.names[row] for row in rows]
+    with faces.opened(names) as read:
+        features = ResNetFeatures(size)(names, read, common.part(setting.progress, 0, 0.95))
+    cases = {
+        f"{target} by {group}".replace("_", " "): (
+            tasks.labelled(features, flags[target][rows], flags[group][rows], held_out),
+            FACE_LEARNER,
+        )
+        for target, group in FACE_PAIRS
+    }
+    source = (
+        f"CelebA, {len(parts[0]):,} training and {len(parts[1]):,} test images "
+        f"of {size[0]} × {size[1]} pixels; group + has the second attribute"
+    )
+    rest = replace(setting, progress=common.part(setting.progress, 0.95, 1))
+    steps = log_steps(last, first=3)
+    return common.run_panels(cases, steps, 10, rest, source=source, weights=WEIGHTS)
+
+
+def draw_faces(data: xr.Dataset) -> Figure:
+    with panels(2, data.sizes["panel"], size=(7.8, 4.4), sharex=True) as (figure, axes):
+        for index, (accuracy, difference) in enumerate(axes.T):
+            panel = data.isel(panel=index, steps=slice(1, None))
+            title(accuracy, index, str(panel.panel.item()))
+            common.both_groups(accuracy, panel.accuracy)
+            common.difference(difference, panel.accuracy)
+            common.mark(accuracy, panel.accuracy_crossings)
+            common.mark(difference, panel.accuracy_crossings)
+            difference.set(xscale="log", xlabel="steps")
+        axes[0, 0].set_ylabel("test accuracy")
+        axes[1, 0].set_ylabel("accuracy, + minus −")
+        common.annotate(figure, data)
+    return figure
+
+
+RECIPES = (
+    Recipe("bias-5", "Crossings on rotated MNIST", compute_digits, draw_digits, needs_data=True),
+    Recipe(
+        "bias-6",
+        "CIFAR-10 in groups by brightness",
+        partial(compute_classes, readers.cifar10, 6),
+        draw_classes,
+        needs_data=True,
+    ),
+    Recipe(
+        "bias-6-fashion",
+        "The protocol of bias-6 on Fashion-MNIST",
+        partial(compute_classes, readers.fashion_mnist, 20),
+        draw_classes,
+        needs_data=True,
+    ),
+    Recipe("bias-9", "A linear head on CelebA", compute_faces, draw_faces, needs_data=True),
+)

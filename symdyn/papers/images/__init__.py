@@ -1,0 +1,1 @@
+"""Image data sets, and features of their images."""

@@ -1,0 +1,125 @@
+"""Online training over many seeds, and the steps at which the favoured group changes."""
+
+import threading
+import warnings
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
+
+import numpy as np
+import xarray as xr
+from scipy.special import stdtrit
+from threadpoolctl import threadpool_limits
+
+from symdyn.core.arguments import checked_seed, thread_count, whole_number
+from symdyn.core.counts import MAX_RUNS, whole_steps
+from symdyn.core.dataset import Progress, stamped
+from symdyn.core.errors import ArgumentError, SymdynWarning
+from symdyn.papers.perceptron.network import Learner, Network
+from symdyn.papers.perceptron.tasks import GROUPS, Task
+
+BLOCK = 256  # samples drawn at once
+
+TaskMaker = Callable[[np.random.Generator], Task]
+
+
+def log_steps(last: int, count: int = 50, first: int = 10) -> np.ndarray:
+    """Step 0, then about ``count`` steps evenly spaced on a logarithmic axis."""
+    return np.unique(np.rint([0, *np.geomspace(first, last, count)])).astype(int)
+
+
+def train(
+    task: Task | TaskMaker,
+    learner: Learner,
+    steps: Sequence[int] | np.ndarray,
+    *,
+    runs: int = 10,
+    seed: int = 0,
+    jobs: int | None = None,
+    progress: Progress | None = None,
+) -> xr.Dataset:
+    """Test ``loss`` and ``accuracy`` by run, step and group, one sample to a step.
+
+    ``task`` may be a function of a random generator, to give each run its own. The result does
+    not depend on ``jobs``. A run that diverges is NaN from there on, with a warning.
+    """
+    marks = whole_steps(steps)
+    if (np.diff(marks) <= 0).any():
+        raise ArgumentError("the steps must rise")
+    runs, seed = whole_number(runs, "runs", 1, MAX_RUNS), checked_seed(seed)
+    scores = np.full((2, runs, len(marks), len(GROUPS)), np.nan)
+    taken, stop = np.zeros(runs), threading.Event()
+
+    def run(index: int) -> None:
+        for_task, for_start, for_data = np.random.default_rng([seed, index]).spawn(3)
+        own = task if isinstance(task, Task) else task(for_task)
+        network = Network(learner, own.tests[0].x.shape[1], for_start)
+        for place, mark in enumerate(marks):
+            while network.steps < mark:
+                if stop.is_set():
+                    return
+                # Whole blocks, so that a run does not depend on where it is measured.
+                if (used := network.steps % BLOCK) == 0:
+                    block = own.draw(for_data, BLOCK)
+                rows = slice(used, used + mark - network.steps)
+                network.learn(block.x[rows], block.y[rows])
+                taken[index] = network.steps
+                if progress:
+                    progress(float(taken.mean() / marks[-1]))
+            measured = _measure(network, own)
+            if not np.isfinite(measured).all():
+                return
+            scores[:, index, place] = measured
+
+    with threadpool_limits(1), ThreadPoolExecutor(thread_count(jobs)) as pool:
+        try:
+            list(pool.map(run, range(runs)))
+        finally:
+            stop.set()  # or an interruption would wait for the runs under way
+    if diverged := int(np.isnan(scores[0, :, -1, 0]).sum()):
+        message = f"{diverged} of {runs} runs diverged at the rate {learner.lr:g}"
+        warnings.warn(message, SymdynWarning, stacklevel=2)
+    axes = ("run", "steps", "group")
+    data = xr.Dataset(
+        {"loss": (axes, scores[0]), "accuracy": (axes, scores[1])},
+        coords={"run": np.arange(runs), "steps": marks, "group": list(GROUPS)},
+    )
+    return stamped(data, "training", learner=vars(learner), seed=seed)
+
+
+def _measure(network: Network, task: Task) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        by_group = [
+            np.average(network.score(test.x, test.y), axis=1, weights=test.weights)
+            for test in task.tests
+        ]
+    return np.transpose(by_group)
+
+
+def gap(scores: xr.DataArray) -> xr.DataArray:
+    """Group + minus group −."""
+    return scores.sel(group=GROUPS[0], drop=True) - scores.sel(group=GROUPS[1], drop=True)
+
+
+def crossings(
+    scores: xr.DataArray, along: str = "steps", significance: float = 0.005
+) -> list[float]:
+    """Where the two groups' means over runs change order.
+
+    An order counts only where a t-test at ``significance`` tells the gap from zero, so that noise
+    makes no crossings. Between two opposite orders, the middle one of the gap's zeros is taken.
+    """
+    gaps = gap(scores).transpose("run", along).values
+    if len(gaps) < 2:
+        raise ArgumentError("telling a crossing from noise takes at least two runs")
+    axis, mean = scores[along].values, gaps.mean(axis=0)
+    margin = stdtrit(len(gaps) - 1, 1 - significance / 2)
+    clear = np.flatnonzero(np.abs(mean) > margin * gaps.std(axis=0, ddof=1) / np.sqrt(len(gaps)))
+    found = []
+    for before, after in pairwise(clear):
+        if mean[before] * mean[after] < 0:
+            changes = before + np.flatnonzero(np.diff(mean[before : after + 1] > 0))
+            at = changes[len(changes) // 2]
+            fraction = mean[at] / (mean[at] - mean[at + 1])
+            found.append(float(axis[at] + fraction * (axis[at + 1] - axis[at])))
+    return found

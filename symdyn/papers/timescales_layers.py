@@ -1,0 +1,143 @@
+"""The network's risk against its derived layers, and its drop times against the small parameter."""
+
+import warnings
+
+import numpy as np
+import sympy as sp
+import xarray as xr
+from matplotlib.figure import Figure
+from scipy.optimize import brentq
+
+from symdyn.asymptotics.composite import composite, expand
+from symdyn.asymptotics.expansion import Expansion
+from symdyn.core.errors import SymdynWarning
+from symdyn.model.instance import Instance, instantiate
+from symdyn.model.reader import read
+from symdyn.networks.degrees import drop_times
+from symdyn.papers.recipe import Recipe, Setting
+from symdyn.plots import style
+from symdyn.solve.solution import solve
+
+
+def _network(eps: float) -> Instance:
+    return instantiate(read("single_index_mean_field"), {"eps": eps})
+
+
+def _risk_in_layer(expansion: Expansion, k: int, eps: float, times: np.ndarray) -> np.ndarray:
+    """The risk that one layer alone predicts, where its own time is in range."""
+    layer, context = expansion.layers[k], expansion.context
+    local = context.value(
+        expansion.local_time(layer, sp.Symbol("t")), {context.small: eps, sp.Symbol("t"): times}
+    )
+    risk = expansion.series[k][expansion.observables["risk"]].xreplace({context.small: eps})
+    values = layer.orbit.sample(risk.xreplace(layer.reduced.slaved), local)
+    return np.where((local >= 0) | (layer.entry.first < 0), values, np.nan)
+
+
+def _layers(setting: Setting) -> xr.Dataset:
+    expansion, scales = expand(_network(1e-3)), [1e-4, 1e-6, 1e-8]
+    times = np.geomspace(1e-9, 1, 500)
+    numerical, joined, parts = [], [], []
+    for eps in scales:
+        with warnings.catch_warnings():  # the subject is the mean-field system, not ten neurons
+            warnings.simplefilter("ignore", SymdynWarning)
+            numerical.append(solve(_network(eps), times)["risk"].values)
+        until = composite(_network(eps), times[:1]).valid_until
+        risk = composite(_network(eps), np.minimum(times, until)).values["risk"]
+        joined.append(np.where(times <= until, risk, np.nan))
+        parts.append(
+            [_risk_in_layer(expansion, k, eps, times) for k in range(len(expansion.layers))]
+        )
+    return xr.Dataset(
+        {
+            "numerical": (("eps", "t"), numerical),
+            "composite": (("eps", "t"), joined),
+            "in_layer": (("eps", "layer", "t"), parts),
+        },
+        {"eps": scales, "t": times, "layer": np.arange(1, len(expansion.layers) + 1)},
+    )
+
+
+def _draw_layers(data: xr.Dataset) -> Figure:
+    with style.panels(2, len(data.eps), sharex="col", sharey="row") as (figure, axes):
+        for (top, bottom), eps in zip(axes.T, data.eps.values, strict=True):
+            run = data.sel(eps=eps).sel(t=slice(eps / 10, None))
+            for number in run.layer.values:
+                top.semilogx(run.t, run.in_layer.sel(layer=number), "--", label=f"layer {number}")
+            for panel in (top, bottom):
+                panel.semilogx(
+                    run.t, run.numerical, color="0.7", lw=3.5, zorder=0, label="numerical"
+                )
+            bottom.semilogx(run.t, run.composite, color=style.BLACK, label="composite")
+            top.set_title(rf"$\varepsilon = 10^{{{np.log10(eps):.0f}}}$")
+            bottom.set_xlabel("$t$")
+        for panel in axes[:, 0]:
+            panel.set_ylabel("risk")
+            panel.legend(loc="lower left")
+    return figure
+
+
+def _half_drop(expansion: Expansion, k: int) -> float | None:
+    """A layer's own time at which the risk is halfway down, or at which the layer blows up."""
+    layer = expansion.layers[k]
+    if layer.orbit.end == "blow-up":
+        return layer.orbit.pole
+    risk = expansion.series[k][expansion.observables["risk"]]
+    first, last = layer.orbit.sample(risk, np.array([layer.orbit.first, layer.orbit.last]))
+    if np.isclose(first, last):
+        return None
+
+    def excess(time: float) -> float:
+        return float(layer.orbit.sample(risk, np.array([time]))[0] - (first + last) / 2)
+
+    return float(brentq(excess, layer.orbit.first, layer.orbit.last, maxiter=500))
+
+
+def _drops(setting: Setting) -> xr.Dataset:
+    expansion = expand(_network(1e-3))
+    scales = 10.0 ** -np.arange(3, 29 if setting.paper_size else 21, 1 if setting.paper_size else 2)
+    context, derived, measured = expansion.context, [], []
+    for k, layer in enumerate(expansion.layers):
+        if (time := _half_drop(expansion, k)) is not None:
+            formula = expansion.global_time(layer, sp.Float(time))
+            derived.append(context.value(formula, {context.small: scales}))
+    for done, eps in enumerate(scales, 1):
+        measured.append(drop_times(_network(float(eps)), degree=len(derived) - 1))
+        if setting.progress:
+            setting.progress(done / len(scales))
+    return xr.Dataset(
+        {"measured": (("eps", "degree"), measured), "derived": (("degree", "eps"), derived)},
+        {"eps": scales, "degree": np.arange(len(derived))},
+    )
+
+
+def _draw_drops(data: xr.Dataset) -> Figure:
+    with style.panels(1, 2) as (figure, ((left, right),)):
+        for degree, colour in zip(data.degree.values, style.COLOURS, strict=False):
+            run = data.sel(degree=degree)
+            left.loglog(run.eps, run.derived, color=colour)
+            left.loglog(run.eps, run.measured, "o", ms=3.5, color=colour, label=f"degree {degree}")
+            right.semilogx(run.eps, run.measured / run.derived, "o-", ms=3.5, color=colour)
+        right.axhline(1, color="0.7", lw=0.8, zorder=0)
+        left.set(
+            xlabel=r"$\varepsilon$", ylabel="half-drop time", title="measured, and derived (lines)"
+        )
+        right.set(xlabel=r"$\varepsilon$", ylabel="measured / derived")
+        left.legend()
+    return figure
+
+
+RECIPES = (
+    Recipe(
+        "timescales-layers",
+        "The network's risk, its layers and their composite.",
+        _layers,
+        _draw_layers,
+    ),
+    Recipe(
+        "timescales-drop-times",
+        "When each degree is learnt, measured and derived.",
+        _drops,
+        _draw_drops,
+    ),
+)

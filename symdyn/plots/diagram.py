@@ -1,0 +1,85 @@
+"""Maps of two parameters, coloured by which group is favoured."""
+
+import json
+import textwrap
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgb
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+
+from symdyn.core.errors import ArgumentError
+from symdyn.plots.style import COLOURS, literal, panels
+
+Colour = tuple[float, float, float]
+Region = tuple[str, np.ndarray, Colour]
+"""A label, where it holds, and its colour."""
+
+_OTHERS = {"diverges": 1.0, "infeasible": 0.75, "fails": 0.25}
+
+
+def tint(colour: str, strength: float) -> Colour:
+    red, green, blue = (1 - strength * (1 - channel) for channel in to_rgb(colour))
+    return red, green, blue
+
+
+def regions(data: xr.Dataset, names: Mapping[str, str] | None = None) -> list[Region]:
+    """The hue is the group favoured last; it is light if another was favoured first."""
+    fate, first, last, changes = (data[k].values for k in ("fate", "first", "last", "changes"))
+    ends = ~np.isin(fate, list(_OTHERS))
+    found: list[Region] = []
+    for k, group in enumerate(json.loads(data.attrs["groups"])):
+        name, colour = (names or {}).get(group, literal(group)), COLOURS[k % len(COLOURS)]
+        wins = ends & (last == group)
+        returns = wins & (first == group) & (changes > 0)
+        found += [
+            (f"{name} throughout", wins & (changes == 0), tint(colour, 1)),
+            (f"{name} first and last, but not between", returns, tint(colour, 0.65)),
+            (f"{name} last, after a crossing", wins & (first != group), tint(colour, 0.3)),
+        ]
+    found.append(("a tie", ends & (last == ""), (0.5, 0.5, 0.5)))
+    return found + [(name, fate == name, (grey, grey, grey)) for name, grey in _OTHERS.items()]
+
+
+def paint(axes: Axes, x: np.ndarray, y: np.ndarray, parts: Sequence[Region]) -> list[Patch]:
+    """Colour the cells of a grid. Returns the legend's keys for the regions that occur."""
+    image = np.ones((len(x), len(y), 3))
+    for _, where, colour in parts:
+        image[where] = colour
+    edges = []
+    for values, set_scale in ((x, axes.set_xscale), (y, axes.set_yscale)):
+        logarithmic = values[0] > 0 and np.ptp(np.diff(np.log(values))) < np.ptp(
+            np.diff(values)
+        ) / np.ptp(values)
+        set_scale("log" if logarithmic else "linear")
+        centres = np.log(values) if logarithmic else values
+        between = np.concatenate([centres[:1], (centres[1:] + centres[:-1]) / 2, centres[-1:]])
+        edges.append(np.exp(between) if logarithmic else between)
+    axes.pcolormesh(*edges, image.swapaxes(0, 1), rasterized=True)
+    axes.spines[:].set_visible(True)
+    return [
+        Patch(facecolor=colour, edgecolor="0.3", linewidth=0.5, label=textwrap.fill(label, 28))
+        for label, where, colour in parts
+        if where.any()
+    ]
+
+
+def check_axes(sizes: Sequence[int]) -> None:
+    if len(sizes) != 2 or min(sizes) < 2:
+        raise ArgumentError("to draw a phase diagram, vary two parameters over several values each")
+
+
+def draw(data: xr.Dataset) -> Figure:
+    """A result of `phase_diagram` over two parameters."""
+    check_axes(data["fate"].shape)
+    across, up = map(str, data["fate"].dims)
+    data = data.sortby([across, up])
+    with panels(size=(5.8, 3.4)) as (figure, ((axes,),)):
+        keys = paint(axes, data[across].values, data[up].values, regions(data))
+        axes.set(xlabel=literal(across), ylabel=literal(up))
+        title = f"lowest {literal(data.attrs['observable'])}"
+        figure.legend(handles=keys, title=title, loc="outside right center")
+    return figure

@@ -1,0 +1,1 @@
+"""Real online SGD on a declared problem. Nothing here knows the theory."""

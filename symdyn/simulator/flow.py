@@ -1,0 +1,51 @@
+"""The default factor on the learning rates that makes SGD follow a gradient flow."""
+
+import math
+
+import numpy as np
+
+from symdyn.core.errors import ModelError
+from symdyn.model.declaration import NOISE, Layer, LearningProblem
+from symdyn.model.instance import Instance
+
+EFFECTIVE_STEP = 0.01
+SCALAR_MARGIN = 10
+"""A scalar's step is d times smaller than its rate, but its noise is not averaged over d axes."""
+
+_SAMPLES, _NUDGE = 64, 1e-4
+
+
+def default_flow_step(
+    instance: Instance, problem: LearningProblem, dim: int, horizon: float
+) -> float:
+    """The factor at which a step of any layer changes the output by about 1% of the residual."""
+    grid = np.linspace(0, horizon, 1001)
+    largest = max(
+        float(np.max(instance.value(layer.rule.learning_rate, t=grid)))
+        * _sensitivity(instance, problem, layer)
+        * (SCALAR_MARGIN / dim if layer in problem.scalars else 1)
+        for layer in (*problem.vectors, *problem.scalars)
+        if layer.rule
+    )
+    return float(f"{EFFECTIVE_STEP / largest:.1g}") if 0 < largest < math.inf else EFFECTIVE_STEP
+
+
+def _sensitivity(instance: Instance, problem: LearningProblem, layer: Layer) -> float:
+    """The squared length of the output's gradient by a layer, at typical fields.
+
+    It may grow in training, so it is taken as no less than that of a plain mean over the units.
+    """
+    if problem.output is None:
+        return 1.0
+    source, start = np.random.default_rng(0), instance.start()
+    point = {v.name: source.normal(size=(*instance.shape(v), _SAMPLES)) for v in problem.vectors}
+    point |= {scalar.name: start[scalar.name][..., None] for scalar in problem.scalars}
+    point |= {str(NOISE): source.normal(size=_SAMPLES), "t": np.zeros(1)}
+    nudge = _NUDGE * source.choice([-1, 1], size=(*instance.shape(layer), _SAMPLES))
+    try:
+        before = instance.value(problem.output, **point)
+        after = instance.value(problem.output, **point | {layer.name: point[layer.name] + nudge})
+    except ModelError:  # more terms than formulas may be evaluated with
+        return 1.0
+    slopes = np.nan_to_num((after - before) / _NUDGE, posinf=0, neginf=0)
+    return max(float(np.mean(slopes**2)), 1 / math.prod(instance.shape(layer)))

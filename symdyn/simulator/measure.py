@@ -1,0 +1,219 @@
+"""Observables, measured on fresh test inputs.
+
+The fields of a test input are Gaussian with a run's own overlaps, so only they are drawn. The
+points form a lattice, which every run, time and cluster shifts at random, twice. Each shift gives
+an unbiased estimate, and the difference between the two tells the noise of measuring.
+"""
+
+import math
+from collections.abc import Iterator
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+import sympy as sp
+from scipy.fft import prev_fast_len
+
+from symdyn.core.errors import ArgumentError
+from symdyn.core.workers import STRETCH, TASK_BYTES, Crew
+from symdyn.model.declaration import LABEL, NOISE, Cluster
+from symdyn.simulator.code import lanes, routines
+from symdyn.simulator.code.kernels import CLUSTER_ROW, FIRST_FIELD, NOISE_ROW
+from symdyn.simulator.engines import coordinates
+from symdyn.simulator.setup import Purpose, Setup
+from symdyn.simulator.training import Training
+
+HALVES = 2
+MAX_TEST_SIZE = 2**21
+LONGEST_LOOK = 1e9
+"""The nanoseconds that measuring one run once may take, since it cannot be interrupted."""
+
+QUICK = 1e7
+"""The nanoseconds of measuring that nobody will notice."""
+
+PILOT_RUNS = 12
+NOISE_SHARE = 0.15
+"""The noise of measuring that the default size aims at, as a share of the spread between runs."""
+
+
+@lru_cache(maxsize=32)
+def lattice(points: int, axes: int) -> np.ndarray:
+    """The generator, over ``points``, of a good lattice with that prime number of points.
+
+    Each component is the best given those before it, found by Nuyens and Cools' convolution.
+    """
+    powers, root = np.ones(1, np.int64), int(sp.primitive_root(points))
+    while len(powers) < points - 1:
+        powers = np.r_[powers, powers * pow(root, len(powers), points) % points]
+    fractions = powers[: max(points // 2, 1)] / points  # the other half mirrors this one
+    roughness = 2 * np.pi**2 * (fractions**2 - fractions + 1 / 6)
+    spectrum, product, chosen = np.fft.rfft(roughness), np.ones(len(fractions)), []
+    for _ in range(axes):
+        errors = np.fft.irfft(spectrum * np.fft.rfft(product).conj(), len(fractions))
+        chosen.append(np.argmax(errors <= errors.min() + 1e-13 * len(errors)))  # first of a tie
+        product *= 1 + np.roll(roughness, -chosen[-1]) / (2 * axes)
+    return fractions[np.array(chosen, int)]
+
+
+class Measurement:
+    """Fills ``halves`` with each output by run, time and half, once ``training`` is filled.
+
+    ``sizes`` holds the number of test inputs for each cluster at each time. Without a
+    ``test_size``, a pilot with other shifts finds what keeps the noise well below the spread.
+    """
+
+    def __init__(self, training: Training, times: np.ndarray, test_size: int | None) -> None:
+        self.training, self.times = training, times
+        setup = self.setup = training.setup
+        self.clusters = [_ClusterInputs(setup, each, times) for each in setup.problem.clusters]
+        shape = training.runs, len(times), HALVES
+        self.halves = {name: np.empty(shape) for name in setup.problem.outputs}
+        self._input_cost = sum(cluster.cost for cluster in self.clusters)
+        largest = max(4, int(min(LONGEST_LOOK / self._input_cost, MAX_TEST_SIZE)))
+        if test_size is not None and test_size > largest:
+            raise ArgumentError(f"test_size is at most {largest:,} for this model, at its widths")
+        # The spread falls as d^(-1/2), and a lattice's error about as size^(-3/4).
+        usual = min(256 + 16 * setup.dim ** (2 / 3), largest / 32)
+        affordable = training.cost / (training.runs * len(times) * self._input_cost)
+        self._bounds = usual / 2, min(max(8 * usual, affordable), largest / 2)
+        self.sizes = np.full(len(times), _lattice_size(test_size or _rounded(usual)))
+        self._look_cost = float(self.sizes[0] * self._input_cost)
+        alike = (training.runs == 1) | ((training.steps == 0) & (not setup.random_start))
+        self._piloted: list[int] = np.flatnonzero(~alike).tolist() if test_size is None else []
+        if test_size is None and alike.any():  # no spread to go by, so as many as are quick
+            quick = QUICK / (training.runs * alike.sum() * self._input_cost)
+            self.sizes[alike] = _lattice_size(_rounded(np.clip(quick, usual, 32 * usual)))
+        self.cost = training.runs * len(times) * self._look_cost
+
+    def fill(self, crew: Crew) -> None:
+        crew.run(partial(self._pilot, moment) for moment in self._piloted)
+        crew.run(
+            partial(self._measure, crew, runs, moment)
+            for moment, size in enumerate(self.sizes)
+            for runs in self._groups(self.training.runs, size)
+        )
+
+    def _groups(self, runs: int, size: int) -> Iterator[range]:
+        count = min(STRETCH / (size * self._input_cost), TASK_BYTES / self.setup.gram.nbytes)
+        count = max(int(count), 1)
+        return (range(first, min(first + count, runs)) for first in range(0, runs, count))
+
+    def _pilot(self, moment: int) -> None:
+        """Compare the noise with the spread on a few runs, and scale the size to suit."""
+        size = _lattice_size(_rounded(self._bounds[0]))
+        runs = next(self._groups(min(self.training.runs, PILOT_RUNS), size))
+        if len(runs) < 2:
+            return
+        shares = [0.0]
+        for halves in self._halves(Purpose.PILOT, runs, moment, size).values():
+            noise = measuring_variance(halves)
+            if noise > (1e-12 * halves.mean()) ** 2:
+                shares.append(np.sqrt(noise / max(halves.mean(axis=1).var(ddof=1) - noise, 0)))
+        wanted = np.clip(size * (max(shares) / NOISE_SHARE) ** 1.5, *self._bounds)
+        self.sizes[moment] = _lattice_size(_rounded(wanted))
+
+    def _measure(self, crew: Crew, runs: range, moment: int) -> None:
+        for name, means in self._halves(Purpose.TESTING, runs, moment, self.sizes[moment]).items():
+            self.halves[name][runs.start : runs.stop, moment] = means
+        crew.finished(len(runs) * self._look_cost)
+
+    def _halves(
+        self, purpose: Purpose, runs: range, moment: int, size: int
+    ) -> dict[str, np.ndarray]:
+        """Each output at ``times[moment]``, by run and half."""
+        setup, problem = self.setup, self.setup.problem
+        outputs, points = len(problem.observables), int(size) // HALVES
+        means = np.empty((len(self.clusters), len(runs), HALVES, outputs))
+        routine = routines.address(problem, "observe"), setup.p
+        grams = self.training.grams(runs, moment)
+        state = grams, self.training.scalars[runs.start : runs.stop, moment].copy()
+        for number, cluster in enumerate(self.clusters):
+            axes = cluster.axes
+            source = setup.generator(purpose, moment, number, skip=runs.start * HALVES * axes)
+            shifts = source.random((len(runs), HALVES, axes))
+            rule = points if axes else 0, lattice(points, axes), cluster.widened, shifts
+            values, numbering = setup.values(), lanes.zeros(1)
+            values[CLUSTER_ROW], numbering[0] = number, np.arange(lanes.WIDTH)
+            rooms = lanes.zeros(axes), lanes.zeros(2 * outputs)
+            work = values, lanes.zeros(outputs), setup.tables(), *rooms, numbering
+            fields = cluster.fields(moment, grams)
+            routines.kernel("lattice_means")(
+                routine, self.times[moment], work, rule, state, fields, means[number]
+            )
+        results: dict[str, Any] = {}
+        weights = [cluster.weights[moment] for cluster in self.clusters]
+        for name, each in zip(problem.observables, np.moveaxis(means, -1, 0), strict=True):
+            results[name] = sum(w * mean for w, mean in zip(weights, each, strict=True) if w)
+            results |= dict(zip(problem.by_cluster(name), each, strict=False))
+        return results
+
+
+def measuring_variance(halves: np.ndarray) -> np.ndarray:
+    """What measuring adds to the variance of a run's value. The axes are runs, ..., halves."""
+    return halves.var(axis=-1, ddof=1).mean(axis=0) / HALVES
+
+
+def _rounded(size: float) -> int:
+    """The nearest power of two, so that few lattices have to be built."""
+    return 2 ** round(math.log2(max(size, 4)))
+
+
+def _lattice_size(size: int) -> int:
+    """At most ``size``, with a prime in each half that lets `lattice` use a fast transform."""
+    below = prev_fast_len(size // HALVES - 1)
+    while not sp.isprime(below + 1):
+        below = prev_fast_len(below - 1)
+    return HALVES * (below + 1)
+
+
+class _ClusterInputs:
+    """The law of the fields that the observables read, for inputs from one cluster."""
+
+    def __init__(self, setup: Setup, cluster: Cluster, times: np.ndarray) -> None:
+        formulas = (f.xreplace({LABEL: cluster.label}) for f in setup.problem.observables.values())
+        names = setup.random_names(formulas)
+        everything = np.arange(setup.unit_count)
+        spans = (everything[span] for name, span in setup.units.items() if name in names)
+        self.units = np.concatenate([everything[:0], *spans])
+        noise = [NOISE_ROW] * (str(NOISE) in names)
+        self.rows = np.array([*(FIRST_FIELD + self.units), *noise], np.int64)
+        self.trained, self.fixed = np.split(self.units, [sum(self.units < setup.trained_count)])
+        self.frame = coordinates(setup.gram[np.ix_(self.fixed, self.fixed)])
+        self.dual = np.linalg.pinv(self.frame)
+        self.axes = len(self.dual) + len(self.trained) + len(noise)
+        self.axes += self.axes % 2
+        self.widened = self.axes // 2 if self.axes <= 4 else 1
+        passes = setup.passes([*setup.problem.observables.values(), cluster.label])
+        self.cost = 4 + passes + self.axes * (1.5 + self.axes / 20)
+
+        def at_times(formula: sp.Expr, *shape: int, **vectors: np.ndarray) -> np.ndarray:
+            value = setup.instance.value(formula, t=times.reshape(-1, *[1] * len(shape)), **vectors)
+            return np.broadcast_to(value, (len(times), *shape))
+
+        self.weights, self.variances = at_times(cluster.weight), at_times(cluster.variance)
+        basis = np.eye(setup.unit_count)
+        vectors = {
+            layer.name: basis[setup.units[layer.name]].reshape(*setup.instance.shape(layer), -1)
+            for layer in setup.problem.vectors
+        }
+        self.means = at_times(cluster.mean, setup.unit_count, **vectors)
+
+    def fields(self, moment: int, grams: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Rows of the values, their means, and a factor of their covariance.
+
+        A lattice is best along its first axes. They go to the fixed vectors, on which the label
+        depends; then come the principal axes of what is left of the trained ones, and the noise.
+        """
+        trained, units, rank = len(self.trained), len(self.units), len(self.dual)
+        centres = np.zeros((len(grams), len(self.rows)))
+        centres[:, :units] = (grams[:, self.units] * self.means[moment]).sum(axis=2)
+        overlaps = grams[:, self.trained]
+        inside = np.ascontiguousarray(overlaps[:, :, self.fixed]) @ self.dual.T
+        squares, directions = np.linalg.eigh(overlaps[:, :, self.trained] - inside @ inside.mT)
+        outside = directions * np.sqrt(squares.clip(0))[:, None]
+        factors = np.zeros((len(grams), len(self.rows), self.axes))
+        factors[:, :trained, : rank + trained] = np.concatenate([inside, outside[..., ::-1]], 2)
+        factors[:, trained:units, :rank] = self.frame
+        factors *= np.sqrt(self.variances[moment])
+        factors[:, units:, rank + trained : rank + trained + 1] = 1
+        return self.rows, centres, factors

@@ -1,0 +1,231 @@
+"""Online SGD on a declared problem, at a finite dimension. Nothing here knows the theory."""
+
+import math
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import ArrayLike
+
+from symdyn.core.arguments import NUMBER, checked_seed, thread_count, whole_number
+from symdyn.core.dataset import Progress, checked_times, stamped, time_series
+from symdyn.core.errors import ArgumentError, SymdynWarning, UnsupportedError, excerpt, suggestion
+from symdyn.core.workers import Crew
+from symdyn.model.declaration import LearningProblem
+from symdyn.model.instance import Instance
+from symdyn.model.schedule import breaks
+from symdyn.simulator.engines import Engine, Full, Reduced
+from symdyn.simulator.flow import default_flow_step
+from symdyn.simulator.measure import HALVES, MAX_TEST_SIZE, Measurement, measuring_variance
+from symdyn.simulator.setup import Setup
+from symdyn.simulator.training import Training
+
+ENGINES = ("auto", "full", "reduced")
+MAX_DIM = 10**12
+MAX_RUNS = 10**7
+MAX_STEPS = 10**13
+"""Of all runs together."""
+
+MAX_BYTES = 2**31
+"""Both for the values of all runs at all times, and for the vectors of the runs in progress."""
+
+
+@dataclass(frozen=True, eq=False)
+class Runs:
+    """Every run's values: each state and observable by name, as an array by run and then time.
+
+    ``noise`` estimates the variance that measuring adds to one run's value of each observable.
+    ``details`` says how the runs were made.
+    """
+
+    times: np.ndarray
+    steps: np.ndarray
+    values: dict[str, np.ndarray]
+    noise: dict[str, np.ndarray]
+    details: dict[str, Any]
+
+    def summary(self) -> xr.Dataset:
+        """Means over the runs, and deviations from run to run without the noise of measuring."""
+        columns: dict[str, np.ndarray] = {}
+        for name, values in self.values.items():
+            with np.errstate(all="ignore"):
+                first = np.nan_to_num(values[0], posinf=0, neginf=0)  # equal runs stay exact
+                mean = first + (values - first).mean(axis=0)
+                variance = ((values - mean) ** 2).sum(axis=0) / max(len(values) - 1, 1)
+                spread = np.sqrt(np.maximum(variance - self.noise.get(name, 0), 0))
+            if not self.details["random_start"]:
+                spread[self.steps == 0] = 0
+            columns |= {name: mean, f"{name}_std": spread}
+        return self._stamped(time_series(self.times, columns))
+
+    def each(self) -> xr.Dataset:
+        """Every run's own values, along the axis ``run``."""
+        if "run" in self.values:
+            raise ArgumentError("each_run needs the name 'run' for its axis; rename yours")
+        by_time = {name: values.swapaxes(0, 1) for name, values in self.values.items()}
+        data = time_series(self.times, by_time, "run")
+        return self._stamped(data.assign_coords(run=np.arange(self.details["runs"])))
+
+    def _stamped(self, data: xr.Dataset) -> xr.Dataset:
+        return stamped(data, "simulation", **self.details, steps=self.steps)
+
+
+def simulate(
+    instance: Instance, times: ArrayLike, each_run: bool = False, **options: Any
+) -> xr.Dataset:
+    """The mean and the spread ``<name>_std`` of the runs of `sample_runs`, or each run."""
+    runs = sample_runs(instance, times, **options)
+    if each_run:
+        return runs.each()
+    data = runs.summary()
+    telling = (runs.steps > 0) & (runs.details["runs"] >= 8)
+    for name, noise in runs.noise.items():
+        floor = np.maximum(data[f"{name}_std"].values, 1e-12 * abs(data[name].values))
+        if (drowned := telling & (np.sqrt(noise) > floor)).any():
+            warnings.warn(
+                f"at t = {runs.times[drowned][0]:g} the runs differ in {name} by less than the "
+                f"noise of measuring it, so {name}_std is rough; a larger test_size sharpens it",
+                SymdynWarning,
+                stacklevel=2,
+            )
+            break
+    return data
+
+
+def sample_runs(
+    instance: Instance,
+    times: ArrayLike,
+    *,
+    dim: int,
+    runs: int,
+    seed: int,
+    engine: str = "auto",
+    jobs: int | None = None,
+    random_start: bool = False,
+    flow_step: float | None = None,
+    test_size: int | None = None,
+    observables: bool = True,
+    progress: Progress | None = None,
+) -> Runs:
+    """Train ``runs`` students in ``dim`` dimensions, and look at each at ``times``.
+
+    Times are rounded to whole steps. ``flow_step`` scales the learning rates of a gradient flow.
+    Observables are measured on ``test_size`` inputs from each cluster, unless turned off.
+    """
+    problem = learning_problem(instance)
+    dim, runs = whole_number(dim, "dim", 1, MAX_DIM), whole_number(runs, "runs", 1, MAX_RUNS)
+    seed, jobs = checked_seed(seed), thread_count(jobs)
+    times = checked_times(times)
+    moments, order = np.unique(times, return_inverse=True)
+    flow_step = flow_factor(instance, dim, flow_step, moments[-1])
+    setup = Setup(instance, problem, dim, seed, dim / flow_step, bool(random_start))
+    _check_size(setup, times, runs)
+    breaks(instance, moments[-1])
+    steps = np.rint(moments * setup.pace).astype(np.int64)
+    chosen = _engine(setup, engine, runs)
+    if test_size is not None:
+        test_size = whole_number(test_size, "test_size", 4, MAX_TEST_SIZE)
+    training = Training(chosen, steps, runs)
+    measured = observables and problem.observables
+    measurement = Measurement(training, moments, test_size) if measured else None
+    stages: list[Training | Measurement] = [training, measurement] if measurement else [training]
+    jobs = min(jobs, MAX_BYTES // chosen.batch_bytes)
+    crew = Crew(jobs, sum(stage.cost for stage in stages), progress)
+    for stage in stages:
+        stage.fill(crew)
+    if progress:
+        progress(1.0)
+
+    values = {each.name: training.state(each)[:, order] for each in problem.variables}
+    noise = {}
+    with np.errstate(all="ignore"):
+        for name, halves in (measurement.halves if measurement else {}).items():
+            values[name] = halves.mean(axis=2)[:, order]
+            noise[name] = measuring_variance(halves)[order]
+    details: dict[str, Any] = {"model": problem.name, "parameters": instance.parameters}
+    details |= {"engine": chosen.name}
+    details |= {"dim": dim, "runs": runs, "seed": seed, "random_start": setup.random_start}
+    details |= {"flow_step": flow_step} if problem.gradient_flow else {}
+    details |= {"test_size": measurement.sizes[order]} if measurement else {}
+    return Runs(times, steps[order], values, noise, details)
+
+
+def one_step_rates(
+    instance: Instance,
+    *,
+    dim: int,
+    count: int,
+    seed: int,
+    engine: str = "auto",
+    flow_step: float | None = None,
+) -> dict[str, np.ndarray]:
+    """``count`` independent changes of the state in one step from the start, per unit of time."""
+    learning_problem(instance)
+    tick = flow_factor(instance, whole_number(dim, "dim", 1, MAX_DIM), flow_step, 0.0) / dim
+    options: dict[str, Any] = {"engine": engine, "flow_step": flow_step, "observables": False}
+    after = sample_runs(instance, [tick], dim=dim, runs=count, seed=seed, jobs=1, **options).values
+    return {name: (after[name][:, 0] - start) / tick for name, start in instance.start().items()}
+
+
+def learning_problem(instance: Instance) -> LearningProblem:
+    if not isinstance(instance.declaration, LearningProblem):
+        raise UnsupportedError(
+            f"{excerpt(instance.declaration.name)} is a plain system of equations, with no data "
+            "and no student, so there is no SGD to simulate; solve it instead"
+        )
+    return instance.declaration
+
+
+def flow_factor(instance: Instance, dim: int, given: float | None, horizon: float) -> float:
+    """The factor on all learning rates."""
+    problem = learning_problem(instance)
+    if given is not None:
+        if not problem.gradient_flow:
+            raise ArgumentError("flow_step applies only to a model with gradient_flow = true")
+        if not isinstance(given, NUMBER) or not 0 < given < math.inf:
+            raise ArgumentError(f"flow_step must be a positive number, not {excerpt(given)}")
+        return float(given)
+    return default_flow_step(instance, problem, dim, horizon) if problem.gradient_flow else 1.0
+
+
+def _check_size(setup: Setup, times: np.ndarray, runs: int) -> None:
+    if not float(times.max()) * setup.pace * runs <= MAX_STEPS:
+        raise ArgumentError(
+            f"{runs:,} runs to t = {times.max():g}, at {setup.pace:.3g} steps a unit of time, pass "
+            f"the limit of {MAX_STEPS:.0e} steps in all; end sooner, or lower dim or runs"
+        )
+    numbers = setup.trained_count * setup.unit_count + len(setup.scalar_start)
+    size = 8 * runs * len(times) * (numbers + HALVES * len(setup.problem.outputs))
+    if size > MAX_BYTES:
+        raise ArgumentError(
+            f"{runs:,} runs at {len(times):,} times hold {size / 2**30:.3g} GiB of values, past "
+            f"the limit of {MAX_BYTES / 2**30:g} GiB; ask for fewer runs or times"
+        )
+
+
+def _engine(setup: Setup, name: str, runs: int) -> Engine:
+    """The engine asked for, or the faster of those that can do the job."""
+    if name not in ENGINES:
+        raise ArgumentError(f"unknown engine {excerpt(name)}{suggestion(str(name), ENGINES)}")
+    full, reduced = Full(setup), Reduced(setup)
+    if setup.dim < full.least_dim:
+        raise ArgumentError(
+            f"dim is {setup.dim}, but vectors with the declared overlaps need at least "
+            f"{full.least_dim} dimensions"
+        )
+    if name == "reduced" and setup.dim < reduced.least_dim:
+        raise ArgumentError(
+            f"the reduced engine needs a dimension for each vector, so dim >= {reduced.least_dim}; "
+            "the full engine works with fewer"
+        )
+    wanted = [x for x in (reduced, full) if name in ("auto", x.name) and x.least_dim <= setup.dim]
+    fitting = [engine for engine in wanted if engine.batch_bytes <= MAX_BYTES]
+    if not fitting:
+        raise ArgumentError(
+            f"the vectors of the {wanted[0].name} engine take {wanted[0].batch_bytes / 2**30:.3g} "
+            f"GiB, past the limit of {MAX_BYTES / 2**30:g} GiB; use fewer units or dimensions"
+            + (", or the reduced engine" if name == "full" else "")
+        )
+    return min(fitting, key=lambda engine: engine.step_cost * math.ceil(runs / engine.batch))

@@ -1,0 +1,1 @@
+"""Equations bound to numbers, and their integration."""

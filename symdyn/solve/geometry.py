@@ -1,0 +1,62 @@
+"""The state of a learning problem seen as vectors: their Gram matrix, and natural sizes."""
+
+from functools import cached_property
+
+import numpy as np
+
+from symdyn.model.declaration import LearningProblem
+from symdyn.solve.dynamics import Dynamics
+
+
+class Geometry:
+    """Units are numbered in the order of the declared vectors, as in `Instance.gram`."""
+
+    def __init__(self, dynamics: Dynamics) -> None:
+        problem = dynamics.instance.declaration
+        assert isinstance(problem, LearningProblem)
+        self.dynamics, self.problem = dynamics, problem
+        self.start = dynamics.instance.gram()
+        self.units: dict[str, np.ndarray] = {}
+        for vector in problem.vectors:
+            shape, first = dynamics.instance.shape(vector), sum(u.size for u in self.units.values())
+            self.units[vector.name] = first + np.arange(np.prod(shape, dtype=int)).reshape(shape)
+
+    @cached_property
+    def overlaps(self) -> tuple[np.ndarray, ...]:
+        """For each overlap in the state: its place there, and its two units."""
+        found = []
+        for variable in (variable for variable in self.dynamics.variables if variable.pair):
+            left, right = (self.units[name].ravel() for name in variable.pair or ())
+            rows, columns = np.meshgrid(left, right, indexing="ij")
+            places = self.dynamics.positions[variable.name]
+            found.append(np.stack([places.ravel(), rows.ravel(), columns.ravel()]))
+        return tuple(np.hstack(found))
+
+    def gram(self, y: np.ndarray) -> np.ndarray:
+        places, rows, columns = self.overlaps
+        gram = self.start.copy()
+        gram[rows, columns] = gram[columns, rows] = y[places]
+        return gram
+
+    def sizes(self, y: np.ndarray) -> np.ndarray:
+        """What each entry of ``y`` is large or small against, or 1 if that is zero.
+
+        For an overlap it is the product of the two lengths, for a scalar the largest of its row.
+        """
+        sizes = np.empty(len(y))
+        for layer in self.problem.scalars:
+            places = self.dynamics.positions[layer.name]
+            sizes[places] = np.abs(y[places]).max()
+        places, rows, columns = self.overlaps
+        lengths = np.sqrt(np.abs(np.diag(self.gram(y))))
+        sizes[places] = lengths[rows] * lengths[columns]
+        return np.where(sizes > 1e-140, sizes, 1.0)
+
+
+def square_root(gram: np.ndarray) -> np.ndarray:
+    """Rows with these overlaps, accurate however unequal their lengths, and continuous in them."""
+    lengths = np.sqrt(np.abs(np.diag(gram)))
+    divisors = np.where(lengths > 0, lengths, 1.0)
+    values, vectors = np.linalg.eigh(gram / divisors / divisors[:, None])
+    values[values < 1e-15 * len(gram)] = 0
+    return lengths[:, None] * (vectors * np.sqrt(values)) @ vectors.T

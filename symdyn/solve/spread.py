@@ -1,0 +1,212 @@
+"""How far runs in d dimensions scatter: the state's covariance is C/d, with C' = JC + CJᵀ + D.
+
+The equation is linear, so C is carried along the solution by matrix
+exponentials. That costs n³ for n unknowns however stiff they are, and never evaluates J at the
+start, where a zero vector may make it infinite.
+"""
+
+import itertools
+import math
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from scipy.integrate import OdeSolution
+from scipy.linalg import expm
+
+from symdyn.core.dataset import Progress, checked_times, time_series
+from symdyn.core.errors import ArgumentError, RunError, SymdynWarning, UnsupportedError, excerpt
+from symdyn.model.instance import Instance
+from symdyn.model.schedule import schedules
+from symdyn.solve.dynamics import Dynamics
+from symdyn.solve.geometry import Geometry
+from symdyn.solve.integrate import steps
+from symdyn.solve.noise import SAMPLES, Noise
+from symdyn.solve.solution import ode_of
+from symdyn.theory.diffusion import stochastic
+
+MAX_STATE = 250
+WIDE = 0.25
+"""A spread beyond this share of a quantity's natural size is past the linear theory."""
+
+_NODES = 0.5 + np.array([-1, 1]) * math.sqrt(3) / 6
+_MIXES = 0.5 + np.array([[1, -1], [-1, 1]]) / math.sqrt(3)
+
+
+def with_spread(
+    data: xr.Dataset, instance: Instance, dim: Any, progress: Progress | None = None
+) -> xr.Dataset:
+    """A solution with ``Q_std`` and so on: standard deviations over runs in ``dim`` dimensions."""
+    check_spread(instance, dim)
+    times = checked_times(data["t"].values)
+    flow = _Linearised(Dynamics.of(instance))
+    names, size = flow.dynamics.module.OBSERVABLES, len(flow.dynamics.start())
+    distinct, back = np.unique(times, return_inverse=True)
+    rows, warned = [], False
+    for t, y, covariance, sizes in flow.covariances(distinct, progress):
+        slopes = np.eye(size)
+        if names and covariance.any():
+            observed = flow.slopes(partial(flow.dynamics.observables, t), y, covariance)
+            slopes = np.vstack([slopes, observed])
+        variances = np.einsum("ak,ak->a", slopes @ covariance, slopes).clip(0) / dim
+        rows.append(np.pad(np.sqrt(variances), (0, size + len(names) - len(slopes))))
+        if not warned and (warned := bool((rows[-1][:size] > WIDE * sizes).any())):
+            message = (
+                f"from t = {t:.6g} on the spread is as large as the state itself, as when noise "
+                "drives the escape from a plateau; it is then only a rough guide, so use simulate"
+            )
+            warnings.warn(message, SymdynWarning, stacklevel=3)
+    table = np.array(rows)[back]
+    spreads = flow.dynamics.named(table) | dict(zip(names, table[:, size:].T, strict=True))
+    added = time_series(times, {f"{name}_std": value for name, value in spreads.items()})
+    method = "exact" if flow.noise.exact else f"averaged over {SAMPLES} quasi-random inputs"
+    joined = data.assign({name: value.variable for name, value in added.data_vars.items()})
+    return joined.assign_attrs(dim=int(dim), diffusion=method)
+
+
+def check_spread(instance: Instance, dim: Any) -> None:
+    """Refuse at once what `with_spread` cannot do."""
+    problem = stochastic(instance.declaration)
+    if (
+        isinstance(dim, bool)
+        or not isinstance(dim, int | float | np.integer)
+        or not 1 <= dim < 2**63
+        or dim % 1
+    ):
+        raise ArgumentError(f"dim: expected a positive whole number, not {excerpt(dim)}")
+    shapes = ((variable, instance.shape(variable)) for variable in problem.variables)
+    size = sum(s[0] * (s[0] + 1) // 2 if v.symmetric else math.prod(s) for v, s in shapes)
+    if size > MAX_STATE:
+        raise UnsupportedError(
+            f"the spread is computed for a state of at most {MAX_STATE} numbers, and this one has "
+            f"{size:,}; use fewer units, or simulate"
+        )
+
+
+class _Linearised:
+    """The dynamics of small deviations from the solution."""
+
+    def __init__(self, dynamics: Dynamics) -> None:
+        self.dynamics, self.geometry = dynamics, Geometry(dynamics)
+        self.noise = Noise(self.geometry)
+
+    def covariances(
+        self, times: np.ndarray, progress: Progress | None
+    ) -> Iterator[tuple[float, np.ndarray, np.ndarray, np.ndarray]]:
+        """At each of the ascending ``times``: t, the state, C, and the largest sizes so far."""
+        y = self.dynamics.start()
+        covariance, sizes = np.zeros((len(y), len(y))), np.zeros(len(y))
+        if times[0] == 0:
+            yield 0.0, y, covariance, sizes
+        for state in self._spans(times[-1]):
+            begin, end = state.t_min, state.t_max
+            sizes = np.maximum(sizes, self.geometry.sizes(state(end)))
+            wanted = times[slice(*np.searchsorted(times, [begin, end], side="right"))]
+            for first, last in itertools.pairwise(np.unique([begin, *wanted, end])):
+                reported = last in wanted
+                covariance = self._advanced(covariance, state, first, last, 4 * reported)
+                if not np.isfinite(covariance).all():
+                    raise RunError(
+                        f"the spread leaves the range of numbers before t = {last:.6g}: the "
+                        "solution is unstable there, and runs will not follow it; use simulate"
+                    )
+                if reported:
+                    yield last, state(last), covariance, sizes
+            if progress:
+                progress(end / times[-1])
+
+    def _spans(self, horizon: float) -> Iterator[OdeSolution]:
+        """The solution in pieces: steps are joined while the state and its rate change little."""
+        ode = ode_of(self.dynamics, horizon, 1e-9 if self.dynamics.is_exact else None)
+        timed = bool(schedules(self.dynamics.instance))
+        previous = origin = ode.start
+        ends, pieces = [0.0], list[Any]()
+        for step in (step for step in steps(ode, horizon) if step.end > step.start):
+            sizes = self.geometry.sizes(step.y)
+            rate, previous = (step.y - previous) / (step.end - step.start), step.y
+            if not pieces:
+                first_rate = rate
+            ends.append(step.end)
+            pieces.append(step.interpolant())
+            moved, turned, speed = (
+                np.abs(change / sizes).max()
+                for change in (step.y - origin, rate - first_rate, rate)
+            )
+            if (
+                timed
+                or step.end >= horizon
+                or moved > 0.05
+                or (moved > 1e-7 and turned > speed / 4)
+            ):
+                yield OdeSolution(ends, pieces)
+                ends, pieces, origin = [step.end], [], step.y
+
+    def _advanced(
+        self, covariance: np.ndarray, state: Callable, first: float, last: float, halvings: int
+    ) -> np.ndarray:
+        """One step of the fourth-order commutator-free Magnus method.
+
+        Modes that are fast against the step end up in balance with the J and D of a little before
+        ``last``, so the end of a step whose result is reported is halved a few times.
+        """
+        length = last - first
+        drifts, noises = [], []
+        for t in first + length * _NODES:
+            y = state(t)
+            noises.append(self.noise(t, y))
+            if self.dynamics.module.EXACT_JACOBIAN:
+                drifts.append(self.dynamics.jacobian(t, y))
+            else:
+                rates = partial(self.dynamics.rhs, t)
+                drifts.append(self.slopes(rates, y, covariance + (t - first) * noises[-1]))
+        if halvings and length * np.abs(np.diag(drifts[1])).max() > 2:
+            covariance = self._advanced(covariance, state, first, first + length / 2, 0)
+            return self._advanced(covariance, state, first + length / 2, last, halvings - 1)
+        for mix in _MIXES:
+            drift, noise = (length / 2 * np.tensordot(mix, pair, 1) for pair in (drifts, noises))
+            covariance = _propagated(covariance, drift, noise)
+        return covariance
+
+    def slopes(
+        self, function: Callable[[np.ndarray], np.ndarray], y: np.ndarray, covariance: np.ndarray
+    ) -> np.ndarray:
+        """The Jacobian, by differences along the axes of ``covariance`` and in proportion to them.
+
+        Runs never leave the possible overlaps, so these steps do not either, even where the
+        solution nears their edge, at w = 0 or at perfect learning.
+        """
+        sizes = self.geometry.sizes(y)
+        variances, axes = np.linalg.eigh(np.nan_to_num(covariance / sizes / sizes[:, None]))
+        shortest = 1e-8 if self.dynamics.is_exact else 1e-6
+        lengths = np.clip(1e-3 * np.sqrt(variances.clip(0)), shortest, 1e-4)
+        shifts = (sizes[:, None] * axes * lengths).T
+        up, down = (np.array([function(y + sign * each) for each in shifts]) for sign in (1, -1))
+        along = (up - down).T / (2 * lengths)
+        # Across the edge itself a rate may be a square root, but then no run moves that way.
+        bend = np.abs(up + down - 2 * function(y)).max(axis=1) / (2 * lengths)
+        smooth = (lengths > shortest) | (bend <= 0.1 * np.abs(along).max(axis=0))
+        if smooth.any():
+            along[:, ~smooth & ~(bend < 10 * np.abs(along[:, smooth]).max())] = 0
+        return along @ axes.T / sizes
+
+
+def _propagated(covariance: np.ndarray, drift: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """C after unit time at constant J and D: Van Loan's block exponential, then doubling."""
+    size, norm, scale = len(drift), np.abs(drift).sum(axis=0).max(), np.abs(noise).max()
+    if not (scale or covariance.any()):
+        return covariance
+    if not np.isfinite(norm + scale):
+        return np.full_like(covariance, np.nan)
+    doublings = max(math.frexp(norm)[1], 0)
+    block = np.block([[drift, noise / (scale or 1)], [np.zeros_like(drift), -drift.T]])
+    whole = expm(np.ldexp(block, -doublings))
+    growth = whole[:size, :size]
+    added = scale * whole[:size, size:] @ growth.T
+    with np.errstate(all="ignore"):
+        for _ in range(doublings):
+            added, growth = added + growth @ added @ growth.T, growth @ growth
+        covariance = added + growth @ covariance @ growth.T
+        return (covariance + covariance.T) / 2

@@ -1,0 +1,113 @@
+"""Handing out points to local threads or to a Dask cluster, and collecting them as they finish."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import (
+    FIRST_COMPLETED,
+    CancelledError,
+    Executor,
+    Future,
+    ThreadPoolExecutor,
+    wait,
+)
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+from symdyn.core.dataset import Progress
+from symdyn.core.errors import ArgumentError, RunError, SymdynError, UnsupportedError, excerpt
+from symdyn.sweep.point import Job, Outcome, Point
+
+Finished = list[tuple[int, Outcome]]
+_Task = Callable[[list[Point]], tuple[list[Outcome], float]]
+
+CONNECTION_SECONDS = 10
+_BATCH_SECONDS, _LARGEST_BATCH = 0.1, 200
+"""Points that are quicker than this are handed out together, to outweigh a task's overhead."""
+
+
+def _batch(
+    job: Job, jobs: int, progress: Progress | None, points: list[Point]
+) -> tuple[list[Outcome], float]:
+    """The outcomes of as many of ``points`` as fit in the time, and the seconds that one took."""
+    begun, outcomes = time.monotonic(), []
+    for point in points:
+        outcomes.append(job.outcome(point, jobs, progress))
+        if (spent := time.monotonic() - begun) > 2 * _BATCH_SECONDS:
+            break
+    return outcomes, spent / len(outcomes)
+
+
+def on_threads(job: Job, points: Sequence[Point], jobs: int) -> Generator[Finished]:
+    """Closing this stops the points that are under way."""
+    stopped, threads = threading.Event(), min(jobs, len(points))
+
+    def look(_: float) -> None:
+        if stopped.is_set():
+            raise CancelledError
+
+    with ThreadPoolExecutor(threads, thread_name_prefix="symdyn-sweep") as pool:
+        try:
+            task = partial(_batch, job, jobs // threads, look)
+            yield from _collected(pool, task, points, lambda: threads)
+        finally:
+            stopped.set()
+
+
+def on_cluster(job: Job, points: Sequence[Point], scheduler: Any) -> Generator[Finished]:
+    """``scheduler`` is an address, or a Dask client or cluster."""
+    try:
+        from distributed import Client
+    except ImportError as error:
+        raise UnsupportedError(
+            f'a scheduler needs Dask ({error}); in a clone of symdyn, run pip install ".[dask]"'
+        ) from error
+    with ExitStack() as stack:
+        try:
+            client = scheduler
+            if not isinstance(client, Client):
+                client = Client(scheduler, timeout=CONNECTION_SECONDS, set_as_default=False)
+                stack.callback(client.close)
+        except (OSError, ValueError, TypeError, RuntimeError) as error:
+            raise ArgumentError(
+                f"cannot reach a Dask scheduler at {excerpt(scheduler)}: {error}"
+            ) from None
+        try:
+            yield from _collected(
+                client.get_executor(pure=False),
+                partial(_batch, job, 1, None),
+                points,
+                lambda: 2 * max(sum(client.nthreads().values()), 1),
+            )
+        except SymdynError:
+            raise
+        except Exception as error:  # Dask passes on whatever ended a worker or a connection
+            raise RunError(
+                f"the cluster failed ({type(error).__name__}: {error}). Every worker needs symdyn "
+                "installed. Finished points are kept, so the same command resumes"
+            ) from error
+
+
+def _collected(
+    executor: Executor, task: _Task, points: Sequence[Point], room: Callable[[], int]
+) -> Iterator[Finished]:
+    """Keep ``room()`` tasks under way."""
+    waiting, size = deque(range(len(points))), 1
+    running: dict[Future, list[int]] = {}
+    try:
+        while waiting or running:
+            for _ in range(room() - len(running)):
+                if places := [waiting.popleft() for _ in range(min(size, len(waiting)))]:
+                    running[executor.submit(task, [points[place] for place in places])] = places
+            finished: Finished = []
+            for future in wait(running, 1, FIRST_COMPLETED).done:
+                places, (outcomes, seconds) = running.pop(future), future.result()
+                finished += zip(places, outcomes, strict=False)
+                waiting.extend(places[len(outcomes) :])
+                size = int(min(max(_BATCH_SECONDS / (seconds or 1), 1), _LARGEST_BATCH))
+            yield finished
+    finally:
+        for future in running:
+            future.cancel()

@@ -1,1 +1,0 @@
-"""Averages, equations and their solutions, in SymPy alone."""

@@ -1,0 +1,1 @@
+"""From a declared problem to its equations."""

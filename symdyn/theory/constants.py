@@ -1,0 +1,143 @@
+"""Setting a constant of the derived equations, such as a label imbalance, like a parameter."""
+
+import itertools
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from symdyn.core.errors import ModelError, UnsupportedError, excerpt, suggestion
+from symdyn.model.declaration import Declaration, LearningProblem, Value
+from symdyn.model.evaluate import evaluate
+from symdyn.model.instance import Instance, instantiate
+from symdyn.model.spelling import as_data
+from symdyn.model.values import Numbers, read_value, resolve
+from symdyn.theory.derivation import derive_equations
+
+_MAGNITUDES = (0.0, *np.geomspace(1e-6, 1e9, 16))
+
+
+def configure(
+    declaration: Declaration, changes: Mapping[str, Any], settings: Mapping[str, Any] | None = None
+) -> Instance:
+    """`instantiate` with ``changes`` on top of ``settings``; either may name a derived constant.
+
+    The parameter behind such a constant is solved for, anew after every later change, until that
+    parameter is itself set.
+    """
+    given = as_data({**(settings or {}), **changes})
+    known = {*declaration.parameters, *declaration.functions}
+    if given.keys() <= known:
+        return instantiate(declaration, given)
+    functions = {name: value for name, value in given.items() if name in declaration.functions}
+    base = instantiate(declaration, functions)
+    targets, given = {}, {name: value for name, value in given.items() if name not in functions}
+    named = constants(base)
+    for name, (formula, parameter) in named.items():
+        if name in changes and parameter in changes:
+            raise ModelError(f"{name} is another way to give {parameter}; set only one of them")
+        if name in given and parameter in changes:
+            del given[name]
+        elif name in given:
+            targets[name] = formula, parameter
+    plain = {name: value for name, value in given.items() if name not in targets}
+    for name in (name for name in plain if name not in known):
+        raise ModelError(f"unknown parameter {excerpt(name)}{suggestion(name, {*known, *named})}")
+    if not targets:
+        return instantiate(base.declaration, plain)
+    numbers = solved_numbers(parameter_values(declaration, given), targets)
+    for name in (name for name in targets if np.ndim(numbers[name])):
+        raise ModelError(f"{name} must be one number")
+    solved = {parameter: numbers[parameter] for _, parameter in targets.values()}
+    try:
+        return replace(instantiate(base.declaration, plain | solved), settings=given)
+    except ModelError as error:
+        origin = ", ".join(f"{n} gives {p} = {solved[p]:.6g}" for n, (_, p) in targets.items())
+        raise ModelError(f"{error} ({origin})") from None
+
+
+def constants(instance: Instance) -> dict[str, tuple[sp.Expr, str]]:
+    """The formula of each named constant, and the parameter that is solved for when it is set.
+
+    That is one of its parameters which the least else depends on: an overlap before a variance.
+    """
+    problem = instance.declaration
+    if not isinstance(problem, LearningProblem):
+        return {}
+    try:
+        equations = derive_equations(instance)
+    except UnsupportedError:
+        return {}
+    found = {}
+    for definition in equations.definitions:
+        formula = equations.written_out(definition.formula)
+        names = {str(symbol) for symbol in formula.free_symbols}
+        scalars = [name for name in continuous_parameters(instance) if name in names]
+        if scalars and names <= problem.parameters.keys():
+            uses = {
+                name: (
+                    any(cluster.variance.has(sp.Symbol(name)) for cluster in problem.clusters),
+                    sum(other.formula.has(sp.Symbol(name)) for other in equations.definitions),
+                )
+                for name in scalars
+            }
+            found[definition.name] = formula, min(uses, key=uses.__getitem__)
+    return found
+
+
+def continuous_parameters(instance: Instance) -> list[str]:
+    """The parameters that are single numbers, and no widths."""
+    declaration = instance.declaration
+    sizes = sp.Tuple(*(size for variable in declaration.variables for size in variable.shape))
+    return [
+        name
+        for name in declaration.parameters
+        if not np.ndim(instance.numbers[name]) and not sizes.has(sp.Symbol(name))
+    ]
+
+
+def parameter_values(declaration: Declaration, settings: Mapping[str, Any]) -> dict[str, Value]:
+    """The number, array or formula of each parameter, and of each constant that is set."""
+    known = declaration.parameters
+    return {**known, **{name: read_value(x, known, name) for name, x in settings.items()}}
+
+
+def solved_numbers(
+    values: Mapping[str, Value], targets: Mapping[str, tuple[sp.Expr, str]]
+) -> Numbers:
+    """`resolve`, with the parameters behind ``targets`` solved for. Arrays of values broadcast."""
+    values = dict(values)
+    for name, (formula, parameter) in targets.items():
+        values[parameter] = _solved(resolve(values), name, formula, parameter)
+    numbers = resolve(values)
+    for name, (formula, parameter) in targets.items():
+        if not np.allclose(evaluate(formula, numbers, name), numbers[name], 1e-9, 1e-14):
+            raise ModelError(f"{name}: it cannot be met together with the others; set {parameter}")
+    return numbers
+
+
+def _solved(numbers: Numbers, name: str, formula: sp.Expr, parameter: str) -> np.ndarray:
+    """The value of ``parameter`` nearest to zero at which the constant is as asked."""
+
+    def side(x: Any) -> Any:
+        return np.sign(evaluate(formula, numbers | {parameter: x}, name) - numbers[name])
+
+    low = high = np.where(side(0.0) == 0, 0.0, np.nan)
+    for inner, outer in itertools.pairwise(_MAGNITUDES):
+        for sign in (1, -1):
+            # An exact zero counts at the inner end only, or a limit would pass for a solution.
+            found = np.isnan(low) & (side(sign * inner) * side(sign * outer) <= 0)
+            found &= side(sign * outer) != 0
+            low, high = np.where(found, sign * inner, low), np.where(found, sign * outer, high)
+        if not np.isnan(low).any():
+            break
+    else:
+        target = np.broadcast_to(numbers[name], low.shape)[np.isnan(low)][0]
+        raise ModelError(f"{name}: no {parameter} makes {formula} equal to {target:g}")
+    for _ in range(64):
+        middle = (low + high) / 2
+        same = side(middle) * side(high) > 0
+        low, high = np.where(same, low, middle), np.where(same, middle, high)
+    return low

@@ -1,0 +1,164 @@
+"""Algebra with sums over units whose number stays a symbol."""
+
+import itertools
+from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import lru_cache
+from typing import NamedTuple
+
+import sympy as sp
+
+from symdyn.core.errors import UnsupportedError
+from symdyn.model.declaration import atoms_named, is_linear
+from symdyn.model.limits import MAX_SLOPE_NODES, MAX_TERMS, slope_count
+
+MAX_NESTED_SUMS = 6
+
+Loop = tuple[sp.Symbol, sp.Expr]
+"""An index, and the number of values that it takes."""
+
+
+class Term(NamedTuple):
+    """``value`` summed over ``loops``."""
+
+    loops: tuple[Loop, ...]
+    value: sp.Expr
+
+
+def loops_of(total: sp.Sum) -> tuple[Loop, ...]:
+    """Outermost first."""
+    return tuple((index, last + 1) for index, _, last in reversed(total.limits))
+
+
+def summed(value: sp.Expr, loops: Collection[Loop]) -> sp.Expr:
+    if not loops or value == 0:
+        return value
+    return sp.Sum(value, *reversed([(index, 0, size - 1) for index, size in loops]))
+
+
+def free_indices(expr: sp.Basic) -> set[sp.Symbol]:
+    if isinstance(expr, sp.Symbol):
+        return {expr} if expr.is_integer else set()
+    if isinstance(expr, sp.Sum):
+        return free_indices(expr.function) - set(expr.variables)
+    return set().union(*map(free_indices, expr.args))
+
+
+@lru_cache(maxsize=256)
+def derivative(expr: sp.Expr, variable: sp.Expr) -> sp.Expr:
+    """``expr.diff``, unless the product and chain rules would make it too long to average."""
+    if slope_count(expr, getattr(variable, "base", variable)) > MAX_SLOPE_NODES:
+        raise UnsupportedError(
+            f"differentiated, a formula has over {MAX_SLOPE_NODES:,} terms and operations; "
+            "`simulate` has no such limit"
+        )
+    return expr.diff(variable)
+
+
+def partial(expr: sp.Expr, target: sp.Expr) -> sp.Expr:
+    """The derivative with respect to one unit, which picks its own term out of each sum."""
+
+    def contracted(total: sp.Sum) -> sp.Expr:
+        value, mark = total.function, sp.Dummy()
+        for loop in reversed(loops_of(total)):
+            delta = sp.KroneckerDelta(loop[0], target.indices[0])
+            marked = value.xreplace({delta: mark})
+            picked = marked.diff(mark).xreplace({loop[0]: target.indices[0]})
+            value = picked + summed(without_empty_sums(marked.xreplace({mark: 0})), [loop])
+        return value
+
+    slope = derivative(expr, target)
+    if isinstance(target, sp.Indexed):
+        slope = slope.replace(lambda node: isinstance(node, sp.Sum), contracted)
+    return without_empty_sums(slope)
+
+
+def without_empty_sums(expr: sp.Expr) -> sp.Expr:
+    return sp.sympify(expr).replace(
+        lambda node: isinstance(node, sp.Sum) and node.function == 0, lambda _: sp.S.Zero
+    )
+
+
+def _is_polynomial_node(expr: sp.Basic) -> bool:
+    natural_power = expr.is_Pow and expr.exp.is_Integer and expr.exp > 0
+    return bool(expr.is_Add or expr.is_Mul or isinstance(expr, sp.Sum) or natural_power)
+
+
+def buried_sums(expr: sp.Basic, fields: Collection[str], buried: bool = False) -> Iterator[sp.Sum]:
+    """Sums of nonlinear terms inside a nonlinear function. Their average needs their width."""
+    if not atoms_named(expr, fields):
+        return
+    if buried and isinstance(expr, sp.Sum) and not is_linear(expr, fields):
+        yield expr
+    for argument in expr.args:
+        yield from buried_sums(argument, fields, buried or not _is_polynomial_node(expr))
+
+
+def unrolled(expr: sp.Expr, fields: Collection[str], widths: Mapping[sp.Expr, int]) -> sp.Expr:
+    """``expr`` with its buried sums written out term by term."""
+    if not _is_polynomial_node(expr):
+        while (total := next(buried_sums(expr, fields), None)) is not None:
+            indices, sizes = zip(*loops_of(total), strict=True)
+            if sp.prod(widths[size] for size in sizes) > 64:
+                raise UnsupportedError("a sum inside a nonlinear function has over 64 terms")
+            values = itertools.product(*(map(sp.Integer, range(widths[size])) for size in sizes))
+            terms = (total.function.xreplace(dict(zip(indices, at, strict=True))) for at in values)
+            expr = expr.xreplace({total: sp.Add(*terms)})
+        return expr
+    return expr.func(*(unrolled(argument, fields, widths) for argument in expr.args))
+
+
+def separated(expr: sp.Expr, fields: Collection[str]) -> list[Term]:
+    """Multiply out, with every sum over fields moved to the front.
+
+    A function of a single field stays in one piece, so that an activation remains one factor.
+    """
+    atoms = atoms_named(expr, fields)
+    over_fields = any(atoms_named(total, fields) for total in expr.atoms(sp.Sum))
+    if not _is_polynomial_node(expr) or (len(atoms) <= 1 and not over_fields):
+        return [Term((), expr)]
+    if expr.is_Add:
+        return [term for argument in expr.args for term in separated(argument, fields)]
+    if isinstance(expr, sp.Sum):
+        fresh = {index: sp.Dummy("k", integer=True) for index in expr.variables}
+        loops = tuple((fresh[index], size) for index, size in loops_of(expr))
+        inner = separated(expr.function.xreplace(fresh), fields)
+        return [Term(loops + term.loops, term.value) for term in inner]
+    product = [Term((), sp.S.One)]
+    for factor in expr.args if expr.is_Mul else [expr.base] * int(expr.exp):
+        pairs = list(itertools.product(product, separated(factor, fields)))
+        if len(pairs) > MAX_TERMS:
+            raise UnsupportedError(f"multiplied out, a formula has more than {MAX_TERMS} terms")
+        product = _merged(Term(a.loops + b.loops, a.value * b.value) for a, b in pairs)
+        if any(len(term.loops) > MAX_NESTED_SUMS for term in product):
+            raise UnsupportedError(f"multiplied out, sums nest more than {MAX_NESTED_SUMS} deep")
+    return product
+
+
+def _merged(terms: Iterator[Term]) -> list[Term]:
+    weights: dict[Term, sp.Expr] = {}
+    for loops, value in terms:
+        number, rest = value.as_coeff_Mul()
+        weights[Term(loops, rest)] = weights.get(Term(loops, rest), 0) + number
+    return [Term(loops, number * rest) for (loops, rest), number in weights.items() if number]
+
+
+def index_names(taken: Collection[str]) -> Iterator[sp.Symbol]:
+    names = itertools.chain("klmnpqrs", (f"k{number}" for number in itertools.count(1)))
+    return (sp.Symbol(name, integer=True) for name in names if name not in taken)
+
+
+def standardised(term: Term, taken: Collection[str], tidy: Callable[[sp.Expr], sp.Expr]) -> Term:
+    """Rename the indices so that terms which differ only in their names become equal."""
+    if not term.loops:
+        return term
+    ordered = sorted(term.loops, key=lambda loop: sp.default_sort_key(loop[1]))
+    names = index_names({*taken, *map(str, free_indices(term.value) - dict(ordered).keys())})
+    loops = tuple((next(names), size) for _, size in ordered)
+    candidates = (
+        tidy(
+            term.value.xreplace({old: new for (old, _), (new, _) in zip(order, loops, strict=True)})
+        )
+        for order in itertools.permutations(ordered)
+        if [size for _, size in order] == [size for _, size in loops]
+    )
+    return Term(loops, min(candidates, key=sp.default_sort_key))
