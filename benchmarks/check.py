@@ -9,10 +9,10 @@ import sympy as sp
 import symdyn
 from symdyn.check.claims import read_claims
 from symdyn.check.plan import planned
-from symdyn.check.substitute import Substitute
+from symdyn.check.substitute import substitute_claims
 from symdyn.check.trial import Trial
+from symdyn.pipeline import bind_dynamics
 from symdyn.solve.dynamics import Dynamics
-from symdyn.theory.derivation import derive_equations
 
 LEVELS = (0.05, 0.01, 0.001)
 SHIFTED = {"v": 1, "m_star_plus": 0.3, "m_star_minus": 0.2, "eta": 0.5}
@@ -33,7 +33,7 @@ CORRECT: list[tuple[str, dict[str, Any], dict[str, Any]]] = [
 def false_alarms(trials: int) -> None:
     print(f"false alarms in {trials} checks of a correct theory, at significance {LEVELS}")
     for name, parameters, options in CORRECT:
-        dynamics = Dynamics.of(symdyn.load(name, **parameters)._instance)
+        dynamics = bind_dynamics(symdyn.load(name, **parameters)._instance)
         plan = planned(dynamics, **options)
         tests = (Trial(dynamics, plan, seed, 1).judge(dynamics, 0.001) for seed in range(trials))
         least = np.array([min((each.p for each in test.findings), default=1) for test in tests])
@@ -49,9 +49,9 @@ def planted(model: symdyn.Model, state: str, factor: sp.Symbol) -> dict[str, Dyn
     for error in (5, 1):
         wrong = rates[state].xreplace({factor: factor * (100 + error) / 100})
         slips[f"{factor} +{error}% in {state}'"] = {state: wrong}
-    right, derived = Dynamics.of(instance), derive_equations(instance)
+    right, derived = bind_dynamics(instance), model._pipeline.equations
     return {
-        title: Substitute(instance, right.module, right.p, read_claims(slip, instance, derived))
+        title: substitute_claims(right, read_claims(slip, instance, derived))
         for title, slip in slips.items()
     }
 
@@ -63,7 +63,10 @@ def power(trials: int) -> None:
         ("phase_retrieval", "R", "eta"),
     ):
         model = symdyn.load(name)
-        dynamics, theories = Dynamics.of(model._instance), planted(model, state, sp.Symbol(factor))
+        dynamics, theories = (
+            bind_dynamics(model._instance),
+            planted(model, state, sp.Symbol(factor)),
+        )
         for count, options in ((trials // 5, {}), (trials // 2, SMALL)):
             plan, found = planned(dynamics, **options), dict.fromkeys(["none", *theories], 0)
             for seed in range(count):

@@ -12,7 +12,7 @@ import numpy as np
 import symdyn
 from symdyn.model.instance import instantiate
 from symdyn.model.reader import read
-from symdyn.solve.dynamics import Dynamics
+from symdyn.pipeline import bind_dynamics
 
 CALLS = 200_000
 SETTINGS = {"v": 4.0, "m_star_plus": 0.2, "m_star_minus": 0.24}
@@ -32,8 +32,9 @@ def main() -> None:
     print(f"proof: {seconds(system.closed_form().verify):.2f} s")
     print(f"document: {seconds(system.latex):.2f} s")
 
-    dynamics = Dynamics.of(instantiate(read("teacher_mixture"), SETTINGS))
-    closed_form, p = dynamics.module.closed_form, dynamics.p
+    dynamics = bind_dynamics(instantiate(read("teacher_mixture"), SETTINGS))
+    assert dynamics.code.closed_form
+    closed_form, p = dynamics.code.closed_form.state, dynamics.p
     print(f"first call: {seconds(lambda: closed_form(1.0, p)):.2f} s")
 
     @numba.njit

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 from sklearn.datasets import load_digits
 
-from symdyn.forecasting.api import forecast
+from symdyn import forecast
 from symdyn.papers.images.readers import fashion_mnist, mnist_sample
 from symdyn.papers.perceptron.tasks import rotated
 

@@ -7,7 +7,7 @@ import time
 
 import numpy as np
 
-from symdyn.forecasting.api import forecast
+from symdyn import forecast
 from symdyn.forecasting.training import LoadedRows, train
 from symdyn.papers.images.readers import mnist_sample
 from symdyn.papers.perceptron.tasks import rotated

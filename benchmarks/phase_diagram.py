@@ -7,9 +7,9 @@ import time
 
 import numpy as np
 
-from symdyn.analysis.analyze import analyze
 from symdyn.analysis.diagram import phase_diagram
 from symdyn.model.reader import read
+from symdyn.pipeline import Pipeline, analyze_model, bind_dynamics
 from symdyn.theory.constants import configure
 
 SIDE, CHECKED = 300, 100
@@ -23,18 +23,20 @@ def main() -> None:
     axes = {"rho": np.linspace(0.01, 0.99, SIDE), "delta_minus": np.geomspace(0.1, 100, SIDE)}
     declaration = read("teacher_mixture")
     start = time.process_time()
-    phase_diagram(configure(declaration, {}), {"rho": [0.5]})
+    phase_diagram(bind_dynamics(configure(declaration, {})), {"rho": [0.5]})
     print(f"deriving and compiling: {time.process_time() - start:.1f} s of CPU")
     for title, settings in CASES.items():
         start, clock = time.process_time(), time.perf_counter()
-        data = phase_diagram(configure(declaration, settings), axes)
+        data = phase_diagram(bind_dynamics(configure(declaration, settings)), axes)
         batched, waited = time.process_time() - start, time.perf_counter() - clock
 
         start, agreeing = time.process_time(), 0
         for row, column in np.random.default_rng(0).integers(SIDE, size=(CHECKED, 2)):
             point = data.isel(rho=row, delta_minus=column)
             values = {name: point[name].item() for name in axes}
-            phases = analyze(configure(declaration, settings | values)).phases["loss"]
+            phases = analyze_model(Pipeline(configure(declaration, settings | values))).phases[
+                "loss"
+            ]
             found = phases[0].favoured, phases[-1].favoured, len(phases) - 1
             agreeing += found == tuple(point[name].item() for name in ("first", "last", "changes"))
         single = (time.process_time() - start) / CHECKED * SIDE**2

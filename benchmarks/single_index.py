@@ -12,7 +12,7 @@ import numpy as np
 from numba import njit
 
 import symdyn
-from symdyn.solve.dynamics import Dynamics
+from symdyn.pipeline import bind_dynamics
 
 EPS = 1e-6
 EULER_TERMS = 9  # the fewest whose error is far below that of the steps
@@ -67,9 +67,9 @@ def euler_on(rhs: Any, y: np.ndarray, p: np.ndarray, step: float, count: int) ->
 
 def generated_euler_seconds(model: symdyn.Model, step: float) -> float:
     """Euler on the generated module, estimated from 20 stretches that make up 2% of the way."""
-    dynamics, path = Dynamics.of(model._instance), model.solve(np.arange(0.025, 1, 0.05))
+    dynamics, path = bind_dynamics(model._instance), model.solve(np.arange(0.025, 1, 0.05))
     states, count = np.hstack([path.s.values, path.a.values]), round(1e-3 / step)
-    rhs, p = dynamics.module.rhs, dynamics.p
+    rhs, p = dynamics.code.rhs, dynamics.p
     euler_on(rhs, states[0], p, step, 1)  # compile
     return 50 * timed(lambda: [euler_on(rhs, y, p, step, count) for y in states])[0]
 
@@ -94,7 +94,7 @@ def against_euler(model: symdyn.Model) -> None:
 def by_width(model: symdyn.Model) -> None:
     for width in (100, 1000, 3000):
         wide = model.set(a0=np.linspace(-1, 1, width))
-        dynamics = Dynamics.of(wide._instance)
+        dynamics = bind_dynamics(wide._instance)
         y = np.linspace(-0.5, 0.5, 2 * width) * np.tile([1, -1], width)
         cost, _ = timed(lambda: [dynamics.rhs(0, y) for _ in range(20)], 3)  # noqa: B023
         print(f"m = {width}: a right-hand side takes {1e9 * cost / 20 / width:.0f} ns a particle")

@@ -9,7 +9,7 @@ import numpy as np
 
 from symdyn.model.instance import instantiate
 from symdyn.model.reader import read
-from symdyn.solve.solution import solve
+from symdyn.pipeline import Pipeline, solve_model
 from symdyn.sweep.sweep import sweep
 
 TIMES = np.linspace(0, 100, 11)
@@ -18,12 +18,12 @@ TIMES = np.linspace(0, 100, 11)
 def main(side: int) -> None:
     declaration = read("teacher_mixture")
     grid = {"eta": np.linspace(0.01, 1, side), "rho": np.linspace(0, 1, side)}
-    solve(instantiate(declaration), TIMES)
+    solve_model(Pipeline(instantiate(declaration)), TIMES)
     marks = [time.process_time()]
     instances = [instantiate(declaration, {"eta": eta, "rho": 0.5}) for eta in grid["eta"]]
     marks.append(time.process_time())
     for instance in instances:
-        solve(instance, TIMES)
+        solve_model(Pipeline(instance), TIMES)
     marks.append(time.process_time())
     with tempfile.TemporaryDirectory() as folder:
         sweep(declaration, {}, grid, TIMES, out=Path(folder) / "grid.nc")

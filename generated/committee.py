@@ -70,7 +70,8 @@ AVERAGES = {  # those not written into the equations
     "I_3": "exact",
     "I_4": "exact",
 }
-EXACT_JACOBIAN = False
+EXACT_JACOBIAN = True
+QUICK_JACOBIAN = False  # whether it compiles as fast as rhs
 KINKED = False  # whether rhs is singular where vectors become dependent
 
 
@@ -159,59 +160,59 @@ def rhs(t, y, p):
     for i in range(int(K)):
         for k in range(int(K)):
             table_4[i, k] = I_1(Q[i, i], Q[i, k], Q[k, k])
-    pairs = index_pairs(int(K), int(K), True)
-    part_1 = np.empty(len(pairs))
-    for pair in range(len(pairs)):
-        i, j = pairs[pair, 0], pairs[pair, 1]
+    pairs_1 = index_pairs(int(K), int(K), True)
+    part_1 = np.empty(len(pairs_1))
+    for pair in range(len(pairs_1)):
+        i, j = pairs_1[pair, 0], pairs_1[pair, 1]
         part_1[pair] = Q[i, i]
-    part_2 = np.empty(len(pairs))
-    for pair in range(len(pairs)):
+    part_2 = np.empty(len(pairs_1))
+    for pair in range(len(pairs_1)):
         part_2[pair] = 1 / nonzero(part_1[pair] + 1)
-    part_3 = np.empty((int(M), len(pairs)))
+    part_3 = np.empty((int(M), len(pairs_1)))
     for k in range(int(M)):
-        for pair in range(len(pairs)):
-            i, j = pairs[pair, 0], pairs[pair, 1]
+        for pair in range(len(pairs_1)):
+            i, j = pairs_1[pair, 0], pairs_1[pair, 1]
             part_3[k, pair] = R[i, k]
-    part_4 = np.empty(len(pairs))
-    for pair in range(len(pairs)):
-        i, j = pairs[pair, 0], pairs[pair, 1]
+    part_4 = np.empty(len(pairs_1))
+    for pair in range(len(pairs_1)):
+        i, j = pairs_1[pair, 0], pairs_1[pair, 1]
         part_4[pair] = Q[i, j]
-    part_5 = np.empty(len(pairs))
-    for pair in range(len(pairs)):
-        i, j = pairs[pair, 0], pairs[pair, 1]
+    part_5 = np.empty(len(pairs_1))
+    for pair in range(len(pairs_1)):
+        i, j = pairs_1[pair, 0], pairs_1[pair, 1]
         part_5[pair] = Q[j, j]
-    part_6 = np.empty(len(pairs))
-    for pair in range(len(pairs)):
+    part_6 = np.empty(len(pairs_1))
+    for pair in range(len(pairs_1)):
         part_6[pair] = 1 / nonzero(part_5[pair] + 1 - part_4[pair]**2 / nonzero(part_1[pair] + 1))
-    part_7 = np.empty(len(pairs))
-    for pair in range(len(pairs)):
+    part_7 = np.empty(len(pairs_1))
+    for pair in range(len(pairs_1)):
         part_7[pair] = part_4[pair] / nonzero(part_1[pair] + 1)
-    part_8 = np.empty((int(M), len(pairs)))
+    part_8 = np.empty((int(M), len(pairs_1)))
     for k in range(int(M)):
-        for pair in range(len(pairs)):
-            i, j = pairs[pair, 0], pairs[pair, 1]
+        for pair in range(len(pairs_1)):
+            i, j = pairs_1[pair, 0], pairs_1[pair, 1]
             part_8[k, pair] = R[j, k]
-    part_9 = np.empty((int(M), len(pairs)))
+    part_9 = np.empty((int(M), len(pairs_1)))
     for k in range(int(M)):
-        for pair in range(len(pairs)):
+        for pair in range(len(pairs_1)):
             part_9[k, pair] = -part_3[k, pair] * part_7[pair] + part_8[k, pair]
-    part_10 = np.empty((int(M), len(pairs)))
+    part_10 = np.empty((int(M), len(pairs_1)))
     for k in range(int(M)):
-        for pair in range(len(pairs)):
+        for pair in range(len(pairs_1)):
             part_10[k, pair] = (
                 1 / nonzero_root(-(-part_3[k, pair] * part_7[pair] + part_8[k, pair])**2
                 * part_6[pair] + T[k, k] - part_2[pair] * part_3[k, pair]**2 + 1)
             )
-    part_11 = np.empty(len(pairs))
-    for pair in range(len(pairs)):
+    part_11 = np.empty(len(pairs_1))
+    for pair in range(len(pairs_1)):
         part_11[pair] = (
             1 / nonzero_root(part_1[pair] + 1)
             / nonzero_root(part_5[pair] + 1 - part_4[pair]**2 / nonzero(part_1[pair] + 1))
         )
-    sums_1 = np.zeros(len(pairs))
+    sums_1 = np.zeros(len(pairs_1))
     for k in range(int(M)):
         for l in range(k, int(M)):
-            for pair in range(len(pairs)):
+            for pair in range(len(pairs_1)):
                 sums_1[pair] += (
                     (1.0 if k == l else 2.0) * (0.6366197723675814
                     * arcsine((T[k, l] - part_2[pair] * part_3[k, pair] * part_3[l, pair]
@@ -219,34 +220,34 @@ def rhs(t, y, p):
                     * part_10[l, pair]) * b[k] * b[l] * part_11[pair])
                 )
     table_5 = np.empty((int(K), int(K)))
-    for pair in range(len(pairs)):
-        i, j = pairs[pair, 0], pairs[pair, 1]
+    for pair in range(len(pairs_1)):
+        i, j = pairs_1[pair, 0], pairs_1[pair, 1]
         table_5[i, j] = table_5[j, i] = sums_1[pair]
-    part_12 = np.empty((int(K), len(pairs)))
+    part_12 = np.empty((int(K), len(pairs_1)))
     for k in range(int(K)):
-        for pair in range(len(pairs)):
-            i, j = pairs[pair, 0], pairs[pair, 1]
+        for pair in range(len(pairs_1)):
+            i, j = pairs_1[pair, 0], pairs_1[pair, 1]
             part_12[k, pair] = Q[i, k]
-    part_13 = np.empty((int(K), len(pairs)))
+    part_13 = np.empty((int(K), len(pairs_1)))
     for k in range(int(K)):
-        for pair in range(len(pairs)):
-            i, j = pairs[pair, 0], pairs[pair, 1]
+        for pair in range(len(pairs_1)):
+            i, j = pairs_1[pair, 0], pairs_1[pair, 1]
             part_13[k, pair] = Q[j, k]
-    part_14 = np.empty((int(K), len(pairs)))
+    part_14 = np.empty((int(K), len(pairs_1)))
     for k in range(int(K)):
-        for pair in range(len(pairs)):
+        for pair in range(len(pairs_1)):
             part_14[k, pair] = -part_12[k, pair] * part_7[pair] + part_13[k, pair]
-    part_15 = np.empty((int(K), len(pairs)))
+    part_15 = np.empty((int(K), len(pairs_1)))
     for k in range(int(K)):
-        for pair in range(len(pairs)):
+        for pair in range(len(pairs_1)):
             part_15[k, pair] = (
                 1 / nonzero_root(-(-part_12[k, pair] * part_7[pair] + part_13[k, pair])**2
                 * part_6[pair] + Q[k, k] - part_12[k, pair]**2 * part_2[pair] + 1)
             )
-    sums_2 = np.zeros(len(pairs))
+    sums_2 = np.zeros(len(pairs_1))
     for k in range(int(K)):
         for l in range(int(M)):
-            for pair in range(len(pairs)):
+            for pair in range(len(pairs_1)):
                 sums_2[pair] += (
                     0.6366197723675814 * arcsine((R[k, l]
                     - part_12[k, pair] * part_2[pair] * part_3[l, pair]
@@ -254,13 +255,13 @@ def rhs(t, y, p):
                     * part_15[k, pair]) * a[k] * b[l] * part_11[pair]
                 )
     table_6 = np.empty((int(K), int(K)))
-    for pair in range(len(pairs)):
-        i, j = pairs[pair, 0], pairs[pair, 1]
+    for pair in range(len(pairs_1)):
+        i, j = pairs_1[pair, 0], pairs_1[pair, 1]
         table_6[i, j] = table_6[j, i] = sums_2[pair]
-    sums_3 = np.zeros(len(pairs))
+    sums_3 = np.zeros(len(pairs_1))
     for k in range(int(K)):
         for l in range(k, int(K)):
-            for pair in range(len(pairs)):
+            for pair in range(len(pairs_1)):
                 sums_3[pair] += (
                     (1.0 if k == l else 2.0) * (0.6366197723675814
                     * arcsine((Q[k, l] - part_12[k, pair] * part_12[l, pair] * part_2[pair]
@@ -268,8 +269,8 @@ def rhs(t, y, p):
                     * part_15[l, pair]) * a[k] * a[l] * part_11[pair])
                 )
     table_7 = np.empty((int(K), int(K)))
-    for pair in range(len(pairs)):
-        i, j = pairs[pair, 0], pairs[pair, 1]
+    for pair in range(len(pairs_1)):
+        i, j = pairs_1[pair, 0], pairs_1[pair, 1]
         table_7[i, j] = table_7[j, i] = sums_3[pair]
     for i in range(int(K)):
         for j in range(i, int(K)):
@@ -327,20 +328,15 @@ def rhs(t, y, p):
     for i in range(int(K)):
         total_7 = 0.0
         for k in range(int(M)):
-            average_1 = I_4(T[k, k], R[i, k], Q[i, i])
-            total_7 += average_1 * b[k]
+            value_1 = I_4(T[k, k], R[i, k], Q[i, i])
+            total_7 += value_1 * b[k]
         total_8 = 0.0
         for k in range(int(K)):
-            average_2 = I_4(Q[i, i], Q[i, k], Q[k, k])
-            total_8 += average_2 * a[k]
+            value_2 = I_4(Q[i, i], Q[i, k], Q[k, k])
+            total_8 += value_2 * a[k]
         out[at] = eta_readout * (-readout_decay * a[i] + total_7 - total_8)
         at += 1
     return out
-
-
-def jacobian(t, y, p):
-    """The derivative of rhs in y, by central differences."""
-    return differences(rhs, t, y, p)
 
 
 @compiled
@@ -358,20 +354,599 @@ def observables(t, y, p):
     total_1 = 0.0
     for k in range(int(M)):
         for l in range(k, int(M)):
-            average_1 = I_4(T[k, k], T[k, l], T[l, l])
-            total_1 += (1.0 if k == l else 2.0) * (average_1 * b[k] * b[l])
+            value_1 = I_4(T[k, k], T[k, l], T[l, l])
+            total_1 += (1.0 if k == l else 2.0) * (value_1 * b[k] * b[l])
     total_2 = 0.0
     for k in range(int(K)):
         for l in range(int(M)):
-            average_2 = I_4(T[l, l], R[k, l], Q[k, k])
-            total_2 += average_2 * a[k] * b[l]
+            value_2 = I_4(T[l, l], R[k, l], Q[k, k])
+            total_2 += value_2 * a[k] * b[l]
     total_3 = 0.0
     for k in range(int(K)):
         for l in range(k, int(K)):
-            average_3 = I_4(Q[k, k], Q[k, l], Q[l, l])
-            total_3 += (1.0 if k == l else 2.0) * (average_3 * a[k] * a[l])
+            value_3 = I_4(Q[k, k], Q[k, l], Q[l, l])
+            total_3 += (1.0 if k == l else 2.0) * (value_3 * a[k] * a[l])
     out[0] = noise**2 / 2 + total_1 / 2 - total_2 + total_3 / 2
     out[1] = total_1 / 2 - total_2 + total_3 / 2
+    return out
+
+
+@compiled
+def jacobian(t, y, p):
+    """The derivative of the rates in y: 934 operations, loops aside."""
+    K = p[0]
+    M = p[1]
+    eta = p[2]
+    eta_readout = p[3]
+    weight_decay = p[4]
+    readout_decay = p[5]
+    noise = p[6]
+    b, at = read_vector(p, 7)
+    T, _ = read_matrix(p, at)
+    Q, at = take_symmetric(y, 0, int(K))
+    R, at = take_matrix(y, at, int(K), int(M))
+    a, _ = y[at : at + int(K)], at + int(K)
+    out = np.zeros((int(K) * (int(K) + 1) // 2 + int(K) * int(M) + int(K), len(y)))
+    places = np.arange(float(len(y)))
+    Q_place, at = take_symmetric(places, 0, int(K))
+    R_place, at = take_matrix(places, at, int(K), int(M))
+    a_place, _ = places[at : at + int(K)], at + int(K)
+    at = 0
+    # Q
+    table_1 = np.empty((int(K), int(M)))
+    for i in range(int(K)):
+        for k in range(int(M)):
+            table_1[i, k] = I_2(T[k, k], R[i, k], Q[i, i])
+    table_2 = np.empty((int(K), int(M)))
+    for i in range(int(K)):
+        for k in range(int(M)):
+            table_2[i, k] = I_1(Q[i, i], R[i, k], T[k, k])
+    table_3 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for k in range(i, int(K)):
+            table_3[i, k] = table_3[k, i] = I_2(Q[i, i], Q[i, k], Q[k, k])
+    table_4 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for k in range(int(K)):
+            table_4[i, k] = I_1(Q[i, i], Q[i, k], Q[k, k])
+    pairs_1 = index_pairs(int(K), int(K), True)
+    part_1 = np.empty(len(pairs_1))
+    for pair in range(len(pairs_1)):
+        i, j = pairs_1[pair, 0], pairs_1[pair, 1]
+        part_1[pair] = Q[i, i]
+    part_2 = np.empty(len(pairs_1))
+    for pair in range(len(pairs_1)):
+        part_2[pair] = 1 / nonzero(part_1[pair] + 1)
+    part_3 = np.empty((int(M), len(pairs_1)))
+    for k in range(int(M)):
+        for pair in range(len(pairs_1)):
+            i, j = pairs_1[pair, 0], pairs_1[pair, 1]
+            part_3[k, pair] = R[i, k]
+    part_4 = np.empty(len(pairs_1))
+    for pair in range(len(pairs_1)):
+        i, j = pairs_1[pair, 0], pairs_1[pair, 1]
+        part_4[pair] = Q[i, j]
+    part_5 = np.empty(len(pairs_1))
+    for pair in range(len(pairs_1)):
+        i, j = pairs_1[pair, 0], pairs_1[pair, 1]
+        part_5[pair] = Q[j, j]
+    part_6 = np.empty(len(pairs_1))
+    for pair in range(len(pairs_1)):
+        part_6[pair] = 1 / nonzero(part_5[pair] + 1 - part_4[pair]**2 / nonzero(part_1[pair] + 1))
+    part_7 = np.empty(len(pairs_1))
+    for pair in range(len(pairs_1)):
+        part_7[pair] = part_4[pair] / nonzero(part_1[pair] + 1)
+    part_8 = np.empty((int(M), len(pairs_1)))
+    for k in range(int(M)):
+        for pair in range(len(pairs_1)):
+            i, j = pairs_1[pair, 0], pairs_1[pair, 1]
+            part_8[k, pair] = R[j, k]
+    part_9 = np.empty((int(M), len(pairs_1)))
+    for k in range(int(M)):
+        for pair in range(len(pairs_1)):
+            part_9[k, pair] = -part_3[k, pair] * part_7[pair] + part_8[k, pair]
+    part_10 = np.empty((int(M), len(pairs_1)))
+    for k in range(int(M)):
+        for pair in range(len(pairs_1)):
+            part_10[k, pair] = (
+                1 / nonzero_root(-(-part_3[k, pair] * part_7[pair] + part_8[k, pair])**2
+                * part_6[pair] + T[k, k] - part_2[pair] * part_3[k, pair]**2 + 1)
+            )
+    part_11 = np.empty(len(pairs_1))
+    for pair in range(len(pairs_1)):
+        part_11[pair] = (
+            1 / nonzero_root(part_1[pair] + 1)
+            / nonzero_root(part_5[pair] + 1 - part_4[pair]**2 / nonzero(part_1[pair] + 1))
+        )
+    sums_1 = np.zeros(len(pairs_1))
+    for k in range(int(M)):
+        for l in range(k, int(M)):
+            for pair in range(len(pairs_1)):
+                sums_1[pair] += (
+                    (1.0 if k == l else 2.0) * (0.6366197723675814
+                    * arcsine((T[k, l] - part_2[pair] * part_3[k, pair] * part_3[l, pair]
+                    - part_6[pair] * part_9[k, pair] * part_9[l, pair]) * part_10[k, pair]
+                    * part_10[l, pair]) * b[k] * b[l] * part_11[pair])
+                )
+    table_5 = np.empty((int(K), int(K)))
+    for pair in range(len(pairs_1)):
+        i, j = pairs_1[pair, 0], pairs_1[pair, 1]
+        table_5[i, j] = table_5[j, i] = sums_1[pair]
+    part_12 = np.empty((int(K), len(pairs_1)))
+    for k in range(int(K)):
+        for pair in range(len(pairs_1)):
+            i, j = pairs_1[pair, 0], pairs_1[pair, 1]
+            part_12[k, pair] = Q[i, k]
+    part_13 = np.empty((int(K), len(pairs_1)))
+    for k in range(int(K)):
+        for pair in range(len(pairs_1)):
+            i, j = pairs_1[pair, 0], pairs_1[pair, 1]
+            part_13[k, pair] = Q[j, k]
+    part_14 = np.empty((int(K), len(pairs_1)))
+    for k in range(int(K)):
+        for pair in range(len(pairs_1)):
+            part_14[k, pair] = -part_12[k, pair] * part_7[pair] + part_13[k, pair]
+    part_15 = np.empty((int(K), len(pairs_1)))
+    for k in range(int(K)):
+        for pair in range(len(pairs_1)):
+            part_15[k, pair] = (
+                1 / nonzero_root(-(-part_12[k, pair] * part_7[pair] + part_13[k, pair])**2
+                * part_6[pair] + Q[k, k] - part_12[k, pair]**2 * part_2[pair] + 1)
+            )
+    sums_2 = np.zeros(len(pairs_1))
+    for k in range(int(K)):
+        for l in range(int(M)):
+            for pair in range(len(pairs_1)):
+                sums_2[pair] += (
+                    0.6366197723675814 * arcsine((R[k, l]
+                    - part_12[k, pair] * part_2[pair] * part_3[l, pair]
+                    - part_14[k, pair] * part_6[pair] * part_9[l, pair]) * part_10[l, pair]
+                    * part_15[k, pair]) * a[k] * b[l] * part_11[pair]
+                )
+    table_6 = np.empty((int(K), int(K)))
+    for pair in range(len(pairs_1)):
+        i, j = pairs_1[pair, 0], pairs_1[pair, 1]
+        table_6[i, j] = table_6[j, i] = sums_2[pair]
+    sums_3 = np.zeros(len(pairs_1))
+    for k in range(int(K)):
+        for l in range(k, int(K)):
+            for pair in range(len(pairs_1)):
+                sums_3[pair] += (
+                    (1.0 if k == l else 2.0) * (0.6366197723675814
+                    * arcsine((Q[k, l] - part_12[k, pair] * part_12[l, pair] * part_2[pair]
+                    - part_14[k, pair] * part_14[l, pair] * part_6[pair]) * part_15[k, pair]
+                    * part_15[l, pair]) * a[k] * a[l] * part_11[pair])
+                )
+    table_7 = np.empty((int(K), int(K)))
+    for pair in range(len(pairs_1)):
+        i, j = pairs_1[pair, 0], pairs_1[pair, 1]
+        table_7[i, j] = table_7[j, i] = sums_3[pair]
+    table_8 = np.empty((int(K), int(M)))
+    for i in range(int(K)):
+        for n_1 in range(int(M)):
+            table_8[i, n_1] = I_2_C12(T[n_1, n_1], R[i, n_1], Q[i, i])
+    table_9 = np.empty((int(K), int(M)))
+    for i in range(int(K)):
+        for n_1 in range(int(M)):
+            table_9[i, n_1] = I_1_C12(Q[i, i], R[i, n_1], T[n_1, n_1])
+    table_10 = np.empty((int(K), int(M)))
+    for i in range(int(K)):
+        for n_1 in range(int(M)):
+            table_10[i, n_1] = I_2_C11(Q[i, i], R[i, n_1], T[n_1, n_1])
+    table_11 = np.empty((int(K), int(M)))
+    for i in range(int(K)):
+        for n_1 in range(int(M)):
+            table_11[i, n_1] = I_1_C11(Q[i, i], R[i, n_1], T[n_1, n_1])
+    table_12 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(int(K)):
+            table_12[i, n_1] = I_2_C11(Q[i, i], Q[i, n_1], Q[n_1, n_1])
+    table_13 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(int(K)):
+            table_13[i, n_1] = I_1_C11(Q[i, i], Q[i, n_1], Q[n_1, n_1])
+    table_14 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(i, int(K)):
+            table_14[i, n_1] = table_14[n_1, i] = I_2_C12(Q[i, i], Q[i, n_1], Q[n_1, n_1])
+    table_15 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(int(K)):
+            table_15[i, n_1] = I_1_C12(Q[i, i], Q[i, n_1], Q[n_1, n_1])
+    table_16 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(int(K)):
+            table_16[i, n_1] = I_2_C11(Q[n_1, n_1], Q[i, n_1], Q[i, i])
+    table_17 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(i, int(K)):
+            table_17[i, n_1] = table_17[n_1, i] = I_1_C22(Q[i, i], Q[i, n_1], Q[n_1, n_1])
+    for i in range(int(K)):
+        for j in range(i, int(K)):
+            value_1 = I_2_C12(Q[i, i], Q[i, j], Q[j, j])
+            out[at, int(Q_place[i, j])] += (
+                0.6366197723675814 * eta**2 * noise**2 * value_1 * a[i] * a[j]
+                - 2 * eta * weight_decay
+            )
+            total_1 = 0.0
+            for k in range(int(M)):
+                total_1 += (
+                    (-0.7978845608028654 * Q[i, j] * table_2[i, k]
+                    + 0.6366197723675814 * R[j, k] * table_1[i, k]) * b[k]
+                )
+            total_2 = 0.0
+            for k in range(int(K)):
+                total_2 += (
+                    (0.7978845608028654 * Q[i, j] * table_4[i, k]
+                    - 0.6366197723675814 * Q[j, k] * table_3[i, k]) * a[k]
+                )
+            out[at, int(a_place[i])] += (
+                eta**2 * (0.6366197723675814 * noise**2 * a[j] * table_3[i, j]
+                + 0.6366197723675814 * a[j] * table_5[i, j]
+                - 1.2732395447351628 * a[j] * table_6[i, j]
+                + 0.6366197723675814 * a[j] * table_7[i, j]) + eta * (total_1 + total_2)
+            )
+            total_3 = 0.0
+            for k in range(int(M)):
+                total_3 += (
+                    (-0.7978845608028654 * Q[i, j] * table_2[j, k]
+                    + 0.6366197723675814 * R[i, k] * table_1[j, k]) * b[k]
+                )
+            total_4 = 0.0
+            for k in range(int(K)):
+                total_4 += (
+                    (0.7978845608028654 * Q[i, j] * table_4[j, k]
+                    - 0.6366197723675814 * Q[i, k] * table_3[j, k]) * a[k]
+                )
+            out[at, int(a_place[j])] += (
+                eta**2 * (0.6366197723675814 * noise**2 * a[i] * table_3[i, j]
+                + 0.6366197723675814 * a[i] * table_5[i, j]
+                - 1.2732395447351628 * a[i] * table_6[i, j]
+                + 0.6366197723675814 * a[i] * table_7[i, j]) + eta * (total_3 + total_4)
+            )
+            value_2 = I_2_C11(Q[i, i], Q[i, j], Q[j, j])
+            out[at, int(Q_place[i, i])] += (
+                0.6366197723675814 * eta**2 * noise**2 * value_2 * a[i] * a[j]
+            )
+            value_3 = I_2_C11(Q[j, j], Q[i, j], Q[i, i])
+            out[at, int(Q_place[j, j])] += (
+                0.6366197723675814 * eta**2 * noise**2 * value_3 * a[i] * a[j]
+            )
+            for n_1 in range(int(M)):
+                out[at, int(R_place[i, n_1])] += (
+                    -0.7978845608028654 * eta * Q[i, j] * a[i] * b[n_1] * table_9[i, n_1]
+                    + 0.6366197723675814 * eta * R[j, n_1] * a[i] * b[n_1] * table_8[i, n_1]
+                    + 0.6366197723675814 * eta * a[j] * b[n_1] * table_1[j, n_1]
+                )
+                out[at, int(Q_place[i, i])] += (
+                    -0.7978845608028654 * eta * Q[i, j] * a[i] * b[n_1] * table_11[i, n_1]
+                    + 0.6366197723675814 * eta * R[j, n_1] * a[i] * b[n_1] * table_10[i, n_1]
+                )
+                out[at, int(R_place[j, n_1])] += (
+                    -0.7978845608028654 * eta * Q[i, j] * a[j] * b[n_1] * table_9[j, n_1]
+                    + 0.6366197723675814 * eta * R[i, n_1] * a[j] * b[n_1] * table_8[j, n_1]
+                    + 0.6366197723675814 * eta * a[i] * b[n_1] * table_1[i, n_1]
+                )
+                out[at, int(Q_place[i, j])] += (
+                    -0.7978845608028654 * eta * a[i] * b[n_1] * table_2[i, n_1]
+                    - 0.7978845608028654 * eta * a[j] * b[n_1] * table_2[j, n_1]
+                )
+                out[at, int(Q_place[j, j])] += (
+                    -0.7978845608028654 * eta * Q[i, j] * a[j] * b[n_1] * table_11[j, n_1]
+                    + 0.6366197723675814 * eta * R[i, n_1] * a[j] * b[n_1] * table_10[j, n_1]
+                )
+            for n_1 in range(int(K)):
+                out[at, int(Q_place[i, i])] += (
+                    0.7978845608028654 * eta * Q[i, j] * a[i] * a[n_1] * table_13[i, n_1]
+                    - 0.6366197723675814 * eta * Q[j, n_1] * a[i] * a[n_1] * table_12[i, n_1]
+                )
+                out[at, int(Q_place[i, n_1])] += (
+                    0.7978845608028654 * eta * Q[i, j] * a[i] * a[n_1] * table_15[i, n_1]
+                    - 0.6366197723675814 * eta * Q[j, n_1] * a[i] * a[n_1] * table_14[i, n_1]
+                    - 0.6366197723675814 * eta * a[j] * a[n_1] * table_3[j, n_1]
+                )
+                out[at, int(Q_place[n_1, n_1])] += (
+                    0.7978845608028654 * eta * Q[i, j] * a[i] * a[n_1] * table_17[i, n_1]
+                    + 0.7978845608028654 * eta * Q[i, j] * a[j] * a[n_1] * table_17[j, n_1]
+                    - 0.6366197723675814 * eta * Q[i, n_1] * a[j] * a[n_1] * table_16[j, n_1]
+                    - 0.6366197723675814 * eta * Q[j, n_1] * a[i] * a[n_1] * table_16[i, n_1]
+                )
+                out[at, int(Q_place[j, n_1])] += (
+                    0.7978845608028654 * eta * Q[i, j] * a[j] * a[n_1] * table_15[j, n_1]
+                    - 0.6366197723675814 * eta * Q[i, n_1] * a[j] * a[n_1] * table_14[j, n_1]
+                    - 0.6366197723675814 * eta * a[i] * a[n_1] * table_3[i, n_1]
+                )
+                out[at, int(Q_place[i, j])] += (
+                    0.7978845608028654 * eta * a[i] * a[n_1] * table_4[i, n_1]
+                    + 0.7978845608028654 * eta * a[j] * a[n_1] * table_4[j, n_1]
+                )
+                out[at, int(a_place[n_1])] += (
+                    eta * (0.7978845608028654 * Q[i, j] * table_4[i, n_1]
+                    - 0.6366197723675814 * Q[j, n_1] * table_3[i, n_1]) * a[i]
+                    + eta * (0.7978845608028654 * Q[i, j] * table_4[j, n_1]
+                    - 0.6366197723675814 * Q[i, n_1] * table_3[j, n_1]) * a[j]
+                )
+                out[at, int(Q_place[j, j])] += (
+                    0.7978845608028654 * eta * Q[i, j] * a[j] * a[n_1] * table_13[j, n_1]
+                    - 0.6366197723675814 * eta * Q[i, n_1] * a[j] * a[n_1] * table_12[j, n_1]
+                )
+            for n_1 in range(int(M)):
+                for n_2 in range(int(M)):
+                    value_4 = (
+                        I_3_C11(Q[i, i], Q[i, j], R[i, n_1], R[i, n_2], Q[j, j], R[j, n_1],
+                        R[j, n_2], T[n_1, n_1], T[n_1, n_2], T[n_2, n_2])
+                    )
+                    out[at, int(Q_place[i, i])] += (
+                        0.6366197723675814 * eta**2 * value_4 * a[i] * a[j] * b[n_1] * b[n_2]
+                    )
+                    value_5 = (
+                        I_3_C12(Q[i, i], Q[i, j], R[i, n_1], R[i, n_2], Q[j, j], R[j, n_1],
+                        R[j, n_2], T[n_1, n_1], T[n_1, n_2], T[n_2, n_2])
+                    )
+                    out[at, int(Q_place[i, j])] += (
+                        0.6366197723675814 * eta**2 * value_5 * a[i] * a[j] * b[n_1] * b[n_2]
+                    )
+                    value_6 = (
+                        I_3_C13(Q[i, i], Q[i, j], R[i, n_1], R[i, n_2], Q[j, j], R[j, n_1],
+                        R[j, n_2], T[n_1, n_1], T[n_1, n_2], T[n_2, n_2])
+                    )
+                    out[at, int(R_place[i, n_1])] += (
+                        0.6366197723675814 * eta**2 * value_6 * a[i] * a[j] * b[n_1] * b[n_2]
+                    )
+                    value_7 = (
+                        I_3_C13(Q[i, i], Q[i, j], R[i, n_2], R[i, n_1], Q[j, j], R[j, n_2],
+                        R[j, n_1], T[n_2, n_2], T[n_1, n_2], T[n_1, n_1])
+                    )
+                    out[at, int(R_place[i, n_2])] += (
+                        0.6366197723675814 * eta**2 * value_7 * a[i] * a[j] * b[n_1] * b[n_2]
+                    )
+                    value_8 = (
+                        I_3_C11(Q[j, j], Q[i, j], R[j, n_1], R[j, n_2], Q[i, i], R[i, n_1],
+                        R[i, n_2], T[n_1, n_1], T[n_1, n_2], T[n_2, n_2])
+                    )
+                    out[at, int(Q_place[j, j])] += (
+                        0.6366197723675814 * eta**2 * value_8 * a[i] * a[j] * b[n_1] * b[n_2]
+                    )
+                    value_9 = (
+                        I_3_C13(Q[j, j], Q[i, j], R[j, n_1], R[j, n_2], Q[i, i], R[i, n_1],
+                        R[i, n_2], T[n_1, n_1], T[n_1, n_2], T[n_2, n_2])
+                    )
+                    out[at, int(R_place[j, n_1])] += (
+                        0.6366197723675814 * eta**2 * value_9 * a[i] * a[j] * b[n_1] * b[n_2]
+                    )
+                    value_10 = (
+                        I_3_C13(Q[j, j], Q[i, j], R[j, n_2], R[j, n_1], Q[i, i], R[i, n_2],
+                        R[i, n_1], T[n_2, n_2], T[n_1, n_2], T[n_1, n_1])
+                    )
+                    out[at, int(R_place[j, n_2])] += (
+                        0.6366197723675814 * eta**2 * value_10 * a[i] * a[j] * b[n_1] * b[n_2]
+                    )
+            for n_1 in range(int(K)):
+                for n_2 in range(int(M)):
+                    value_11 = (
+                        I_3_C11(Q[i, i], Q[i, j], R[i, n_2], Q[i, n_1], Q[j, j], R[j, n_2],
+                        Q[j, n_1], T[n_2, n_2], R[n_1, n_2], Q[n_1, n_1])
+                    )
+                    out[at, int(Q_place[i, i])] += (
+                        -1.2732395447351628 * eta**2 * value_11 * a[i] * a[j] * a[n_1] * b[n_2]
+                    )
+                    value_12 = (
+                        I_3_C12(Q[i, i], Q[i, j], R[i, n_2], Q[i, n_1], Q[j, j], R[j, n_2],
+                        Q[j, n_1], T[n_2, n_2], R[n_1, n_2], Q[n_1, n_1])
+                    )
+                    out[at, int(Q_place[i, j])] += (
+                        -1.2732395447351628 * eta**2 * value_12 * a[i] * a[j] * a[n_1] * b[n_2]
+                    )
+                    value_13 = (
+                        I_3_C13(Q[i, i], Q[i, j], R[i, n_2], Q[i, n_1], Q[j, j], R[j, n_2],
+                        Q[j, n_1], T[n_2, n_2], R[n_1, n_2], Q[n_1, n_1])
+                    )
+                    out[at, int(R_place[i, n_2])] += (
+                        -1.2732395447351628 * eta**2 * value_13 * a[i] * a[j] * a[n_1] * b[n_2]
+                    )
+                    value_14 = (
+                        I_3_C13(Q[i, i], Q[i, j], Q[i, n_1], R[i, n_2], Q[j, j], Q[j, n_1],
+                        R[j, n_2], Q[n_1, n_1], R[n_1, n_2], T[n_2, n_2])
+                    )
+                    out[at, int(Q_place[i, n_1])] += (
+                        -1.2732395447351628 * eta**2 * value_14 * a[i] * a[j] * a[n_1] * b[n_2]
+                    )
+                    value_15 = (
+                        I_3_C11(Q[j, j], Q[i, j], R[j, n_2], Q[j, n_1], Q[i, i], R[i, n_2],
+                        Q[i, n_1], T[n_2, n_2], R[n_1, n_2], Q[n_1, n_1])
+                    )
+                    out[at, int(Q_place[j, j])] += (
+                        -1.2732395447351628 * eta**2 * value_15 * a[i] * a[j] * a[n_1] * b[n_2]
+                    )
+                    value_16 = (
+                        I_3_C13(Q[j, j], Q[i, j], R[j, n_2], Q[j, n_1], Q[i, i], R[i, n_2],
+                        Q[i, n_1], T[n_2, n_2], R[n_1, n_2], Q[n_1, n_1])
+                    )
+                    out[at, int(R_place[j, n_2])] += (
+                        -1.2732395447351628 * eta**2 * value_16 * a[i] * a[j] * a[n_1] * b[n_2]
+                    )
+                    value_17 = (
+                        I_3_C13(Q[j, j], Q[i, j], Q[j, n_1], R[j, n_2], Q[i, i], Q[i, n_1],
+                        R[i, n_2], Q[n_1, n_1], R[n_1, n_2], T[n_2, n_2])
+                    )
+                    out[at, int(Q_place[j, n_1])] += (
+                        -1.2732395447351628 * eta**2 * value_17 * a[i] * a[j] * a[n_1] * b[n_2]
+                    )
+                    value_18 = (
+                        I_3_C34(Q[i, i], Q[i, j], R[i, n_2], Q[i, n_1], Q[j, j], R[j, n_2],
+                        Q[j, n_1], T[n_2, n_2], R[n_1, n_2], Q[n_1, n_1])
+                    )
+                    out[at, int(R_place[n_1, n_2])] += (
+                        -1.2732395447351628 * eta**2 * value_18 * a[i] * a[j] * a[n_1] * b[n_2]
+                    )
+                    value_19 = (
+                        I_3_C33(Q[i, i], Q[i, j], Q[i, n_1], R[i, n_2], Q[j, j], Q[j, n_1],
+                        R[j, n_2], Q[n_1, n_1], R[n_1, n_2], T[n_2, n_2])
+                    )
+                    out[at, int(Q_place[n_1, n_1])] += (
+                        -1.2732395447351628 * eta**2 * value_19 * a[i] * a[j] * a[n_1] * b[n_2]
+                    )
+                    value_20 = (
+                        I_3(Q[i, i], Q[i, j], R[i, n_2], Q[i, n_1], Q[j, j], R[j, n_2], Q[j, n_1],
+                        T[n_2, n_2], R[n_1, n_2], Q[n_1, n_1])
+                    )
+                    out[at, int(a_place[n_1])] += (
+                        -1.2732395447351628 * eta**2 * value_20 * a[i] * a[j] * b[n_2]
+                    )
+            for n_1 in range(int(K)):
+                for n_2 in range(int(K)):
+                    value_21 = (
+                        I_3_C11(Q[i, i], Q[i, j], Q[i, n_1], Q[i, n_2], Q[j, j], Q[j, n_1],
+                        Q[j, n_2], Q[n_1, n_1], Q[n_1, n_2], Q[n_2, n_2])
+                    )
+                    out[at, int(Q_place[i, i])] += (
+                        0.6366197723675814 * eta**2 * value_21 * a[i] * a[j] * a[n_1] * a[n_2]
+                    )
+                    value_22 = (
+                        I_3_C12(Q[i, i], Q[i, j], Q[i, n_1], Q[i, n_2], Q[j, j], Q[j, n_1],
+                        Q[j, n_2], Q[n_1, n_1], Q[n_1, n_2], Q[n_2, n_2])
+                    )
+                    out[at, int(Q_place[i, j])] += (
+                        0.6366197723675814 * eta**2 * value_22 * a[i] * a[j] * a[n_1] * a[n_2]
+                    )
+                    value_23 = (
+                        I_3_C13(Q[i, i], Q[i, j], Q[i, n_1], Q[i, n_2], Q[j, j], Q[j, n_1],
+                        Q[j, n_2], Q[n_1, n_1], Q[n_1, n_2], Q[n_2, n_2])
+                    )
+                    out[at, int(Q_place[i, n_1])] += (
+                        0.6366197723675814 * eta**2 * value_23 * a[i] * a[j] * a[n_1] * a[n_2]
+                    )
+                    value_24 = (
+                        I_3_C13(Q[i, i], Q[i, j], Q[i, n_2], Q[i, n_1], Q[j, j], Q[j, n_2],
+                        Q[j, n_1], Q[n_2, n_2], Q[n_1, n_2], Q[n_1, n_1])
+                    )
+                    out[at, int(Q_place[i, n_2])] += (
+                        0.6366197723675814 * eta**2 * value_24 * a[i] * a[j] * a[n_1] * a[n_2]
+                    )
+                    value_25 = (
+                        I_3_C11(Q[j, j], Q[i, j], Q[j, n_1], Q[j, n_2], Q[i, i], Q[i, n_1],
+                        Q[i, n_2], Q[n_1, n_1], Q[n_1, n_2], Q[n_2, n_2])
+                    )
+                    out[at, int(Q_place[j, j])] += (
+                        0.6366197723675814 * eta**2 * value_25 * a[i] * a[j] * a[n_1] * a[n_2]
+                    )
+                    value_26 = (
+                        I_3_C13(Q[j, j], Q[i, j], Q[j, n_1], Q[j, n_2], Q[i, i], Q[i, n_1],
+                        Q[i, n_2], Q[n_1, n_1], Q[n_1, n_2], Q[n_2, n_2])
+                    )
+                    out[at, int(Q_place[j, n_1])] += (
+                        0.6366197723675814 * eta**2 * value_26 * a[i] * a[j] * a[n_1] * a[n_2]
+                    )
+                    value_27 = (
+                        I_3_C13(Q[j, j], Q[i, j], Q[j, n_2], Q[j, n_1], Q[i, i], Q[i, n_2],
+                        Q[i, n_1], Q[n_2, n_2], Q[n_1, n_2], Q[n_1, n_1])
+                    )
+                    out[at, int(Q_place[j, n_2])] += (
+                        0.6366197723675814 * eta**2 * value_27 * a[i] * a[j] * a[n_1] * a[n_2]
+                    )
+                    value_28 = (
+                        I_3_C33(Q[i, i], Q[i, j], Q[i, n_1], Q[i, n_2], Q[j, j], Q[j, n_1],
+                        Q[j, n_2], Q[n_1, n_1], Q[n_1, n_2], Q[n_2, n_2])
+                    )
+                    out[at, int(Q_place[n_1, n_1])] += (
+                        0.6366197723675814 * eta**2 * value_28 * a[i] * a[j] * a[n_1] * a[n_2]
+                    )
+                    value_29 = (
+                        I_3_C34(Q[i, i], Q[i, j], Q[i, n_1], Q[i, n_2], Q[j, j], Q[j, n_1],
+                        Q[j, n_2], Q[n_1, n_1], Q[n_1, n_2], Q[n_2, n_2])
+                    )
+                    out[at, int(Q_place[n_1, n_2])] += (
+                        0.6366197723675814 * eta**2 * value_29 * a[i] * a[j] * a[n_1] * a[n_2]
+                    )
+                    value_30 = (
+                        I_3_C33(Q[i, i], Q[i, j], Q[i, n_2], Q[i, n_1], Q[j, j], Q[j, n_2],
+                        Q[j, n_1], Q[n_2, n_2], Q[n_1, n_2], Q[n_1, n_1])
+                    )
+                    out[at, int(Q_place[n_2, n_2])] += (
+                        0.6366197723675814 * eta**2 * value_30 * a[i] * a[j] * a[n_1] * a[n_2]
+                    )
+                    value_31 = (
+                        I_3(Q[i, i], Q[i, j], Q[i, n_1], Q[i, n_2], Q[j, j], Q[j, n_1], Q[j, n_2],
+                        Q[n_1, n_1], Q[n_1, n_2], Q[n_2, n_2])
+                    )
+                    out[at, int(a_place[n_1])] += (
+                        0.6366197723675814 * eta**2 * value_31 * a[i] * a[j] * a[n_2]
+                    )
+                    out[at, int(a_place[n_2])] += (
+                        0.6366197723675814 * eta**2 * value_31 * a[i] * a[j] * a[n_1]
+                    )
+            at += 1
+    # R
+    for i in range(int(K)):
+        for j in range(int(M)):
+            out[at, int(R_place[i, j])] += -eta * weight_decay
+            total_5 = 0.0
+            for k in range(int(M)):
+                total_5 += (
+                    (-0.7978845608028654 * R[i, j] * table_2[i, k]
+                    + 0.6366197723675814 * T[j, k] * table_1[i, k]) * b[k]
+                )
+            total_6 = 0.0
+            for k in range(int(K)):
+                total_6 += (
+                    (0.7978845608028654 * R[i, j] * table_4[i, k]
+                    - 0.6366197723675814 * R[k, j] * table_3[i, k]) * a[k]
+                )
+            out[at, int(a_place[i])] += eta * (total_5 + total_6)
+            for n_1 in range(int(M)):
+                out[at, int(R_place[i, n_1])] += (
+                    -0.7978845608028654 * eta * R[i, j] * a[i] * b[n_1] * table_9[i, n_1]
+                    + 0.6366197723675814 * eta * T[j, n_1] * a[i] * b[n_1] * table_8[i, n_1]
+                )
+                out[at, int(Q_place[i, i])] += (
+                    -0.7978845608028654 * eta * R[i, j] * a[i] * b[n_1] * table_11[i, n_1]
+                    + 0.6366197723675814 * eta * T[j, n_1] * a[i] * b[n_1] * table_10[i, n_1]
+                )
+                out[at, int(R_place[i, j])] += (
+                    -0.7978845608028654 * eta * a[i] * b[n_1] * table_2[i, n_1]
+                )
+            for n_1 in range(int(K)):
+                out[at, int(Q_place[i, i])] += (
+                    0.7978845608028654 * eta * R[i, j] * a[i] * a[n_1] * table_13[i, n_1]
+                    - 0.6366197723675814 * eta * R[n_1, j] * a[i] * a[n_1] * table_12[i, n_1]
+                )
+                out[at, int(Q_place[i, n_1])] += (
+                    0.7978845608028654 * eta * R[i, j] * a[i] * a[n_1] * table_15[i, n_1]
+                    - 0.6366197723675814 * eta * R[n_1, j] * a[i] * a[n_1] * table_14[i, n_1]
+                )
+                out[at, int(Q_place[n_1, n_1])] += (
+                    0.7978845608028654 * eta * R[i, j] * a[i] * a[n_1] * table_17[i, n_1]
+                    - 0.6366197723675814 * eta * R[n_1, j] * a[i] * a[n_1] * table_16[i, n_1]
+                )
+                out[at, int(R_place[n_1, j])] += (
+                    -0.6366197723675814 * eta * a[i] * a[n_1] * table_3[i, n_1]
+                )
+                out[at, int(R_place[i, j])] += (
+                    0.7978845608028654 * eta * a[i] * a[n_1] * table_4[i, n_1]
+                )
+                out[at, int(a_place[n_1])] += (
+                    eta * (0.7978845608028654 * R[i, j] * table_4[i, n_1]
+                    - 0.6366197723675814 * R[n_1, j] * table_3[i, n_1]) * a[i]
+                )
+            at += 1
+    # a
+    for i in range(int(K)):
+        out[at, int(a_place[i])] += -eta_readout * readout_decay
+        for n_1 in range(int(M)):
+            value_32 = I_4_C12(T[n_1, n_1], R[i, n_1], Q[i, i])
+            out[at, int(R_place[i, n_1])] += eta_readout * value_32 * b[n_1]
+            value_33 = I_4_C11(Q[i, i], R[i, n_1], T[n_1, n_1])
+            out[at, int(Q_place[i, i])] += eta_readout * value_33 * b[n_1]
+        for n_1 in range(int(K)):
+            value_34 = I_4_C11(Q[i, i], Q[i, n_1], Q[n_1, n_1])
+            out[at, int(Q_place[i, i])] += -eta_readout * value_34 * a[n_1]
+            value_35 = I_4_C12(Q[i, i], Q[i, n_1], Q[n_1, n_1])
+            out[at, int(Q_place[i, n_1])] += -eta_readout * value_35 * a[n_1]
+            value_36 = I_4_C11(Q[n_1, n_1], Q[i, n_1], Q[i, i])
+            out[at, int(Q_place[n_1, n_1])] += -eta_readout * value_36 * a[n_1]
+            value_37 = I_4(Q[i, i], Q[i, n_1], Q[n_1, n_1])
+            out[at, int(a_place[n_1])] += -eta_readout * value_37
+        at += 1
     return out
 
 
@@ -422,6 +997,246 @@ def I_4(C_11, C_12, C_22):
     v_1 = C_11 + 1
     v_2 = C_22 + 1
     return 0.6366197723675814 * arcsine(C_12 / nonzero_root(v_1 * v_2))
+
+
+@compiled
+def I_2_C12(C_11, C_12, C_22):
+    """The mean of z_1*z_2*exp(-z_1**2/2)*exp(-z_2**2/2), exact."""
+    v_1 = C_11 + 1
+    c_1 = -C_12**2 / nonzero(v_1) + C_22
+    v_2 = c_1 + 1
+    c_2 = -C_11 * C_12 / nonzero(v_1) + C_12
+    c_3 = -c_1 * c_2 / nonzero(v_2) + c_2
+    return c_3 / nonzero_root(v_1) / nonzero_root(v_2)
+
+
+@compiled
+def I_2_C11(C_11, C_12, C_22):
+    """The mean of z_1**2*exp(-z_1**2/2)*exp(-z_2**2/2)/2 - exp(-z_1**2/2)*exp(-z_2**2/2)/2,
+    exact."""
+    v_1 = C_11 + 1
+    c_1 = -C_12**2 / nonzero(v_1) + C_22
+    v_2 = c_1 + 1
+    c_2 = -C_11 * C_12 / nonzero(v_1) + C_12
+    c_3 = -C_11**2 / nonzero(v_1) + C_11
+    c_4 = -c_2**2 / nonzero(v_2) + c_3
+    return (c_4 / 2 - 0.5) / nonzero_root(v_1) / nonzero_root(v_2)
+
+
+@compiled
+def I_1_C11(C_11, C_12, C_22):
+    """The mean of z_1**3*exp(-z_1**2/2)*erf(sqrt(2)*z_2/2)/2 -
+    3*z_1*exp(-z_1**2/2)*erf(sqrt(2)*z_2/2)/2, exact."""
+    v_1 = C_11 + 1
+    c_1 = -C_11**2 / nonzero(v_1) + C_11
+    c_2 = -C_11 * C_12 / nonzero(v_1) + C_12
+    c_3 = -C_12**2 / nonzero(v_1) + C_22
+    v_2 = c_3 + 1
+    A_1 = 0.7978845608028654 * c_2 / nonzero_root(v_2)
+    c_4 = c_1 - c_2**2 / nonzero(v_2)
+    return (
+        (A_1 * c_1 - 3 * A_1 / 2 + 0.3989422804014327 * c_2 * c_4 / nonzero_root(v_2))
+        / nonzero_root(v_1)
+    )
+
+
+@compiled
+def I_1_C12(C_11, C_12, C_22):
+    """The mean of -sqrt(2)*z_1**2*exp(-z_1**2/2)*exp(-z_2**2/2)/sqrt(pi) +
+    sqrt(2)*exp(-z_1**2/2)*exp(-z_2**2/2)/sqrt(pi), exact."""
+    v_1 = C_11 + 1
+    c_1 = -C_12**2 / nonzero(v_1) + C_22
+    v_2 = c_1 + 1
+    c_2 = -C_11 * C_12 / nonzero(v_1) + C_12
+    c_3 = -C_11**2 / nonzero(v_1) + C_11
+    c_4 = -c_2**2 / nonzero(v_2) + c_3
+    return (-0.7978845608028654 * c_4 + 0.7978845608028654) / nonzero_root(v_1) / nonzero_root(v_2)
+
+
+@compiled
+def I_1_C22(C_11, C_12, C_22):
+    """The mean of -sqrt(2)*z_1*z_2*exp(-z_1**2/2)*exp(-z_2**2/2)/(2*sqrt(pi)), exact."""
+    v_1 = C_11 + 1
+    c_1 = -C_12**2 / nonzero(v_1) + C_22
+    v_2 = c_1 + 1
+    c_2 = -C_11 * C_12 / nonzero(v_1) + C_12
+    c_3 = -c_1 * c_2 / nonzero(v_2) + c_2
+    return -0.3989422804014327 * c_3 / nonzero_root(v_1) / nonzero_root(v_2)
+
+
+@compiled
+def I_3_C11(C_11, C_12, C_13, C_14, C_22, C_23, C_24, C_33, C_34, C_44):
+    """The mean of z_1**2*exp(-z_1**2/2)*exp(-z_2**2/2)*erf(sqrt(2)*z_3/2)*erf(sqrt(2)*z_4/2)/2 -
+    exp(-z_1**2/2)*exp(-z_2**2/2)*erf(sqrt(2)*z_3/2)*erf(sqrt(2)*z_4/2)/2, exact."""
+    v_1 = C_11 + 1
+    c_1 = -C_12**2 / nonzero(v_1) + C_22
+    v_2 = c_1 + 1
+    c_2 = -C_11 * C_12 / nonzero(v_1) + C_12
+    c_3 = -C_11**2 / nonzero(v_1) + C_11
+    c_4 = -c_2**2 / nonzero(v_2) + c_3
+    c_5 = -C_13**2 / nonzero(v_1) + C_33
+    c_6 = -C_12 * C_13 / nonzero(v_1) + C_23
+    c_7 = c_5 - c_6**2 / nonzero(v_2)
+    v_3 = c_7 + 1
+    c_8 = -C_14**2 / nonzero(v_1) + C_44
+    c_9 = -C_12 * C_14 / nonzero(v_1) + C_24
+    c_10 = c_8 - c_9**2 / nonzero(v_2)
+    v_4 = c_10 + 1
+    c_11 = -C_13 * C_14 / nonzero(v_1) + C_34
+    c_12 = c_11 - c_6 * c_9 / nonzero(v_2)
+    A_1 = 0.6366197723675814 * arcsine(c_12 / nonzero_root(v_3 * v_4))
+    c_13 = -C_11 * C_13 / nonzero(v_1) + C_13
+    c_14 = c_13 - c_2 * c_6 / nonzero(v_2)
+    c_15 = -C_11 * C_14 / nonzero(v_1) + C_14
+    c_16 = c_15 - c_2 * c_9 / nonzero(v_2)
+    c_17 = -c_12 * c_14 / nonzero(v_3) + c_16
+    c_18 = c_10 - c_12**2 / nonzero(v_3)
+    v_5 = c_18 + 1
+    c_19 = -c_12 * c_16 / nonzero(v_4) + c_14
+    c_20 = -c_12**2 / nonzero(v_4) + c_7
+    v_6 = c_20 + 1
+    A_2 = (
+        A_1 * c_4 + 0.6366197723675814 * c_14 * c_17 / nonzero_root(v_3) / nonzero_root(v_5)
+        + 0.6366197723675814 * c_16 * c_19 / nonzero_root(v_4) / nonzero_root(v_6)
+    )
+    return (-A_1 / 2 + A_2 / 2) / nonzero_root(v_1) / nonzero_root(v_2)
+
+
+@compiled
+def I_3_C12(C_11, C_12, C_13, C_14, C_22, C_23, C_24, C_33, C_34, C_44):
+    """The mean of z_1*z_2*exp(-z_1**2/2)*exp(-z_2**2/2)*erf(sqrt(2)*z_3/2)*erf(sqrt(2)*z_4/2),
+    exact."""
+    v_1 = C_11 + 1
+    c_1 = -C_12**2 / nonzero(v_1) + C_22
+    v_2 = c_1 + 1
+    c_2 = -C_11 * C_12 / nonzero(v_1) + C_12
+    c_3 = -c_1 * c_2 / nonzero(v_2) + c_2
+    c_4 = -C_13**2 / nonzero(v_1) + C_33
+    c_5 = -C_12 * C_13 / nonzero(v_1) + C_23
+    c_6 = c_4 - c_5**2 / nonzero(v_2)
+    v_3 = c_6 + 1
+    c_7 = -C_14**2 / nonzero(v_1) + C_44
+    c_8 = -C_12 * C_14 / nonzero(v_1) + C_24
+    c_9 = c_7 - c_8**2 / nonzero(v_2)
+    v_4 = c_9 + 1
+    c_10 = -C_13 * C_14 / nonzero(v_1) + C_34
+    c_11 = c_10 - c_5 * c_8 / nonzero(v_2)
+    c_12 = -C_11 * C_13 / nonzero(v_1) + C_13
+    c_13 = c_12 - c_2 * c_5 / nonzero(v_2)
+    c_14 = -c_1 * c_5 / nonzero(v_2) + c_5
+    c_15 = -c_1 * c_8 / nonzero(v_2) + c_8
+    c_16 = -c_11 * c_14 / nonzero(v_3) + c_15
+    c_17 = -c_11**2 / nonzero(v_3) + c_9
+    v_5 = c_17 + 1
+    c_18 = -C_11 * C_14 / nonzero(v_1) + C_14
+    c_19 = c_18 - c_2 * c_8 / nonzero(v_2)
+    c_20 = -c_11 * c_15 / nonzero(v_4) + c_14
+    c_21 = -c_11**2 / nonzero(v_4) + c_6
+    v_6 = c_21 + 1
+    A_1 = (
+        0.6366197723675814 * c_13 * c_16 / nonzero_root(v_3) / nonzero_root(v_5)
+        + 0.6366197723675814 * c_19 * c_20 / nonzero_root(v_4) / nonzero_root(v_6)
+        + 0.6366197723675814 * c_3 * arcsine(c_11 / nonzero_root(v_3 * v_4))
+    )
+    return A_1 / nonzero_root(v_1) / nonzero_root(v_2)
+
+
+@compiled
+def I_3_C13(C_11, C_12, C_13, C_14, C_22, C_23, C_24, C_33, C_34, C_44):
+    """The mean of
+    -sqrt(2)*z_1*exp(-z_1**2/2)*exp(-z_2**2/2)*exp(-z_3**2/2)*erf(sqrt(2)*z_4/2)/sqrt(pi), exact."""
+    v_1 = C_11 + 1
+    c_1 = -C_12**2 / nonzero(v_1) + C_22
+    v_2 = c_1 + 1
+    c_2 = -C_13**2 / nonzero(v_1) + C_33
+    c_3 = -C_12 * C_13 / nonzero(v_1) + C_23
+    c_4 = c_2 - c_3**2 / nonzero(v_2)
+    v_3 = c_4 + 1
+    c_5 = -C_11 * C_12 / nonzero(v_1) + C_12
+    c_6 = -C_11 * C_13 / nonzero(v_1) + C_13
+    c_7 = -c_3 * c_5 / nonzero(v_2) + c_6
+    c_8 = -C_11 * C_14 / nonzero(v_1) + C_14
+    c_9 = -C_12 * C_14 / nonzero(v_1) + C_24
+    c_10 = -c_5 * c_9 / nonzero(v_2) + c_8
+    c_11 = -C_13 * C_14 / nonzero(v_1) + C_34
+    c_12 = c_11 - c_3 * c_9 / nonzero(v_2)
+    c_13 = c_10 - c_12 * c_7 / nonzero(v_3)
+    c_14 = -C_14**2 / nonzero(v_1) + C_44
+    c_15 = c_14 - c_9**2 / nonzero(v_2)
+    c_16 = -c_12**2 / nonzero(v_3) + c_15
+    v_4 = c_16 + 1
+    return (
+        -0.6366197723675814 * c_13 / nonzero_root(v_1) / nonzero_root(v_2) / nonzero_root(v_3)
+        / nonzero_root(v_4)
+    )
+
+
+@compiled
+def I_3_C34(C_11, C_12, C_13, C_14, C_22, C_23, C_24, C_33, C_34, C_44):
+    """The mean of 2*exp(-z_1**2/2)*exp(-z_2**2/2)*exp(-z_3**2/2)*exp(-z_4**2/2)/pi, exact."""
+    v_1 = C_11 + 1
+    c_1 = -C_12**2 / nonzero(v_1) + C_22
+    v_2 = c_1 + 1
+    c_2 = -C_13**2 / nonzero(v_1) + C_33
+    c_3 = -C_12 * C_13 / nonzero(v_1) + C_23
+    c_4 = c_2 - c_3**2 / nonzero(v_2)
+    v_3 = c_4 + 1
+    c_5 = -C_14**2 / nonzero(v_1) + C_44
+    c_6 = -C_12 * C_14 / nonzero(v_1) + C_24
+    c_7 = c_5 - c_6**2 / nonzero(v_2)
+    c_8 = -C_13 * C_14 / nonzero(v_1) + C_34
+    c_9 = -c_3 * c_6 / nonzero(v_2) + c_8
+    c_10 = c_7 - c_9**2 / nonzero(v_3)
+    v_4 = c_10 + 1
+    return (
+        0.6366197723675814 / nonzero_root(v_1) / nonzero_root(v_2) / nonzero_root(v_3)
+        / nonzero_root(v_4)
+    )
+
+
+@compiled
+def I_3_C33(C_11, C_12, C_13, C_14, C_22, C_23, C_24, C_33, C_34, C_44):
+    """The mean of
+    -sqrt(2)*z_3*exp(-z_1**2/2)*exp(-z_2**2/2)*exp(-z_3**2/2)*erf(sqrt(2)*z_4/2)/(2*sqrt(pi)),
+    exact."""
+    v_1 = C_11 + 1
+    c_1 = -C_12**2 / nonzero(v_1) + C_22
+    v_2 = c_1 + 1
+    c_2 = -C_13**2 / nonzero(v_1) + C_33
+    c_3 = -C_12 * C_13 / nonzero(v_1) + C_23
+    c_4 = c_2 - c_3**2 / nonzero(v_2)
+    v_3 = c_4 + 1
+    c_5 = -C_13 * C_14 / nonzero(v_1) + C_34
+    c_6 = -C_12 * C_14 / nonzero(v_1) + C_24
+    c_7 = -c_3 * c_6 / nonzero(v_2) + c_5
+    c_8 = -c_4 * c_7 / nonzero(v_3) + c_7
+    c_9 = -C_14**2 / nonzero(v_1) + C_44
+    c_10 = -c_6**2 / nonzero(v_2) + c_9
+    c_11 = c_10 - c_7**2 / nonzero(v_3)
+    v_4 = c_11 + 1
+    return (
+        -0.3183098861837907 * c_8 / nonzero_root(v_1) / nonzero_root(v_2) / nonzero_root(v_3)
+        / nonzero_root(v_4)
+    )
+
+
+@compiled
+def I_4_C12(C_11, C_12, C_22):
+    """The mean of 2*exp(-z_1**2/2)*exp(-z_2**2/2)/pi, exact."""
+    v_1 = C_11 + 1
+    c_1 = -C_12**2 / nonzero(v_1) + C_22
+    v_2 = c_1 + 1
+    return 0.6366197723675814 / nonzero_root(v_1) / nonzero_root(v_2)
+
+
+@compiled
+def I_4_C11(C_11, C_12, C_22):
+    """The mean of -sqrt(2)*z_1*exp(-z_1**2/2)*erf(sqrt(2)*z_2/2)/(2*sqrt(pi)), exact."""
+    v_1 = C_11 + 1
+    c_1 = -C_11 * C_12 / nonzero(v_1) + C_12
+    c_2 = -C_12**2 / nonzero(v_1) + C_22
+    v_2 = c_2 + 1
+    return -0.3183098861837907 * c_1 / nonzero_root(v_1) / nonzero_root(v_2)
 
 
 # General routines, the same in every module that needs them.
@@ -489,17 +1304,6 @@ def check_shapes(shapes: dict[str, tuple[Any, ...]], values: dict[str, Any]) -> 
         shape = tuple(values.get(size, size) for size in sizes)
         if np.shape(values[name]) != shape:
             raise ValueError(f"{name} must have shape {sizes}, not {np.shape(values[name])}")
-
-
-def differences(function: Any, t: float, y: np.ndarray, p: np.ndarray) -> np.ndarray:
-    """The Jacobian of function(t, y, p) in y by central differences, good to about 1e-9."""
-    columns = []
-    for k, size in enumerate(4e-6 * np.maximum(np.abs(y), 0.1 * np.abs(y).max() or 1.0)):
-        up, down = y.copy(), y.copy()
-        up[k] += size
-        down[k] -= size
-        columns.append((function(t, up, p) - function(t, down, p)) / (up[k] - down[k]))
-    return np.column_stack(columns)
 
 
 TINY = 1e-120

@@ -38,6 +38,7 @@ DEFAULTS = {  # as declared
 FIXED_WIDTHS = {}  # the only values of these that this module serves
 AVERAGES = {}  # those not written into the equations
 EXACT_JACOBIAN = True
+QUICK_JACOBIAN = True  # whether it compiles as fast as rhs
 KINKED = False  # whether rhs is singular where vectors become dependent
 
 
@@ -82,28 +83,36 @@ def rhs(t, y, p):
 
 
 @compiled
+def observables(t, y, p):
+    """The observables: 0 operations."""
+    out = np.empty(0)
+    return out
+
+
+@compiled
 def jacobian(t, y, p):
-    """The derivative of rhs in y: 8 operations."""
+    """The derivative of the rates in y: 8 operations."""
     eps = p[0]
     kappa = p[1]
     lam = p[2]
     s = y[0]
     c = y[1]
-    x0 = c - 1
-    x1 = kappa + s
-    x2 = 1 / eps
-    out = np.zeros((2, 2))
-    out[0, 0] = x0
-    out[0, 1] = -lam + x1
-    out[1, 0] = -x0 * x2
-    out[1, 1] = -x1 * x2
-    return out
-
-
-@compiled
-def observables(t, y, p):
-    """The observables: 0 operations."""
-    out = np.empty(0)
+    out = np.zeros((1 + 1, len(y)))
+    places = np.arange(float(len(y)))
+    s_place = places[0]
+    c_place = places[1]
+    common_1 = c - 1
+    common_2 = kappa + s
+    common_3 = 1 / eps
+    at = 0
+    # s
+    out[at, int(s_place)] += common_1
+    out[at, int(c_place)] += common_2 - lam
+    at += 1
+    # c
+    out[at, int(s_place)] += -common_1 * common_3
+    out[at, int(c_place)] += -common_2 * common_3
+    at += 1
     return out
 
 

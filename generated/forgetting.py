@@ -45,6 +45,7 @@ DEFAULTS = {  # as declared
 FIXED_WIDTHS = {}  # the only values of these that this module serves
 AVERAGES = {}  # those not written into the equations
 EXACT_JACOBIAN = True
+QUICK_JACOBIAN = True  # whether it compiles as fast as rhs
 KINKED = False  # whether rhs is singular where vectors become dependent
 
 
@@ -129,145 +130,6 @@ def rhs(t, y, p):
 
 
 @compiled
-def jacobian(t, y, p):
-    """The derivative of rhs in y: 352 operations."""
-    eta = p[0]
-    switch = p[1]
-    similarity = p[2]
-    Q = y[0]
-    R_1 = y[1]
-    R_2 = y[2]
-    x0 = switch - t
-    x1 = (1 if x0 > 0 else 0)
-    x2 = R_1**2
-    x3 = -x2
-    x4 = 2 * Q
-    x5 = x4 + 2
-    x6 = x3 + x5
-    x7 = 1 / nonzero_root(x6)**3
-    x8 = 0.3183098861837907
-    x9 = Q + 1
-    x10 = 1 / nonzero(x9)
-    x11 = x10 * x8
-    x12 = 4 * x11
-    x13 = x12 * x7
-    x14 = 1 / nonzero_root(x6)
-    x15 = 1 / nonzero(x9)**2
-    x16 = x15 * x8
-    x17 = 4 * x16
-    x18 = x4 + 1
-    x19 = 1 / nonzero_root(x18)
-    x20 = 4 * x19
-    x21 = 1 / nonzero_root(x18)**3
-    x22 = -4 * Q * x10 * x21 * x8 - 4 * Q * x15 * x19 * x8 + x11 * x20
-    x23 = (0 if x0 > 0 else 1)
-    x24 = R_2**2
-    x25 = -x24
-    x26 = x25 + x5
-    x27 = 1 / nonzero_root(x26)**3
-    x28 = x12 * x27
-    x29 = 1 / nonzero_root(x26)
-    x30 = eta**2
-    x31 = 0.10132118364233778
-    x32 = 3 * Q
-    x33 = x32 + 1
-    x34 = x18 + x3
-    x35 = 1 / nonzero_root(x33 * x34)
-    x36 = 1.4142135623730951
-    x37 = x36 / 2
-    x38 = x35 * x37
-    x39 = x18 - 2 * x2
-    x40 = 1 / nonzero(x34)
-    x41 = x40 / 2
-    x42 = 4 * x21 * x31
-    x43 = 1 / nonzero(x34)**2
-    x44 = 1 / nonzero_root(-x39**2 * x43 / 4 + 1)
-    x45 = x39 * x43
-    x46 = 1 / nonzero(x33)
-    x47 = x2 * x41
-    x48 = 1 / nonzero_root(-x46 * x47 + 1)
-    x49 = 6 * Q + 2.5
-    x50 = x35 * x36
-    x51 = x20 * x31 * x46
-    x52 = 1 / nonzero(x33)**2
-    x53 = (
-        -4 * x19 * x31 * (-x32 * x52 + x46) / nonzero_root(-Q**2 * x52 + 1) + x42 * arcsine(Q * x46)
-    )
-    x54 = x18 + x25
-    x55 = 1 / nonzero_root(x33 * x54)
-    x56 = x37 * x55
-    x57 = x18 - 2 * x24
-    x58 = 1 / nonzero(x54)
-    x59 = x58 / 2
-    x60 = 1 / nonzero(x54)**2
-    x61 = 1 / nonzero_root(-x57**2 * x60 / 4 + 1)
-    x62 = x57 * x60
-    x63 = x24 * x59
-    x64 = 1 / nonzero_root(-x46 * x63 + 1)
-    x65 = x36 * x55
-    x66 = x12 * x14
-    x67 = eta * x1
-    x68 = 2 * R_1
-    x69 = 8 * x19 * x31
-    x70 = x12 * x29
-    x71 = eta * x23
-    x72 = 2 * R_2
-    x73 = 2 * x11
-    x74 = x14 * x73
-    x75 = x3 + x9
-    x76 = x7 * x73
-    x77 = 2 * x16
-    x78 = x14 * x77
-    x79 = x11 * x68
-    x80 = x16 * x19
-    x81 = x21 * x79 + x68 * x80
-    x82 = Q * similarity - R_1 * R_2 + similarity
-    x83 = x27 * x73
-    x84 = x29 * x77
-    x85 = x29 * x73
-    x86 = x19 * x73
-    x87 = x11 * x72
-    x88 = x25 + x9
-    x89 = x21 * x87 + x72 * x80
-    out = np.zeros((3, 3))
-    out[0, 0] = (
-        eta * (x1 * (-R_1 * x13 - R_1 * x14 * x17 - x22)
-        + x23 * (-R_2 * x17 * x29 - R_2 * x28 - x22))
-        + x30 * (x1 * (-R_1 * x40 * x48 * x50 * x51 * (3 * x2 / 2 - x49)
-        + 4 * x19 * x31 * x44 * (x40 - x45) + 8 * x21 * x31 * arcsine(R_1 * x38)
-        - x42 * arcsine(x39 * x41) - x53)
-        + x23 * (-R_2 * x51 * x58 * x64 * x65 * (3 * x24 / 2 - x49)
-        + 4 * x19 * x31 * x61 * (x58 - x62) + 8 * x21 * x31 * arcsine(R_2 * x56)
-        - x42 * arcsine(x57 * x59) - x53))
-    )
-    out[0, 1] = (
-        x1 * x30 * (4 * x19 * x31 * x44 * (R_1 * x45 - x40 * x68) - x48 * x69 * (x38 + x47 * x50))
-        + x67 * (x13 * x2 + x66)
-    )
-    out[0, 2] = (
-        x23 * x30 * (4 * x19 * x31 * x61 * (R_2 * x62 - x58 * x72) - x64 * x69 * (x56 + x63 * x65))
-        + x71 * (x24 * x28 + x70)
-    )
-    out[1, 0] = (
-        eta * (x1 * (x74 - x75 * x76 - x75 * x78 + x81)
-        + x23 * (similarity * x85 + x81 - x82 * x83 - x82 * x84))
-    )
-    out[1, 1] = (
-        eta * (x1 * (2 * R_1 * x10 * x7 * x75 * x8 - R_1 * x66 - x86) + x23 * (-x29 * x87 - x86))
-    )
-    out[1, 2] = x71 * (2 * R_2 * x10 * x27 * x8 * x82 - x29 * x79)
-    out[2, 0] = (
-        eta * (x1 * (similarity * x74 - x76 * x82 - x78 * x82 + x89)
-        + x23 * (-x83 * x88 - x84 * x88 + x85 + x89))
-    )
-    out[2, 1] = x67 * (-x14 * x87 + x7 * x79 * x82)
-    out[2, 2] = (
-        eta * (x1 * (-x14 * x79 - x86) + x23 * (2 * R_2 * x10 * x27 * x8 * x88 - R_2 * x70 - x86))
-    )
-    return out
-
-
-@compiled
 def observables(t, y, p):
     """The observables: 79 operations."""
     switch = p[1]
@@ -293,6 +155,178 @@ def observables(t, y, p):
         - 0.6366197723675814 * arcsine(0.7071067811865476 * R_2 / nonzero_root(Q + 1))
         + 0.16666666666666666
     )
+    return out
+
+
+@compiled
+def jacobian(t, y, p):
+    """The derivative of the rates in y: 1222 operations."""
+    eta = p[0]
+    switch = p[1]
+    similarity = p[2]
+    Q = y[0]
+    R_1 = y[1]
+    R_2 = y[2]
+    out = np.zeros((1 + 1 + 1, len(y)))
+    places = np.arange(float(len(y)))
+    Q_place = places[0]
+    R_1_place = places[1]
+    R_2_place = places[2]
+    common_1 = switch - t
+    common_2 = (1 if common_1 > 0 else 0)
+    common_3 = R_1**2
+    common_4 = -common_3
+    common_5 = 2 * Q
+    common_6 = common_5 + 2
+    common_7 = common_4 + common_6
+    common_8 = 1 / nonzero_root(common_7)**3
+    common_9 = 0.3183098861837907
+    common_10 = Q + 1
+    common_11 = 1 / nonzero(common_10)
+    common_12 = common_11 * common_9
+    common_13 = 4 * common_12
+    common_14 = common_13 * common_8
+    common_15 = 1 / nonzero_root(common_7)
+    common_16 = 1 / nonzero(common_10)**2
+    common_17 = common_16 * common_9
+    common_18 = 4 * common_17
+    common_19 = common_5 + 1
+    common_20 = 1 / nonzero_root(common_19)
+    common_21 = 4 * common_20
+    common_22 = 1 / nonzero_root(common_19)**3
+    common_23 = (
+        -4 * Q * common_11 * common_22 * common_9 - 4 * Q * common_16 * common_20 * common_9
+        + common_12 * common_21
+    )
+    common_24 = (0 if common_1 > 0 else 1)
+    common_25 = R_2**2
+    common_26 = -common_25
+    common_27 = common_26 + common_6
+    common_28 = 1 / nonzero_root(common_27)**3
+    common_29 = common_13 * common_28
+    common_30 = 1 / nonzero_root(common_27)
+    common_31 = eta**2
+    common_32 = 0.10132118364233778
+    common_33 = 3 * Q
+    common_34 = common_33 + 1
+    common_35 = common_19 + common_4
+    common_36 = 1 / nonzero_root(common_34 * common_35)
+    common_37 = 1.4142135623730951
+    common_38 = common_37 / 2
+    common_39 = common_36 * common_38
+    common_40 = common_19 - 2 * common_3
+    common_41 = 1 / nonzero(common_35)
+    common_42 = common_41 / 2
+    common_43 = 4 * common_22 * common_32
+    common_44 = 1 / nonzero(common_35)**2
+    common_45 = 1 / nonzero_root(-common_40**2 * common_44 / 4 + 1)
+    common_46 = common_40 * common_44
+    common_47 = 1 / nonzero(common_34)
+    common_48 = common_3 * common_42
+    common_49 = 1 / nonzero_root(-common_47 * common_48 + 1)
+    common_50 = 6 * Q + 2.5
+    common_51 = common_36 * common_37
+    common_52 = common_21 * common_32 * common_47
+    common_53 = 1 / nonzero(common_34)**2
+    common_54 = (
+        -4 * common_20 * common_32 * (-common_33 * common_53 + common_47)
+        / nonzero_root(-Q**2 * common_53 + 1) + common_43 * arcsine(Q * common_47)
+    )
+    common_55 = common_19 + common_26
+    common_56 = 1 / nonzero_root(common_34 * common_55)
+    common_57 = common_38 * common_56
+    common_58 = common_19 - 2 * common_25
+    common_59 = 1 / nonzero(common_55)
+    common_60 = common_59 / 2
+    common_61 = 1 / nonzero(common_55)**2
+    common_62 = 1 / nonzero_root(-common_58**2 * common_61 / 4 + 1)
+    common_63 = common_58 * common_61
+    common_64 = common_25 * common_60
+    common_65 = 1 / nonzero_root(-common_47 * common_64 + 1)
+    common_66 = common_37 * common_56
+    common_67 = common_13 * common_15
+    common_68 = common_2 * eta
+    common_69 = 2 * R_1
+    common_70 = 8 * common_20 * common_32
+    common_71 = common_13 * common_30
+    common_72 = common_24 * eta
+    common_73 = 2 * R_2
+    common_74 = 2 * common_12
+    common_75 = common_20 * common_74
+    common_76 = common_12 * common_30
+    common_77 = common_10 + common_4
+    common_78 = common_15 * common_74
+    common_79 = common_74 * common_8
+    common_80 = 2 * common_17
+    common_81 = common_15 * common_80
+    common_82 = common_12 * common_69
+    common_83 = common_17 * common_20
+    common_84 = common_22 * common_82 + common_69 * common_83
+    common_85 = Q * similarity - R_1 * R_2 + similarity
+    common_86 = common_28 * common_74
+    common_87 = common_30 * common_80
+    common_88 = common_30 * common_74
+    common_89 = common_10 + common_26
+    common_90 = common_12 * common_73
+    common_91 = common_22 * common_90 + common_73 * common_83
+    at = 0
+    # Q
+    out[at, int(Q_place)] += (
+        common_31 * (common_2 * (-R_1 * common_41 * common_49 * common_51 * common_52
+        * (3 * common_3 / 2 - common_50)
+        + 4 * common_20 * common_32 * common_45 * (common_41 - common_46)
+        + 8 * common_22 * common_32 * arcsine(R_1 * common_39)
+        - common_43 * arcsine(common_40 * common_42) - common_54)
+        + common_24 * (-R_2 * common_52 * common_59 * common_65 * common_66
+        * (3 * common_25 / 2 - common_50)
+        + 4 * common_20 * common_32 * common_62 * (common_59 - common_63)
+        + 8 * common_22 * common_32 * arcsine(R_2 * common_57)
+        - common_43 * arcsine(common_58 * common_60) - common_54))
+        + eta * (common_2 * (-R_1 * common_14 - R_1 * common_15 * common_18 - common_23)
+        + common_24 * (-R_2 * common_18 * common_30 - R_2 * common_29 - common_23))
+    )
+    out[at, int(R_1_place)] += (
+        common_2 * common_31 * (4 * common_20 * common_32 * common_45
+        * (R_1 * common_46 - common_41 * common_69)
+        - common_49 * common_70 * (common_39 + common_48 * common_51))
+        + common_68 * (common_14 * common_3 + common_67)
+    )
+    out[at, int(R_2_place)] += (
+        common_24 * common_31 * (4 * common_20 * common_32 * common_62
+        * (R_2 * common_63 - common_59 * common_73)
+        - common_65 * common_70 * (common_57 + common_64 * common_66))
+        + common_72 * (common_25 * common_29 + common_71)
+    )
+    at += 1
+    # R_1
+    out[at, int(R_1_place)] += (
+        eta * (common_2 * (2 * R_1 * common_11 * common_77 * common_8 * common_9 - R_1 * common_67
+        - common_75) + common_24 * (-common_73 * common_76 - common_75))
+    )
+    out[at, int(Q_place)] += (
+        eta * (common_2 * (-common_77 * common_79 - common_77 * common_81 + common_78 + common_84)
+        + common_24 * (common_84 - common_85 * common_86 - common_85 * common_87
+        + common_88 * similarity))
+    )
+    out[at, int(R_2_place)] += (
+        common_72 * (2 * R_2 * common_11 * common_28 * common_85 * common_9 - common_69 * common_76)
+    )
+    at += 1
+    # R_2
+    out[at, int(R_2_place)] += (
+        eta * (common_2 * (-common_15 * common_82 - common_75)
+        + common_24 * (2 * R_2 * common_11 * common_28 * common_89 * common_9 - R_2 * common_71
+        - common_75))
+    )
+    out[at, int(Q_place)] += (
+        eta * (common_2 * (common_78 * similarity - common_79 * common_85 - common_81 * common_85
+        + common_91) + common_24 * (-common_86 * common_89 - common_87 * common_89 + common_88
+        + common_91))
+    )
+    out[at, int(R_1_place)] += (
+        common_68 * (-common_15 * common_90 + common_8 * common_82 * common_85)
+    )
+    at += 1
     return out
 
 

@@ -41,7 +41,8 @@ AVERAGES = {  # those not written into the equations
     "I_3": "numerical",
     "I_4": "numerical",
 }
-EXACT_JACOBIAN = False
+EXACT_JACOBIAN = True
+QUICK_JACOBIAN = False  # whether it compiles as fast as rhs
 KINKED = True  # whether rhs is singular where vectors become dependent
 
 
@@ -91,17 +92,12 @@ def rhs(t, y, p):
     Q = max(Q, SHORTEST)
     Q = max(Q, R**2)
     out = np.empty(2)
-    average_1 = I_1(Q, R, 1.0)
-    average_2 = I_2(1.0, R, Q)
-    out[0] = 2 * average_1 * eta + average_2 * eta**2
-    average_3 = I_3(1.0, R, Q)
-    out[1] = average_3 * eta
+    value_1 = I_1(Q, R, 1.0)
+    value_2 = I_2(1.0, R, Q)
+    out[0] = eta**2 * value_2 + 2 * eta * value_1
+    value_3 = I_3(1.0, R, Q)
+    out[1] = eta * value_3
     return out
-
-
-def jacobian(t, y, p):
-    """The derivative of rhs in y, by central differences."""
-    return differences(rhs, t, y, p)
 
 
 @compiled
@@ -113,9 +109,42 @@ def observables(t, y, p):
     Q = max(Q, SHORTEST)
     Q = max(Q, R**2)
     out = np.empty(2)
-    average_1 = I_4(1.0, R, Q)
-    out[0] = average_1
+    value_1 = I_4(1.0, R, Q)
+    out[0] = value_1
     out[1] = -0.3183098861837907 * arcsine(R / nonzero_root(Q)) + 0.5
+    return out
+
+
+@compiled
+def jacobian(t, y, p):
+    """The derivative of the rates in y: 18 operations."""
+    eta = p[0]
+    Q = y[0]
+    R = y[1]
+    # A zero vector stands for the limit of short ones; Cauchy-Schwarz must hold.
+    Q = max(Q, SHORTEST)
+    Q = max(Q, R**2)
+    out = np.zeros((1 + 1, len(y)))
+    places = np.arange(float(len(y)))
+    Q_place = places[0]
+    R_place = places[1]
+    value_1 = I_1_C11(Q, R, 1.0)
+    value_2 = I_2_C22(1.0, R, Q)
+    value_3 = I_1_C12(Q, R, 1.0)
+    value_4 = I_2_C12(1.0, R, Q)
+    value_5 = I_3_C12(1.0, R, Q)
+    value_6 = I_3_C22(1.0, R, Q)
+    common_1 = 2 * eta
+    common_2 = eta**2
+    at = 0
+    # Q
+    out[at, int(Q_place)] += common_1 * value_1 + common_2 * value_2
+    out[at, int(R_place)] += common_1 * value_3 + common_2 * value_4
+    at += 1
+    # R
+    out[at, int(R_place)] += eta * value_5
+    out[at, int(Q_place)] += eta * value_6
+    at += 1
     return out
 
 
@@ -124,8 +153,8 @@ def I_1(C_11, C_12, C_22):
     """The mean of z_1*sigmoid(-z_1*sign(z_2))*sign(z_2), by quadrature."""
     mean = np.array((0.0, 0.0))
     cov = np.array((C_22, C_12, C_12, C_11)).reshape(2, 2)
-    kinds = np.array((-1, -2))
-    return quadrature(np.int64(0), mean, cov, kinds, np.zeros(0), np.int64(0))
+    integral_1 = quadrature(np.int64(0), mean, cov, np.array((-1, -2)), np.zeros(0), np.int64(0))
+    return integral_1
 
 
 @embedded
@@ -133,8 +162,8 @@ def I_2(C_11, C_12, C_22):
     """The mean of sigmoid(-z_2*sign(z_1))**2*sign(z_1)**2, by quadrature."""
     mean = np.array((0.0, 0.0))
     cov = np.array((C_11, C_12, C_12, C_22)).reshape(2, 2)
-    kinds = np.array((-1, -2))
-    return quadrature(np.int64(1), mean, cov, kinds, np.zeros(0), np.int64(0))
+    integral_1 = quadrature(np.int64(1), mean, cov, np.array((-1, -2)), np.zeros(0), np.int64(0))
+    return integral_1
 
 
 @embedded
@@ -142,8 +171,8 @@ def I_3(C_11, C_12, C_22):
     """The mean of z_1*sigmoid(-z_2*sign(z_1))*sign(z_1), by quadrature."""
     mean = np.array((0.0, 0.0))
     cov = np.array((C_11, C_12, C_12, C_22)).reshape(2, 2)
-    kinds = np.array((-1, -2))
-    return quadrature(np.int64(2), mean, cov, kinds, np.zeros(0), np.int64(0))
+    integral_1 = quadrature(np.int64(2), mean, cov, np.array((-1, -2)), np.zeros(0), np.int64(0))
+    return integral_1
 
 
 @embedded
@@ -151,24 +180,141 @@ def I_4(C_11, C_12, C_22):
     """The mean of softplus(-z_2*sign(z_1)), by quadrature."""
     mean = np.array((0.0, 0.0))
     cov = np.array((C_11, C_12, C_12, C_22)).reshape(2, 2)
-    kinds = np.array((-1, -2))
-    return quadrature(np.int64(3), mean, cov, kinds, np.zeros(0), np.int64(0))
+    integral_1 = quadrature(np.int64(3), mean, cov, np.array((-1, -2)), np.zeros(0), np.int64(0))
+    return integral_1
+
+
+@embedded
+def I_1_C11(C_11, C_12, C_22):
+    """The mean of z_1*(2*step(z_2) - 1)*((1 - step(z_2))*sigmoid(-z_1)**2*sigmoid(z_1) - (1 -
+    step(z_2))*sigmoid(-z_1)*sigmoid(z_1)**2 - sigmoid(-z_1)**2*sigmoid(z_1)*step(z_2) +
+    sigmoid(-z_1)*sigmoid(z_1)**2*step(z_2))/2 + ((1 - step(z_2))*sigmoid(-z_1)*sigmoid(z_1) -
+    sigmoid(-z_1)*sigmoid(z_1)*step(z_2))*(2*step(z_2) - 1), by quadrature."""
+    mean = np.array((0.0, 0.0))
+    cov = np.array((C_22, C_12, C_12, C_11)).reshape(2, 2)
+    integral_1 = quadrature(np.int64(4), mean, cov, np.array((-1, -2)), np.zeros(0), np.int64(0))
+    return integral_1
+
+
+@embedded
+def I_1_C12(C_11, C_12, C_22):
+    """The mean of (sigmoid(-z_1) + sigmoid(z_1))*Delta(z_2, 0), by quadrature."""
+    mean = np.array((0.0,))
+    cov = np.array(((C_11 * C_22 - C_12**2) / nonzero(C_22),)).reshape(1, 1)
+    integral_1 = quadrature(np.int64(5), mean, cov, np.array((-2,)), np.zeros(0), np.int64(0))
+    return 0.3989422804014327 * integral_1 / nonzero_root(C_22)
+
+
+@embedded
+def I_2_C12(C_11, C_12, C_22):
+    """The mean of (-2*sigmoid(-z_2)**2*sigmoid(z_2) - 2*sigmoid(-z_2)*sigmoid(z_2)**2)*Delta(z_1,
+    0), by quadrature."""
+    mean = np.array((0.0,))
+    cov = np.array(((C_11 * C_22 - C_12**2) / nonzero(C_11),)).reshape(1, 1)
+    integral_1 = quadrature(np.int64(6), mean, cov, np.array((-2,)), np.zeros(0), np.int64(0))
+    return 0.3989422804014327 * integral_1 / nonzero_root(C_11)
+
+
+@embedded
+def I_2_C22(C_11, C_12, C_22):
+    """The mean of ((1 - step(z_1))*sigmoid(z_2) + sigmoid(-z_2)*step(z_1))*(2*step(z_1) -
+    1)**2*(2*(1 - step(z_1))*sigmoid(-z_2)**2*sigmoid(z_2) - 2*(1 -
+    step(z_1))*sigmoid(-z_2)*sigmoid(z_2)**2 - 2*sigmoid(-z_2)**2*sigmoid(z_2)*step(z_1) +
+    2*sigmoid(-z_2)*sigmoid(z_2)**2*step(z_1))/2 + ((1 - step(z_1))*sigmoid(-z_2)*sigmoid(z_2) -
+    sigmoid(-z_2)*sigmoid(z_2)*step(z_1))*(2*(1 - step(z_1))*sigmoid(-z_2)*sigmoid(z_2) -
+    2*sigmoid(-z_2)*sigmoid(z_2)*step(z_1))*(2*step(z_1) - 1)**2/2, by quadrature."""
+    mean = np.array((0.0, 0.0))
+    cov = np.array((C_11, C_12, C_12, C_22)).reshape(2, 2)
+    integral_1 = quadrature(np.int64(7), mean, cov, np.array((-1, -2)), np.zeros(0), np.int64(0))
+    return integral_1
+
+
+@embedded
+def I_3_C12(C_11, C_12, C_22):
+    """The mean of ((1 - step(z_1))*sigmoid(-z_2)*sigmoid(z_2) -
+    sigmoid(-z_2)*sigmoid(z_2)*step(z_1))*(2*step(z_1) - 1), by quadrature."""
+    mean = np.array((0.0, 0.0))
+    cov = np.array((C_11, C_12, C_12, C_22)).reshape(2, 2)
+    integral_1 = quadrature(np.int64(8), mean, cov, np.array((-1, -2)), np.zeros(0), np.int64(0))
+    return integral_1
+
+
+@embedded
+def I_3_C22(C_11, C_12, C_22):
+    """The mean of z_1*(2*step(z_1) - 1)*((1 - step(z_1))*sigmoid(-z_2)**2*sigmoid(z_2) - (1 -
+    step(z_1))*sigmoid(-z_2)*sigmoid(z_2)**2 - sigmoid(-z_2)**2*sigmoid(z_2)*step(z_1) +
+    sigmoid(-z_2)*sigmoid(z_2)**2*step(z_1))/2, by quadrature."""
+    mean = np.array((0.0, 0.0))
+    cov = np.array((C_11, C_12, C_12, C_22)).reshape(2, 2)
+    integral_1 = quadrature(np.int64(9), mean, cov, np.array((-1, -2)), np.zeros(0), np.int64(0))
+    return integral_1
 
 
 @compiled
 def integrand(which, z, extra):
     if which == 0:
         part0 = step(z[0])
-        return z[1] * (2 * part0 - 1) * (part0 * sigmoid(-z[1]) + (1 - part0) * sigmoid(z[1]))
+        return (2 * part0 - 1) * (part0 * sigmoid(-z[1]) + (1 - part0) * sigmoid(z[1])) * z[1]
     if which == 1:
         part0 = step(z[0])
         return (2 * part0 - 1)**2 * (part0 * sigmoid(-z[1]) + (1 - part0) * sigmoid(z[1]))**2
     if which == 2:
         part0 = step(z[0])
-        return z[0] * (2 * part0 - 1) * (part0 * sigmoid(-z[1]) + (1 - part0) * sigmoid(z[1]))
+        return (2 * part0 - 1) * (part0 * sigmoid(-z[1]) + (1 - part0) * sigmoid(z[1])) * z[0]
     if which == 3:
         part0 = step(z[0])
         return part0 * softplus(-z[1]) + (1 - part0) * softplus(z[1])
+    if which == 4:
+        part0 = step(z[0])
+        part1 = 2 * part0 - 1
+        part2 = sigmoid(z[1])
+        part3 = sigmoid(-z[1])
+        part4 = part2 * part3
+        part5 = 1 - part0
+        part6 = part2**2 * part3
+        part7 = part2 * part3**2
+        return (
+            part1 * (-part0 * part4 + part4 * part5)
+            + part1 * (part0 * part6 - part0 * part7 - part5 * part6 + part5 * part7) * z[1] / 2
+        )
+    if which == 5:
+        return sigmoid(-z[0]) + sigmoid(z[0])
+    if which == 6:
+        part0 = sigmoid(-z[0])
+        part1 = sigmoid(z[0])
+        return -2 * part0**2 * part1 - 2 * part0 * part1**2
+    if which == 7:
+        part0 = sigmoid(z[1])
+        part1 = step(z[0])
+        part2 = sigmoid(-z[1])
+        part3 = part1 * part2
+        part4 = 1 - part1
+        part5 = part0 * part4
+        part6 = part2 * part5
+        part7 = 2 * part1
+        part8 = part0 * part7
+        part9 = (part7 - 1)**2 / 2
+        part10 = part0**2 * part2
+        part11 = part2**2
+        return (
+            part9 * (part3 + part5) * (-2 * part10 * part4 + part10 * part7 + 2 * part11 * part5
+            - part11 * part8) + part9 * (-part0 * part3 + part6) * (-part2 * part8 + 2 * part6)
+        )
+    if which == 8:
+        part0 = step(z[0])
+        part1 = sigmoid(-z[1]) * sigmoid(z[1])
+        return (2 * part0 - 1) * (-part0 * part1 + part1 * (1 - part0))
+    if which == 9:
+        part0 = step(z[0])
+        part1 = sigmoid(z[1])
+        part2 = sigmoid(-z[1])
+        part3 = part1**2 * part2
+        part4 = part1 * part2**2
+        part5 = 1 - part0
+        return (
+            (2 * part0 - 1) * (part0 * part3 - part0 * part4 - part3 * part5 + part4 * part5) * z[0]
+            / 2
+        )
     return math.nan
 
 
@@ -483,17 +629,6 @@ def check_shapes(shapes: dict[str, tuple[Any, ...]], values: dict[str, Any]) -> 
             raise ValueError(f"{name} must have shape {sizes}, not {np.shape(values[name])}")
 
 
-def differences(function: Any, t: float, y: np.ndarray, p: np.ndarray) -> np.ndarray:
-    """The Jacobian of function(t, y, p) in y by central differences, good to about 1e-9."""
-    columns = []
-    for k, size in enumerate(4e-6 * np.maximum(np.abs(y), 0.1 * np.abs(y).max() or 1.0)):
-        up, down = y.copy(), y.copy()
-        up[k] += size
-        down[k] -= size
-        columns.append((function(t, up, p) - function(t, down, p)) / (up[k] - down[k]))
-    return np.column_stack(columns)
-
-
 MOST_EVALUATIONS = 100_000_000
 
 
@@ -668,6 +803,12 @@ def root(x: float) -> float:
 def nonzero_root(x: float) -> float:
     """`root` as a divisor: a covariance that vanishes with the variance gives 0, not NaN."""
     return math.sqrt(TINY if x < TINY else x)
+
+
+@compiled
+def nonzero(x: float) -> float:
+    """A divisor, kept from 0 for the same reason."""
+    return TINY if x == 0 else x
 
 
 ARCSINE = (

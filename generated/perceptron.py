@@ -48,7 +48,8 @@ AVERAGES = {  # those not written into the equations
     "I_2": "exact",
     "I_3": "exact",
 }
-EXACT_JACOBIAN = False
+EXACT_JACOBIAN = True
+QUICK_JACOBIAN = False  # whether it compiles as fast as rhs
 KINKED = True  # whether rhs is singular where vectors become dependent
 
 
@@ -97,22 +98,16 @@ def rhs(t, y, p):
     Q = max(Q, SHORTEST)
     Q = max(Q, R**2)
     out = np.empty(2)
-    average_1 = I_2(1.0, R, Q, margin)
-    average_2 = I_1(Q, R, 1.0, margin)
-    average_3 = orthant2(0.0, -margin / nonzero_root(Q), R / nonzero_root(Q))
-    average_4 = orthant2(0.0, margin / nonzero_root(Q), R / nonzero_root(Q))
+    value_1 = I_2(1.0, R, Q, margin)
+    value_2 = I_1(Q, R, 1.0, margin)
+    value_3 = orthant2(0.0, -margin / nonzero_root(Q), R / nonzero_root(Q))
+    value_4 = orthant2(0.0, margin / nonzero_root(Q), R / nonzero_root(Q))
     out[0] = (
-        eta**2 * (-average_3 - average_4
-        + math.erf(0.7071067811865476 * margin / nonzero_root(Q)) / 2 + 1)
-        + eta * (2 * Q * average_1 - 2 * Q * weight_decay + 2 * R * average_2)
+        eta**2 * (-value_3 - value_4 + math.erf(0.7071067811865476 * margin / nonzero_root(Q)) / 2
+        + 1) + eta * (2 * Q * value_1 - 2 * Q * weight_decay + 2 * R * value_2)
     )
-    out[1] = eta * (R * average_1 - R * weight_decay + average_2)
+    out[1] = eta * (R * value_1 - R * weight_decay + value_2)
     return out
-
-
-def jacobian(t, y, p):
-    """The derivative of rhs in y, by central differences."""
-    return differences(rhs, t, y, p)
 
 
 @compiled
@@ -125,9 +120,66 @@ def observables(t, y, p):
     Q = max(Q, SHORTEST)
     Q = max(Q, R**2)
     out = np.empty(2)
-    average_1 = I_3(1.0, R, Q, margin)
-    out[0] = average_1
+    value_1 = I_3(1.0, R, Q, margin)
+    out[0] = value_1
     out[1] = -0.3183098861837907 * arcsine(R / nonzero_root(Q)) + 0.5
+    return out
+
+
+@compiled
+def jacobian(t, y, p):
+    """The derivative of the rates in y: 170 operations."""
+    eta = p[0]
+    margin = p[1]
+    weight_decay = p[2]
+    Q = y[0]
+    R = y[1]
+    # A zero vector stands for the limit of short ones; Cauchy-Schwarz must hold.
+    Q = max(Q, SHORTEST)
+    Q = max(Q, R**2)
+    out = np.zeros((1 + 1, len(y)))
+    places = np.arange(float(len(y)))
+    Q_place = places[0]
+    R_place = places[1]
+    value_1 = I_2(1.0, R, Q, margin)
+    value_2 = I_2_C22(1.0, R, Q, margin)
+    value_3 = I_1_C11(Q, R, 1.0, margin)
+    value_4 = I_1(Q, R, 1.0, margin)
+    value_5 = I_2_C12(1.0, R, Q, margin)
+    value_6 = I_1_C12(Q, R, 1.0, margin)
+    common_1 = 2 * eta
+    common_2 = Q * common_1
+    common_3 = eta * value_3
+    common_4 = 2 * R
+    common_5 = eta**2
+    common_6 = 1 / nonzero_root(Q)**3
+    common_7 = 1 / nonzero(Q)
+    common_8 = common_7 * margin**2
+    common_9 = 1.4142135623730951 * margin
+    common_10 = 0.14104739588693907 * common_6 * common_9 * math.exp(-common_8 / 2)
+    common_11 = R**2 * common_7
+    common_12 = 1 / nonzero_root(1 - common_11)
+    common_13 = 0.3183098861837907 * common_12 * math.exp(-common_8 / nonzero(2 - 2 * common_11))
+    common_14 = R / 2
+    common_15 = math.erf(common_12 * common_14 * common_7 * common_9) / 2
+    common_16 = eta * value_6
+    common_17 = R * eta
+    at = 0
+    # Q
+    out[at, int(Q_place)] += (
+        common_2 * value_2 + common_3 * common_4
+        + common_5 * (common_10 * (0.5 - common_15) - common_10 * (common_15 + 0.5) - common_10
+        + common_13 * common_14 * common_6) + eta * (2 * value_1 - 2 * weight_decay)
+    )
+    out[at, int(R_place)] += (
+        common_1 * value_4 + common_16 * common_4 + common_2 * value_5
+        - common_13 * common_5 / nonzero_root(Q)
+    )
+    at += 1
+    # R
+    out[at, int(R_place)] += common_16 + common_17 * value_5 + eta * (value_1 - weight_decay)
+    out[at, int(Q_place)] += common_17 * value_2 + common_3
+    at += 1
     return out
 
 
@@ -139,8 +191,8 @@ def I_1(C_11, C_12, C_22, b_1):
         np.array((C_22, C_12, C_12, 1.0, C_12, C_11, C_11, 0.0, C_12, C_11, C_11, 0.0, 1.0, 0.0,
         0.0, 0.0)).reshape(4, 4)
     )
-    given_mean, given_cov = conditioned(mean, cov, np.array((0.0, 0.0, 0.0)), np.int64(1))
-    c_1 = given_cov[0b001, 2, 2]
+    given_mean_1, given_cov_1 = conditioned(mean, cov, np.array((0.0, 0.0, 0.0)), np.int64(1))
+    c_1 = given_cov_1[0b001, 2, 2]
     A_1 = (
         0.3989422804014327 * (math.erf(0.7071067811865476 * b_1 / nonzero_root(c_1)) / 2 + 0.5)
         / nonzero_root(C_22)
@@ -160,15 +212,15 @@ def I_2(C_11, C_12, C_22, b_1):
         np.array((C_11, C_12, C_12, 0.0, C_12, C_22, C_22, 1.0, C_12, C_22, C_22, 1.0, 0.0, 1.0,
         1.0, 0.0)).reshape(4, 4)
     )
-    given_mean, given_cov = conditioned(mean, cov, np.array((0.0, 0.0, 0.0)), np.int64(1))
-    c_1 = given_cov[0b010, 0, 0]
-    m_1 = given_mean[0b100, 0]
+    given_mean_1, given_cov_1 = conditioned(mean, cov, np.array((0.0, 0.0, 0.0)), np.int64(1))
+    c_1 = given_cov_1[0b010, 0, 0]
+    m_1 = given_mean_1[0b100, 0]
     p_1 = math.exp(-b_1**2 / 2 / nonzero(C_22))
     A_1 = (
         0.3989422804014327 * p_1 * (math.erf(0.7071067811865476 * m_1 / nonzero_root(c_1)) / 2
         + 0.5) / nonzero_root(C_22)
     )
-    m_2 = given_mean[0b010, 0]
+    m_2 = given_mean_1[0b010, 0]
     A_2 = (
         0.3989422804014327 * p_1 * (math.erf(0.7071067811865476 * m_2 / nonzero_root(c_1)) / 2
         + 0.5) / nonzero_root(C_22)
@@ -182,10 +234,10 @@ def I_3(C_11, C_12, C_22, b_1):
     A_1 = orthant2(0.0, b_1 / nonzero_root(C_22), C_12 / nonzero_root(C_11 * C_22))
     mean = np.array((0.0, -b_1, b_1))
     cov = np.array((C_11, C_12, C_12, C_12, C_22, C_22, C_12, C_22, C_22)).reshape(3, 3)
-    given_mean, given_cov = conditioned(mean, cov, np.array((0.0, 0.0, 0.0)), np.int64(1))
-    c_1 = given_cov[0b001, 2, 2]
-    c_2 = given_cov[0b010, 0, 0]
-    m_1 = given_mean[0b100, 0]
+    given_mean_1, given_cov_1 = conditioned(mean, cov, np.array((0.0, 0.0, 0.0)), np.int64(1))
+    c_1 = given_cov_1[0b001, 2, 2]
+    c_2 = given_cov_1[0b010, 0, 0]
+    m_1 = given_mean_1[0b100, 0]
     p_1 = math.exp(-b_1**2 / 2 / nonzero(C_22))
     A_2 = (
         -A_1 * b_1 + 0.3989422804014327 * root(C_22) * p_1
@@ -193,7 +245,7 @@ def I_3(C_11, C_12, C_22, b_1):
         + 0.3989422804014327 * C_12 * (math.erf(0.7071067811865476 * b_1 / nonzero_root(c_1)) / 2
         + 0.5) / nonzero_root(C_11)
     )
-    m_2 = given_mean[0b010, 0]
+    m_2 = given_mean_1[0b010, 0]
     A_3 = (
         0.3989422804014327 * root(C_22) * p_1
         * (math.erf(0.7071067811865476 * m_2 / nonzero_root(c_2)) / 2 + 0.5)
@@ -205,6 +257,113 @@ def I_3(C_11, C_12, C_22, b_1):
     return (
         -2 * A_1 * b_1 - A_2 + A_3 + A_4 * b_1 + 0.3989422804014327 * root(C_22) * p_1 + b_1 / 2
         - 0.3989422804014327 * C_12 / nonzero_root(C_11)
+    )
+
+
+@compiled
+def I_2_C12(C_11, C_12, C_22, b_1):
+    """The mean of -Delta(z_1, 0)*Delta(-b_1 + z_2, 1) + Delta(z_1, 0)*Delta(b_1 + z_2, 1),
+    exact."""
+    mean = np.array((0.0, -b_1, b_1, 0.0, 0.0, 0.0, 0.0, 0.0))
+    cov = (
+        np.array((C_11, C_12, C_12, 1.0, 0.0, 0.0, 0.0, 0.0, C_12, C_22, C_22, 0.0, 1.0, 0.0, 0.0,
+        0.0, C_12, C_22, C_22, 0.0, 0.0, 1.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0,
+        1.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0,
+        1.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0)).reshape(8, 8)
+    )
+    given_mean_1, given_cov_1 = conditioned(mean, cov, np.array((0.0, 0.0, 0.0)), np.int64(2))
+    c_1 = given_cov_1[0b001, 2, 2]
+    m_1 = given_mean_1[0b101, 5]
+    p_1 = math.exp(-b_1**2 / 2 / nonzero(c_1))
+    m_2 = given_mean_1[0b011, 4]
+    return (
+        0.15915494309189535 * m_1 * p_1 / nonzero_root(C_11) / nonzero_root(c_1)
+        - 0.15915494309189535 * m_2 * p_1 / nonzero_root(C_11) / nonzero_root(c_1)
+    )
+
+
+@compiled
+def I_2_C22(C_11, C_12, C_22, b_1):
+    """The mean of (1 - step(z_1))*(2*step(z_1) - 1)*Delta(b_1 + z_2, 2)/2 - (2*step(z_1) -
+    1)*Delta(-b_1 + z_2, 2)*step(z_1)/2, exact."""
+    mean = np.array((0.0, -b_1, b_1, 0.0, 0.0, 0.0))
+    cov = (
+        np.array((C_11, C_12, C_12, 0.0, 0.0, 0.0, C_12, C_22, C_22, 1.0, 0.0, 0.0, C_12, C_22,
+        C_22, 0.0, 1.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 1.0, 0.0, 0.0,
+        0.0, 0.0, 1.0, 0.0)).reshape(6, 6)
+    )
+    given_mean_1, given_cov_1 = conditioned(mean, cov, np.array((0.0, 0.0, 0.0)), np.int64(2))
+    m_1 = given_mean_1[0b100, 4]
+    c_1 = given_cov_1[0b010, 0, 0]
+    m_2 = given_mean_1[0b100, 0]
+    A_1 = math.erf(0.7071067811865476 * m_2 / nonzero_root(c_1)) / 2 + 0.5
+    c_2 = given_cov_1[0b010, 3, 0]
+    p_1 = math.exp(-m_2**2 / 2 / nonzero(c_1))
+    c_3 = given_cov_1[0b010, 3, 3]
+    m_3 = given_mean_1[0b101, 4]
+    A_2 = (
+        A_1 * c_3 + m_1 * (A_1 * m_1 + 0.3989422804014327 * c_2 * p_1 / nonzero_root(c_1))
+        + 0.3989422804014327 * c_2 * m_3 * p_1 / nonzero_root(c_1)
+    )
+    p_2 = math.exp(-b_1**2 / 2 / nonzero(C_22))
+    m_4 = given_mean_1[0b010, 3]
+    m_5 = given_mean_1[0b010, 0]
+    A_3 = math.erf(0.7071067811865476 * m_5 / nonzero_root(c_1)) / 2 + 0.5
+    p_3 = math.exp(-m_5**2 / 2 / nonzero(c_1))
+    m_6 = given_mean_1[0b011, 3]
+    A_4 = (
+        A_3 * c_3 + m_4 * (A_3 * m_4 + 0.3989422804014327 * c_2 * p_3 / nonzero_root(c_1))
+        + 0.3989422804014327 * c_2 * m_6 * p_3 / nonzero_root(c_1)
+    )
+    return (
+        0.19947114020071635 * A_2 * p_2 / nonzero_root(C_22)
+        - 0.19947114020071635 * A_4 * p_2 / nonzero_root(C_22)
+        - 0.19947114020071635 * p_2 * (c_3 + m_1**2) / nonzero_root(C_22)
+    )
+
+
+@compiled
+def I_1_C11(C_11, C_12, C_22, b_1):
+    """The mean of -Delta(z_2, 0)*Delta(-b_1 + z_1, 1)/2 + Delta(z_2, 0)*Delta(b_1 + z_1, 1)/2,
+    exact."""
+    mean = np.array((0.0, -b_1, b_1, 0.0, 0.0, 0.0, 0.0, 0.0))
+    cov = (
+        np.array((C_22, C_12, C_12, 1.0, 0.0, 0.0, 0.0, 0.0, C_12, C_11, C_11, 0.0, 1.0, 0.0, 0.0,
+        0.0, C_12, C_11, C_11, 0.0, 0.0, 1.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0,
+        1.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0,
+        1.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0)).reshape(8, 8)
+    )
+    given_mean_1, given_cov_1 = conditioned(mean, cov, np.array((0.0, 0.0, 0.0)), np.int64(2))
+    c_1 = given_cov_1[0b001, 2, 2]
+    m_1 = given_mean_1[0b101, 5]
+    p_1 = math.exp(-b_1**2 / 2 / nonzero(c_1))
+    m_2 = given_mean_1[0b011, 4]
+    return (
+        0.07957747154594767 * m_1 * p_1 / nonzero_root(C_22) / nonzero_root(c_1)
+        - 0.07957747154594767 * m_2 * p_1 / nonzero_root(C_22) / nonzero_root(c_1)
+    )
+
+
+@compiled
+def I_1_C12(C_11, C_12, C_22, b_1):
+    """The mean of -Delta(z_2, 1)*Delta(-b_1 + z_1, 0) + Delta(z_2, 1)*Delta(b_1 + z_1, 0),
+    exact."""
+    mean = np.array((0.0, -b_1, b_1, 0.0, 0.0, 0.0, 0.0, 0.0))
+    cov = (
+        np.array((C_22, C_12, C_12, 1.0, 0.0, 0.0, 0.0, 0.0, C_12, C_11, C_11, 0.0, 1.0, 0.0, 0.0,
+        0.0, C_12, C_11, C_11, 0.0, 0.0, 1.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0,
+        1.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0,
+        1.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0)).reshape(8, 8)
+    )
+    given_mean_1, given_cov_1 = conditioned(mean, cov, np.array((0.0, 0.0, 0.0)), np.int64(2))
+    c_1 = given_cov_1[0b001, 3, 2]
+    c_2 = given_cov_1[0b001, 2, 2]
+    m_1 = given_mean_1[0b101, 5]
+    p_1 = math.exp(-b_1**2 / 2 / nonzero(c_2))
+    m_2 = given_mean_1[0b011, 4]
+    return (
+        0.15915494309189535 * c_1 * m_1 * p_1 / nonzero_root(C_22) / nonzero_root(c_2)
+        - 0.15915494309189535 * c_1 * m_2 * p_1 / nonzero_root(C_22) / nonzero_root(c_2)
     )
 
 
@@ -401,17 +560,6 @@ def check_shapes(shapes: dict[str, tuple[Any, ...]], values: dict[str, Any]) -> 
         shape = tuple(values.get(size, size) for size in sizes)
         if np.shape(values[name]) != shape:
             raise ValueError(f"{name} must have shape {sizes}, not {np.shape(values[name])}")
-
-
-def differences(function: Any, t: float, y: np.ndarray, p: np.ndarray) -> np.ndarray:
-    """The Jacobian of function(t, y, p) in y by central differences, good to about 1e-9."""
-    columns = []
-    for k, size in enumerate(4e-6 * np.maximum(np.abs(y), 0.1 * np.abs(y).max() or 1.0)):
-        up, down = y.copy(), y.copy()
-        up[k] += size
-        down[k] -= size
-        columns.append((function(t, up, p) - function(t, down, p)) / (up[k] - down[k]))
-    return np.column_stack(columns)
 
 
 TINY = 1e-120

@@ -41,6 +41,7 @@ DEFAULTS = {  # as declared
 FIXED_WIDTHS = {}  # the only values of these that this module serves
 AVERAGES = {}  # those not written into the equations
 EXACT_JACOBIAN = True
+QUICK_JACOBIAN = True  # whether it compiles as fast as rhs
 KINKED = False  # whether rhs is singular where vectors become dependent
 
 
@@ -89,24 +90,6 @@ def rhs(t, y, p):
 
 
 @compiled
-def jacobian(t, y, p):
-    """The derivative of rhs in y: 28 operations."""
-    eta = p[0]
-    noise = p[1]
-    Q = y[0]
-    R = y[1]
-    x0 = 12 * Q
-    x1 = eta**2
-    x2 = R * eta
-    out = np.zeros((2, 2))
-    out[0, 0] = eta * (2 - x0) + x1 * (45 * Q**2 - 24 * R**2 + noise**2 - x0 + 3)
-    out[0, 1] = x1 * (-48 * Q * R + 24 * R) + 8 * x2
-    out[1, 0] = -3 * x2
-    out[1, 1] = eta * (3 - 3 * Q)
-    return out
-
-
-@compiled
 def observables(t, y, p):
     """The observables: 12 operations."""
     noise = p[1]
@@ -114,6 +97,34 @@ def observables(t, y, p):
     R = y[1]
     out = np.empty(1)
     out[0] = 3 * Q**2 / 4 - Q / 2 - R**2 + noise**2 / 4 + 0.75
+    return out
+
+
+@compiled
+def jacobian(t, y, p):
+    """The derivative of the rates in y: 31 operations."""
+    eta = p[0]
+    noise = p[1]
+    Q = y[0]
+    R = y[1]
+    out = np.zeros((1 + 1, len(y)))
+    places = np.arange(float(len(y)))
+    Q_place = places[0]
+    R_place = places[1]
+    common_1 = 12 * Q
+    common_2 = eta**2
+    common_3 = R * eta
+    at = 0
+    # Q
+    out[at, int(Q_place)] += (
+        common_2 * (45 * Q**2 - 24 * R**2 - common_1 + noise**2 + 3) + eta * (2 - common_1)
+    )
+    out[at, int(R_place)] += common_2 * (-48 * Q * R + 24 * R) + 8 * common_3
+    at += 1
+    # R
+    out[at, int(R_place)] += eta * (3 - 3 * Q)
+    out[at, int(Q_place)] += -3 * common_3
+    at += 1
     return out
 
 

@@ -18,7 +18,7 @@ DESCRIPTION = (
     "A two-layer network on a single-index target: the exact gradient flow "
     "(Berthier, Montanari and Zhou)."
 )
-FINGERPRINT = "c5c4a4808ccd5523"
+FINGERPRINT = "d5f80ee88536f33c"
 STATE = (
     "s",
     "R",
@@ -69,7 +69,8 @@ AVERAGES = {  # those not written into the equations
     "I_1": "exact",
     "I_2": "exact",
 }
-EXACT_JACOBIAN = False
+EXACT_JACOBIAN = True
+QUICK_JACOBIAN = False  # whether it compiles as fast as rhs
 KINKED = False  # whether rhs is singular where vectors become dependent
 
 
@@ -188,11 +189,6 @@ def rhs(t, y, p):
     return out
 
 
-def jacobian(t, y, p):
-    """The derivative of rhs in y, by central differences."""
-    return differences(rhs, t, y, p)
-
-
 @compiled
 def observables(t, y, p):
     """The observables: 30 operations, loops aside."""
@@ -207,25 +203,149 @@ def observables(t, y, p):
     R, at = take_symmetric(y, at, int(m))
     a, _ = y[at : at + int(m)], at + int(m)
     out = np.empty(2)
+    total_1 = 0.0
     U = np.empty((int(m), int(m)))
     for i in range(int(m)):
         for j in range(i, int(m)):
             U[i, j] = U[j, i] = I_1(R0[i, i], R[i, j], R0[j, j])
-    total_1 = 0.0
     for k in range(int(m)):
         for l in range(int(m)):
             total_1 += U[k, l] * a[k] * a[l]
+    total_2 = 0.0
     V = np.empty(int(m))
     for i in range(int(m)):
         total_3 = 0.0
         for k in range(int(K_V)):
             total_3 += phi[k] * float(s[i])**k * sigma[k]
         V[i] = total_3
-    total_2 = 0.0
     for k in range(int(m)):
         total_2 += V[k] * a[k]
     out[0] = phi_square / 2 - total_2 / nonzero(m) + total_1 / 2 / nonzero(m)**2
     out[1] = phi_square / 2 - total_2 / nonzero(m) + total_1 / 2 / nonzero(m)**2
+    return out
+
+
+@compiled
+def jacobian(t, y, p):
+    """The derivative of the rates in y: 197 operations, loops aside."""
+    eps = p[0]
+    m = p[1]
+    K_V = p[2]
+    sigma, at = read_vector(p, 5)
+    phi, at = read_vector(p, at)
+    _, at = read_vector(p, at)
+    R0, _ = read_matrix(p, at)
+    s, at = y[0 : 0 + int(m)], 0 + int(m)
+    R, at = take_symmetric(y, at, int(m))
+    a, _ = y[at : at + int(m)], at + int(m)
+    out = np.zeros((int(m) + int(m) * (int(m) + 1) // 2 + int(m), len(y)))
+    places = np.arange(float(len(y)))
+    s_place, at = places[0 : 0 + int(m)], 0 + int(m)
+    R_place, at = take_symmetric(places, at, int(m))
+    a_place, _ = places[at : at + int(m)], at + int(m)
+    at = 0
+    # s
+    dU = np.empty((int(m), int(m)))
+    for i in range(int(m)):
+        for j in range(i, int(m)):
+            dU[i, j] = dU[j, i] = I_2(R0[i, i], R[i, j], R0[j, j])
+    dV = np.empty(int(m))
+    for i in range(int(m)):
+        total_1 = 0.0
+        for k in range(int(K_V - 1)):
+            total_1 += (k + 1) * phi[k + 1] * float(s[i])**k * sigma[k + 1]
+        dV[i] = total_1
+    for i in range(int(m)):
+        for n_1 in range(int(m)):
+            value_1 = I_2_C12(R0[i, i], R[i, n_1], R0[n_1, n_1])
+            out[at, int(R_place[i, n_1])] += (
+                (0 if (1.0 * (i == n_1)) > 0
+                else value_1 * (R[i, n_1] * s[i] - s[n_1]) * a[i] * a[n_1] / nonzero(m))
+                + a[i] * a[n_1] * dU[i, n_1] * s[i] / nonzero(m)
+            )
+            out[at, int(s_place[i])] += R[i, n_1] * a[i] * a[n_1] * dU[i, n_1] / nonzero(m)
+            out[at, int(s_place[n_1])] += -a[i] * a[n_1] * dU[i, n_1] / nonzero(m)
+            out[at, int(a_place[n_1])] += (
+                (R[i, n_1] * s[i] - s[n_1]) * a[i] * dU[i, n_1] / nonzero(m)
+            )
+        out[at, int(s_place[i])] += -2 * a[i] * dV[i] * s[i]
+        total_2 = 0.0
+        for k in range(int(m)):
+            total_2 += (R[i, k] * s[i] - s[k]) * a[k] * dU[i, k]
+        out[at, int(a_place[i])] += (1 - s[i]**2) * dV[i] + total_2 / nonzero(m)
+        for n_1 in range(int(K_V - 1)):
+            out[at, int(s_place[i])] += (
+                (1 - s[i]**2) * (n_1 + 1) * (n_1 * float(s[i])**(n_1 - 1) if float(n_1)**2 > 0
+                else 0) * a[i] * phi[n_1 + 1] * sigma[n_1 + 1]
+            )
+        at += 1
+    # R
+    table_1 = np.empty((int(m), int(m)))
+    for i in range(int(m)):
+        for n_1 in range(i, int(m)):
+            table_1[i, n_1] = table_1[n_1, i] = I_2_C12(R0[i, i], R[i, n_1], R0[n_1, n_1])
+    for i in range(int(m)):
+        for j in range(i, int(m)):
+            total_3 = 0.0
+            for k in range(int(m)):
+                total_3 += (R[i, j] * R[i, k] - R[j, k]) * a[k] * dU[i, k]
+            out[at, int(a_place[i])] += -(R[i, j] * s[i] - s[j]) * dV[i] + total_3 / nonzero(m)
+            total_4 = 0.0
+            for k in range(int(m)):
+                total_4 += (R[i, j] * R[j, k] - R[i, k]) * a[k] * dU[j, k]
+            out[at, int(a_place[j])] += -(R[i, j] * s[j] - s[i]) * dV[j] + total_4 / nonzero(m)
+            out[at, int(R_place[i, j])] += -a[i] * dV[i] * s[i] - a[j] * dV[j] * s[j]
+            out[at, int(s_place[i])] += -R[i, j] * a[i] * dV[i] + a[j] * dV[j]
+            out[at, int(s_place[j])] += -R[i, j] * a[j] * dV[j] + a[i] * dV[i]
+            for n_1 in range(int(m)):
+                out[at, int(R_place[i, j])] += (
+                    R[i, n_1] * a[i] * a[n_1] * dU[i, n_1] / nonzero(m)
+                    + R[j, n_1] * a[j] * a[n_1] * dU[j, n_1] / nonzero(m)
+                )
+                out[at, int(R_place[i, n_1])] += (
+                    (0 if (1.0 * (i == n_1)) > 0
+                    else (R[i, j] * R[i, n_1] - R[j, n_1]) * a[i] * a[n_1] * table_1[i, n_1]
+                    / nonzero(m)) + R[i, j] * a[i] * a[n_1] * dU[i, n_1] / nonzero(m)
+                    - a[j] * a[n_1] * dU[j, n_1] / nonzero(m)
+                )
+                out[at, int(R_place[j, n_1])] += (
+                    (0 if (1.0 * (j == n_1)) > 0
+                    else (R[i, j] * R[j, n_1] - R[i, n_1]) * a[j] * a[n_1] * table_1[j, n_1]
+                    / nonzero(m)) + R[i, j] * a[j] * a[n_1] * dU[j, n_1] / nonzero(m)
+                    - a[i] * a[n_1] * dU[i, n_1] / nonzero(m)
+                )
+                out[at, int(a_place[n_1])] += (
+                    (R[i, j] * R[i, n_1] - R[j, n_1]) * a[i] * dU[i, n_1] / nonzero(m)
+                    + (R[i, j] * R[j, n_1] - R[i, n_1]) * a[j] * dU[j, n_1] / nonzero(m)
+                )
+            for n_1 in range(int(K_V - 1)):
+                out[at, int(s_place[i])] += (
+                    -(n_1 + 1) * (R[i, j] * s[i] - s[j])
+                    * (n_1 * float(s[i])**(n_1 - 1) if float(n_1)**2 > 0 else 0) * a[i]
+                    * phi[n_1 + 1] * sigma[n_1 + 1]
+                )
+                out[at, int(s_place[j])] += (
+                    -(n_1 + 1) * (R[i, j] * s[j] - s[i])
+                    * (n_1 * float(s[j])**(n_1 - 1) if float(n_1)**2 > 0 else 0) * a[j]
+                    * phi[n_1 + 1] * sigma[n_1 + 1]
+                )
+            at += 1
+    # a
+    U = np.empty((int(m), int(m)))
+    for i in range(int(m)):
+        for j in range(i, int(m)):
+            U[i, j] = U[j, i] = I_1(R0[i, i], R[i, j], R0[j, j])
+    for i in range(int(m)):
+        for n_1 in range(int(m)):
+            value_2 = I_1_C12(R0[i, i], R[i, n_1], R0[n_1, n_1])
+            out[at, int(R_place[i, n_1])] += -value_2 * a[n_1] / nonzero(eps) / nonzero(m)
+            out[at, int(a_place[n_1])] += -U[i, n_1] / nonzero(eps) / nonzero(m)
+        for n_1 in range(int(K_V)):
+            out[at, int(s_place[i])] += (
+                (n_1 * float(s[i])**(n_1 - 1) if float(n_1)**2 > 0 else 0) * phi[n_1] * sigma[n_1]
+                / nonzero(eps)
+            )
+        at += 1
     return out
 
 
@@ -246,7 +366,140 @@ def I_2(C_11, C_12, C_22):
     return 0.15915494309189535 * arcsine(C_12 / nonzero_root(C_11 * C_22)) + 0.25
 
 
+@compiled
+def I_2_C12(C_11, C_12, C_22):
+    """The mean of Delta(z_1, 0)*Delta(z_2, 0), exact."""
+    mean = np.array((0.0, 0.0, 0.0, 0.0, 0.0, 0.0))
+    cov = (
+        np.array((C_11, C_12, 1.0, 0.0, 0.0, 0.0, C_12, C_22, 0.0, 1.0, 0.0, 0.0, 1.0, 0.0, 0.0,
+        0.0, 1.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0,
+        1.0, 0.0, 0.0)).reshape(6, 6)
+    )
+    given_mean_1, given_cov_1 = conditioned(mean, cov, np.array((0.0, 0.0)), np.int64(1))
+    c_1 = given_cov_1[0b01, 1, 1]
+    return 0.15915494309189535 / nonzero_root(C_11) / nonzero_root(c_1)
+
+
+@compiled
+def I_1_C12(C_11, C_12, C_22):
+    """The mean of step(z_1)*step(z_2), exact."""
+    return 0.15915494309189535 * arcsine(C_12 / nonzero_root(C_11 * C_22)) + 0.25
+
+
 # General routines, the same in every module that needs them.
+
+LEAST_JITTER = 1e-23  # relative; it moves an average by about its square root
+
+
+LEAST_VARIANCE = 1e-150
+
+
+@compiled
+def double_sum(a: float, a_low: float, b: float, b_low: float) -> tuple[float, float]:
+    """a + b in double-double (Knuth's two-sum)."""
+    high = a + b
+    part = high - a
+    low = (a - (high - part)) + (b - part) + (a_low + b_low)
+    return high + low, low - ((high + low) - high)
+
+
+@compiled
+def double_product(a: float, a_low: float, b: float, b_low: float) -> tuple[float, float]:
+    """a * b in double-double (Dekker's splitting into halves of 26 bits)."""
+    a1, b1 = 134217729.0 * a, 134217729.0 * b
+    a1, b1 = a1 - (a1 - a), b1 - (b1 - b)
+    a2, b2 = a - a1, b - b1
+    high = a * b
+    return high, ((a1 * b1 - high) + a1 * b2 + a2 * b1) + a2 * b2 + (a * b_low + a_low * b)
+
+
+@compiled
+def condition_on_field(moments: np.ndarray, known: int, k: int, width: float) -> float:
+    """Fill the moments of the subset `known` plus field k; returns the variance divided by.
+
+    moments[0 or 1, subset] is the high or low part of the covariance, with the mean as last row.
+    """
+    n, subset = moments.shape[3], known | (1 << k)
+    pivot, pivot_low = double_sum(moments[0, known, k, k], moments[1, known, k, k], width, 0.0)
+    for i in range(n + 1):
+        c, c_low = moments[0, known, i, k], moments[1, known, i, k]
+        gain = c / pivot
+        x, x_low = double_product(gain, 0.0, pivot, pivot_low)
+        gain_low = ((c - x) + (c_low - x_low)) / pivot
+        for j in range(i + 1 if i < n else n):
+            if j == k:  # these two vanish exactly for a hard step
+                x, x_low = double_product(gain, gain_low, width, 0.0)
+            elif i == k:
+                x, x_low = double_sum(1.0, 0.0, -gain, -gain_low) if width else (0.0, 0.0)
+                x, x_low = double_product(
+                    x, x_low, moments[0, known, k, j], moments[1, known, k, j]
+                )
+            else:
+                c, c_low = moments[0, known, j, k], moments[1, known, j, k]
+                x, x_low = double_product(gain, gain_low, c, c_low)
+                x, x_low = double_sum(moments[0, known, i, j], moments[1, known, i, j], -x, -x_low)
+            moments[0, subset, i, j], moments[1, subset, i, j] = x, x_low
+            if i < n:
+                moments[0, subset, j, i], moments[1, subset, j, i] = x, x_low
+    return pivot
+
+
+@compiled
+def repeat_sign(cov: np.ndarray, m: int, i: int, j: int) -> float:
+    """+-1 if fields i and j are exact repeats or opposites among the first m, else 0."""
+    sign = -1.0 if cov[i, j] * cov[i, i] < 0.0 else 1.0
+    for k in range(m):
+        if cov[i, k] != sign * cov[j, k]:
+            return 0.0
+    return sign
+
+
+@compiled
+def conditioned(
+    mean: np.ndarray, cov: np.ndarray, widths: np.ndarray, depth: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """(means[S, i], covs[S, i, j]) given z_k + sqrt(widths[k]) xi_k = 0 for k in the bit mask S.
+
+    Only subsets of at most `depth` fields are filled. All is NaN if cov is far from definite.
+    """
+    n, m = len(mean), len(widths)
+    moments = np.empty((2, 1 << m, n + 1, n))
+    scale = 0.0
+    for i in range(n):
+        moments[0, 0, n, i], moments[1, 0, n, i] = mean[i], 0.0
+        if i < m and abs(cov[i, i]) > scale:
+            scale = abs(cov[i, i])
+        for j in range(n):
+            moments[0, 0, i, j], moments[1, 0, i, j] = cov[i, j], 0.0
+    repair, definite = 0.0, m == 0
+    while not definite and repair < 2.0:
+        # A repair leaves exact repeats exact. A large one also lifts variances that are near zero.
+        lift = scale * repair * (1e8 * repair if repair < 1e-8 else 1.0)
+        for i in range(m):
+            for j in range(m):
+                jitter = LEAST_JITTER * abs(cov[i, i]) + LEAST_VARIANCE if i == j else 0.0
+                shift = repair * abs(cov[i, i]) + lift
+                shift *= repeat_sign(cov, m, i, j) if repair > 0.0 else 0.0
+                x, x_low = double_sum(cov[i, j], 0.0, shift, jitter)
+                moments[0, 0, i, j], moments[1, 0, i, j] = x, x_low
+        definite = True
+        for k in range(m):
+            pivot = condition_on_field(moments, (1 << k) - 1, k, widths[k])
+            if not pivot > 0.25 * LEAST_JITTER * abs(cov[k, k]):
+                definite = False
+                break
+        repair = 10.0 * repair if repair > 0.0 else 1e-17
+    for k in range(m):
+        for known in range((1 << k) - 1):  # the test above has filled known = 2^k - 1
+            size = 1
+            for i in range(k):
+                size += (known >> i) & 1
+            if size <= depth:
+                condition_on_field(moments, known, k, widths[k])
+    if not definite:
+        moments.fill(math.nan)
+    return moments[0, :, n], moments[0, :, :n]
+
 
 def packed(ranks: dict[str, int], values: dict[str, Any]) -> np.ndarray:
     """Values in the order of ``ranks``, each array preceded by its shape."""
@@ -299,18 +552,12 @@ def check_shapes(shapes: dict[str, tuple[Any, ...]], values: dict[str, Any]) -> 
             raise ValueError(f"{name} must have shape {sizes}, not {np.shape(values[name])}")
 
 
-def differences(function: Any, t: float, y: np.ndarray, p: np.ndarray) -> np.ndarray:
-    """The Jacobian of function(t, y, p) in y by central differences, good to about 1e-9."""
-    columns = []
-    for k, size in enumerate(4e-6 * np.maximum(np.abs(y), 0.1 * np.abs(y).max() or 1.0)):
-        up, down = y.copy(), y.copy()
-        up[k] += size
-        down[k] -= size
-        columns.append((function(t, up, p) - function(t, down, p)) / (up[k] - down[k]))
-    return np.column_stack(columns)
-
-
 TINY = 1e-120
+
+
+@compiled
+def sign(x: float) -> float:
+    return 1.0 if x > 0 else -1.0 if x < 0 else 0.0
 
 
 @compiled

@@ -14,7 +14,7 @@ from numba import njit
 
 NAME = "single_index_mean_field"
 DESCRIPTION = "The same network in the mean-field limit: weighted particles (a, s)."
-FINGERPRINT = "3a4001c907be611a"
+FINGERPRINT = "03dfec4bba57c048"
 STATE = (
     "s",
     "a",
@@ -87,7 +87,8 @@ DEFAULTS = {  # as declared
 }
 FIXED_WIDTHS = {}  # the only values of these that this module serves
 AVERAGES = {}  # those not written into the equations
-EXACT_JACOBIAN = False
+EXACT_JACOBIAN = True
+QUICK_JACOBIAN = False  # whether it compiles as fast as rhs
 KINKED = False  # whether rhs is singular where vectors become dependent
 
 
@@ -166,14 +167,9 @@ def rhs(t, y, p):
         total_3 = 0.0
         for k in range(int(K)):
             total_3 += e[k] * float(s[i])**k * sigma[k]
-        out[at] = total_3 / eps
+        out[at] = total_3 / nonzero(eps)
         at += 1
     return out
-
-
-def jacobian(t, y, p):
-    """The derivative of rhs in y, by central differences."""
-    return differences(rhs, t, y, p)
 
 
 @compiled
@@ -191,17 +187,88 @@ def observables(t, y, p):
     a, _ = y[at : at + int(m)], at + int(m)
     out = np.empty(2)
     K = terms_needed(s, sigma, phi, envelope)
+    total_1 = 0.0
     e = np.empty(int(K))
     for i in range(int(K)):
         total_2 = 0.0
         for l in range(int(m)):
             total_2 += a[l] * mass[l] * float(s[l])**i
         e[i] = -total_2 * sigma[i] + phi[i]
-    total_1 = 0.0
     for k in range(int(K)):
         total_1 += e[k]**2
     out[0] = total_1 / 2 + tail[K - 1] / 2
     out[1] = total_1 / 2 + tail[K - 1] / 2
+    return out
+
+
+@compiled
+def jacobian(t, y, p):
+    """The derivative of the rates in y: 104 operations, loops aside."""
+    eps = p[0]
+    m = p[1]
+    sigma, at = read_vector(p, 5)
+    phi, at = read_vector(p, at)
+    envelope, at = read_vector(p, at)
+    _, at = read_vector(p, at)
+    _, at = read_vector(p, at)
+    _, at = read_vector(p, at)
+    mass, _ = read_vector(p, at)
+    s, at = y[0 : 0 + int(m)], 0 + int(m)
+    a, _ = y[at : at + int(m)], at + int(m)
+    out = np.zeros((int(m) + int(m), len(y)))
+    places = np.arange(float(len(y)))
+    s_place, at = places[0 : 0 + int(m)], 0 + int(m)
+    a_place, _ = places[at : at + int(m)], at + int(m)
+    at = 0
+    # s
+    K = terms_needed(s, sigma, phi, envelope)
+    e = np.empty(int(K))
+    for i in range(int(K)):
+        total_2 = 0.0
+        for l in range(int(m)):
+            total_2 += a[l] * mass[l] * float(s[l])**i
+        e[i] = -total_2 * sigma[i] + phi[i]
+    for i in range(int(m)):
+        total_1 = 0.0
+        for k in range(int(K - 1)):
+            total_1 += (k + 1) * e[k + 1] * float(s[i])**k * sigma[k + 1]
+        out[at, int(s_place[i])] += -2 * total_1 * a[i] * s[i]
+        out[at, int(a_place[i])] += total_1 * (1 - s[i]**2)
+        for n_1 in range(int(K - 1)):
+            for n_2 in range(int(m)):
+                out[at, int(a_place[n_2])] += (
+                    -(1 - s[i]**2) * (n_1 + 1) * a[i] * mass[n_2] * float(s[i])**n_1
+                    * float(s[n_2])**(n_1 + 1) * sigma[n_1 + 1]**2
+                )
+                out[at, int(s_place[n_2])] += (
+                    -(1 - s[i]**2) * (n_1 + 1)
+                    * ((n_1 + 1) * float(s[n_2])**n_1 if float(n_1 + 1)**2 > 0 else 0) * a[i]
+                    * a[n_2] * mass[n_2] * float(s[i])**n_1 * sigma[n_1 + 1]**2
+                )
+        for n_1 in range(int(K - 1)):
+            out[at, int(s_place[i])] += (
+                (1 - s[i]**2) * (n_1 + 1) * (n_1 * float(s[i])**(n_1 - 1) if float(n_1)**2 > 0
+                else 0) * a[i] * e[n_1 + 1] * sigma[n_1 + 1]
+            )
+        at += 1
+    # a
+    for i in range(int(m)):
+        for n_1 in range(int(K)):
+            for n_2 in range(int(m)):
+                out[at, int(a_place[n_2])] += (
+                    -mass[n_2] * float(s[i])**n_1 * float(s[n_2])**n_1 * sigma[n_1]**2
+                    / nonzero(eps)
+                )
+                out[at, int(s_place[n_2])] += (
+                    -(n_1 * float(s[n_2])**(n_1 - 1) if float(n_1)**2 > 0 else 0) * a[n_2]
+                    * mass[n_2] * float(s[i])**n_1 * sigma[n_1]**2 / nonzero(eps)
+                )
+        for n_1 in range(int(K)):
+            out[at, int(s_place[i])] += (
+                (n_1 * float(s[i])**(n_1 - 1) if float(n_1)**2 > 0 else 0) * e[n_1] * sigma[n_1]
+                / nonzero(eps)
+            )
+        at += 1
     return out
 
 
@@ -232,15 +299,13 @@ def check_shapes(shapes: dict[str, tuple[Any, ...]], values: dict[str, Any]) -> 
             raise ValueError(f"{name} must have shape {sizes}, not {np.shape(values[name])}")
 
 
-def differences(function: Any, t: float, y: np.ndarray, p: np.ndarray) -> np.ndarray:
-    """The Jacobian of function(t, y, p) in y by central differences, good to about 1e-9."""
-    columns = []
-    for k, size in enumerate(4e-6 * np.maximum(np.abs(y), 0.1 * np.abs(y).max() or 1.0)):
-        up, down = y.copy(), y.copy()
-        up[k] += size
-        down[k] -= size
-        columns.append((function(t, up, p) - function(t, down, p)) / (up[k] - down[k]))
-    return np.column_stack(columns)
+TINY = 1e-120
+
+
+@compiled
+def nonzero(x: float) -> float:
+    """A divisor, kept from 0 for the same reason."""
+    return TINY if x == 0 else x
 
 
 SERIES_TOLERANCE = 1e-13

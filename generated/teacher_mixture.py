@@ -19,7 +19,7 @@ DESCRIPTION = (
     "A linear student on two groups, each with its own teacher (Jain et "
     "al., Bias in Motion)."
 )
-FINGERPRINT = "b6eb26f4c4b96443"
+FINGERPRINT = "93258acf63d0b752"
 STATE = (
     "M",
     "R_plus",
@@ -68,6 +68,7 @@ DEFAULTS = {  # as declared
 FIXED_WIDTHS = {}  # the only values of these that this module serves
 AVERAGES = {}  # those not written into the equations
 EXACT_JACOBIAN = True
+QUICK_JACOBIAN = True  # whether it compiles as fast as rhs
 KINKED = False  # whether rhs is singular where vectors become dependent
 
 
@@ -120,15 +121,15 @@ def rhs(t, y, p):
     R_minus = y[2]
     Q = y[3]
     out = np.empty(4)
+    alpha_plus = math.erf(0.7071067811865476 * m_star_plus / nonzero_root(delta_plus))
     beta_plus = (
         0.7978845608028654 * root(delta_plus) * math.exp(-m_star_plus**2 / 2 / nonzero(delta_plus))
     )
-    alpha_plus = math.erf(0.7071067811865476 * m_star_plus / nonzero_root(delta_plus))
+    alpha_minus = -math.erf(0.7071067811865476 * m_star_minus / nonzero_root(delta_minus))
     beta_minus = (
         0.7978845608028654 * root(delta_minus)
         * math.exp(-m_star_minus**2 / 2 / nonzero(delta_minus))
     )
-    alpha_minus = -math.erf(0.7071067811865476 * m_star_minus / nonzero_root(delta_minus))
     out[0] = (
         eta * (-M * weight_decay + rho
         * (-M * delta_plus - M * v + alpha_plus * v + beta_plus * m_star_plus)
@@ -160,53 +161,6 @@ def rhs(t, y, p):
 
 
 @compiled
-def jacobian(t, y, p):
-    """The derivative of rhs in y: 73 operations."""
-    rho = p[0]
-    delta_plus = p[1]
-    delta_minus = p[2]
-    v = p[3]
-    m_star_plus = p[4]
-    m_star_minus = p[5]
-    eta = p[7]
-    weight_decay = p[8]
-    M = y[0]
-    x0 = 1 - rho
-    x1 = delta_plus * rho
-    x2 = delta_minus * x0
-    x3 = eta * (-weight_decay - x1 - x2)
-    x4 = 4 * M
-    alpha_plus = math.erf(0.7071067811865476 * m_star_plus / nonzero_root(delta_plus))
-    x5 = -2 * alpha_plus
-    alpha_minus = -math.erf(0.7071067811865476 * m_star_minus / nonzero_root(delta_minus))
-    x6 = 2 * alpha_minus
-    x7 = eta**2
-    x8 = 2 * M
-    x9 = 2 * x1
-    x10 = 2 * x2
-    out = np.zeros((4, 4))
-    out[0, 0] = eta * (rho * (-delta_plus - v) - weight_decay + x0 * (-delta_minus - v))
-    out[1, 0] = eta * (-m_star_plus * rho - m_star_plus * x0)
-    out[1, 1] = x3
-    out[2, 0] = eta * (-m_star_minus * rho - m_star_minus * x0)
-    out[2, 2] = x3
-    out[3, 0] = eta * (rho * (-x4 - x5) + x0 * (-x4 - x6)) + x7 * (x1 * (x5 + x8) + x2 * (x6 + x8))
-    beta_plus = (
-        0.7978845608028654 * root(delta_plus) * math.exp(-m_star_plus**2 / 2 / nonzero(delta_plus))
-    )
-    out[3, 1] = 2 * beta_plus * eta * rho - beta_plus * x7 * x9
-    beta_minus = (
-        0.7978845608028654 * root(delta_minus)
-        * math.exp(-m_star_minus**2 / 2 / nonzero(delta_minus))
-    )
-    out[3, 2] = 2 * beta_minus * eta * x0 - beta_minus * x10 * x7
-    out[3, 3] = (
-        eta * (-2 * weight_decay - x10 - x9) + x7 * (delta_minus**2 * x0 + delta_plus**2 * rho)
-    )
-    return out
-
-
-@compiled
 def observables(t, y, p):
     """The observables: 164 operations."""
     rho = p[0]
@@ -225,43 +179,112 @@ def observables(t, y, p):
     Q = max(Q, R_minus**2)
     Q = max(Q, M**2 / nonzero(v))
     out = np.empty(6)
+    alpha_plus = math.erf(0.7071067811865476 * m_star_plus / nonzero_root(delta_plus))
     beta_plus = (
         0.7978845608028654 * root(delta_plus) * math.exp(-m_star_plus**2 / 2 / nonzero(delta_plus))
     )
-    alpha_plus = math.erf(0.7071067811865476 * m_star_plus / nonzero_root(delta_plus))
+    alpha_minus = -math.erf(0.7071067811865476 * m_star_minus / nonzero_root(delta_minus))
     beta_minus = (
         0.7978845608028654 * root(delta_minus)
         * math.exp(-m_star_minus**2 / 2 / nonzero(delta_minus))
     )
-    alpha_minus = -math.erf(0.7071067811865476 * m_star_minus / nonzero_root(delta_minus))
     out[0] = (
         rho * (M**2 - 2 * M * alpha_plus + Q * delta_plus - 2 * R_plus * beta_plus + 1)
         + (1 - rho) * (M**2 + 2 * M * alpha_minus + Q * delta_minus - 2 * R_minus * beta_minus + 1)
     )
     out[1] = M**2 - 2 * M * alpha_plus + Q * delta_plus - 2 * R_plus * beta_plus + 1
     out[2] = M**2 + 2 * M * alpha_minus + Q * delta_minus - 2 * R_minus * beta_minus + 1
-    average_1 = (
+    value_1 = (
         orthant2(m_star_plus / nonzero_root(delta_plus), M / nonzero_root(Q * delta_plus),
         R_plus / nonzero_root(Q))
     )
-    average_2 = (
+    value_2 = (
         orthant2(-m_star_minus / nonzero_root(delta_minus), -M / nonzero_root(Q * delta_minus),
         R_minus / nonzero_root(Q))
     )
     out[3] = (
-        rho * (alpha_plus / 2 - 2 * average_1
+        rho * (alpha_plus / 2 - 2 * value_1
         + math.erf(0.7071067811865476 * M / nonzero_root(Q) / nonzero_root(delta_plus)) / 2 + 1)
-        + (1 - rho) * (alpha_minus / 2 - 2 * average_2
+        + (1 - rho) * (alpha_minus / 2 - 2 * value_2
         - math.erf(0.7071067811865476 * M / nonzero_root(Q) / nonzero_root(delta_minus)) / 2 + 1)
     )
     out[4] = (
-        alpha_plus / 2 - 2 * average_1
-        + math.erf(0.7071067811865476 * M / nonzero_root(Q) / nonzero_root(delta_plus)) / 2 + 1
+        alpha_plus / 2 - 2 * value_1 + math.erf(0.7071067811865476 * M / nonzero_root(Q)
+        / nonzero_root(delta_plus)) / 2 + 1
     )
     out[5] = (
-        alpha_minus / 2 - 2 * average_2
-        - math.erf(0.7071067811865476 * M / nonzero_root(Q) / nonzero_root(delta_minus)) / 2 + 1
+        alpha_minus / 2 - 2 * value_2 - math.erf(0.7071067811865476 * M / nonzero_root(Q)
+        / nonzero_root(delta_minus)) / 2 + 1
     )
+    return out
+
+
+@compiled
+def jacobian(t, y, p):
+    """The derivative of the rates in y: 102 operations."""
+    rho = p[0]
+    delta_plus = p[1]
+    delta_minus = p[2]
+    v = p[3]
+    m_star_plus = p[4]
+    m_star_minus = p[5]
+    eta = p[7]
+    weight_decay = p[8]
+    M = y[0]
+    out = np.zeros((1 + 1 + 1 + 1, len(y)))
+    places = np.arange(float(len(y)))
+    M_place = places[0]
+    R_plus_place = places[1]
+    R_minus_place = places[2]
+    Q_place = places[3]
+    alpha_plus = math.erf(0.7071067811865476 * m_star_plus / nonzero_root(delta_plus))
+    alpha_minus = -math.erf(0.7071067811865476 * m_star_minus / nonzero_root(delta_minus))
+    beta_plus = (
+        0.7978845608028654 * root(delta_plus) * math.exp(-m_star_plus**2 / 2 / nonzero(delta_plus))
+    )
+    beta_minus = (
+        0.7978845608028654 * root(delta_minus)
+        * math.exp(-m_star_minus**2 / 2 / nonzero(delta_minus))
+    )
+    common_1 = 1 - rho
+    common_2 = delta_plus * rho
+    common_3 = common_1 * delta_minus
+    common_4 = eta * (-common_2 - common_3 - weight_decay)
+    common_5 = 2 * common_2
+    common_6 = 2 * common_3
+    common_7 = eta**2
+    common_8 = 4 * M
+    common_9 = -2 * alpha_plus
+    common_10 = 2 * alpha_minus
+    common_11 = 2 * M
+    at = 0
+    # M
+    out[at, int(M_place)] += (
+        eta * (common_1 * (-delta_minus - v) + rho * (-delta_plus - v) - weight_decay)
+    )
+    at += 1
+    # R_plus
+    out[at, int(R_plus_place)] += common_4
+    out[at, int(M_place)] += eta * (-common_1 * m_star_plus - m_star_plus * rho)
+    at += 1
+    # R_minus
+    out[at, int(R_minus_place)] += common_4
+    out[at, int(M_place)] += eta * (-common_1 * m_star_minus - m_star_minus * rho)
+    at += 1
+    # Q
+    out[at, int(Q_place)] += (
+        common_7 * (common_1 * delta_minus**2 + delta_plus**2 * rho)
+        + eta * (-common_5 - common_6 - 2 * weight_decay)
+    )
+    out[at, int(M_place)] += (
+        common_7 * (common_2 * (common_11 + common_9) + common_3 * (common_10 + common_11))
+        + eta * (common_1 * (-common_10 - common_8) + rho * (-common_8 - common_9))
+    )
+    out[at, int(R_plus_place)] += -beta_plus * common_5 * common_7 + 2 * beta_plus * eta * rho
+    out[at, int(R_minus_place)] += (
+        2 * beta_minus * common_1 * eta - beta_minus * common_6 * common_7
+    )
+    at += 1
     return out
 
 
@@ -289,57 +312,57 @@ def closed_form(t, p):
     R0_plus = p[10]
     R0_minus = p[11]
     Q0 = p[12]
+    Delta_mix = delta_minus * (1 - rho) + delta_plus * rho
+    gamma_M = eta * (Delta_mix + v + weight_decay)
+    Delta_2mix = delta_minus**2 * (1 - rho) + delta_plus**2 * rho
+    gamma_Q = eta * (-Delta_2mix * eta + 2 * Delta_mix + 2 * weight_decay)
+    gamma_R = eta * (Delta_mix + weight_decay)
+    rates = (float(gamma_M), float(0), float(gamma_R), float(gamma_Q), float(2 * gamma_M))
+    E = divided_differences(float(t), rates, RATES_OF_E)
+    y = np.zeros(4)
+    alpha_plus = math.erf(0.7071067811865476 * m_star_plus / nonzero_root(delta_plus))
     beta_plus = (
         0.7978845608028654 * root(delta_plus) * math.exp(-m_star_plus**2 / 2 / nonzero(delta_plus))
     )
-    alpha_plus = math.erf(0.7071067811865476 * m_star_plus / nonzero_root(delta_plus))
+    alpha_minus = -math.erf(0.7071067811865476 * m_star_minus / nonzero_root(delta_minus))
     beta_minus = (
         0.7978845608028654 * root(delta_minus)
         * math.exp(-m_star_minus**2 / 2 / nonzero(delta_minus))
     )
-    alpha_minus = -math.erf(0.7071067811865476 * m_star_minus / nonzero_root(delta_minus))
-    Delta_2mix = delta_minus**2 * (1 - rho) + delta_plus**2 * rho
-    Delta_mix = delta_minus * (1 - rho) + delta_plus * rho
     c1 = (
         eta * (rho * (alpha_plus * v + beta_plus * m_star_plus)
         + (1 - rho) * (-alpha_minus * v + beta_minus * m_star_minus))
     )
-    gamma_M = eta * (Delta_mix + v + weight_decay)
+    y[0] = M0 * E[0] + c1 * E[1]
     c2 = (
         eta * (rho * (alpha_plus * m_star_plus + beta_plus)
         + (1 - rho) * (-alpha_minus * m_star_plus + beta_minus * teacher_overlap))
     )
-    gamma_R = eta * (Delta_mix + weight_decay)
+    y[1] = (
+        -M0 * eta * m_star_plus * E[4] + R0_plus * E[2] - c1 * eta * m_star_plus * E[5] + c2 * E[3]
+    )
     c3 = (
         eta * (rho * (alpha_plus * m_star_minus + beta_plus * teacher_overlap)
         + (1 - rho) * (-alpha_minus * m_star_minus + beta_minus))
     )
+    y[2] = (
+        -M0 * eta * m_star_minus * E[4] + R0_minus * E[2] - c1 * eta * m_star_minus * E[5]
+        + c3 * E[3]
+    )
+    c7 = 2 * beta_plus * eta * rho * (-delta_plus * eta + 1)
+    c8 = 2 * beta_minus * eta * (1 - rho) * (-delta_minus * eta + 1)
+    A1 = -M0 * c7 * eta * m_star_plus - M0 * c8 * eta * m_star_minus
+    A2 = -c1 * c7 * eta * m_star_plus - c1 * c8 * eta * m_star_minus
     c4 = Delta_mix * eta**2
     c5 = (
         2 * eta * (-alpha_minus * (1 - rho) + alpha_plus * rho
         + eta * (alpha_minus * delta_minus * (1 - rho) - alpha_plus * delta_plus * rho))
     )
     c6 = eta * (Delta_mix * eta - 2)
-    c7 = 2 * beta_plus * eta * rho * (-delta_plus * eta + 1)
-    c8 = 2 * beta_minus * eta * (1 - rho) * (-delta_minus * eta + 1)
-    gamma_Q = eta * (-Delta_2mix * eta + 2 * Delta_mix + 2 * weight_decay)
-    A1 = -M0 * c7 * eta * m_star_plus - M0 * c8 * eta * m_star_minus
-    A2 = -c1 * c7 * eta * m_star_plus - c1 * c8 * eta * m_star_minus
-    rates = (float(gamma_M), float(0), float(gamma_R), float(gamma_Q), float(2 * gamma_M))
-    E = divided_differences(float(t), rates, RATES_OF_E)
-    y = np.zeros(4)
-    y[0] = E[0] * M0 + E[1] * c1
-    y[1] = (
-        E[2] * R0_plus + E[3] * c2 - E[4] * M0 * eta * m_star_plus - E[5] * c1 * eta * m_star_plus
-    )
-    y[2] = (
-        E[2] * R0_minus + E[3] * c3 - E[4] * M0 * eta * m_star_minus
-        - E[5] * c1 * eta * m_star_minus
-    )
     y[3] = (
-        E[6] * Q0 + E[7] * c4 + E[8] * M0 * c5 + E[9] * M0**2 * c6
-        + E[10] * (R0_minus * c8 + R0_plus * c7) + E[11] * c1 * c5 + 2 * E[12] * M0 * c1 * c6
-        + E[13] * (c2 * c7 + c3 * c8) + E[14] * A1 + 2 * E[15] * c1**2 * c6 + E[16] * A2
+        A1 * E[14] + A2 * E[16] + M0**2 * c6 * E[9] + 2 * M0 * c1 * c6 * E[12] + M0 * c5 * E[8]
+        + Q0 * E[6] + 2 * c1**2 * c6 * E[15] + c1 * c5 * E[11] + c4 * E[7]
+        + (R0_minus * c8 + R0_plus * c7) * E[10] + (c2 * c7 + c3 * c8) * E[13]
     )
     return y
 
@@ -353,15 +376,15 @@ def decay_rates(p):
     v = p[3]
     eta = p[7]
     weight_decay = p[8]
-    Delta_2mix = delta_minus**2 * (1 - rho) + delta_plus**2 * rho
+    rates = np.zeros(4, dtype=np.complex128)
     Delta_mix = delta_minus * (1 - rho) + delta_plus * rho
     gamma_M = eta * (Delta_mix + v + weight_decay)
-    gamma_R = eta * (Delta_mix + weight_decay)
-    gamma_Q = eta * (-Delta_2mix * eta + 2 * Delta_mix + 2 * weight_decay)
-    rates = np.zeros(4, dtype=np.complex128)
     rates[0] = gamma_M
+    gamma_R = eta * (Delta_mix + weight_decay)
     rates[1] = gamma_R
     rates[2] = 2 * gamma_M
+    Delta_2mix = delta_minus**2 * (1 - rho) + delta_plus**2 * rho
+    gamma_Q = eta * (-Delta_2mix * eta + 2 * Delta_mix + 2 * weight_decay)
     rates[3] = gamma_Q
     return rates
 

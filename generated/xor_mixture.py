@@ -73,7 +73,8 @@ AVERAGES = {  # those not written into the equations
     "I_8": "exact",
     "I_9": "exact",
 }
-EXACT_JACOBIAN = False
+EXACT_JACOBIAN = True
+QUICK_JACOBIAN = False  # whether it compiles as fast as rhs
 KINKED = True  # whether rhs is singular where vectors become dependent
 
 
@@ -276,68 +277,68 @@ def rhs(t, y, p):
                 )
             total_9 = 0.0
             for k in range(int(K)):
-                average_1 = (
+                value_1 = (
                     I_6(M[k], M[i], M[j], delta * Q[k, k], delta * Q[i, k], delta * Q[j, k],
                     delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                 )
-                total_9 += average_1 * a[k]
+                total_9 += value_1 * a[k]
             total_10 = 0.0
             for k in range(int(K)):
-                average_2 = (
+                value_2 = (
                     I_6(-M[k], -M[i], -M[j], delta * Q[k, k], delta * Q[i, k], delta * Q[j, k],
                     delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                 )
-                total_10 += average_2 * a[k]
+                total_10 += value_2 * a[k]
             total_11 = 0.0
             for k in range(int(K)):
-                average_3 = (
+                value_3 = (
                     I_6(N[k], N[i], N[j], delta * Q[k, k], delta * Q[i, k], delta * Q[j, k],
                     delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                 )
-                total_11 += average_3 * a[k]
+                total_11 += value_3 * a[k]
             total_12 = 0.0
             for k in range(int(K)):
-                average_4 = (
+                value_4 = (
                     I_6(-N[k], -N[i], -N[j], delta * Q[k, k], delta * Q[i, k], delta * Q[j, k],
                     delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                 )
-                total_12 += average_4 * a[k]
+                total_12 += value_4 * a[k]
             total_13 = 0.0
             for k in range(int(K)):
                 for l in range(k, int(K)):
-                    average_5 = (
+                    value_5 = (
                         I_7(M[k], M[l], M[i], M[j], delta * Q[k, k], delta * Q[k, l],
                         delta * Q[i, k], delta * Q[j, k], delta * Q[l, l], delta * Q[i, l],
                         delta * Q[j, l], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                     )
-                    total_13 += (1.0 if k == l else 2.0) * (average_5 * a[k] * a[l])
+                    total_13 += (1.0 if k == l else 2.0) * (value_5 * a[k] * a[l])
             total_14 = 0.0
             for k in range(int(K)):
                 for l in range(k, int(K)):
-                    average_6 = (
+                    value_6 = (
                         I_7(-M[k], -M[l], -M[i], -M[j], delta * Q[k, k], delta * Q[k, l],
                         delta * Q[i, k], delta * Q[j, k], delta * Q[l, l], delta * Q[i, l],
                         delta * Q[j, l], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                     )
-                    total_14 += (1.0 if k == l else 2.0) * (average_6 * a[k] * a[l])
+                    total_14 += (1.0 if k == l else 2.0) * (value_6 * a[k] * a[l])
             total_15 = 0.0
             for k in range(int(K)):
                 for l in range(k, int(K)):
-                    average_7 = (
+                    value_7 = (
                         I_7(N[k], N[l], N[i], N[j], delta * Q[k, k], delta * Q[k, l],
                         delta * Q[i, k], delta * Q[j, k], delta * Q[l, l], delta * Q[i, l],
                         delta * Q[j, l], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                     )
-                    total_15 += (1.0 if k == l else 2.0) * (average_7 * a[k] * a[l])
+                    total_15 += (1.0 if k == l else 2.0) * (value_7 * a[k] * a[l])
             total_16 = 0.0
             for k in range(int(K)):
                 for l in range(k, int(K)):
-                    average_8 = (
+                    value_8 = (
                         I_7(-N[k], -N[l], -N[i], -N[j], delta * Q[k, k], delta * Q[k, l],
                         delta * Q[i, k], delta * Q[j, k], delta * Q[l, l], delta * Q[i, l],
                         delta * Q[j, l], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                     )
-                    total_16 += (1.0 if k == l else 2.0) * (average_8 * a[k] * a[l])
+                    total_16 += (1.0 if k == l else 2.0) * (value_8 * a[k] * a[l])
             out[at] = (
                 delta * eta**2 * (-2 * total_10 * a[i] * a[j] + 2 * total_11 * a[i] * a[j]
                 + 2 * total_12 * a[i] * a[j] + total_13 * a[i] * a[j] + total_14 * a[i] * a[j]
@@ -416,37 +417,32 @@ def rhs(t, y, p):
         at += 1
     # a
     for i in range(int(K)):
-        average_9 = I_8(M[i], delta * Q[i, i])
-        average_10 = I_8(-M[i], delta * Q[i, i])
-        average_11 = I_8(N[i], delta * Q[i, i])
-        average_12 = I_8(-N[i], delta * Q[i, i])
+        value_9 = I_8(M[i], delta * Q[i, i])
+        value_10 = I_8(-M[i], delta * Q[i, i])
+        value_11 = I_8(N[i], delta * Q[i, i])
+        value_12 = I_8(-N[i], delta * Q[i, i])
         total_25 = 0.0
         for k in range(int(K)):
-            average_13 = I_9(M[i], M[k], delta * Q[i, i], delta * Q[i, k], delta * Q[k, k])
-            total_25 += average_13 * a[k]
+            value_13 = I_9(M[i], M[k], delta * Q[i, i], delta * Q[i, k], delta * Q[k, k])
+            total_25 += value_13 * a[k]
         total_26 = 0.0
         for k in range(int(K)):
-            average_14 = I_9(-M[i], -M[k], delta * Q[i, i], delta * Q[i, k], delta * Q[k, k])
-            total_26 += average_14 * a[k]
+            value_14 = I_9(-M[i], -M[k], delta * Q[i, i], delta * Q[i, k], delta * Q[k, k])
+            total_26 += value_14 * a[k]
         total_27 = 0.0
         for k in range(int(K)):
-            average_15 = I_9(N[i], N[k], delta * Q[i, i], delta * Q[i, k], delta * Q[k, k])
-            total_27 += average_15 * a[k]
+            value_15 = I_9(N[i], N[k], delta * Q[i, i], delta * Q[i, k], delta * Q[k, k])
+            total_27 += value_15 * a[k]
         total_28 = 0.0
         for k in range(int(K)):
-            average_16 = I_9(-N[i], -N[k], delta * Q[i, i], delta * Q[i, k], delta * Q[k, k])
-            total_28 += average_16 * a[k]
+            value_16 = I_9(-N[i], -N[k], delta * Q[i, i], delta * Q[i, k], delta * Q[k, k])
+            total_28 += value_16 * a[k]
         out[at] = (
-            eta_readout * (average_10 / 4 - average_11 / 4 - average_12 / 4 + average_9 / 4
-            - total_25 / 4 - total_26 / 4 - total_27 / 4 - total_28 / 4 - weight_decay * a[i])
+            eta_readout * (-total_25 / 4 - total_26 / 4 - total_27 / 4 - total_28 / 4 + value_10 / 4
+            - value_11 / 4 - value_12 / 4 + value_9 / 4 - weight_decay * a[i])
         )
         at += 1
     return out
-
-
-def jacobian(t, y, p):
-    """The derivative of rhs in y, by central differences."""
-    return differences(rhs, t, y, p)
 
 
 @compiled
@@ -466,40 +462,40 @@ def observables(t, y, p):
     out = np.empty(5)
     total_1 = 0.0
     for k in range(int(K)):
-        average_1 = I_8(M[k], delta * Q[k, k])
-        total_1 += average_1 * a[k]
+        value_1 = I_8(M[k], delta * Q[k, k])
+        total_1 += value_1 * a[k]
     total_2 = 0.0
     for k in range(int(K)):
-        average_2 = I_8(-M[k], delta * Q[k, k])
-        total_2 += average_2 * a[k]
+        value_2 = I_8(-M[k], delta * Q[k, k])
+        total_2 += value_2 * a[k]
     total_3 = 0.0
     for k in range(int(K)):
-        average_3 = I_8(N[k], delta * Q[k, k])
-        total_3 += average_3 * a[k]
+        value_3 = I_8(N[k], delta * Q[k, k])
+        total_3 += value_3 * a[k]
     total_4 = 0.0
     for k in range(int(K)):
-        average_4 = I_8(-N[k], delta * Q[k, k])
-        total_4 += average_4 * a[k]
+        value_4 = I_8(-N[k], delta * Q[k, k])
+        total_4 += value_4 * a[k]
     total_5 = 0.0
     for k in range(int(K)):
         for l in range(k, int(K)):
-            average_5 = I_9(M[k], M[l], delta * Q[k, k], delta * Q[k, l], delta * Q[l, l])
-            total_5 += (1.0 if k == l else 2.0) * (average_5 * a[k] * a[l])
+            value_5 = I_9(M[k], M[l], delta * Q[k, k], delta * Q[k, l], delta * Q[l, l])
+            total_5 += (1.0 if k == l else 2.0) * (value_5 * a[k] * a[l])
     total_6 = 0.0
     for k in range(int(K)):
         for l in range(k, int(K)):
-            average_6 = I_9(-M[k], -M[l], delta * Q[k, k], delta * Q[k, l], delta * Q[l, l])
-            total_6 += (1.0 if k == l else 2.0) * (average_6 * a[k] * a[l])
+            value_6 = I_9(-M[k], -M[l], delta * Q[k, k], delta * Q[k, l], delta * Q[l, l])
+            total_6 += (1.0 if k == l else 2.0) * (value_6 * a[k] * a[l])
     total_7 = 0.0
     for k in range(int(K)):
         for l in range(k, int(K)):
-            average_7 = I_9(N[k], N[l], delta * Q[k, k], delta * Q[k, l], delta * Q[l, l])
-            total_7 += (1.0 if k == l else 2.0) * (average_7 * a[k] * a[l])
+            value_7 = I_9(N[k], N[l], delta * Q[k, k], delta * Q[k, l], delta * Q[l, l])
+            total_7 += (1.0 if k == l else 2.0) * (value_7 * a[k] * a[l])
     total_8 = 0.0
     for k in range(int(K)):
         for l in range(k, int(K)):
-            average_8 = I_9(-N[k], -N[l], delta * Q[k, k], delta * Q[k, l], delta * Q[l, l])
-            total_8 += (1.0 if k == l else 2.0) * (average_8 * a[k] * a[l])
+            value_8 = I_9(-N[k], -N[l], delta * Q[k, k], delta * Q[k, l], delta * Q[l, l])
+            total_8 += (1.0 if k == l else 2.0) * (value_8 * a[k] * a[l])
     out[0] = (
         -total_1 / 4 - total_2 / 4 + total_3 / 4 + total_4 / 4 + total_5 / 8 + total_6 / 8
         + total_7 / 8 + total_8 / 8 + 0.5
@@ -508,6 +504,2830 @@ def observables(t, y, p):
     out[2] = -total_2 + total_6 / 2 + 0.5
     out[3] = total_3 + total_7 / 2 + 0.5
     out[4] = total_4 + total_8 / 2 + 0.5
+    return out
+
+
+@compiled
+def jacobian(t, y, p):
+    """The derivative of the rates in y: 6828 operations, loops aside."""
+    K = p[0]
+    eta = p[1]
+    eta_readout = p[2]
+    weight_decay = p[3]
+    delta = p[4]
+    Q, at = take_symmetric(y, 0, int(K))
+    M, at = y[at : at + int(K)], at + int(K)
+    N, at = y[at : at + int(K)], at + int(K)
+    a, _ = y[at : at + int(K)], at + int(K)
+    # A zero vector stands for the limit of short ones; Cauchy-Schwarz must hold.
+    for i in range(int(K)):
+        Q[i, i] = max(Q[i, i], SHORTEST)
+        Q[i, i] = max(Q[i, i], M[i]**2)
+        Q[i, i] = max(Q[i, i], N[i]**2)
+    out = np.zeros((int(K) * (int(K) + 1) // 2 + int(K) + int(K) + int(K), len(y)))
+    places = np.arange(float(len(y)))
+    Q_place, at = take_symmetric(places, 0, int(K))
+    M_place, at = places[at : at + int(K)], at + int(K)
+    N_place, at = places[at : at + int(K)], at + int(K)
+    a_place, _ = places[at : at + int(K)], at + int(K)
+    at = 0
+    # Q
+    table_1 = np.empty(int(K))
+    for i in range(int(K)):
+        table_1[i] = I_2(M[i], delta * Q[i, i])
+    table_2 = np.empty(int(K))
+    for i in range(int(K)):
+        table_2[i] = I_2(-M[i], delta * Q[i, i])
+    table_3 = np.empty(int(K))
+    for i in range(int(K)):
+        table_3[i] = I_2(N[i], delta * Q[i, i])
+    table_4 = np.empty(int(K))
+    for i in range(int(K)):
+        table_4[i] = I_2(-N[i], delta * Q[i, i])
+    table_5 = np.empty(int(K))
+    for i in range(int(K)):
+        table_5[i] = I_1(M[i], delta * Q[i, i])
+    table_6 = np.empty(int(K))
+    for i in range(int(K)):
+        table_6[i] = I_1(-M[i], delta * Q[i, i])
+    table_7 = np.empty(int(K))
+    for i in range(int(K)):
+        table_7[i] = I_1(N[i], delta * Q[i, i])
+    table_8 = np.empty(int(K))
+    for i in range(int(K)):
+        table_8[i] = I_1(-N[i], delta * Q[i, i])
+    table_9 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for k in range(int(K)):
+            table_9[i, k] = I_3(M[k], M[i], delta * Q[k, k], delta * Q[i, k], delta * Q[i, i])
+    table_10 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for k in range(int(K)):
+            table_10[i, k] = I_4(M[k], M[i], delta * Q[k, k], delta * Q[i, k], delta * Q[i, i])
+    table_11 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for k in range(i, int(K)):
+            table_11[i, k] = table_11[k, i] = (
+                I_5(M[i], M[k], delta * Q[i, i], delta * Q[i, k], delta * Q[k, k])
+            )
+    table_12 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for k in range(int(K)):
+            table_12[i, k] = I_3(-M[k], -M[i], delta * Q[k, k], delta * Q[i, k], delta * Q[i, i])
+    table_13 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for k in range(int(K)):
+            table_13[i, k] = I_4(-M[k], -M[i], delta * Q[k, k], delta * Q[i, k], delta * Q[i, i])
+    table_14 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for k in range(i, int(K)):
+            table_14[i, k] = table_14[k, i] = (
+                I_5(-M[i], -M[k], delta * Q[i, i], delta * Q[i, k], delta * Q[k, k])
+            )
+    table_15 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for k in range(int(K)):
+            table_15[i, k] = I_3(N[k], N[i], delta * Q[k, k], delta * Q[i, k], delta * Q[i, i])
+    table_16 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for k in range(int(K)):
+            table_16[i, k] = I_4(N[k], N[i], delta * Q[k, k], delta * Q[i, k], delta * Q[i, i])
+    table_17 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for k in range(i, int(K)):
+            table_17[i, k] = table_17[k, i] = (
+                I_5(N[i], N[k], delta * Q[i, i], delta * Q[i, k], delta * Q[k, k])
+            )
+    table_18 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for k in range(int(K)):
+            table_18[i, k] = I_3(-N[k], -N[i], delta * Q[k, k], delta * Q[i, k], delta * Q[i, i])
+    table_19 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for k in range(int(K)):
+            table_19[i, k] = I_4(-N[k], -N[i], delta * Q[k, k], delta * Q[i, k], delta * Q[i, i])
+    table_20 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for k in range(i, int(K)):
+            table_20[i, k] = table_20[k, i] = (
+                I_5(-N[i], -N[k], delta * Q[i, i], delta * Q[i, k], delta * Q[k, k])
+            )
+    table_21 = np.empty(int(K))
+    for i in range(int(K)):
+        table_21[i] = I_1_mu1(M[i], delta * Q[i, i])
+    table_22 = np.empty(int(K))
+    for i in range(int(K)):
+        table_22[i] = I_1_mu1(-M[i], delta * Q[i, i])
+    table_23 = np.empty(int(K))
+    for i in range(int(K)):
+        table_23[i] = I_2_mu1(M[i], delta * Q[i, i])
+    table_24 = np.empty(int(K))
+    for i in range(int(K)):
+        table_24[i] = I_2_mu1(-M[i], delta * Q[i, i])
+    table_25 = np.empty(int(K))
+    for i in range(int(K)):
+        table_25[i] = I_1_C11(M[i], delta * Q[i, i])
+    table_26 = np.empty(int(K))
+    for i in range(int(K)):
+        table_26[i] = I_1_C11(-M[i], delta * Q[i, i])
+    table_27 = np.empty(int(K))
+    for i in range(int(K)):
+        table_27[i] = I_1_C11(N[i], delta * Q[i, i])
+    table_28 = np.empty(int(K))
+    for i in range(int(K)):
+        table_28[i] = I_1_C11(-N[i], delta * Q[i, i])
+    table_29 = np.empty(int(K))
+    for i in range(int(K)):
+        table_29[i] = I_2_C11(M[i], delta * Q[i, i])
+    table_30 = np.empty(int(K))
+    for i in range(int(K)):
+        table_30[i] = I_2_C11(-M[i], delta * Q[i, i])
+    table_31 = np.empty(int(K))
+    for i in range(int(K)):
+        table_31[i] = I_2_C11(N[i], delta * Q[i, i])
+    table_32 = np.empty(int(K))
+    for i in range(int(K)):
+        table_32[i] = I_2_C11(-N[i], delta * Q[i, i])
+    table_33 = np.empty(int(K))
+    for i in range(int(K)):
+        table_33[i] = I_1_mu1(N[i], delta * Q[i, i])
+    table_34 = np.empty(int(K))
+    for i in range(int(K)):
+        table_34[i] = I_1_mu1(-N[i], delta * Q[i, i])
+    table_35 = np.empty(int(K))
+    for i in range(int(K)):
+        table_35[i] = I_2_mu1(N[i], delta * Q[i, i])
+    table_36 = np.empty(int(K))
+    for i in range(int(K)):
+        table_36[i] = I_2_mu1(-N[i], delta * Q[i, i])
+    table_37 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(i, int(K)):
+            table_37[i, n_1] = table_37[n_1, i] = (
+                I_3_mu1(M[n_1], M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+            )
+    table_38 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(i, int(K)):
+            table_38[i, n_1] = table_38[n_1, i] = (
+                I_3_mu1(-M[n_1], -M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+            )
+    table_39 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(int(K)):
+            table_39[i, n_1] = (
+                I_4_mu1(M[n_1], M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+            )
+    table_40 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(int(K)):
+            table_40[i, n_1] = (
+                I_4_mu1(-M[n_1], -M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+            )
+    table_41 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(int(K)):
+            table_41[i, n_1] = (
+                I_5_mu1(M[n_1], M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+            )
+    table_42 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(int(K)):
+            table_42[i, n_1] = (
+                I_5_mu1(-M[n_1], -M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+            )
+    table_43 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(int(K)):
+            table_43[i, n_1] = (
+                I_4_z11_mu1(M[n_1], M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+            )
+    table_44 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(int(K)):
+            table_44[i, n_1] = (
+                I_4_z11_mu1(-M[n_1], -M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+            )
+    table_45 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(int(K)):
+            table_45[i, n_1] = (
+                I_3_mu2(M[n_1], M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+            )
+    table_46 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(int(K)):
+            table_46[i, n_1] = (
+                I_3_mu2(-M[n_1], -M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+            )
+    table_47 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(int(K)):
+            table_47[i, n_1] = (
+                I_4_mu2(M[n_1], M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+            )
+    table_48 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(int(K)):
+            table_48[i, n_1] = (
+                I_4_mu2(-M[n_1], -M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+            )
+    table_49 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(int(K)):
+            table_49[i, n_1] = (
+                I_5_mu1(M[i], M[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
+            )
+    table_50 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(int(K)):
+            table_50[i, n_1] = (
+                I_5_mu1(-M[i], -M[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
+            )
+    table_51 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(int(K)):
+            table_51[i, n_1] = (
+                I_5_z11_mu1(M[i], M[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
+            )
+    table_52 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(int(K)):
+            table_52[i, n_1] = (
+                I_5_z11_mu1(-M[i], -M[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
+            )
+    table_53 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(int(K)):
+            table_53[i, n_1] = (
+                I_3_C11(M[n_1], M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+            )
+    table_54 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(int(K)):
+            table_54[i, n_1] = (
+                I_3_C11(-M[n_1], -M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+            )
+    table_55 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(int(K)):
+            table_55[i, n_1] = (
+                I_3_C11(N[n_1], N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+            )
+    table_56 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(int(K)):
+            table_56[i, n_1] = (
+                I_3_C11(-N[n_1], -N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+            )
+    table_57 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(i, int(K)):
+            table_57[i, n_1] = table_57[n_1, i] = (
+                I_4_C11(M[n_1], M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+            )
+    table_58 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(i, int(K)):
+            table_58[i, n_1] = table_58[n_1, i] = (
+                I_4_C11(-M[n_1], -M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+            )
+    table_59 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(i, int(K)):
+            table_59[i, n_1] = table_59[n_1, i] = (
+                I_4_C11(N[n_1], N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+            )
+    table_60 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(i, int(K)):
+            table_60[i, n_1] = table_60[n_1, i] = (
+                I_4_C11(-N[n_1], -N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+            )
+    table_61 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(int(K)):
+            table_61[i, n_1] = (
+                I_5_C11(M[n_1], M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+            )
+    table_62 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(int(K)):
+            table_62[i, n_1] = (
+                I_5_C11(-M[n_1], -M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+            )
+    table_63 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(int(K)):
+            table_63[i, n_1] = (
+                I_5_C11(N[n_1], N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+            )
+    table_64 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(int(K)):
+            table_64[i, n_1] = (
+                I_5_C11(-N[n_1], -N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+            )
+    table_65 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(int(K)):
+            table_65[i, n_1] = (
+                I_4_z11_C11(M[n_1], M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+            )
+    table_66 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(int(K)):
+            table_66[i, n_1] = (
+                I_4_z11_C11(-M[n_1], -M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+            )
+    table_67 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(int(K)):
+            table_67[i, n_1] = (
+                I_4_z11_C11(N[n_1], N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+            )
+    table_68 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(int(K)):
+            table_68[i, n_1] = (
+                I_4_z11_C11(-N[n_1], -N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+            )
+    table_69 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(int(K)):
+            table_69[i, n_1] = (
+                I_3_C12(M[n_1], M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+            )
+    table_70 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(int(K)):
+            table_70[i, n_1] = (
+                I_3_C12(-M[n_1], -M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+            )
+    table_71 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(int(K)):
+            table_71[i, n_1] = (
+                I_3_C12(N[n_1], N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+            )
+    table_72 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(int(K)):
+            table_72[i, n_1] = (
+                I_3_C12(-N[n_1], -N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+            )
+    table_73 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(int(K)):
+            table_73[i, n_1] = (
+                I_4_C12(M[n_1], M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+            )
+    table_74 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(int(K)):
+            table_74[i, n_1] = (
+                I_4_C12(-M[n_1], -M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+            )
+    table_75 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(int(K)):
+            table_75[i, n_1] = (
+                I_4_C12(N[n_1], N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+            )
+    table_76 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(int(K)):
+            table_76[i, n_1] = (
+                I_4_C12(-N[n_1], -N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+            )
+    table_77 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(i, int(K)):
+            table_77[i, n_1] = table_77[n_1, i] = (
+                I_5_C12(M[i], M[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
+            )
+    table_78 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(i, int(K)):
+            table_78[i, n_1] = table_78[n_1, i] = (
+                I_5_C12(-M[i], -M[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
+            )
+    table_79 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(i, int(K)):
+            table_79[i, n_1] = table_79[n_1, i] = (
+                I_5_C12(N[i], N[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
+            )
+    table_80 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(i, int(K)):
+            table_80[i, n_1] = table_80[n_1, i] = (
+                I_5_C12(-N[i], -N[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
+            )
+    table_81 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(int(K)):
+            table_81[i, n_1] = (
+                I_3_C22(M[n_1], M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+            )
+    table_82 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(int(K)):
+            table_82[i, n_1] = (
+                I_3_C22(-M[n_1], -M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+            )
+    table_83 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(int(K)):
+            table_83[i, n_1] = (
+                I_3_C22(N[n_1], N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+            )
+    table_84 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(int(K)):
+            table_84[i, n_1] = (
+                I_3_C22(-N[n_1], -N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+            )
+    table_85 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(int(K)):
+            table_85[i, n_1] = (
+                I_4_C22(M[n_1], M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+            )
+    table_86 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(int(K)):
+            table_86[i, n_1] = (
+                I_4_C22(-M[n_1], -M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+            )
+    table_87 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(int(K)):
+            table_87[i, n_1] = (
+                I_4_C22(N[n_1], N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+            )
+    table_88 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(int(K)):
+            table_88[i, n_1] = (
+                I_4_C22(-N[n_1], -N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+            )
+    table_89 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(int(K)):
+            table_89[i, n_1] = (
+                I_5_C11(M[i], M[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
+            )
+    table_90 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(int(K)):
+            table_90[i, n_1] = (
+                I_5_C11(-M[i], -M[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
+            )
+    table_91 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(int(K)):
+            table_91[i, n_1] = (
+                I_5_C11(N[i], N[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
+            )
+    table_92 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(int(K)):
+            table_92[i, n_1] = (
+                I_5_C11(-N[i], -N[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
+            )
+    table_93 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(int(K)):
+            table_93[i, n_1] = (
+                I_5_z11_C11(M[i], M[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
+            )
+    table_94 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(int(K)):
+            table_94[i, n_1] = (
+                I_5_z11_C11(-M[i], -M[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
+            )
+    table_95 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(int(K)):
+            table_95[i, n_1] = (
+                I_5_z11_C11(N[i], N[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
+            )
+    table_96 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(int(K)):
+            table_96[i, n_1] = (
+                I_5_z11_C11(-N[i], -N[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
+            )
+    table_97 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(i, int(K)):
+            table_97[i, n_1] = table_97[n_1, i] = (
+                I_3_mu1(N[n_1], N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+            )
+    table_98 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(i, int(K)):
+            table_98[i, n_1] = table_98[n_1, i] = (
+                I_3_mu1(-N[n_1], -N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+            )
+    table_99 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(int(K)):
+            table_99[i, n_1] = (
+                I_4_mu1(N[n_1], N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+            )
+    table_100 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(int(K)):
+            table_100[i, n_1] = (
+                I_4_mu1(-N[n_1], -N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+            )
+    table_101 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(int(K)):
+            table_101[i, n_1] = (
+                I_5_mu1(N[n_1], N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+            )
+    table_102 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(int(K)):
+            table_102[i, n_1] = (
+                I_5_mu1(-N[n_1], -N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+            )
+    table_103 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(int(K)):
+            table_103[i, n_1] = (
+                I_4_z11_mu1(N[n_1], N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+            )
+    table_104 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(int(K)):
+            table_104[i, n_1] = (
+                I_4_z11_mu1(-N[n_1], -N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+            )
+    table_105 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(int(K)):
+            table_105[i, n_1] = (
+                I_3_mu2(N[n_1], N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+            )
+    table_106 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(int(K)):
+            table_106[i, n_1] = (
+                I_3_mu2(-N[n_1], -N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+            )
+    table_107 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(int(K)):
+            table_107[i, n_1] = (
+                I_4_mu2(N[n_1], N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+            )
+    table_108 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(int(K)):
+            table_108[i, n_1] = (
+                I_4_mu2(-N[n_1], -N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+            )
+    table_109 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(int(K)):
+            table_109[i, n_1] = (
+                I_5_mu1(N[i], N[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
+            )
+    table_110 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(int(K)):
+            table_110[i, n_1] = (
+                I_5_mu1(-N[i], -N[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
+            )
+    table_111 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(int(K)):
+            table_111[i, n_1] = (
+                I_5_z11_mu1(N[i], N[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
+            )
+    table_112 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for n_1 in range(int(K)):
+            table_112[i, n_1] = (
+                I_5_z11_mu1(-N[i], -N[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
+            )
+    for i in range(int(K)):
+        for j in range(i, int(K)):
+            value_1 = I_5_C12(M[i], M[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+            value_2 = I_5_C12(-M[i], -M[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+            value_3 = I_5_C12(N[i], N[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+            value_4 = I_5_C12(-N[i], -N[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+            out[at, int(Q_place[i, j])] += (
+                eta * (delta * a[i] * table_1[i] / 4 + delta * a[i] * table_2[i] / 4
+                - delta * a[i] * table_3[i] / 4 - delta * a[i] * table_4[i] / 4
+                + delta * a[j] * table_1[j] / 4 + delta * a[j] * table_2[j] / 4
+                - delta * a[j] * table_3[j] / 4 - delta * a[j] * table_4[j] / 4 - 2 * weight_decay)
+                + (0 if (1.0 * (i == j)) > 0 else delta**2 * eta**2 * value_1 * a[i] * a[j] / 4)
+                + (0 if (1.0 * (i == j)) > 0 else delta**2 * eta**2 * value_2 * a[i] * a[j] / 4)
+                + (0 if (1.0 * (i == j)) > 0 else delta**2 * eta**2 * value_3 * a[i] * a[j] / 4)
+                + (0 if (1.0 * (i == j)) > 0 else delta**2 * eta**2 * value_4 * a[i] * a[j] / 4)
+            )
+            total_1 = 0.0
+            for k in range(int(K)):
+                total_1 += (
+                    (delta * Q[i, j] * table_10[i, k] + delta * Q[j, k] * table_11[i, k]
+                    + M[j] * table_9[i, k]) * a[k]
+                )
+            total_2 = 0.0
+            for k in range(int(K)):
+                total_2 += (
+                    (-delta * Q[i, j] * table_13[i, k] - delta * Q[j, k] * table_14[i, k]
+                    + M[j] * table_12[i, k]) * a[k]
+                )
+            total_3 = 0.0
+            for k in range(int(K)):
+                total_3 += (
+                    (delta * Q[i, j] * table_16[i, k] + delta * Q[j, k] * table_17[i, k]
+                    + N[j] * table_15[i, k]) * a[k]
+                )
+            total_4 = 0.0
+            for k in range(int(K)):
+                total_4 += (
+                    (-delta * Q[i, j] * table_19[i, k] - delta * Q[j, k] * table_20[i, k]
+                    + N[j] * table_18[i, k]) * a[k]
+                )
+            total_5 = 0.0
+            for k in range(int(K)):
+                value_5 = (
+                    I_6(M[k], M[i], M[j], delta * Q[k, k], delta * Q[i, k], delta * Q[j, k],
+                    delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                )
+                total_5 += value_5 * a[k]
+            total_6 = 0.0
+            for k in range(int(K)):
+                value_6 = (
+                    I_6(-M[k], -M[i], -M[j], delta * Q[k, k], delta * Q[i, k], delta * Q[j, k],
+                    delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                )
+                total_6 += value_6 * a[k]
+            total_7 = 0.0
+            for k in range(int(K)):
+                value_7 = (
+                    I_6(N[k], N[i], N[j], delta * Q[k, k], delta * Q[i, k], delta * Q[j, k],
+                    delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                )
+                total_7 += value_7 * a[k]
+            total_8 = 0.0
+            for k in range(int(K)):
+                value_8 = (
+                    I_6(-N[k], -N[i], -N[j], delta * Q[k, k], delta * Q[i, k], delta * Q[j, k],
+                    delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                )
+                total_8 += value_8 * a[k]
+            total_9 = 0.0
+            for k in range(int(K)):
+                for l in range(k, int(K)):
+                    value_9 = (
+                        I_7(M[k], M[l], M[i], M[j], delta * Q[k, k], delta * Q[k, l],
+                        delta * Q[i, k], delta * Q[j, k], delta * Q[l, l], delta * Q[i, l],
+                        delta * Q[j, l], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                    )
+                    total_9 += (1.0 if k == l else 2.0) * (value_9 * a[k] * a[l])
+            total_10 = 0.0
+            for k in range(int(K)):
+                for l in range(k, int(K)):
+                    value_10 = (
+                        I_7(-M[k], -M[l], -M[i], -M[j], delta * Q[k, k], delta * Q[k, l],
+                        delta * Q[i, k], delta * Q[j, k], delta * Q[l, l], delta * Q[i, l],
+                        delta * Q[j, l], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                    )
+                    total_10 += (1.0 if k == l else 2.0) * (value_10 * a[k] * a[l])
+            total_11 = 0.0
+            for k in range(int(K)):
+                for l in range(k, int(K)):
+                    value_11 = (
+                        I_7(N[k], N[l], N[i], N[j], delta * Q[k, k], delta * Q[k, l],
+                        delta * Q[i, k], delta * Q[j, k], delta * Q[l, l], delta * Q[i, l],
+                        delta * Q[j, l], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                    )
+                    total_11 += (1.0 if k == l else 2.0) * (value_11 * a[k] * a[l])
+            total_12 = 0.0
+            for k in range(int(K)):
+                for l in range(k, int(K)):
+                    value_12 = (
+                        I_7(-N[k], -N[l], -N[i], -N[j], delta * Q[k, k], delta * Q[k, l],
+                        delta * Q[i, k], delta * Q[j, k], delta * Q[l, l], delta * Q[i, l],
+                        delta * Q[j, l], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                    )
+                    total_12 += (1.0 if k == l else 2.0) * (value_12 * a[k] * a[l])
+            out[at, int(a_place[i])] += (
+                delta * eta**2 * (total_10 * a[j] + total_11 * a[j] + total_12 * a[j]
+                - 2 * total_5 * a[j] - 2 * total_6 * a[j] + 2 * total_7 * a[j] + 2 * total_8 * a[j]
+                + total_9 * a[j] + a[j] * table_11[i, j] + a[j] * table_14[i, j]
+                + a[j] * table_17[i, j] + a[j] * table_20[i, j]) / 4
+                + eta * (delta * Q[i, j] * table_1[i] / 4 + delta * Q[i, j] * table_2[i] / 4
+                - delta * Q[i, j] * table_3[i] / 4 - delta * Q[i, j] * table_4[i] / 4 - total_1 / 4
+                + total_2 / 4 - total_3 / 4 + total_4 / 4 + M[j] * table_5[i] / 4
+                - M[j] * table_6[i] / 4 - N[j] * table_7[i] / 4 + N[j] * table_8[i] / 4)
+            )
+            total_13 = 0.0
+            for k in range(int(K)):
+                total_13 += (
+                    (delta * Q[i, j] * table_10[j, k] + delta * Q[i, k] * table_11[j, k]
+                    + M[i] * table_9[j, k]) * a[k]
+                )
+            total_14 = 0.0
+            for k in range(int(K)):
+                total_14 += (
+                    (-delta * Q[i, j] * table_13[j, k] - delta * Q[i, k] * table_14[j, k]
+                    + M[i] * table_12[j, k]) * a[k]
+                )
+            total_15 = 0.0
+            for k in range(int(K)):
+                total_15 += (
+                    (delta * Q[i, j] * table_16[j, k] + delta * Q[i, k] * table_17[j, k]
+                    + N[i] * table_15[j, k]) * a[k]
+                )
+            total_16 = 0.0
+            for k in range(int(K)):
+                total_16 += (
+                    (-delta * Q[i, j] * table_19[j, k] - delta * Q[i, k] * table_20[j, k]
+                    + N[i] * table_18[j, k]) * a[k]
+                )
+            out[at, int(a_place[j])] += (
+                delta * eta**2 * (total_10 * a[i] + total_11 * a[i] + total_12 * a[i]
+                - 2 * total_5 * a[i] - 2 * total_6 * a[i] + 2 * total_7 * a[i] + 2 * total_8 * a[i]
+                + total_9 * a[i] + a[i] * table_11[i, j] + a[i] * table_14[i, j]
+                + a[i] * table_17[i, j] + a[i] * table_20[i, j]) / 4
+                + eta * (delta * Q[i, j] * table_1[j] / 4 + delta * Q[i, j] * table_2[j] / 4
+                - delta * Q[i, j] * table_3[j] / 4 - delta * Q[i, j] * table_4[j] / 4 - total_13 / 4
+                + total_14 / 4 - total_15 / 4 + total_16 / 4 + M[i] * table_5[j] / 4
+                - M[i] * table_6[j] / 4 - N[i] * table_7[j] / 4 + N[i] * table_8[j] / 4)
+            )
+            value_13 = I_5_mu1(M[i], M[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+            value_14 = I_5_mu1(-M[i], -M[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+            value_15 = I_5_z11_mu1(M[i], M[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+            value_16 = I_5_z11_mu1(-M[i], -M[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+            out[at, int(M_place[i])] += (
+                delta * eta * Q[i, j] * a[i] * table_23[i] / 4
+                - delta * eta * Q[i, j] * a[i] * table_24[i] / 4
+                + eta * (a[j] * table_5[j] / 4 - a[j] * table_6[j] / 4)
+                + eta * M[j] * a[i] * table_21[i] / 4 + eta * M[j] * a[i] * table_22[i] / 4
+                + (0 if (1.0 * (i == j)) > 0 else delta * eta**2 * value_13 * a[i] * a[j] / 4)
+                + (0 if (1.0 * (i == j)) > 0 else -delta * eta**2 * value_14 * a[i] * a[j] / 4)
+                + (delta * eta**2 * value_15 * a[i] * a[j] / 4 if (1.0 * (i == j)) > 0 else 0)
+                + (-delta * eta**2 * value_16 * a[i] * a[j] / 4 if (1.0 * (i == j)) > 0 else 0)
+            )
+            value_17 = I_5_C11(M[i], M[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+            value_18 = I_5_C11(-M[i], -M[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+            value_19 = I_5_C11(N[i], N[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+            value_20 = I_5_C11(-N[i], -N[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+            value_21 = I_5_z11_C11(M[i], M[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+            value_22 = I_5_z11_C11(-M[i], -M[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+            value_23 = I_5_z11_C11(N[i], N[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+            value_24 = I_5_z11_C11(-N[i], -N[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+            out[at, int(Q_place[i, i])] += (
+                delta**2 * eta * Q[i, j] * a[i] * table_29[i] / 4
+                + delta**2 * eta * Q[i, j] * a[i] * table_30[i] / 4
+                - delta**2 * eta * Q[i, j] * a[i] * table_31[i] / 4
+                - delta**2 * eta * Q[i, j] * a[i] * table_32[i] / 4
+                + delta * eta * M[j] * a[i] * table_25[i] / 4
+                - delta * eta * M[j] * a[i] * table_26[i] / 4
+                - delta * eta * N[j] * a[i] * table_27[i] / 4
+                + delta * eta * N[j] * a[i] * table_28[i] / 4
+                + (0 if (1.0 * (i == j)) > 0 else delta**2 * eta**2 * value_17 * a[i] * a[j] / 4)
+                + (0 if (1.0 * (i == j)) > 0 else delta**2 * eta**2 * value_18 * a[i] * a[j] / 4)
+                + (0 if (1.0 * (i == j)) > 0 else delta**2 * eta**2 * value_19 * a[i] * a[j] / 4)
+                + (0 if (1.0 * (i == j)) > 0 else delta**2 * eta**2 * value_20 * a[i] * a[j] / 4)
+                + (delta**2 * eta**2 * value_21 * a[i] * a[j] / 4 if (1.0 * (i == j)) > 0 else 0)
+                + (delta**2 * eta**2 * value_22 * a[i] * a[j] / 4 if (1.0 * (i == j)) > 0 else 0)
+                + (delta**2 * eta**2 * value_23 * a[i] * a[j] / 4 if (1.0 * (i == j)) > 0 else 0)
+                + (delta**2 * eta**2 * value_24 * a[i] * a[j] / 4 if (1.0 * (i == j)) > 0 else 0)
+            )
+            value_25 = I_5_mu1(M[j], M[i], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
+            value_26 = I_5_mu1(-M[j], -M[i], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
+            out[at, int(M_place[j])] += (
+                delta * eta * Q[i, j] * a[j] * table_23[j] / 4
+                - delta * eta * Q[i, j] * a[j] * table_24[j] / 4
+                + eta * (a[i] * table_5[i] / 4 - a[i] * table_6[i] / 4)
+                + eta * M[i] * a[j] * table_21[j] / 4 + eta * M[i] * a[j] * table_22[j] / 4
+                + (0 if (1.0 * (i == j)) > 0 else delta * eta**2 * value_25 * a[i] * a[j] / 4)
+                + (0 if (1.0 * (i == j)) > 0 else -delta * eta**2 * value_26 * a[i] * a[j] / 4)
+            )
+            value_27 = I_5_C11(M[j], M[i], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
+            value_28 = I_5_C11(-M[j], -M[i], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
+            value_29 = I_5_C11(N[j], N[i], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
+            value_30 = I_5_C11(-N[j], -N[i], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
+            out[at, int(Q_place[j, j])] += (
+                delta**2 * eta * Q[i, j] * a[j] * table_29[j] / 4
+                + delta**2 * eta * Q[i, j] * a[j] * table_30[j] / 4
+                - delta**2 * eta * Q[i, j] * a[j] * table_31[j] / 4
+                - delta**2 * eta * Q[i, j] * a[j] * table_32[j] / 4
+                + delta * eta * M[i] * a[j] * table_25[j] / 4
+                - delta * eta * M[i] * a[j] * table_26[j] / 4
+                - delta * eta * N[i] * a[j] * table_27[j] / 4
+                + delta * eta * N[i] * a[j] * table_28[j] / 4
+                + (0 if (1.0 * (i == j)) > 0 else delta**2 * eta**2 * value_27 * a[i] * a[j] / 4)
+                + (0 if (1.0 * (i == j)) > 0 else delta**2 * eta**2 * value_28 * a[i] * a[j] / 4)
+                + (0 if (1.0 * (i == j)) > 0 else delta**2 * eta**2 * value_29 * a[i] * a[j] / 4)
+                + (0 if (1.0 * (i == j)) > 0 else delta**2 * eta**2 * value_30 * a[i] * a[j] / 4)
+            )
+            value_31 = I_5_mu1(N[i], N[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+            value_32 = I_5_mu1(-N[i], -N[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+            value_33 = I_5_z11_mu1(N[i], N[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+            value_34 = I_5_z11_mu1(-N[i], -N[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+            out[at, int(N_place[i])] += (
+                -delta * eta * Q[i, j] * a[i] * table_35[i] / 4
+                + delta * eta * Q[i, j] * a[i] * table_36[i] / 4
+                + eta * (-a[j] * table_7[j] / 4 + a[j] * table_8[j] / 4)
+                - eta * N[j] * a[i] * table_33[i] / 4 - eta * N[j] * a[i] * table_34[i] / 4
+                + (0 if (1.0 * (i == j)) > 0 else delta * eta**2 * value_31 * a[i] * a[j] / 4)
+                + (0 if (1.0 * (i == j)) > 0 else -delta * eta**2 * value_32 * a[i] * a[j] / 4)
+                + (delta * eta**2 * value_33 * a[i] * a[j] / 4 if (1.0 * (i == j)) > 0 else 0)
+                + (-delta * eta**2 * value_34 * a[i] * a[j] / 4 if (1.0 * (i == j)) > 0 else 0)
+            )
+            value_35 = I_5_mu1(N[j], N[i], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
+            value_36 = I_5_mu1(-N[j], -N[i], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
+            out[at, int(N_place[j])] += (
+                -delta * eta * Q[i, j] * a[j] * table_35[j] / 4
+                + delta * eta * Q[i, j] * a[j] * table_36[j] / 4
+                + eta * (-a[i] * table_7[i] / 4 + a[i] * table_8[i] / 4)
+                - eta * N[i] * a[j] * table_33[j] / 4 - eta * N[i] * a[j] * table_34[j] / 4
+                + (0 if (1.0 * (i == j)) > 0 else delta * eta**2 * value_35 * a[i] * a[j] / 4)
+                + (0 if (1.0 * (i == j)) > 0 else -delta * eta**2 * value_36 * a[i] * a[j] / 4)
+            )
+            for n_1 in range(int(K)):
+                value_37 = (
+                    I_6_mu1(M[n_1], M[i], M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                )
+                value_38 = (
+                    I_6_mu1(-M[n_1], -M[i], -M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                )
+                value_39 = (
+                    I_6_z122_mu1(M[n_1], M[i], M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                )
+                value_40 = (
+                    I_6_z122_mu1(-M[n_1], -M[i], -M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                )
+                out[at, int(M_place[n_1])] += (
+                    -eta * M[i] * a[j] * a[n_1] * table_37[j, n_1] / 4
+                    - eta * M[i] * a[j] * a[n_1] * table_38[j, n_1] / 4
+                    - eta * M[j] * a[i] * a[n_1] * table_37[i, n_1] / 4
+                    - eta * M[j] * a[i] * a[n_1] * table_38[i, n_1] / 4
+                    + (0 if (1.0 * (i == j)) > 0
+                    else -delta * eta**2 * value_37 * a[i] * a[j] * a[n_1] / 2)
+                    + (0 if (1.0 * (i == j)) > 0
+                    else delta * eta**2 * value_38 * a[i] * a[j] * a[n_1] / 2)
+                    + (-delta * eta**2 * value_39 * a[i] * a[j] * a[n_1] / 2 if (1.0 * (i == j)) > 0
+                    else 0) + (delta * eta**2 * value_40 * a[i] * a[j] * a[n_1] / 2
+                    if (1.0 * (i == j)) > 0 else 0)
+                    + (0 if (1.0 * (i == n_1)) > 0
+                    else -delta * eta * Q[i, j] * a[i] * a[n_1] * table_39[i, n_1] / 4)
+                    + (0 if (1.0 * (i == n_1)) > 0
+                    else delta * eta * Q[i, j] * a[i] * a[n_1] * table_40[i, n_1] / 4)
+                    + (0 if (1.0 * (i == n_1)) > 0
+                    else -delta * eta * Q[j, n_1] * a[i] * a[n_1] * table_41[i, n_1] / 4)
+                    + (0 if (1.0 * (i == n_1)) > 0
+                    else delta * eta * Q[j, n_1] * a[i] * a[n_1] * table_42[i, n_1] / 4)
+                    + (-delta * eta * Q[i, j] * a[i] * a[n_1] * table_43[i, n_1] / 4
+                    if (1.0 * (i == n_1)) > 0 else 0)
+                    + (delta * eta * Q[i, j] * a[i] * a[n_1] * table_44[i, n_1] / 4
+                    if (1.0 * (i == n_1)) > 0 else 0)
+                    + (0 if (1.0 * (j == n_1)) > 0
+                    else -delta * eta * Q[i, j] * a[j] * a[n_1] * table_39[j, n_1] / 4)
+                    + (0 if (1.0 * (j == n_1)) > 0
+                    else delta * eta * Q[i, j] * a[j] * a[n_1] * table_40[j, n_1] / 4)
+                    + (0 if (1.0 * (j == n_1)) > 0
+                    else -delta * eta * Q[i, n_1] * a[j] * a[n_1] * table_41[j, n_1] / 4)
+                    + (0 if (1.0 * (j == n_1)) > 0
+                    else delta * eta * Q[i, n_1] * a[j] * a[n_1] * table_42[j, n_1] / 4)
+                    + (-delta * eta * Q[i, j] * a[j] * a[n_1] * table_43[j, n_1] / 4
+                    if (1.0 * (j == n_1)) > 0 else 0)
+                    + (delta * eta * Q[i, j] * a[j] * a[n_1] * table_44[j, n_1] / 4
+                    if (1.0 * (j == n_1)) > 0 else 0)
+                )
+                value_41 = (
+                    I_6_mu2(M[n_1], M[i], M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                )
+                value_42 = (
+                    I_6_mu2(-M[n_1], -M[i], -M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                )
+                value_43 = (
+                    I_6_z122_mu2(M[n_1], M[i], M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                )
+                value_44 = (
+                    I_6_z122_mu2(-M[n_1], -M[i], -M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                )
+                out[at, int(M_place[i])] += (
+                    -eta * M[j] * a[i] * a[n_1] * table_45[i, n_1] / 4
+                    - eta * M[j] * a[i] * a[n_1] * table_46[i, n_1] / 4
+                    + eta * a[j] * a[n_1] * table_12[j, n_1] / 4
+                    - eta * a[j] * a[n_1] * table_9[j, n_1] / 4
+                    + (0 if (1.0 * (i == j)) > 0
+                    else -delta * eta**2 * value_41 * a[i] * a[j] * a[n_1] / 2)
+                    + (0 if (1.0 * (i == j)) > 0
+                    else delta * eta**2 * value_42 * a[i] * a[j] * a[n_1] / 2)
+                    + (-delta * eta**2 * value_43 * a[i] * a[j] * a[n_1] / 2 if (1.0 * (i == j)) > 0
+                    else 0) + (delta * eta**2 * value_44 * a[i] * a[j] * a[n_1] / 2
+                    if (1.0 * (i == j)) > 0 else 0)
+                    + (0 if (1.0 * (i == n_1)) > 0
+                    else -delta * eta * Q[i, j] * a[i] * a[n_1] * table_47[i, n_1] / 4)
+                    + (0 if (1.0 * (i == n_1)) > 0
+                    else delta * eta * Q[i, j] * a[i] * a[n_1] * table_48[i, n_1] / 4)
+                    + (0 if (1.0 * (i == n_1)) > 0
+                    else -delta * eta * Q[j, n_1] * a[i] * a[n_1] * table_49[i, n_1] / 4)
+                    + (0 if (1.0 * (i == n_1)) > 0
+                    else delta * eta * Q[j, n_1] * a[i] * a[n_1] * table_50[i, n_1] / 4)
+                    + (-delta * eta * Q[j, n_1] * a[i] * a[n_1] * table_51[i, n_1] / 4
+                    if (1.0 * (i == n_1)) > 0 else 0)
+                    + (delta * eta * Q[j, n_1] * a[i] * a[n_1] * table_52[i, n_1] / 4
+                    if (1.0 * (i == n_1)) > 0 else 0)
+                )
+                value_45 = (
+                    I_6_C11(M[n_1], M[i], M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                )
+                value_46 = (
+                    I_6_C11(-M[n_1], -M[i], -M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                )
+                value_47 = (
+                    I_6_C11(N[n_1], N[i], N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                )
+                value_48 = (
+                    I_6_C11(-N[n_1], -N[i], -N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                )
+                value_49 = (
+                    I_6_z122_C11(M[n_1], M[i], M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                )
+                value_50 = (
+                    I_6_z122_C11(-M[n_1], -M[i], -M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                )
+                value_51 = (
+                    I_6_z122_C11(N[n_1], N[i], N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                )
+                value_52 = (
+                    I_6_z122_C11(-N[n_1], -N[i], -N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                )
+                common_1 = a[j] * a[n_1]
+                common_2 = eta / 4
+                common_3 = common_2 * delta
+                common_4 = common_1 * common_3
+                common_5 = common_4 * M[i]
+                common_6 = a[i] * a[n_1]
+                common_7 = common_3 * common_6
+                common_8 = common_7 * M[j]
+                common_9 = common_4 * N[i]
+                common_10 = common_7 * N[j]
+                common_11 = (1.0 * (i == j))
+                common_12 = delta**2
+                common_13 = common_1 * common_12
+                common_14 = common_13 * eta**2 * a[i] / 2
+                common_15 = (1.0 * (i == n_1))
+                common_16 = common_2 * Q[i, j]
+                common_17 = common_12 * common_6
+                common_18 = common_16 * common_17
+                common_19 = common_17 * common_2 * Q[j, n_1]
+                common_20 = (1.0 * (j == n_1))
+                common_21 = common_13 * common_16
+                common_22 = common_13 * common_2 * Q[i, n_1]
+                out[at, int(Q_place[n_1, n_1])] += (
+                    -common_10 * table_55[i, n_1] + common_10 * table_56[i, n_1]
+                    - common_5 * table_53[j, n_1] + common_5 * table_54[j, n_1]
+                    - common_8 * table_53[i, n_1] + common_8 * table_54[i, n_1]
+                    - common_9 * table_55[j, n_1] + common_9 * table_56[j, n_1]
+                    + (0 if common_11 > 0 else -common_14 * value_45)
+                    + (0 if common_11 > 0 else -common_14 * value_46)
+                    + (0 if common_11 > 0 else common_14 * value_47)
+                    + (0 if common_11 > 0 else common_14 * value_48)
+                    + (-common_14 * value_49 if common_11 > 0 else 0)
+                    + (-common_14 * value_50 if common_11 > 0 else 0)
+                    + (common_14 * value_51 if common_11 > 0 else 0)
+                    + (common_14 * value_52 if common_11 > 0 else 0)
+                    + (0 if common_15 > 0 else -common_18 * table_57[i, n_1])
+                    + (0 if common_15 > 0 else -common_18 * table_58[i, n_1])
+                    + (0 if common_15 > 0 else -common_18 * table_59[i, n_1])
+                    + (0 if common_15 > 0 else -common_18 * table_60[i, n_1])
+                    + (0 if common_15 > 0 else -common_19 * table_61[i, n_1])
+                    + (0 if common_15 > 0 else -common_19 * table_62[i, n_1])
+                    + (0 if common_15 > 0 else -common_19 * table_63[i, n_1])
+                    + (0 if common_15 > 0 else -common_19 * table_64[i, n_1])
+                    + (-common_18 * table_65[i, n_1] if common_15 > 0 else 0)
+                    + (-common_18 * table_66[i, n_1] if common_15 > 0 else 0)
+                    + (-common_18 * table_67[i, n_1] if common_15 > 0 else 0)
+                    + (-common_18 * table_68[i, n_1] if common_15 > 0 else 0)
+                    + (0 if common_20 > 0 else -common_21 * table_57[j, n_1])
+                    + (0 if common_20 > 0 else -common_21 * table_58[j, n_1])
+                    + (0 if common_20 > 0 else -common_21 * table_59[j, n_1])
+                    + (0 if common_20 > 0 else -common_21 * table_60[j, n_1])
+                    + (0 if common_20 > 0 else -common_22 * table_61[j, n_1])
+                    + (0 if common_20 > 0 else -common_22 * table_62[j, n_1])
+                    + (0 if common_20 > 0 else -common_22 * table_63[j, n_1])
+                    + (0 if common_20 > 0 else -common_22 * table_64[j, n_1])
+                    + (-common_21 * table_65[j, n_1] if common_20 > 0 else 0)
+                    + (-common_21 * table_66[j, n_1] if common_20 > 0 else 0)
+                    + (-common_21 * table_67[j, n_1] if common_20 > 0 else 0)
+                    + (-common_21 * table_68[j, n_1] if common_20 > 0 else 0)
+                )
+                value_53 = (
+                    I_6_C12(M[n_1], M[i], M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                )
+                value_54 = (
+                    I_6_C12(-M[n_1], -M[i], -M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                )
+                value_55 = (
+                    I_6_C12(N[n_1], N[i], N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                )
+                value_56 = (
+                    I_6_C12(-N[n_1], -N[i], -N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                )
+                value_57 = (
+                    I_6_z122_C12(M[n_1], M[i], M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                )
+                value_58 = (
+                    I_6_z122_C12(-M[n_1], -M[i], -M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                )
+                value_59 = (
+                    I_6_z122_C12(N[n_1], N[i], N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                )
+                value_60 = (
+                    I_6_z122_C12(-N[n_1], -N[i], -N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                )
+                common_23 = a[j] * a[n_1]
+                common_24 = eta / 4
+                common_25 = common_24 * delta
+                common_26 = common_23 * common_25
+                common_27 = a[i] * a[n_1]
+                common_28 = common_25 * common_27
+                common_29 = common_28 * M[j]
+                common_30 = common_28 * N[j]
+                common_31 = (1.0 * (i == j))
+                common_32 = delta**2
+                common_33 = common_23 * common_32 * eta**2 * a[i] / 2
+                common_34 = (1.0 * (i == n_1))
+                common_35 = common_24 * common_27 * common_32
+                common_36 = common_35 * Q[i, j]
+                common_37 = common_35 * Q[j, n_1]
+                out[at, int(Q_place[i, n_1])] += (
+                    -common_26 * table_11[j, n_1] - common_26 * table_14[j, n_1]
+                    - common_26 * table_17[j, n_1] - common_26 * table_20[j, n_1]
+                    - common_29 * table_69[i, n_1] + common_29 * table_70[i, n_1]
+                    - common_30 * table_71[i, n_1] + common_30 * table_72[i, n_1]
+                    + (0 if common_31 > 0 else -common_33 * value_53)
+                    + (0 if common_31 > 0 else -common_33 * value_54)
+                    + (0 if common_31 > 0 else common_33 * value_55)
+                    + (0 if common_31 > 0 else common_33 * value_56)
+                    + (-common_33 * value_57 if common_31 > 0 else 0)
+                    + (-common_33 * value_58 if common_31 > 0 else 0)
+                    + (common_33 * value_59 if common_31 > 0 else 0)
+                    + (common_33 * value_60 if common_31 > 0 else 0)
+                    + (0 if common_34 > 0 else -common_36 * table_73[i, n_1])
+                    + (0 if common_34 > 0 else -common_36 * table_74[i, n_1])
+                    + (0 if common_34 > 0 else -common_36 * table_75[i, n_1])
+                    + (0 if common_34 > 0 else -common_36 * table_76[i, n_1])
+                    + (0 if common_34 > 0 else -common_37 * table_77[i, n_1])
+                    + (0 if common_34 > 0 else -common_37 * table_78[i, n_1])
+                    + (0 if common_34 > 0 else -common_37 * table_79[i, n_1])
+                    + (0 if common_34 > 0 else -common_37 * table_80[i, n_1])
+                )
+                value_61 = (
+                    I_6_C22(M[n_1], M[i], M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                )
+                value_62 = (
+                    I_6_C22(-M[n_1], -M[i], -M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                )
+                value_63 = (
+                    I_6_C22(N[n_1], N[i], N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                )
+                value_64 = (
+                    I_6_C22(-N[n_1], -N[i], -N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                )
+                value_65 = (
+                    I_6_z122_C22(M[n_1], M[i], M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                )
+                value_66 = (
+                    I_6_z122_C22(-M[n_1], -M[i], -M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                )
+                value_67 = (
+                    I_6_z122_C22(N[n_1], N[i], N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                )
+                value_68 = (
+                    I_6_z122_C22(-N[n_1], -N[i], -N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                )
+                common_38 = a[i] * a[n_1]
+                common_39 = common_38 * eta / 4
+                common_40 = common_39 * delta
+                common_41 = common_40 * M[j]
+                common_42 = common_40 * N[j]
+                common_43 = (1.0 * (i == j))
+                common_44 = delta**2
+                common_45 = common_38 * common_44 * eta**2 * a[j] / 2
+                common_46 = (1.0 * (i == n_1))
+                common_47 = common_39 * common_44
+                common_48 = common_47 * Q[i, j]
+                common_49 = common_47 * Q[j, n_1]
+                out[at, int(Q_place[i, i])] += (
+                    -common_41 * table_81[i, n_1] + common_41 * table_82[i, n_1]
+                    - common_42 * table_83[i, n_1] + common_42 * table_84[i, n_1]
+                    + (0 if common_43 > 0 else -common_45 * value_61)
+                    + (0 if common_43 > 0 else -common_45 * value_62)
+                    + (0 if common_43 > 0 else common_45 * value_63)
+                    + (0 if common_43 > 0 else common_45 * value_64)
+                    + (-common_45 * value_65 if common_43 > 0 else 0)
+                    + (-common_45 * value_66 if common_43 > 0 else 0)
+                    + (common_45 * value_67 if common_43 > 0 else 0)
+                    + (common_45 * value_68 if common_43 > 0 else 0)
+                    + (0 if common_46 > 0 else -common_48 * table_85[i, n_1])
+                    + (0 if common_46 > 0 else -common_48 * table_86[i, n_1])
+                    + (0 if common_46 > 0 else -common_48 * table_87[i, n_1])
+                    + (0 if common_46 > 0 else -common_48 * table_88[i, n_1])
+                    + (0 if common_46 > 0 else -common_49 * table_89[i, n_1])
+                    + (0 if common_46 > 0 else -common_49 * table_90[i, n_1])
+                    + (0 if common_46 > 0 else -common_49 * table_91[i, n_1])
+                    + (0 if common_46 > 0 else -common_49 * table_92[i, n_1])
+                    + (-common_49 * table_93[i, n_1] if common_46 > 0 else 0)
+                    + (-common_49 * table_94[i, n_1] if common_46 > 0 else 0)
+                    + (-common_49 * table_95[i, n_1] if common_46 > 0 else 0)
+                    + (-common_49 * table_96[i, n_1] if common_46 > 0 else 0)
+                )
+                value_69 = (
+                    I_6_mu2(M[n_1], M[j], M[i], delta * Q[n_1, n_1], delta * Q[j, n_1],
+                    delta * Q[i, n_1], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
+                )
+                value_70 = (
+                    I_6_mu2(-M[n_1], -M[j], -M[i], delta * Q[n_1, n_1], delta * Q[j, n_1],
+                    delta * Q[i, n_1], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
+                )
+                out[at, int(M_place[j])] += (
+                    -eta * M[i] * a[j] * a[n_1] * table_45[j, n_1] / 4
+                    - eta * M[i] * a[j] * a[n_1] * table_46[j, n_1] / 4
+                    + eta * a[i] * a[n_1] * table_12[i, n_1] / 4
+                    - eta * a[i] * a[n_1] * table_9[i, n_1] / 4
+                    + (0 if (1.0 * (i == j)) > 0
+                    else -delta * eta**2 * value_69 * a[i] * a[j] * a[n_1] / 2)
+                    + (0 if (1.0 * (i == j)) > 0
+                    else delta * eta**2 * value_70 * a[i] * a[j] * a[n_1] / 2)
+                    + (0 if (1.0 * (j == n_1)) > 0
+                    else -delta * eta * Q[i, j] * a[j] * a[n_1] * table_47[j, n_1] / 4)
+                    + (0 if (1.0 * (j == n_1)) > 0
+                    else delta * eta * Q[i, j] * a[j] * a[n_1] * table_48[j, n_1] / 4)
+                    + (0 if (1.0 * (j == n_1)) > 0
+                    else -delta * eta * Q[i, n_1] * a[j] * a[n_1] * table_49[j, n_1] / 4)
+                    + (0 if (1.0 * (j == n_1)) > 0
+                    else delta * eta * Q[i, n_1] * a[j] * a[n_1] * table_50[j, n_1] / 4)
+                    + (-delta * eta * Q[i, n_1] * a[j] * a[n_1] * table_51[j, n_1] / 4
+                    if (1.0 * (j == n_1)) > 0 else 0)
+                    + (delta * eta * Q[i, n_1] * a[j] * a[n_1] * table_52[j, n_1] / 4
+                    if (1.0 * (j == n_1)) > 0 else 0)
+                )
+                value_71 = (
+                    I_6_C23(M[n_1], M[i], M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                )
+                value_72 = (
+                    I_6_C23(-M[n_1], -M[i], -M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                )
+                value_73 = (
+                    I_6_C23(N[n_1], N[i], N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                )
+                value_74 = (
+                    I_6_C23(-N[n_1], -N[i], -N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                )
+                out[at, int(Q_place[i, j])] += (
+                    -delta * eta * a[i] * a[n_1] * table_10[i, n_1] / 4
+                    - delta * eta * a[i] * a[n_1] * table_13[i, n_1] / 4
+                    - delta * eta * a[i] * a[n_1] * table_16[i, n_1] / 4
+                    - delta * eta * a[i] * a[n_1] * table_19[i, n_1] / 4
+                    - delta * eta * a[j] * a[n_1] * table_10[j, n_1] / 4
+                    - delta * eta * a[j] * a[n_1] * table_13[j, n_1] / 4
+                    - delta * eta * a[j] * a[n_1] * table_16[j, n_1] / 4
+                    - delta * eta * a[j] * a[n_1] * table_19[j, n_1] / 4
+                    + (0 if (1.0 * (i == j)) > 0
+                    else -delta**2 * eta**2 * value_71 * a[i] * a[j] * a[n_1] / 2)
+                    + (0 if (1.0 * (i == j)) > 0
+                    else -delta**2 * eta**2 * value_72 * a[i] * a[j] * a[n_1] / 2)
+                    + (0 if (1.0 * (i == j)) > 0
+                    else delta**2 * eta**2 * value_73 * a[i] * a[j] * a[n_1] / 2)
+                    + (0 if (1.0 * (i == j)) > 0
+                    else delta**2 * eta**2 * value_74 * a[i] * a[j] * a[n_1] / 2)
+                )
+                value_75 = (
+                    I_6_C12(M[n_1], M[j], M[i], delta * Q[n_1, n_1], delta * Q[j, n_1],
+                    delta * Q[i, n_1], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
+                )
+                value_76 = (
+                    I_6_C12(-M[n_1], -M[j], -M[i], delta * Q[n_1, n_1], delta * Q[j, n_1],
+                    delta * Q[i, n_1], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
+                )
+                value_77 = (
+                    I_6_C12(N[n_1], N[j], N[i], delta * Q[n_1, n_1], delta * Q[j, n_1],
+                    delta * Q[i, n_1], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
+                )
+                value_78 = (
+                    I_6_C12(-N[n_1], -N[j], -N[i], delta * Q[n_1, n_1], delta * Q[j, n_1],
+                    delta * Q[i, n_1], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
+                )
+                out[at, int(Q_place[j, n_1])] += (
+                    -delta * eta * M[i] * a[j] * a[n_1] * table_69[j, n_1] / 4
+                    + delta * eta * M[i] * a[j] * a[n_1] * table_70[j, n_1] / 4
+                    - delta * eta * N[i] * a[j] * a[n_1] * table_71[j, n_1] / 4
+                    + delta * eta * N[i] * a[j] * a[n_1] * table_72[j, n_1] / 4
+                    - delta * eta * a[i] * a[n_1] * table_11[i, n_1] / 4
+                    - delta * eta * a[i] * a[n_1] * table_14[i, n_1] / 4
+                    - delta * eta * a[i] * a[n_1] * table_17[i, n_1] / 4
+                    - delta * eta * a[i] * a[n_1] * table_20[i, n_1] / 4
+                    + (0 if (1.0 * (i == j)) > 0
+                    else -delta**2 * eta**2 * value_75 * a[i] * a[j] * a[n_1] / 2)
+                    + (0 if (1.0 * (i == j)) > 0
+                    else -delta**2 * eta**2 * value_76 * a[i] * a[j] * a[n_1] / 2)
+                    + (0 if (1.0 * (i == j)) > 0
+                    else delta**2 * eta**2 * value_77 * a[i] * a[j] * a[n_1] / 2)
+                    + (0 if (1.0 * (i == j)) > 0
+                    else delta**2 * eta**2 * value_78 * a[i] * a[j] * a[n_1] / 2)
+                    + (0 if (1.0 * (j == n_1)) > 0
+                    else -delta**2 * eta * Q[i, j] * a[j] * a[n_1] * table_73[j, n_1] / 4)
+                    + (0 if (1.0 * (j == n_1)) > 0
+                    else -delta**2 * eta * Q[i, j] * a[j] * a[n_1] * table_74[j, n_1] / 4)
+                    + (0 if (1.0 * (j == n_1)) > 0
+                    else -delta**2 * eta * Q[i, j] * a[j] * a[n_1] * table_75[j, n_1] / 4)
+                    + (0 if (1.0 * (j == n_1)) > 0
+                    else -delta**2 * eta * Q[i, j] * a[j] * a[n_1] * table_76[j, n_1] / 4)
+                    + (0 if (1.0 * (j == n_1)) > 0
+                    else -delta**2 * eta * Q[i, n_1] * a[j] * a[n_1] * table_77[j, n_1] / 4)
+                    + (0 if (1.0 * (j == n_1)) > 0
+                    else -delta**2 * eta * Q[i, n_1] * a[j] * a[n_1] * table_78[j, n_1] / 4)
+                    + (0 if (1.0 * (j == n_1)) > 0
+                    else -delta**2 * eta * Q[i, n_1] * a[j] * a[n_1] * table_79[j, n_1] / 4)
+                    + (0 if (1.0 * (j == n_1)) > 0
+                    else -delta**2 * eta * Q[i, n_1] * a[j] * a[n_1] * table_80[j, n_1] / 4)
+                )
+                value_79 = (
+                    I_6(M[n_1], M[i], M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                )
+                value_80 = (
+                    I_6(-M[n_1], -M[i], -M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                )
+                value_81 = (
+                    I_6(N[n_1], N[i], N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                )
+                value_82 = (
+                    I_6(-N[n_1], -N[i], -N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                )
+                out[at, int(a_place[n_1])] += (
+                    -delta * eta**2 * value_79 * a[i] * a[j] / 2
+                    - delta * eta**2 * value_80 * a[i] * a[j] / 2
+                    + delta * eta**2 * value_81 * a[i] * a[j] / 2
+                    + delta * eta**2 * value_82 * a[i] * a[j] / 2
+                    - eta * (delta * Q[i, j] * table_10[i, n_1]
+                    + delta * Q[j, n_1] * table_11[i, n_1] + M[j] * table_9[i, n_1]) * a[i] / 4
+                    - eta * (delta * Q[i, j] * table_10[j, n_1]
+                    + delta * Q[i, n_1] * table_11[j, n_1] + M[i] * table_9[j, n_1]) * a[j] / 4
+                    + eta * (-delta * Q[i, j] * table_13[i, n_1]
+                    - delta * Q[j, n_1] * table_14[i, n_1] + M[j] * table_12[i, n_1]) * a[i] / 4
+                    + eta * (-delta * Q[i, j] * table_13[j, n_1]
+                    - delta * Q[i, n_1] * table_14[j, n_1] + M[i] * table_12[j, n_1]) * a[j] / 4
+                    - eta * (delta * Q[i, j] * table_16[i, n_1]
+                    + delta * Q[j, n_1] * table_17[i, n_1] + N[j] * table_15[i, n_1]) * a[i] / 4
+                    - eta * (delta * Q[i, j] * table_16[j, n_1]
+                    + delta * Q[i, n_1] * table_17[j, n_1] + N[i] * table_15[j, n_1]) * a[j] / 4
+                    + eta * (-delta * Q[i, j] * table_19[i, n_1]
+                    - delta * Q[j, n_1] * table_20[i, n_1] + N[j] * table_18[i, n_1]) * a[i] / 4
+                    + eta * (-delta * Q[i, j] * table_19[j, n_1]
+                    - delta * Q[i, n_1] * table_20[j, n_1] + N[i] * table_18[j, n_1]) * a[j] / 4
+                )
+                value_83 = (
+                    I_6_mu1(N[n_1], N[i], N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                )
+                value_84 = (
+                    I_6_mu1(-N[n_1], -N[i], -N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                )
+                value_85 = (
+                    I_6_z122_mu1(N[n_1], N[i], N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                )
+                value_86 = (
+                    I_6_z122_mu1(-N[n_1], -N[i], -N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                )
+                out[at, int(N_place[n_1])] += (
+                    -eta * N[i] * a[j] * a[n_1] * table_97[j, n_1] / 4
+                    - eta * N[i] * a[j] * a[n_1] * table_98[j, n_1] / 4
+                    - eta * N[j] * a[i] * a[n_1] * table_97[i, n_1] / 4
+                    - eta * N[j] * a[i] * a[n_1] * table_98[i, n_1] / 4
+                    + (0 if (1.0 * (i == j)) > 0
+                    else delta * eta**2 * value_83 * a[i] * a[j] * a[n_1] / 2)
+                    + (0 if (1.0 * (i == j)) > 0
+                    else -delta * eta**2 * value_84 * a[i] * a[j] * a[n_1] / 2)
+                    + (delta * eta**2 * value_85 * a[i] * a[j] * a[n_1] / 2 if (1.0 * (i == j)) > 0
+                    else 0) + (-delta * eta**2 * value_86 * a[i] * a[j] * a[n_1] / 2
+                    if (1.0 * (i == j)) > 0 else 0)
+                    + (0 if (1.0 * (i == n_1)) > 0
+                    else delta * eta * Q[i, j] * a[i] * a[n_1] * table_100[i, n_1] / 4)
+                    + (0 if (1.0 * (i == n_1)) > 0
+                    else -delta * eta * Q[i, j] * a[i] * a[n_1] * table_99[i, n_1] / 4)
+                    + (0 if (1.0 * (i == n_1)) > 0
+                    else -delta * eta * Q[j, n_1] * a[i] * a[n_1] * table_101[i, n_1] / 4)
+                    + (0 if (1.0 * (i == n_1)) > 0
+                    else delta * eta * Q[j, n_1] * a[i] * a[n_1] * table_102[i, n_1] / 4)
+                    + (-delta * eta * Q[i, j] * a[i] * a[n_1] * table_103[i, n_1] / 4
+                    if (1.0 * (i == n_1)) > 0 else 0)
+                    + (delta * eta * Q[i, j] * a[i] * a[n_1] * table_104[i, n_1] / 4
+                    if (1.0 * (i == n_1)) > 0 else 0)
+                    + (0 if (1.0 * (j == n_1)) > 0
+                    else delta * eta * Q[i, j] * a[j] * a[n_1] * table_100[j, n_1] / 4)
+                    + (0 if (1.0 * (j == n_1)) > 0
+                    else -delta * eta * Q[i, j] * a[j] * a[n_1] * table_99[j, n_1] / 4)
+                    + (0 if (1.0 * (j == n_1)) > 0
+                    else -delta * eta * Q[i, n_1] * a[j] * a[n_1] * table_101[j, n_1] / 4)
+                    + (0 if (1.0 * (j == n_1)) > 0
+                    else delta * eta * Q[i, n_1] * a[j] * a[n_1] * table_102[j, n_1] / 4)
+                    + (-delta * eta * Q[i, j] * a[j] * a[n_1] * table_103[j, n_1] / 4
+                    if (1.0 * (j == n_1)) > 0 else 0)
+                    + (delta * eta * Q[i, j] * a[j] * a[n_1] * table_104[j, n_1] / 4
+                    if (1.0 * (j == n_1)) > 0 else 0)
+                )
+                value_87 = (
+                    I_6_mu2(N[n_1], N[i], N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                )
+                value_88 = (
+                    I_6_mu2(-N[n_1], -N[i], -N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                )
+                value_89 = (
+                    I_6_z122_mu2(N[n_1], N[i], N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                )
+                value_90 = (
+                    I_6_z122_mu2(-N[n_1], -N[i], -N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                )
+                out[at, int(N_place[i])] += (
+                    -eta * N[j] * a[i] * a[n_1] * table_105[i, n_1] / 4
+                    - eta * N[j] * a[i] * a[n_1] * table_106[i, n_1] / 4
+                    - eta * a[j] * a[n_1] * table_15[j, n_1] / 4
+                    + eta * a[j] * a[n_1] * table_18[j, n_1] / 4
+                    + (0 if (1.0 * (i == j)) > 0
+                    else delta * eta**2 * value_87 * a[i] * a[j] * a[n_1] / 2)
+                    + (0 if (1.0 * (i == j)) > 0
+                    else -delta * eta**2 * value_88 * a[i] * a[j] * a[n_1] / 2)
+                    + (delta * eta**2 * value_89 * a[i] * a[j] * a[n_1] / 2 if (1.0 * (i == j)) > 0
+                    else 0) + (-delta * eta**2 * value_90 * a[i] * a[j] * a[n_1] / 2
+                    if (1.0 * (i == j)) > 0 else 0)
+                    + (0 if (1.0 * (i == n_1)) > 0
+                    else -delta * eta * Q[i, j] * a[i] * a[n_1] * table_107[i, n_1] / 4)
+                    + (0 if (1.0 * (i == n_1)) > 0
+                    else delta * eta * Q[i, j] * a[i] * a[n_1] * table_108[i, n_1] / 4)
+                    + (0 if (1.0 * (i == n_1)) > 0
+                    else -delta * eta * Q[j, n_1] * a[i] * a[n_1] * table_109[i, n_1] / 4)
+                    + (0 if (1.0 * (i == n_1)) > 0
+                    else delta * eta * Q[j, n_1] * a[i] * a[n_1] * table_110[i, n_1] / 4)
+                    + (-delta * eta * Q[j, n_1] * a[i] * a[n_1] * table_111[i, n_1] / 4
+                    if (1.0 * (i == n_1)) > 0 else 0)
+                    + (delta * eta * Q[j, n_1] * a[i] * a[n_1] * table_112[i, n_1] / 4
+                    if (1.0 * (i == n_1)) > 0 else 0)
+                )
+                value_91 = (
+                    I_6_mu2(N[n_1], N[j], N[i], delta * Q[n_1, n_1], delta * Q[j, n_1],
+                    delta * Q[i, n_1], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
+                )
+                value_92 = (
+                    I_6_mu2(-N[n_1], -N[j], -N[i], delta * Q[n_1, n_1], delta * Q[j, n_1],
+                    delta * Q[i, n_1], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
+                )
+                out[at, int(N_place[j])] += (
+                    -eta * N[i] * a[j] * a[n_1] * table_105[j, n_1] / 4
+                    - eta * N[i] * a[j] * a[n_1] * table_106[j, n_1] / 4
+                    - eta * a[i] * a[n_1] * table_15[i, n_1] / 4
+                    + eta * a[i] * a[n_1] * table_18[i, n_1] / 4
+                    + (0 if (1.0 * (i == j)) > 0
+                    else delta * eta**2 * value_91 * a[i] * a[j] * a[n_1] / 2)
+                    + (0 if (1.0 * (i == j)) > 0
+                    else -delta * eta**2 * value_92 * a[i] * a[j] * a[n_1] / 2)
+                    + (0 if (1.0 * (j == n_1)) > 0
+                    else -delta * eta * Q[i, j] * a[j] * a[n_1] * table_107[j, n_1] / 4)
+                    + (0 if (1.0 * (j == n_1)) > 0
+                    else delta * eta * Q[i, j] * a[j] * a[n_1] * table_108[j, n_1] / 4)
+                    + (0 if (1.0 * (j == n_1)) > 0
+                    else -delta * eta * Q[i, n_1] * a[j] * a[n_1] * table_109[j, n_1] / 4)
+                    + (0 if (1.0 * (j == n_1)) > 0
+                    else delta * eta * Q[i, n_1] * a[j] * a[n_1] * table_110[j, n_1] / 4)
+                    + (-delta * eta * Q[i, n_1] * a[j] * a[n_1] * table_111[j, n_1] / 4
+                    if (1.0 * (j == n_1)) > 0 else 0)
+                    + (delta * eta * Q[i, n_1] * a[j] * a[n_1] * table_112[j, n_1] / 4
+                    if (1.0 * (j == n_1)) > 0 else 0)
+                )
+                value_93 = (
+                    I_6_C22(M[n_1], M[j], M[i], delta * Q[n_1, n_1], delta * Q[j, n_1],
+                    delta * Q[i, n_1], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
+                )
+                value_94 = (
+                    I_6_C22(-M[n_1], -M[j], -M[i], delta * Q[n_1, n_1], delta * Q[j, n_1],
+                    delta * Q[i, n_1], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
+                )
+                value_95 = (
+                    I_6_C22(N[n_1], N[j], N[i], delta * Q[n_1, n_1], delta * Q[j, n_1],
+                    delta * Q[i, n_1], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
+                )
+                value_96 = (
+                    I_6_C22(-N[n_1], -N[j], -N[i], delta * Q[n_1, n_1], delta * Q[j, n_1],
+                    delta * Q[i, n_1], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
+                )
+                common_50 = a[j] * a[n_1]
+                common_51 = common_50 * eta / 4
+                common_52 = common_51 * delta
+                common_53 = common_52 * M[i]
+                common_54 = common_52 * N[i]
+                common_55 = (1.0 * (i == j))
+                common_56 = delta**2
+                common_57 = common_50 * common_56 * eta**2 * a[i] / 2
+                common_58 = (1.0 * (j == n_1))
+                common_59 = common_51 * common_56
+                common_60 = common_59 * Q[i, j]
+                common_61 = common_59 * Q[i, n_1]
+                out[at, int(Q_place[j, j])] += (
+                    -common_53 * table_81[j, n_1] + common_53 * table_82[j, n_1]
+                    - common_54 * table_83[j, n_1] + common_54 * table_84[j, n_1]
+                    + (0 if common_55 > 0 else -common_57 * value_93)
+                    + (0 if common_55 > 0 else -common_57 * value_94)
+                    + (0 if common_55 > 0 else common_57 * value_95)
+                    + (0 if common_55 > 0 else common_57 * value_96)
+                    + (0 if common_58 > 0 else -common_60 * table_85[j, n_1])
+                    + (0 if common_58 > 0 else -common_60 * table_86[j, n_1])
+                    + (0 if common_58 > 0 else -common_60 * table_87[j, n_1])
+                    + (0 if common_58 > 0 else -common_60 * table_88[j, n_1])
+                    + (0 if common_58 > 0 else -common_61 * table_89[j, n_1])
+                    + (0 if common_58 > 0 else -common_61 * table_90[j, n_1])
+                    + (0 if common_58 > 0 else -common_61 * table_91[j, n_1])
+                    + (0 if common_58 > 0 else -common_61 * table_92[j, n_1])
+                    + (-common_61 * table_93[j, n_1] if common_58 > 0 else 0)
+                    + (-common_61 * table_94[j, n_1] if common_58 > 0 else 0)
+                    + (-common_61 * table_95[j, n_1] if common_58 > 0 else 0)
+                    + (-common_61 * table_96[j, n_1] if common_58 > 0 else 0)
+                )
+            for n_1 in range(int(K)):
+                for n_2 in range(int(K)):
+                    value_97 = (
+                        I_7_mu1(M[n_1], M[n_2], M[i], M[j], delta * Q[n_1, n_1],
+                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_98 = (
+                        I_7_mu1(-M[n_1], -M[n_2], -M[i], -M[j], delta * Q[n_1, n_1],
+                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_99 = (
+                        I_7_z1233_mu1(M[n_1], M[n_2], M[i], M[j], delta * Q[n_1, n_1],
+                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_100 = (
+                        I_7_z1233_mu1(-M[n_1], -M[n_2], -M[i], -M[j], delta * Q[n_1, n_1],
+                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    out[at, int(M_place[n_1])] += (
+                        (0 if (1.0 * (i == j)) > 0
+                        else delta * eta**2 * value_97 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
+                        + (0 if (1.0 * (i == j)) > 0
+                        else -delta * eta**2 * value_98 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
+                        + (-delta * eta**2 * value_100 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        if (1.0 * (i == j)) > 0 else 0)
+                        + (delta * eta**2 * value_99 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        if (1.0 * (i == j)) > 0 else 0)
+                    )
+                    value_101 = (
+                        I_7_mu1(M[n_2], M[n_1], M[i], M[j], delta * Q[n_2, n_2],
+                        delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                        delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_102 = (
+                        I_7_mu1(-M[n_2], -M[n_1], -M[i], -M[j], delta * Q[n_2, n_2],
+                        delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                        delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_103 = (
+                        I_7_z1233_mu1(M[n_2], M[n_1], M[i], M[j], delta * Q[n_2, n_2],
+                        delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                        delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_104 = (
+                        I_7_z1233_mu1(-M[n_2], -M[n_1], -M[i], -M[j], delta * Q[n_2, n_2],
+                        delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                        delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    out[at, int(M_place[n_2])] += (
+                        (0 if (1.0 * (i == j)) > 0
+                        else delta * eta**2 * value_101 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
+                        + (0 if (1.0 * (i == j)) > 0
+                        else -delta * eta**2 * value_102 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
+                        + (delta * eta**2 * value_103 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        if (1.0 * (i == j)) > 0 else 0)
+                        + (-delta * eta**2 * value_104 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        if (1.0 * (i == j)) > 0 else 0)
+                    )
+                    value_105 = (
+                        I_7_mu3(M[n_1], M[n_2], M[i], M[j], delta * Q[n_1, n_1],
+                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_106 = (
+                        I_7_mu3(-M[n_1], -M[n_2], -M[i], -M[j], delta * Q[n_1, n_1],
+                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_107 = (
+                        I_7_z1233_mu3(M[n_1], M[n_2], M[i], M[j], delta * Q[n_1, n_1],
+                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_108 = (
+                        I_7_z1233_mu3(-M[n_1], -M[n_2], -M[i], -M[j], delta * Q[n_1, n_1],
+                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    out[at, int(M_place[i])] += (
+                        (0 if (1.0 * (i == j)) > 0
+                        else delta * eta**2 * value_105 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
+                        + (0 if (1.0 * (i == j)) > 0
+                        else -delta * eta**2 * value_106 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
+                        + (delta * eta**2 * value_107 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        if (1.0 * (i == j)) > 0 else 0)
+                        + (-delta * eta**2 * value_108 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        if (1.0 * (i == j)) > 0 else 0)
+                    )
+                    value_109 = (
+                        I_7_C11(M[n_1], M[n_2], M[i], M[j], delta * Q[n_1, n_1],
+                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_110 = (
+                        I_7_C11(-M[n_1], -M[n_2], -M[i], -M[j], delta * Q[n_1, n_1],
+                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_111 = (
+                        I_7_C11(N[n_1], N[n_2], N[i], N[j], delta * Q[n_1, n_1],
+                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_112 = (
+                        I_7_C11(-N[n_1], -N[n_2], -N[i], -N[j], delta * Q[n_1, n_1],
+                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_113 = (
+                        I_7_z1233_C11(M[n_1], M[n_2], M[i], M[j], delta * Q[n_1, n_1],
+                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_114 = (
+                        I_7_z1233_C11(-M[n_1], -M[n_2], -M[i], -M[j], delta * Q[n_1, n_1],
+                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_115 = (
+                        I_7_z1233_C11(N[n_1], N[n_2], N[i], N[j], delta * Q[n_1, n_1],
+                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_116 = (
+                        I_7_z1233_C11(-N[n_1], -N[n_2], -N[i], -N[j], delta * Q[n_1, n_1],
+                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    out[at, int(Q_place[n_1, n_1])] += (
+                        (0 if (1.0 * (i == j)) > 0
+                        else delta**2 * eta**2 * value_109 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
+                        + (0 if (1.0 * (i == j)) > 0
+                        else delta**2 * eta**2 * value_110 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
+                        + (0 if (1.0 * (i == j)) > 0
+                        else delta**2 * eta**2 * value_111 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
+                        + (0 if (1.0 * (i == j)) > 0
+                        else delta**2 * eta**2 * value_112 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
+                        + (delta**2 * eta**2 * value_113 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        if (1.0 * (i == j)) > 0 else 0)
+                        + (delta**2 * eta**2 * value_114 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        if (1.0 * (i == j)) > 0 else 0)
+                        + (delta**2 * eta**2 * value_115 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        if (1.0 * (i == j)) > 0 else 0)
+                        + (delta**2 * eta**2 * value_116 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        if (1.0 * (i == j)) > 0 else 0)
+                    )
+                    value_117 = (
+                        I_7_C12(M[n_1], M[n_2], M[i], M[j], delta * Q[n_1, n_1],
+                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_118 = (
+                        I_7_C12(-M[n_1], -M[n_2], -M[i], -M[j], delta * Q[n_1, n_1],
+                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_119 = (
+                        I_7_C12(N[n_1], N[n_2], N[i], N[j], delta * Q[n_1, n_1],
+                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_120 = (
+                        I_7_C12(-N[n_1], -N[n_2], -N[i], -N[j], delta * Q[n_1, n_1],
+                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_121 = (
+                        I_7_z1233_C12(M[n_1], M[n_2], M[i], M[j], delta * Q[n_1, n_1],
+                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_122 = (
+                        I_7_z1233_C12(-M[n_1], -M[n_2], -M[i], -M[j], delta * Q[n_1, n_1],
+                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_123 = (
+                        I_7_z1233_C12(N[n_1], N[n_2], N[i], N[j], delta * Q[n_1, n_1],
+                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_124 = (
+                        I_7_z1233_C12(-N[n_1], -N[n_2], -N[i], -N[j], delta * Q[n_1, n_1],
+                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    out[at, int(Q_place[n_1, n_2])] += (
+                        (0 if (1.0 * (i == j)) > 0
+                        else delta**2 * eta**2 * value_117 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
+                        + (0 if (1.0 * (i == j)) > 0
+                        else delta**2 * eta**2 * value_118 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
+                        + (0 if (1.0 * (i == j)) > 0
+                        else delta**2 * eta**2 * value_119 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
+                        + (0 if (1.0 * (i == j)) > 0
+                        else delta**2 * eta**2 * value_120 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
+                        + (delta**2 * eta**2 * value_121 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        if (1.0 * (i == j)) > 0 else 0)
+                        + (delta**2 * eta**2 * value_122 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        if (1.0 * (i == j)) > 0 else 0)
+                        + (delta**2 * eta**2 * value_123 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        if (1.0 * (i == j)) > 0 else 0)
+                        + (delta**2 * eta**2 * value_124 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        if (1.0 * (i == j)) > 0 else 0)
+                    )
+                    value_125 = (
+                        I_7_C13(M[n_1], M[n_2], M[i], M[j], delta * Q[n_1, n_1],
+                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_126 = (
+                        I_7_C13(-M[n_1], -M[n_2], -M[i], -M[j], delta * Q[n_1, n_1],
+                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_127 = (
+                        I_7_C13(N[n_1], N[n_2], N[i], N[j], delta * Q[n_1, n_1],
+                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_128 = (
+                        I_7_C13(-N[n_1], -N[n_2], -N[i], -N[j], delta * Q[n_1, n_1],
+                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_129 = (
+                        I_7_z1233_C13(M[n_1], M[n_2], M[i], M[j], delta * Q[n_1, n_1],
+                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_130 = (
+                        I_7_z1233_C13(-M[n_1], -M[n_2], -M[i], -M[j], delta * Q[n_1, n_1],
+                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_131 = (
+                        I_7_z1233_C13(N[n_1], N[n_2], N[i], N[j], delta * Q[n_1, n_1],
+                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_132 = (
+                        I_7_z1233_C13(-N[n_1], -N[n_2], -N[i], -N[j], delta * Q[n_1, n_1],
+                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    out[at, int(Q_place[i, n_1])] += (
+                        (0 if (1.0 * (i == j)) > 0
+                        else delta**2 * eta**2 * value_125 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
+                        + (0 if (1.0 * (i == j)) > 0
+                        else delta**2 * eta**2 * value_126 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
+                        + (0 if (1.0 * (i == j)) > 0
+                        else delta**2 * eta**2 * value_127 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
+                        + (0 if (1.0 * (i == j)) > 0
+                        else delta**2 * eta**2 * value_128 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
+                        + (delta**2 * eta**2 * value_129 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        if (1.0 * (i == j)) > 0 else 0)
+                        + (delta**2 * eta**2 * value_130 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        if (1.0 * (i == j)) > 0 else 0)
+                        + (delta**2 * eta**2 * value_131 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        if (1.0 * (i == j)) > 0 else 0)
+                        + (delta**2 * eta**2 * value_132 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        if (1.0 * (i == j)) > 0 else 0)
+                    )
+                    value_133 = (
+                        I_7_C11(M[n_2], M[n_1], M[i], M[j], delta * Q[n_2, n_2],
+                        delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                        delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_134 = (
+                        I_7_C11(-M[n_2], -M[n_1], -M[i], -M[j], delta * Q[n_2, n_2],
+                        delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                        delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_135 = (
+                        I_7_C11(N[n_2], N[n_1], N[i], N[j], delta * Q[n_2, n_2],
+                        delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                        delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_136 = (
+                        I_7_C11(-N[n_2], -N[n_1], -N[i], -N[j], delta * Q[n_2, n_2],
+                        delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                        delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_137 = (
+                        I_7_z1233_C11(M[n_2], M[n_1], M[i], M[j], delta * Q[n_2, n_2],
+                        delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                        delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_138 = (
+                        I_7_z1233_C11(-M[n_2], -M[n_1], -M[i], -M[j], delta * Q[n_2, n_2],
+                        delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                        delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_139 = (
+                        I_7_z1233_C11(N[n_2], N[n_1], N[i], N[j], delta * Q[n_2, n_2],
+                        delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                        delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_140 = (
+                        I_7_z1233_C11(-N[n_2], -N[n_1], -N[i], -N[j], delta * Q[n_2, n_2],
+                        delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                        delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    out[at, int(Q_place[n_2, n_2])] += (
+                        (0 if (1.0 * (i == j)) > 0
+                        else delta**2 * eta**2 * value_133 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
+                        + (0 if (1.0 * (i == j)) > 0
+                        else delta**2 * eta**2 * value_134 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
+                        + (0 if (1.0 * (i == j)) > 0
+                        else delta**2 * eta**2 * value_135 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
+                        + (0 if (1.0 * (i == j)) > 0
+                        else delta**2 * eta**2 * value_136 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
+                        + (delta**2 * eta**2 * value_137 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        if (1.0 * (i == j)) > 0 else 0)
+                        + (delta**2 * eta**2 * value_138 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        if (1.0 * (i == j)) > 0 else 0)
+                        + (delta**2 * eta**2 * value_139 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        if (1.0 * (i == j)) > 0 else 0)
+                        + (delta**2 * eta**2 * value_140 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        if (1.0 * (i == j)) > 0 else 0)
+                    )
+                    value_141 = (
+                        I_7_C13(M[n_2], M[n_1], M[i], M[j], delta * Q[n_2, n_2],
+                        delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                        delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_142 = (
+                        I_7_C13(-M[n_2], -M[n_1], -M[i], -M[j], delta * Q[n_2, n_2],
+                        delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                        delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_143 = (
+                        I_7_C13(N[n_2], N[n_1], N[i], N[j], delta * Q[n_2, n_2],
+                        delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                        delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_144 = (
+                        I_7_C13(-N[n_2], -N[n_1], -N[i], -N[j], delta * Q[n_2, n_2],
+                        delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                        delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_145 = (
+                        I_7_z1233_C13(M[n_2], M[n_1], M[i], M[j], delta * Q[n_2, n_2],
+                        delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                        delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_146 = (
+                        I_7_z1233_C13(-M[n_2], -M[n_1], -M[i], -M[j], delta * Q[n_2, n_2],
+                        delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                        delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_147 = (
+                        I_7_z1233_C13(N[n_2], N[n_1], N[i], N[j], delta * Q[n_2, n_2],
+                        delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                        delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_148 = (
+                        I_7_z1233_C13(-N[n_2], -N[n_1], -N[i], -N[j], delta * Q[n_2, n_2],
+                        delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                        delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    out[at, int(Q_place[i, n_2])] += (
+                        (0 if (1.0 * (i == j)) > 0
+                        else delta**2 * eta**2 * value_141 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
+                        + (0 if (1.0 * (i == j)) > 0
+                        else delta**2 * eta**2 * value_142 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
+                        + (0 if (1.0 * (i == j)) > 0
+                        else delta**2 * eta**2 * value_143 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
+                        + (0 if (1.0 * (i == j)) > 0
+                        else delta**2 * eta**2 * value_144 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
+                        + (delta**2 * eta**2 * value_145 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        if (1.0 * (i == j)) > 0 else 0)
+                        + (delta**2 * eta**2 * value_146 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        if (1.0 * (i == j)) > 0 else 0)
+                        + (delta**2 * eta**2 * value_147 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        if (1.0 * (i == j)) > 0 else 0)
+                        + (delta**2 * eta**2 * value_148 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        if (1.0 * (i == j)) > 0 else 0)
+                    )
+                    value_149 = (
+                        I_7_C33(M[n_1], M[n_2], M[i], M[j], delta * Q[n_1, n_1],
+                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_150 = (
+                        I_7_C33(-M[n_1], -M[n_2], -M[i], -M[j], delta * Q[n_1, n_1],
+                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_151 = (
+                        I_7_C33(N[n_1], N[n_2], N[i], N[j], delta * Q[n_1, n_1],
+                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_152 = (
+                        I_7_C33(-N[n_1], -N[n_2], -N[i], -N[j], delta * Q[n_1, n_1],
+                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_153 = (
+                        I_7_z1233_C33(M[n_1], M[n_2], M[i], M[j], delta * Q[n_1, n_1],
+                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_154 = (
+                        I_7_z1233_C33(-M[n_1], -M[n_2], -M[i], -M[j], delta * Q[n_1, n_1],
+                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_155 = (
+                        I_7_z1233_C33(N[n_1], N[n_2], N[i], N[j], delta * Q[n_1, n_1],
+                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_156 = (
+                        I_7_z1233_C33(-N[n_1], -N[n_2], -N[i], -N[j], delta * Q[n_1, n_1],
+                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    out[at, int(Q_place[i, i])] += (
+                        (0 if (1.0 * (i == j)) > 0
+                        else delta**2 * eta**2 * value_149 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
+                        + (0 if (1.0 * (i == j)) > 0
+                        else delta**2 * eta**2 * value_150 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
+                        + (0 if (1.0 * (i == j)) > 0
+                        else delta**2 * eta**2 * value_151 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
+                        + (0 if (1.0 * (i == j)) > 0
+                        else delta**2 * eta**2 * value_152 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
+                        + (delta**2 * eta**2 * value_153 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        if (1.0 * (i == j)) > 0 else 0)
+                        + (delta**2 * eta**2 * value_154 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        if (1.0 * (i == j)) > 0 else 0)
+                        + (delta**2 * eta**2 * value_155 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        if (1.0 * (i == j)) > 0 else 0)
+                        + (delta**2 * eta**2 * value_156 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        if (1.0 * (i == j)) > 0 else 0)
+                    )
+                    value_157 = (
+                        I_7_mu3(M[n_1], M[n_2], M[j], M[i], delta * Q[n_1, n_1],
+                        delta * Q[n_1, n_2], delta * Q[j, n_1], delta * Q[i, n_1],
+                        delta * Q[n_2, n_2], delta * Q[j, n_2], delta * Q[i, n_2], delta * Q[j, j],
+                        delta * Q[i, j], delta * Q[i, i])
+                    )
+                    value_158 = (
+                        I_7_mu3(-M[n_1], -M[n_2], -M[j], -M[i], delta * Q[n_1, n_1],
+                        delta * Q[n_1, n_2], delta * Q[j, n_1], delta * Q[i, n_1],
+                        delta * Q[n_2, n_2], delta * Q[j, n_2], delta * Q[i, n_2], delta * Q[j, j],
+                        delta * Q[i, j], delta * Q[i, i])
+                    )
+                    out[at, int(M_place[j])] += (
+                        (0 if (1.0 * (i == j)) > 0
+                        else delta * eta**2 * value_157 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
+                        + (0 if (1.0 * (i == j)) > 0
+                        else -delta * eta**2 * value_158 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
+                    )
+                    value_159 = (
+                        I_7_C13(M[n_1], M[n_2], M[j], M[i], delta * Q[n_1, n_1],
+                        delta * Q[n_1, n_2], delta * Q[j, n_1], delta * Q[i, n_1],
+                        delta * Q[n_2, n_2], delta * Q[j, n_2], delta * Q[i, n_2], delta * Q[j, j],
+                        delta * Q[i, j], delta * Q[i, i])
+                    )
+                    value_160 = (
+                        I_7_C13(-M[n_1], -M[n_2], -M[j], -M[i], delta * Q[n_1, n_1],
+                        delta * Q[n_1, n_2], delta * Q[j, n_1], delta * Q[i, n_1],
+                        delta * Q[n_2, n_2], delta * Q[j, n_2], delta * Q[i, n_2], delta * Q[j, j],
+                        delta * Q[i, j], delta * Q[i, i])
+                    )
+                    value_161 = (
+                        I_7_C13(N[n_1], N[n_2], N[j], N[i], delta * Q[n_1, n_1],
+                        delta * Q[n_1, n_2], delta * Q[j, n_1], delta * Q[i, n_1],
+                        delta * Q[n_2, n_2], delta * Q[j, n_2], delta * Q[i, n_2], delta * Q[j, j],
+                        delta * Q[i, j], delta * Q[i, i])
+                    )
+                    value_162 = (
+                        I_7_C13(-N[n_1], -N[n_2], -N[j], -N[i], delta * Q[n_1, n_1],
+                        delta * Q[n_1, n_2], delta * Q[j, n_1], delta * Q[i, n_1],
+                        delta * Q[n_2, n_2], delta * Q[j, n_2], delta * Q[i, n_2], delta * Q[j, j],
+                        delta * Q[i, j], delta * Q[i, i])
+                    )
+                    out[at, int(Q_place[j, n_1])] += (
+                        (0 if (1.0 * (i == j)) > 0
+                        else delta**2 * eta**2 * value_159 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
+                        + (0 if (1.0 * (i == j)) > 0
+                        else delta**2 * eta**2 * value_160 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
+                        + (0 if (1.0 * (i == j)) > 0
+                        else delta**2 * eta**2 * value_161 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
+                        + (0 if (1.0 * (i == j)) > 0
+                        else delta**2 * eta**2 * value_162 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
+                    )
+                    value_163 = (
+                        I_7_C13(M[n_2], M[n_1], M[j], M[i], delta * Q[n_2, n_2],
+                        delta * Q[n_1, n_2], delta * Q[j, n_2], delta * Q[i, n_2],
+                        delta * Q[n_1, n_1], delta * Q[j, n_1], delta * Q[i, n_1], delta * Q[j, j],
+                        delta * Q[i, j], delta * Q[i, i])
+                    )
+                    value_164 = (
+                        I_7_C13(-M[n_2], -M[n_1], -M[j], -M[i], delta * Q[n_2, n_2],
+                        delta * Q[n_1, n_2], delta * Q[j, n_2], delta * Q[i, n_2],
+                        delta * Q[n_1, n_1], delta * Q[j, n_1], delta * Q[i, n_1], delta * Q[j, j],
+                        delta * Q[i, j], delta * Q[i, i])
+                    )
+                    value_165 = (
+                        I_7_C13(N[n_2], N[n_1], N[j], N[i], delta * Q[n_2, n_2],
+                        delta * Q[n_1, n_2], delta * Q[j, n_2], delta * Q[i, n_2],
+                        delta * Q[n_1, n_1], delta * Q[j, n_1], delta * Q[i, n_1], delta * Q[j, j],
+                        delta * Q[i, j], delta * Q[i, i])
+                    )
+                    value_166 = (
+                        I_7_C13(-N[n_2], -N[n_1], -N[j], -N[i], delta * Q[n_2, n_2],
+                        delta * Q[n_1, n_2], delta * Q[j, n_2], delta * Q[i, n_2],
+                        delta * Q[n_1, n_1], delta * Q[j, n_1], delta * Q[i, n_1], delta * Q[j, j],
+                        delta * Q[i, j], delta * Q[i, i])
+                    )
+                    out[at, int(Q_place[j, n_2])] += (
+                        (0 if (1.0 * (i == j)) > 0
+                        else delta**2 * eta**2 * value_163 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
+                        + (0 if (1.0 * (i == j)) > 0
+                        else delta**2 * eta**2 * value_164 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
+                        + (0 if (1.0 * (i == j)) > 0
+                        else delta**2 * eta**2 * value_165 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
+                        + (0 if (1.0 * (i == j)) > 0
+                        else delta**2 * eta**2 * value_166 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
+                    )
+                    value_167 = (
+                        I_7_C34(M[n_1], M[n_2], M[i], M[j], delta * Q[n_1, n_1],
+                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_168 = (
+                        I_7_C34(-M[n_1], -M[n_2], -M[i], -M[j], delta * Q[n_1, n_1],
+                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_169 = (
+                        I_7_C34(N[n_1], N[n_2], N[i], N[j], delta * Q[n_1, n_1],
+                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_170 = (
+                        I_7_C34(-N[n_1], -N[n_2], -N[i], -N[j], delta * Q[n_1, n_1],
+                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    out[at, int(Q_place[i, j])] += (
+                        (0 if (1.0 * (i == j)) > 0
+                        else delta**2 * eta**2 * value_167 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
+                        + (0 if (1.0 * (i == j)) > 0
+                        else delta**2 * eta**2 * value_168 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
+                        + (0 if (1.0 * (i == j)) > 0
+                        else delta**2 * eta**2 * value_169 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
+                        + (0 if (1.0 * (i == j)) > 0
+                        else delta**2 * eta**2 * value_170 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
+                    )
+                    value_171 = (
+                        I_7_C33(M[n_1], M[n_2], M[j], M[i], delta * Q[n_1, n_1],
+                        delta * Q[n_1, n_2], delta * Q[j, n_1], delta * Q[i, n_1],
+                        delta * Q[n_2, n_2], delta * Q[j, n_2], delta * Q[i, n_2], delta * Q[j, j],
+                        delta * Q[i, j], delta * Q[i, i])
+                    )
+                    value_172 = (
+                        I_7_C33(-M[n_1], -M[n_2], -M[j], -M[i], delta * Q[n_1, n_1],
+                        delta * Q[n_1, n_2], delta * Q[j, n_1], delta * Q[i, n_1],
+                        delta * Q[n_2, n_2], delta * Q[j, n_2], delta * Q[i, n_2], delta * Q[j, j],
+                        delta * Q[i, j], delta * Q[i, i])
+                    )
+                    value_173 = (
+                        I_7_C33(N[n_1], N[n_2], N[j], N[i], delta * Q[n_1, n_1],
+                        delta * Q[n_1, n_2], delta * Q[j, n_1], delta * Q[i, n_1],
+                        delta * Q[n_2, n_2], delta * Q[j, n_2], delta * Q[i, n_2], delta * Q[j, j],
+                        delta * Q[i, j], delta * Q[i, i])
+                    )
+                    value_174 = (
+                        I_7_C33(-N[n_1], -N[n_2], -N[j], -N[i], delta * Q[n_1, n_1],
+                        delta * Q[n_1, n_2], delta * Q[j, n_1], delta * Q[i, n_1],
+                        delta * Q[n_2, n_2], delta * Q[j, n_2], delta * Q[i, n_2], delta * Q[j, j],
+                        delta * Q[i, j], delta * Q[i, i])
+                    )
+                    out[at, int(Q_place[j, j])] += (
+                        (0 if (1.0 * (i == j)) > 0
+                        else delta**2 * eta**2 * value_171 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
+                        + (0 if (1.0 * (i == j)) > 0
+                        else delta**2 * eta**2 * value_172 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
+                        + (0 if (1.0 * (i == j)) > 0
+                        else delta**2 * eta**2 * value_173 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
+                        + (0 if (1.0 * (i == j)) > 0
+                        else delta**2 * eta**2 * value_174 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
+                    )
+                    value_175 = (
+                        I_7(M[n_1], M[n_2], M[i], M[j], delta * Q[n_1, n_1], delta * Q[n_1, n_2],
+                        delta * Q[i, n_1], delta * Q[j, n_1], delta * Q[n_2, n_2],
+                        delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i], delta * Q[i, j],
+                        delta * Q[j, j])
+                    )
+                    value_176 = (
+                        I_7(-M[n_1], -M[n_2], -M[i], -M[j], delta * Q[n_1, n_1],
+                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_177 = (
+                        I_7(N[n_1], N[n_2], N[i], N[j], delta * Q[n_1, n_1], delta * Q[n_1, n_2],
+                        delta * Q[i, n_1], delta * Q[j, n_1], delta * Q[n_2, n_2],
+                        delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i], delta * Q[i, j],
+                        delta * Q[j, j])
+                    )
+                    value_178 = (
+                        I_7(-N[n_1], -N[n_2], -N[i], -N[j], delta * Q[n_1, n_1],
+                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    out[at, int(a_place[n_1])] += (
+                        delta * eta**2 * value_175 * a[i] * a[j] * a[n_2] / 4
+                        + delta * eta**2 * value_176 * a[i] * a[j] * a[n_2] / 4
+                        + delta * eta**2 * value_177 * a[i] * a[j] * a[n_2] / 4
+                        + delta * eta**2 * value_178 * a[i] * a[j] * a[n_2] / 4
+                    )
+                    out[at, int(a_place[n_2])] += (
+                        delta * eta**2 * value_175 * a[i] * a[j] * a[n_1] / 4
+                        + delta * eta**2 * value_176 * a[i] * a[j] * a[n_1] / 4
+                        + delta * eta**2 * value_177 * a[i] * a[j] * a[n_1] / 4
+                        + delta * eta**2 * value_178 * a[i] * a[j] * a[n_1] / 4
+                    )
+                    value_179 = (
+                        I_7_mu1(N[n_1], N[n_2], N[i], N[j], delta * Q[n_1, n_1],
+                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_180 = (
+                        I_7_mu1(-N[n_1], -N[n_2], -N[i], -N[j], delta * Q[n_1, n_1],
+                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_181 = (
+                        I_7_z1233_mu1(N[n_1], N[n_2], N[i], N[j], delta * Q[n_1, n_1],
+                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_182 = (
+                        I_7_z1233_mu1(-N[n_1], -N[n_2], -N[i], -N[j], delta * Q[n_1, n_1],
+                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    out[at, int(N_place[n_1])] += (
+                        (0 if (1.0 * (i == j)) > 0
+                        else delta * eta**2 * value_179 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
+                        + (0 if (1.0 * (i == j)) > 0
+                        else -delta * eta**2 * value_180 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
+                        + (delta * eta**2 * value_181 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        if (1.0 * (i == j)) > 0 else 0)
+                        + (-delta * eta**2 * value_182 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        if (1.0 * (i == j)) > 0 else 0)
+                    )
+                    value_183 = (
+                        I_7_mu1(N[n_2], N[n_1], N[i], N[j], delta * Q[n_2, n_2],
+                        delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                        delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_184 = (
+                        I_7_mu1(-N[n_2], -N[n_1], -N[i], -N[j], delta * Q[n_2, n_2],
+                        delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                        delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_185 = (
+                        I_7_z1233_mu1(N[n_2], N[n_1], N[i], N[j], delta * Q[n_2, n_2],
+                        delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                        delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_186 = (
+                        I_7_z1233_mu1(-N[n_2], -N[n_1], -N[i], -N[j], delta * Q[n_2, n_2],
+                        delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                        delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    out[at, int(N_place[n_2])] += (
+                        (0 if (1.0 * (i == j)) > 0
+                        else delta * eta**2 * value_183 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
+                        + (0 if (1.0 * (i == j)) > 0
+                        else -delta * eta**2 * value_184 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
+                        + (delta * eta**2 * value_185 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        if (1.0 * (i == j)) > 0 else 0)
+                        + (-delta * eta**2 * value_186 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        if (1.0 * (i == j)) > 0 else 0)
+                    )
+                    value_187 = (
+                        I_7_mu3(N[n_1], N[n_2], N[i], N[j], delta * Q[n_1, n_1],
+                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_188 = (
+                        I_7_mu3(-N[n_1], -N[n_2], -N[i], -N[j], delta * Q[n_1, n_1],
+                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_189 = (
+                        I_7_z1233_mu3(N[n_1], N[n_2], N[i], N[j], delta * Q[n_1, n_1],
+                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_190 = (
+                        I_7_z1233_mu3(-N[n_1], -N[n_2], -N[i], -N[j], delta * Q[n_1, n_1],
+                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
+                        delta * Q[i, j], delta * Q[j, j])
+                    )
+                    out[at, int(N_place[i])] += (
+                        (0 if (1.0 * (i == j)) > 0
+                        else delta * eta**2 * value_187 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
+                        + (0 if (1.0 * (i == j)) > 0
+                        else -delta * eta**2 * value_188 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
+                        + (delta * eta**2 * value_189 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        if (1.0 * (i == j)) > 0 else 0)
+                        + (-delta * eta**2 * value_190 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        if (1.0 * (i == j)) > 0 else 0)
+                    )
+                    value_191 = (
+                        I_7_mu3(N[n_1], N[n_2], N[j], N[i], delta * Q[n_1, n_1],
+                        delta * Q[n_1, n_2], delta * Q[j, n_1], delta * Q[i, n_1],
+                        delta * Q[n_2, n_2], delta * Q[j, n_2], delta * Q[i, n_2], delta * Q[j, j],
+                        delta * Q[i, j], delta * Q[i, i])
+                    )
+                    value_192 = (
+                        I_7_mu3(-N[n_1], -N[n_2], -N[j], -N[i], delta * Q[n_1, n_1],
+                        delta * Q[n_1, n_2], delta * Q[j, n_1], delta * Q[i, n_1],
+                        delta * Q[n_2, n_2], delta * Q[j, n_2], delta * Q[i, n_2], delta * Q[j, j],
+                        delta * Q[i, j], delta * Q[i, i])
+                    )
+                    out[at, int(N_place[j])] += (
+                        (0 if (1.0 * (i == j)) > 0
+                        else delta * eta**2 * value_191 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
+                        + (0 if (1.0 * (i == j)) > 0
+                        else -delta * eta**2 * value_192 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
+                    )
+            at += 1
+    # M
+    for i in range(int(K)):
+        out[at, int(M_place[i])] += (
+            delta * eta * M[i] * a[i] * table_23[i] / 4
+            - delta * eta * M[i] * a[i] * table_24[i] / 4
+            + eta * (delta * a[i] * table_1[i] / 4 + delta * a[i] * table_2[i] / 4
+            - delta * a[i] * table_3[i] / 4 - delta * a[i] * table_4[i] / 4 - weight_decay)
+            + eta * a[i] * table_21[i] / 4 + eta * a[i] * table_22[i] / 4
+        )
+        out[at, int(Q_place[i, i])] += (
+            delta**2 * eta * M[i] * a[i] * table_29[i] / 4
+            + delta**2 * eta * M[i] * a[i] * table_30[i] / 4
+            - delta**2 * eta * M[i] * a[i] * table_31[i] / 4
+            - delta**2 * eta * M[i] * a[i] * table_32[i] / 4 + delta * eta * a[i] * table_25[i] / 4
+            - delta * eta * a[i] * table_26[i] / 4
+        )
+        total_17 = 0.0
+        for k in range(int(K)):
+            total_17 += (M[i] * table_16[i, k] + M[k] * table_17[i, k]) * a[k]
+        total_18 = 0.0
+        for k in range(int(K)):
+            total_18 += (M[i] * table_19[i, k] + M[k] * table_20[i, k]) * a[k]
+        total_19 = 0.0
+        for k in range(int(K)):
+            total_19 += (
+                (delta * M[i] * table_10[i, k] + delta * M[k] * table_11[i, k] + table_9[i, k])
+                * a[k]
+            )
+        total_20 = 0.0
+        for k in range(int(K)):
+            total_20 += (
+                (-delta * M[i] * table_13[i, k] - delta * M[k] * table_14[i, k] + table_12[i, k])
+                * a[k]
+            )
+        out[at, int(a_place[i])] += (
+            eta * (-delta * total_17 / 4 - delta * total_18 / 4 + delta * M[i] * table_1[i] / 4
+            + delta * M[i] * table_2[i] / 4 - delta * M[i] * table_3[i] / 4
+            - delta * M[i] * table_4[i] / 4 - total_19 / 4 + total_20 / 4 + table_5[i] / 4
+            - table_6[i] / 4)
+        )
+        out[at, int(N_place[i])] += (
+            -delta * eta * M[i] * a[i] * table_35[i] / 4
+            + delta * eta * M[i] * a[i] * table_36[i] / 4
+        )
+        for n_1 in range(int(K)):
+            out[at, int(M_place[n_1])] += (
+                -delta * eta * a[i] * a[n_1] * table_11[i, n_1] / 4
+                - delta * eta * a[i] * a[n_1] * table_14[i, n_1] / 4
+                - delta * eta * a[i] * a[n_1] * table_17[i, n_1] / 4
+                - delta * eta * a[i] * a[n_1] * table_20[i, n_1] / 4
+                - eta * a[i] * a[n_1] * table_37[i, n_1] / 4
+                - eta * a[i] * a[n_1] * table_38[i, n_1] / 4
+                + (0 if (1.0 * (i == n_1)) > 0
+                else -delta * eta * M[i] * a[i] * a[n_1] * table_39[i, n_1] / 4)
+                + (0 if (1.0 * (i == n_1)) > 0
+                else delta * eta * M[i] * a[i] * a[n_1] * table_40[i, n_1] / 4)
+                + (0 if (1.0 * (i == n_1)) > 0
+                else -delta * eta * M[n_1] * a[i] * a[n_1] * table_41[i, n_1] / 4)
+                + (0 if (1.0 * (i == n_1)) > 0
+                else delta * eta * M[n_1] * a[i] * a[n_1] * table_42[i, n_1] / 4)
+                + (-delta * eta * M[i] * a[i] * a[n_1] * table_43[i, n_1] / 4
+                if (1.0 * (i == n_1)) > 0 else 0)
+                + (delta * eta * M[i] * a[i] * a[n_1] * table_44[i, n_1] / 4
+                if (1.0 * (i == n_1)) > 0 else 0)
+            )
+            out[at, int(Q_place[n_1, n_1])] += (
+                -delta * eta * a[i] * a[n_1] * table_53[i, n_1] / 4
+                + delta * eta * a[i] * a[n_1] * table_54[i, n_1] / 4
+                + (0 if (1.0 * (i == n_1)) > 0
+                else -delta**2 * eta * M[i] * a[i] * a[n_1] * table_57[i, n_1] / 4)
+                + (0 if (1.0 * (i == n_1)) > 0
+                else -delta**2 * eta * M[i] * a[i] * a[n_1] * table_58[i, n_1] / 4)
+                + (0 if (1.0 * (i == n_1)) > 0
+                else -delta**2 * eta * M[i] * a[i] * a[n_1] * table_59[i, n_1] / 4)
+                + (0 if (1.0 * (i == n_1)) > 0
+                else -delta**2 * eta * M[i] * a[i] * a[n_1] * table_60[i, n_1] / 4)
+                + (0 if (1.0 * (i == n_1)) > 0
+                else -delta**2 * eta * M[n_1] * a[i] * a[n_1] * table_61[i, n_1] / 4)
+                + (0 if (1.0 * (i == n_1)) > 0
+                else -delta**2 * eta * M[n_1] * a[i] * a[n_1] * table_62[i, n_1] / 4)
+                + (0 if (1.0 * (i == n_1)) > 0
+                else -delta**2 * eta * M[n_1] * a[i] * a[n_1] * table_63[i, n_1] / 4)
+                + (0 if (1.0 * (i == n_1)) > 0
+                else -delta**2 * eta * M[n_1] * a[i] * a[n_1] * table_64[i, n_1] / 4)
+                + (-delta**2 * eta * M[i] * a[i] * a[n_1] * table_65[i, n_1] / 4
+                if (1.0 * (i == n_1)) > 0 else 0)
+                + (-delta**2 * eta * M[i] * a[i] * a[n_1] * table_66[i, n_1] / 4
+                if (1.0 * (i == n_1)) > 0 else 0)
+                + (-delta**2 * eta * M[i] * a[i] * a[n_1] * table_67[i, n_1] / 4
+                if (1.0 * (i == n_1)) > 0 else 0)
+                + (-delta**2 * eta * M[i] * a[i] * a[n_1] * table_68[i, n_1] / 4
+                if (1.0 * (i == n_1)) > 0 else 0)
+            )
+            out[at, int(M_place[i])] += (
+                -delta * eta * a[i] * a[n_1] * table_10[i, n_1] / 4
+                - delta * eta * a[i] * a[n_1] * table_13[i, n_1] / 4
+                - delta * eta * a[i] * a[n_1] * table_16[i, n_1] / 4
+                - delta * eta * a[i] * a[n_1] * table_19[i, n_1] / 4
+                - eta * a[i] * a[n_1] * table_45[i, n_1] / 4
+                - eta * a[i] * a[n_1] * table_46[i, n_1] / 4
+                + (0 if (1.0 * (i == n_1)) > 0
+                else -delta * eta * M[i] * a[i] * a[n_1] * table_47[i, n_1] / 4)
+                + (0 if (1.0 * (i == n_1)) > 0
+                else delta * eta * M[i] * a[i] * a[n_1] * table_48[i, n_1] / 4)
+                + (0 if (1.0 * (i == n_1)) > 0
+                else -delta * eta * M[n_1] * a[i] * a[n_1] * table_49[i, n_1] / 4)
+                + (0 if (1.0 * (i == n_1)) > 0
+                else delta * eta * M[n_1] * a[i] * a[n_1] * table_50[i, n_1] / 4)
+                + (-delta * eta * M[n_1] * a[i] * a[n_1] * table_51[i, n_1] / 4
+                if (1.0 * (i == n_1)) > 0 else 0)
+                + (delta * eta * M[n_1] * a[i] * a[n_1] * table_52[i, n_1] / 4
+                if (1.0 * (i == n_1)) > 0 else 0)
+            )
+            out[at, int(Q_place[i, n_1])] += (
+                -delta * eta * a[i] * a[n_1] * table_69[i, n_1] / 4
+                + delta * eta * a[i] * a[n_1] * table_70[i, n_1] / 4
+                + (0 if (1.0 * (i == n_1)) > 0
+                else -delta**2 * eta * M[i] * a[i] * a[n_1] * table_73[i, n_1] / 4)
+                + (0 if (1.0 * (i == n_1)) > 0
+                else -delta**2 * eta * M[i] * a[i] * a[n_1] * table_74[i, n_1] / 4)
+                + (0 if (1.0 * (i == n_1)) > 0
+                else -delta**2 * eta * M[i] * a[i] * a[n_1] * table_75[i, n_1] / 4)
+                + (0 if (1.0 * (i == n_1)) > 0
+                else -delta**2 * eta * M[i] * a[i] * a[n_1] * table_76[i, n_1] / 4)
+                + (0 if (1.0 * (i == n_1)) > 0
+                else -delta**2 * eta * M[n_1] * a[i] * a[n_1] * table_77[i, n_1] / 4)
+                + (0 if (1.0 * (i == n_1)) > 0
+                else -delta**2 * eta * M[n_1] * a[i] * a[n_1] * table_78[i, n_1] / 4)
+                + (0 if (1.0 * (i == n_1)) > 0
+                else -delta**2 * eta * M[n_1] * a[i] * a[n_1] * table_79[i, n_1] / 4)
+                + (0 if (1.0 * (i == n_1)) > 0
+                else -delta**2 * eta * M[n_1] * a[i] * a[n_1] * table_80[i, n_1] / 4)
+            )
+            out[at, int(Q_place[i, i])] += (
+                -delta * eta * a[i] * a[n_1] * table_81[i, n_1] / 4
+                + delta * eta * a[i] * a[n_1] * table_82[i, n_1] / 4
+                + (0 if (1.0 * (i == n_1)) > 0
+                else -delta**2 * eta * M[i] * a[i] * a[n_1] * table_85[i, n_1] / 4)
+                + (0 if (1.0 * (i == n_1)) > 0
+                else -delta**2 * eta * M[i] * a[i] * a[n_1] * table_86[i, n_1] / 4)
+                + (0 if (1.0 * (i == n_1)) > 0
+                else -delta**2 * eta * M[i] * a[i] * a[n_1] * table_87[i, n_1] / 4)
+                + (0 if (1.0 * (i == n_1)) > 0
+                else -delta**2 * eta * M[i] * a[i] * a[n_1] * table_88[i, n_1] / 4)
+                + (0 if (1.0 * (i == n_1)) > 0
+                else -delta**2 * eta * M[n_1] * a[i] * a[n_1] * table_89[i, n_1] / 4)
+                + (0 if (1.0 * (i == n_1)) > 0
+                else -delta**2 * eta * M[n_1] * a[i] * a[n_1] * table_90[i, n_1] / 4)
+                + (0 if (1.0 * (i == n_1)) > 0
+                else -delta**2 * eta * M[n_1] * a[i] * a[n_1] * table_91[i, n_1] / 4)
+                + (0 if (1.0 * (i == n_1)) > 0
+                else -delta**2 * eta * M[n_1] * a[i] * a[n_1] * table_92[i, n_1] / 4)
+                + (-delta**2 * eta * M[n_1] * a[i] * a[n_1] * table_93[i, n_1] / 4
+                if (1.0 * (i == n_1)) > 0 else 0)
+                + (-delta**2 * eta * M[n_1] * a[i] * a[n_1] * table_94[i, n_1] / 4
+                if (1.0 * (i == n_1)) > 0 else 0)
+                + (-delta**2 * eta * M[n_1] * a[i] * a[n_1] * table_95[i, n_1] / 4
+                if (1.0 * (i == n_1)) > 0 else 0)
+                + (-delta**2 * eta * M[n_1] * a[i] * a[n_1] * table_96[i, n_1] / 4
+                if (1.0 * (i == n_1)) > 0 else 0)
+            )
+            out[at, int(a_place[n_1])] += (
+                -delta * eta * (M[i] * table_16[i, n_1] + M[n_1] * table_17[i, n_1]) * a[i] / 4
+                - delta * eta * (M[i] * table_19[i, n_1] + M[n_1] * table_20[i, n_1]) * a[i] / 4
+                - eta * (delta * M[i] * table_10[i, n_1] + delta * M[n_1] * table_11[i, n_1]
+                + table_9[i, n_1]) * a[i] / 4
+                + eta * (-delta * M[i] * table_13[i, n_1] - delta * M[n_1] * table_14[i, n_1]
+                + table_12[i, n_1]) * a[i] / 4
+            )
+            out[at, int(N_place[n_1])] += (
+                (0 if (1.0 * (i == n_1)) > 0
+                else delta * eta * M[i] * a[i] * a[n_1] * table_100[i, n_1] / 4)
+                + (0 if (1.0 * (i == n_1)) > 0
+                else -delta * eta * M[i] * a[i] * a[n_1] * table_99[i, n_1] / 4)
+                + (0 if (1.0 * (i == n_1)) > 0
+                else -delta * eta * M[n_1] * a[i] * a[n_1] * table_101[i, n_1] / 4)
+                + (0 if (1.0 * (i == n_1)) > 0
+                else delta * eta * M[n_1] * a[i] * a[n_1] * table_102[i, n_1] / 4)
+                + (-delta * eta * M[i] * a[i] * a[n_1] * table_103[i, n_1] / 4
+                if (1.0 * (i == n_1)) > 0 else 0)
+                + (delta * eta * M[i] * a[i] * a[n_1] * table_104[i, n_1] / 4
+                if (1.0 * (i == n_1)) > 0 else 0)
+            )
+            out[at, int(N_place[i])] += (
+                (0 if (1.0 * (i == n_1)) > 0
+                else -delta * eta * M[i] * a[i] * a[n_1] * table_107[i, n_1] / 4)
+                + (0 if (1.0 * (i == n_1)) > 0
+                else delta * eta * M[i] * a[i] * a[n_1] * table_108[i, n_1] / 4)
+                + (0 if (1.0 * (i == n_1)) > 0
+                else -delta * eta * M[n_1] * a[i] * a[n_1] * table_109[i, n_1] / 4)
+                + (0 if (1.0 * (i == n_1)) > 0
+                else delta * eta * M[n_1] * a[i] * a[n_1] * table_110[i, n_1] / 4)
+                + (-delta * eta * M[n_1] * a[i] * a[n_1] * table_111[i, n_1] / 4
+                if (1.0 * (i == n_1)) > 0 else 0)
+                + (delta * eta * M[n_1] * a[i] * a[n_1] * table_112[i, n_1] / 4
+                if (1.0 * (i == n_1)) > 0 else 0)
+            )
+        at += 1
+    # N
+    for i in range(int(K)):
+        out[at, int(N_place[i])] += (
+            -delta * eta * N[i] * a[i] * table_35[i] / 4
+            + delta * eta * N[i] * a[i] * table_36[i] / 4
+            + eta * (delta * a[i] * table_1[i] / 4 + delta * a[i] * table_2[i] / 4
+            - delta * a[i] * table_3[i] / 4 - delta * a[i] * table_4[i] / 4 - weight_decay)
+            - eta * a[i] * table_33[i] / 4 - eta * a[i] * table_34[i] / 4
+        )
+        out[at, int(Q_place[i, i])] += (
+            delta**2 * eta * N[i] * a[i] * table_29[i] / 4
+            + delta**2 * eta * N[i] * a[i] * table_30[i] / 4
+            - delta**2 * eta * N[i] * a[i] * table_31[i] / 4
+            - delta**2 * eta * N[i] * a[i] * table_32[i] / 4 - delta * eta * a[i] * table_27[i] / 4
+            + delta * eta * a[i] * table_28[i] / 4
+        )
+        total_21 = 0.0
+        for k in range(int(K)):
+            total_21 += (N[i] * table_10[i, k] + N[k] * table_11[i, k]) * a[k]
+        total_22 = 0.0
+        for k in range(int(K)):
+            total_22 += (N[i] * table_13[i, k] + N[k] * table_14[i, k]) * a[k]
+        total_23 = 0.0
+        for k in range(int(K)):
+            total_23 += (
+                (delta * N[i] * table_16[i, k] + delta * N[k] * table_17[i, k] + table_15[i, k])
+                * a[k]
+            )
+        total_24 = 0.0
+        for k in range(int(K)):
+            total_24 += (
+                (-delta * N[i] * table_19[i, k] - delta * N[k] * table_20[i, k] + table_18[i, k])
+                * a[k]
+            )
+        out[at, int(a_place[i])] += (
+            eta * (-delta * total_21 / 4 - delta * total_22 / 4 + delta * N[i] * table_1[i] / 4
+            + delta * N[i] * table_2[i] / 4 - delta * N[i] * table_3[i] / 4
+            - delta * N[i] * table_4[i] / 4 - total_23 / 4 + total_24 / 4 - table_7[i] / 4
+            + table_8[i] / 4)
+        )
+        out[at, int(M_place[i])] += (
+            delta * eta * N[i] * a[i] * table_23[i] / 4
+            - delta * eta * N[i] * a[i] * table_24[i] / 4
+        )
+        for n_1 in range(int(K)):
+            out[at, int(N_place[n_1])] += (
+                -delta * eta * a[i] * a[n_1] * table_11[i, n_1] / 4
+                - delta * eta * a[i] * a[n_1] * table_14[i, n_1] / 4
+                - delta * eta * a[i] * a[n_1] * table_17[i, n_1] / 4
+                - delta * eta * a[i] * a[n_1] * table_20[i, n_1] / 4
+                - eta * a[i] * a[n_1] * table_97[i, n_1] / 4
+                - eta * a[i] * a[n_1] * table_98[i, n_1] / 4
+                + (0 if (1.0 * (i == n_1)) > 0
+                else delta * eta * N[i] * a[i] * a[n_1] * table_100[i, n_1] / 4)
+                + (0 if (1.0 * (i == n_1)) > 0
+                else -delta * eta * N[i] * a[i] * a[n_1] * table_99[i, n_1] / 4)
+                + (0 if (1.0 * (i == n_1)) > 0
+                else -delta * eta * N[n_1] * a[i] * a[n_1] * table_101[i, n_1] / 4)
+                + (0 if (1.0 * (i == n_1)) > 0
+                else delta * eta * N[n_1] * a[i] * a[n_1] * table_102[i, n_1] / 4)
+                + (-delta * eta * N[i] * a[i] * a[n_1] * table_103[i, n_1] / 4
+                if (1.0 * (i == n_1)) > 0 else 0)
+                + (delta * eta * N[i] * a[i] * a[n_1] * table_104[i, n_1] / 4
+                if (1.0 * (i == n_1)) > 0 else 0)
+            )
+            out[at, int(Q_place[n_1, n_1])] += (
+                -delta * eta * a[i] * a[n_1] * table_55[i, n_1] / 4
+                + delta * eta * a[i] * a[n_1] * table_56[i, n_1] / 4
+                + (0 if (1.0 * (i == n_1)) > 0
+                else -delta**2 * eta * N[i] * a[i] * a[n_1] * table_57[i, n_1] / 4)
+                + (0 if (1.0 * (i == n_1)) > 0
+                else -delta**2 * eta * N[i] * a[i] * a[n_1] * table_58[i, n_1] / 4)
+                + (0 if (1.0 * (i == n_1)) > 0
+                else -delta**2 * eta * N[i] * a[i] * a[n_1] * table_59[i, n_1] / 4)
+                + (0 if (1.0 * (i == n_1)) > 0
+                else -delta**2 * eta * N[i] * a[i] * a[n_1] * table_60[i, n_1] / 4)
+                + (0 if (1.0 * (i == n_1)) > 0
+                else -delta**2 * eta * N[n_1] * a[i] * a[n_1] * table_61[i, n_1] / 4)
+                + (0 if (1.0 * (i == n_1)) > 0
+                else -delta**2 * eta * N[n_1] * a[i] * a[n_1] * table_62[i, n_1] / 4)
+                + (0 if (1.0 * (i == n_1)) > 0
+                else -delta**2 * eta * N[n_1] * a[i] * a[n_1] * table_63[i, n_1] / 4)
+                + (0 if (1.0 * (i == n_1)) > 0
+                else -delta**2 * eta * N[n_1] * a[i] * a[n_1] * table_64[i, n_1] / 4)
+                + (-delta**2 * eta * N[i] * a[i] * a[n_1] * table_65[i, n_1] / 4
+                if (1.0 * (i == n_1)) > 0 else 0)
+                + (-delta**2 * eta * N[i] * a[i] * a[n_1] * table_66[i, n_1] / 4
+                if (1.0 * (i == n_1)) > 0 else 0)
+                + (-delta**2 * eta * N[i] * a[i] * a[n_1] * table_67[i, n_1] / 4
+                if (1.0 * (i == n_1)) > 0 else 0)
+                + (-delta**2 * eta * N[i] * a[i] * a[n_1] * table_68[i, n_1] / 4
+                if (1.0 * (i == n_1)) > 0 else 0)
+            )
+            out[at, int(N_place[i])] += (
+                -delta * eta * a[i] * a[n_1] * table_10[i, n_1] / 4
+                - delta * eta * a[i] * a[n_1] * table_13[i, n_1] / 4
+                - delta * eta * a[i] * a[n_1] * table_16[i, n_1] / 4
+                - delta * eta * a[i] * a[n_1] * table_19[i, n_1] / 4
+                - eta * a[i] * a[n_1] * table_105[i, n_1] / 4
+                - eta * a[i] * a[n_1] * table_106[i, n_1] / 4
+                + (0 if (1.0 * (i == n_1)) > 0
+                else -delta * eta * N[i] * a[i] * a[n_1] * table_107[i, n_1] / 4)
+                + (0 if (1.0 * (i == n_1)) > 0
+                else delta * eta * N[i] * a[i] * a[n_1] * table_108[i, n_1] / 4)
+                + (0 if (1.0 * (i == n_1)) > 0
+                else -delta * eta * N[n_1] * a[i] * a[n_1] * table_109[i, n_1] / 4)
+                + (0 if (1.0 * (i == n_1)) > 0
+                else delta * eta * N[n_1] * a[i] * a[n_1] * table_110[i, n_1] / 4)
+                + (-delta * eta * N[n_1] * a[i] * a[n_1] * table_111[i, n_1] / 4
+                if (1.0 * (i == n_1)) > 0 else 0)
+                + (delta * eta * N[n_1] * a[i] * a[n_1] * table_112[i, n_1] / 4
+                if (1.0 * (i == n_1)) > 0 else 0)
+            )
+            out[at, int(Q_place[i, n_1])] += (
+                -delta * eta * a[i] * a[n_1] * table_71[i, n_1] / 4
+                + delta * eta * a[i] * a[n_1] * table_72[i, n_1] / 4
+                + (0 if (1.0 * (i == n_1)) > 0
+                else -delta**2 * eta * N[i] * a[i] * a[n_1] * table_73[i, n_1] / 4)
+                + (0 if (1.0 * (i == n_1)) > 0
+                else -delta**2 * eta * N[i] * a[i] * a[n_1] * table_74[i, n_1] / 4)
+                + (0 if (1.0 * (i == n_1)) > 0
+                else -delta**2 * eta * N[i] * a[i] * a[n_1] * table_75[i, n_1] / 4)
+                + (0 if (1.0 * (i == n_1)) > 0
+                else -delta**2 * eta * N[i] * a[i] * a[n_1] * table_76[i, n_1] / 4)
+                + (0 if (1.0 * (i == n_1)) > 0
+                else -delta**2 * eta * N[n_1] * a[i] * a[n_1] * table_77[i, n_1] / 4)
+                + (0 if (1.0 * (i == n_1)) > 0
+                else -delta**2 * eta * N[n_1] * a[i] * a[n_1] * table_78[i, n_1] / 4)
+                + (0 if (1.0 * (i == n_1)) > 0
+                else -delta**2 * eta * N[n_1] * a[i] * a[n_1] * table_79[i, n_1] / 4)
+                + (0 if (1.0 * (i == n_1)) > 0
+                else -delta**2 * eta * N[n_1] * a[i] * a[n_1] * table_80[i, n_1] / 4)
+            )
+            out[at, int(Q_place[i, i])] += (
+                -delta * eta * a[i] * a[n_1] * table_83[i, n_1] / 4
+                + delta * eta * a[i] * a[n_1] * table_84[i, n_1] / 4
+                + (0 if (1.0 * (i == n_1)) > 0
+                else -delta**2 * eta * N[i] * a[i] * a[n_1] * table_85[i, n_1] / 4)
+                + (0 if (1.0 * (i == n_1)) > 0
+                else -delta**2 * eta * N[i] * a[i] * a[n_1] * table_86[i, n_1] / 4)
+                + (0 if (1.0 * (i == n_1)) > 0
+                else -delta**2 * eta * N[i] * a[i] * a[n_1] * table_87[i, n_1] / 4)
+                + (0 if (1.0 * (i == n_1)) > 0
+                else -delta**2 * eta * N[i] * a[i] * a[n_1] * table_88[i, n_1] / 4)
+                + (0 if (1.0 * (i == n_1)) > 0
+                else -delta**2 * eta * N[n_1] * a[i] * a[n_1] * table_89[i, n_1] / 4)
+                + (0 if (1.0 * (i == n_1)) > 0
+                else -delta**2 * eta * N[n_1] * a[i] * a[n_1] * table_90[i, n_1] / 4)
+                + (0 if (1.0 * (i == n_1)) > 0
+                else -delta**2 * eta * N[n_1] * a[i] * a[n_1] * table_91[i, n_1] / 4)
+                + (0 if (1.0 * (i == n_1)) > 0
+                else -delta**2 * eta * N[n_1] * a[i] * a[n_1] * table_92[i, n_1] / 4)
+                + (-delta**2 * eta * N[n_1] * a[i] * a[n_1] * table_93[i, n_1] / 4
+                if (1.0 * (i == n_1)) > 0 else 0)
+                + (-delta**2 * eta * N[n_1] * a[i] * a[n_1] * table_94[i, n_1] / 4
+                if (1.0 * (i == n_1)) > 0 else 0)
+                + (-delta**2 * eta * N[n_1] * a[i] * a[n_1] * table_95[i, n_1] / 4
+                if (1.0 * (i == n_1)) > 0 else 0)
+                + (-delta**2 * eta * N[n_1] * a[i] * a[n_1] * table_96[i, n_1] / 4
+                if (1.0 * (i == n_1)) > 0 else 0)
+            )
+            out[at, int(a_place[n_1])] += (
+                -delta * eta * (N[i] * table_10[i, n_1] + N[n_1] * table_11[i, n_1]) * a[i] / 4
+                - delta * eta * (N[i] * table_13[i, n_1] + N[n_1] * table_14[i, n_1]) * a[i] / 4
+                - eta * (delta * N[i] * table_16[i, n_1] + delta * N[n_1] * table_17[i, n_1]
+                + table_15[i, n_1]) * a[i] / 4
+                + eta * (-delta * N[i] * table_19[i, n_1] - delta * N[n_1] * table_20[i, n_1]
+                + table_18[i, n_1]) * a[i] / 4
+            )
+            out[at, int(M_place[n_1])] += (
+                (0 if (1.0 * (i == n_1)) > 0
+                else -delta * eta * N[i] * a[i] * a[n_1] * table_39[i, n_1] / 4)
+                + (0 if (1.0 * (i == n_1)) > 0
+                else delta * eta * N[i] * a[i] * a[n_1] * table_40[i, n_1] / 4)
+                + (0 if (1.0 * (i == n_1)) > 0
+                else -delta * eta * N[n_1] * a[i] * a[n_1] * table_41[i, n_1] / 4)
+                + (0 if (1.0 * (i == n_1)) > 0
+                else delta * eta * N[n_1] * a[i] * a[n_1] * table_42[i, n_1] / 4)
+                + (-delta * eta * N[i] * a[i] * a[n_1] * table_43[i, n_1] / 4
+                if (1.0 * (i == n_1)) > 0 else 0)
+                + (delta * eta * N[i] * a[i] * a[n_1] * table_44[i, n_1] / 4
+                if (1.0 * (i == n_1)) > 0 else 0)
+            )
+            out[at, int(M_place[i])] += (
+                (0 if (1.0 * (i == n_1)) > 0
+                else -delta * eta * N[i] * a[i] * a[n_1] * table_47[i, n_1] / 4)
+                + (0 if (1.0 * (i == n_1)) > 0
+                else delta * eta * N[i] * a[i] * a[n_1] * table_48[i, n_1] / 4)
+                + (0 if (1.0 * (i == n_1)) > 0
+                else -delta * eta * N[n_1] * a[i] * a[n_1] * table_49[i, n_1] / 4)
+                + (0 if (1.0 * (i == n_1)) > 0
+                else delta * eta * N[n_1] * a[i] * a[n_1] * table_50[i, n_1] / 4)
+                + (-delta * eta * N[n_1] * a[i] * a[n_1] * table_51[i, n_1] / 4
+                if (1.0 * (i == n_1)) > 0 else 0)
+                + (delta * eta * N[n_1] * a[i] * a[n_1] * table_52[i, n_1] / 4
+                if (1.0 * (i == n_1)) > 0 else 0)
+            )
+        at += 1
+    # a
+    for i in range(int(K)):
+        out[at, int(a_place[i])] += -eta_readout * weight_decay
+        value_193 = I_8_mu1(M[i], delta * Q[i, i])
+        value_194 = I_8_mu1(-M[i], delta * Q[i, i])
+        out[at, int(M_place[i])] += eta_readout * value_193 / 4 - eta_readout * value_194 / 4
+        value_195 = I_8_C11(M[i], delta * Q[i, i])
+        value_196 = I_8_C11(-M[i], delta * Q[i, i])
+        value_197 = I_8_C11(N[i], delta * Q[i, i])
+        value_198 = I_8_C11(-N[i], delta * Q[i, i])
+        out[at, int(Q_place[i, i])] += (
+            delta * eta_readout * value_195 / 4 + delta * eta_readout * value_196 / 4
+            - delta * eta_readout * value_197 / 4 - delta * eta_readout * value_198 / 4
+        )
+        value_199 = I_8_mu1(N[i], delta * Q[i, i])
+        value_200 = I_8_mu1(-N[i], delta * Q[i, i])
+        out[at, int(N_place[i])] += -eta_readout * value_199 / 4 + eta_readout * value_200 / 4
+        for n_1 in range(int(K)):
+            value_201 = (
+                I_9_mu1(M[i], M[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
+            )
+            value_202 = (
+                I_9_mu1(-M[i], -M[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
+            )
+            out[at, int(M_place[i])] += (
+                -eta_readout * value_201 * a[n_1] / 4 + eta_readout * value_202 * a[n_1] / 4
+            )
+            value_203 = (
+                I_9_mu1(M[n_1], M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+            )
+            value_204 = (
+                I_9_mu1(-M[n_1], -M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+            )
+            out[at, int(M_place[n_1])] += (
+                -eta_readout * value_203 * a[n_1] / 4 + eta_readout * value_204 * a[n_1] / 4
+            )
+            value_205 = (
+                I_9_C11(M[i], M[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
+            )
+            value_206 = (
+                I_9_C11(-M[i], -M[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
+            )
+            value_207 = (
+                I_9_C11(N[i], N[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
+            )
+            value_208 = (
+                I_9_C11(-N[i], -N[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
+            )
+            out[at, int(Q_place[i, i])] += (
+                -delta * eta_readout * value_205 * a[n_1] / 4
+                - delta * eta_readout * value_206 * a[n_1] / 4
+                - delta * eta_readout * value_207 * a[n_1] / 4
+                - delta * eta_readout * value_208 * a[n_1] / 4
+            )
+            value_209 = (
+                I_9_C12(M[i], M[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
+            )
+            value_210 = (
+                I_9_C12(-M[i], -M[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
+            )
+            value_211 = (
+                I_9_C12(N[i], N[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
+            )
+            value_212 = (
+                I_9_C12(-N[i], -N[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
+            )
+            out[at, int(Q_place[i, n_1])] += (
+                -delta * eta_readout * value_209 * a[n_1] / 4
+                - delta * eta_readout * value_210 * a[n_1] / 4
+                - delta * eta_readout * value_211 * a[n_1] / 4
+                - delta * eta_readout * value_212 * a[n_1] / 4
+            )
+            value_213 = (
+                I_9_C11(M[n_1], M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+            )
+            value_214 = (
+                I_9_C11(-M[n_1], -M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+            )
+            value_215 = (
+                I_9_C11(N[n_1], N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+            )
+            value_216 = (
+                I_9_C11(-N[n_1], -N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+            )
+            out[at, int(Q_place[n_1, n_1])] += (
+                -delta * eta_readout * value_213 * a[n_1] / 4
+                - delta * eta_readout * value_214 * a[n_1] / 4
+                - delta * eta_readout * value_215 * a[n_1] / 4
+                - delta * eta_readout * value_216 * a[n_1] / 4
+            )
+            value_217 = I_9(M[i], M[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
+            value_218 = I_9(-M[i], -M[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
+            value_219 = I_9(N[i], N[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
+            value_220 = I_9(-N[i], -N[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
+            out[at, int(a_place[n_1])] += (
+                -eta_readout * value_217 / 4 - eta_readout * value_218 / 4
+                - eta_readout * value_219 / 4 - eta_readout * value_220 / 4
+            )
+            value_221 = (
+                I_9_mu1(N[i], N[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
+            )
+            value_222 = (
+                I_9_mu1(-N[i], -N[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
+            )
+            out[at, int(N_place[i])] += (
+                -eta_readout * value_221 * a[n_1] / 4 + eta_readout * value_222 * a[n_1] / 4
+            )
+            value_223 = (
+                I_9_mu1(N[n_1], N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+            )
+            value_224 = (
+                I_9_mu1(-N[n_1], -N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+            )
+            out[at, int(N_place[n_1])] += (
+                -eta_readout * value_223 * a[n_1] / 4 + eta_readout * value_224 * a[n_1] / 4
+            )
+        at += 1
     return out
 
 
@@ -529,11 +3349,11 @@ def I_3(mu_1, mu_2, C_11, C_12, C_22):
     """The mean of relu(z_1)*step(z_2), exact."""
     mean = np.array((mu_1, mu_2))
     cov = np.array((C_11, C_12, C_12, C_22)).reshape(2, 2)
-    given_mean, given_cov = conditioned(mean, cov, np.array((0.0, 0.0)), np.int64(1))
-    c_1 = given_cov[0b01, 1, 1]
-    m_1 = given_mean[0b01, 1]
-    c_2 = given_cov[0b10, 0, 0]
-    m_2 = given_mean[0b10, 0]
+    given_mean_1, given_cov_1 = conditioned(mean, cov, np.array((0.0, 0.0)), np.int64(1))
+    c_1 = given_cov_1[0b01, 1, 1]
+    m_1 = given_mean_1[0b01, 1]
+    c_2 = given_cov_1[0b10, 0, 0]
+    m_2 = given_mean_1[0b10, 0]
     A_1 = (
         0.3989422804014327 * root(C_11)
         * (math.erf(0.7071067811865476 * m_1 / nonzero_root(c_1)) / 2 + 0.5)
@@ -551,9 +3371,9 @@ def I_4(mu_1, mu_2, C_11, C_12, C_22):
     """The mean of relu(z_1)*Derivative(step(z_2), z_2), exact."""
     mean = np.array((mu_1, mu_2, 0.0))
     cov = np.array((C_11, C_12, 0.0, C_12, C_22, 1.0, 0.0, 1.0, 0.0)).reshape(3, 3)
-    given_mean, given_cov = conditioned(mean, cov, np.array((0.0, 0.0)), np.int64(1))
-    m_1 = given_mean[0b10, 0]
-    c_1 = given_cov[0b10, 0, 0]
+    given_mean_1, given_cov_1 = conditioned(mean, cov, np.array((0.0, 0.0)), np.int64(1))
+    m_1 = given_mean_1[0b10, 0]
+    c_1 = given_cov_1[0b10, 0, 0]
     A_1 = (
         0.3989422804014327 * root(c_1) * math.exp(-m_1**2 / 2 / nonzero(c_1))
         + m_1 * (math.erf(0.7071067811865476 * m_1 / nonzero_root(c_1)) / 2 + 0.5)
@@ -581,22 +3401,22 @@ def I_6(mu_1, mu_2, mu_3, C_11, C_12, C_13, C_22, C_23, C_33):
     )
     mean = np.array((mu_1, mu_2, mu_3))
     cov = np.array((C_11, C_12, C_13, C_12, C_22, C_23, C_13, C_23, C_33)).reshape(3, 3)
-    given_mean, given_cov = conditioned(mean, cov, np.array((0.0, 0.0, 0.0)), np.int64(1))
-    c_1 = given_cov[0b001, 1, 1]
-    c_2 = given_cov[0b001, 2, 2]
-    m_1 = given_mean[0b001, 1]
-    m_2 = given_mean[0b001, 2]
-    c_3 = given_cov[0b001, 1, 2]
-    c_4 = given_cov[0b010, 0, 0]
-    c_5 = given_cov[0b010, 2, 2]
-    m_3 = given_mean[0b010, 0]
-    m_4 = given_mean[0b010, 2]
-    c_6 = given_cov[0b010, 0, 2]
-    c_7 = given_cov[0b100, 0, 0]
-    c_8 = given_cov[0b100, 1, 1]
-    m_5 = given_mean[0b100, 0]
-    m_6 = given_mean[0b100, 1]
-    c_9 = given_cov[0b100, 0, 1]
+    given_mean_1, given_cov_1 = conditioned(mean, cov, np.array((0.0, 0.0, 0.0)), np.int64(1))
+    c_1 = given_cov_1[0b001, 1, 1]
+    c_2 = given_cov_1[0b001, 2, 2]
+    m_1 = given_mean_1[0b001, 1]
+    m_2 = given_mean_1[0b001, 2]
+    c_3 = given_cov_1[0b001, 1, 2]
+    c_4 = given_cov_1[0b010, 0, 0]
+    c_5 = given_cov_1[0b010, 2, 2]
+    m_3 = given_mean_1[0b010, 0]
+    m_4 = given_mean_1[0b010, 2]
+    c_6 = given_cov_1[0b010, 0, 2]
+    c_7 = given_cov_1[0b100, 0, 0]
+    c_8 = given_cov_1[0b100, 1, 1]
+    m_5 = given_mean_1[0b100, 0]
+    m_6 = given_mean_1[0b100, 1]
+    c_9 = given_cov_1[0b100, 0, 1]
     A_2 = (
         A_1 * mu_1 + 0.3989422804014327 * root(C_11) * math.exp(-mu_1**2 / 2 / nonzero(C_11))
         * orthant2(m_1 / nonzero_root(c_1), m_2 / nonzero_root(c_2), c_3 / nonzero_root(c_1 * c_2))
@@ -624,59 +3444,59 @@ def I_7(mu_1, mu_2, mu_3, mu_4, C_11, C_12, C_13, C_14, C_22, C_23, C_24, C_33, 
         np.array((C_11, C_12, C_13, C_14, C_12, C_22, C_23, C_24, C_13, C_23, C_33, C_34, C_14,
         C_24, C_34, C_44)).reshape(4, 4)
     )
-    given_mean, given_cov = conditioned(mean, cov, np.array((0.0, 0.0, 0.0, 0.0)), np.int64(2))
-    c_1 = given_cov[0b0001, 1, 1]
-    c_2 = given_cov[0b0001, 2, 2]
-    c_3 = given_cov[0b0001, 3, 3]
-    m_1 = given_mean[0b0001, 1]
-    m_2 = given_mean[0b0001, 2]
-    m_3 = given_mean[0b0001, 3]
-    c_4 = given_cov[0b0001, 1, 2]
-    c_5 = given_cov[0b0001, 1, 3]
-    c_6 = given_cov[0b0001, 2, 3]
+    given_mean_1, given_cov_1 = conditioned(mean, cov, np.array((0.0, 0.0, 0.0, 0.0)), np.int64(2))
+    c_1 = given_cov_1[0b0001, 1, 1]
+    c_2 = given_cov_1[0b0001, 2, 2]
+    c_3 = given_cov_1[0b0001, 3, 3]
+    m_1 = given_mean_1[0b0001, 1]
+    m_2 = given_mean_1[0b0001, 2]
+    m_3 = given_mean_1[0b0001, 3]
+    c_4 = given_cov_1[0b0001, 1, 2]
+    c_5 = given_cov_1[0b0001, 1, 3]
+    c_6 = given_cov_1[0b0001, 2, 3]
     A_2 = (
         orthant3(m_1 / nonzero_root(c_1), m_2 / nonzero_root(c_2), m_3 / nonzero_root(c_3),
         c_4 / nonzero_root(c_1 * c_2), c_5 / nonzero_root(c_1 * c_3), c_6 / nonzero_root(c_2 * c_3))
     )
     p_1 = math.exp(-mu_1**2 / 2 / nonzero(C_11))
-    c_7 = given_cov[0b0010, 0, 0]
-    c_8 = given_cov[0b0010, 2, 2]
-    c_9 = given_cov[0b0010, 3, 3]
-    m_4 = given_mean[0b0010, 0]
-    m_5 = given_mean[0b0010, 2]
-    m_6 = given_mean[0b0010, 3]
-    c_10 = given_cov[0b0010, 0, 2]
-    c_11 = given_cov[0b0010, 0, 3]
-    c_12 = given_cov[0b0010, 2, 3]
+    c_7 = given_cov_1[0b0010, 0, 0]
+    c_8 = given_cov_1[0b0010, 2, 2]
+    c_9 = given_cov_1[0b0010, 3, 3]
+    m_4 = given_mean_1[0b0010, 0]
+    m_5 = given_mean_1[0b0010, 2]
+    m_6 = given_mean_1[0b0010, 3]
+    c_10 = given_cov_1[0b0010, 0, 2]
+    c_11 = given_cov_1[0b0010, 0, 3]
+    c_12 = given_cov_1[0b0010, 2, 3]
     A_3 = (
         orthant3(m_4 / nonzero_root(c_7), m_5 / nonzero_root(c_8), m_6 / nonzero_root(c_9),
         c_10 / nonzero_root(c_7 * c_8), c_11 / nonzero_root(c_7 * c_9),
         c_12 / nonzero_root(c_8 * c_9))
     )
-    c_13 = given_cov[0b0100, 0, 0]
-    c_14 = given_cov[0b0100, 1, 1]
-    c_15 = given_cov[0b0100, 3, 3]
-    m_7 = given_mean[0b0100, 0]
-    m_8 = given_mean[0b0100, 1]
-    m_9 = given_mean[0b0100, 3]
-    c_16 = given_cov[0b0100, 0, 1]
-    c_17 = given_cov[0b0100, 0, 3]
-    c_18 = given_cov[0b0100, 1, 3]
+    c_13 = given_cov_1[0b0100, 0, 0]
+    c_14 = given_cov_1[0b0100, 1, 1]
+    c_15 = given_cov_1[0b0100, 3, 3]
+    m_7 = given_mean_1[0b0100, 0]
+    m_8 = given_mean_1[0b0100, 1]
+    m_9 = given_mean_1[0b0100, 3]
+    c_16 = given_cov_1[0b0100, 0, 1]
+    c_17 = given_cov_1[0b0100, 0, 3]
+    c_18 = given_cov_1[0b0100, 1, 3]
     A_4 = (
         orthant3(m_7 / nonzero_root(c_13), m_8 / nonzero_root(c_14), m_9 / nonzero_root(c_15),
         c_16 / nonzero_root(c_13 * c_14), c_17 / nonzero_root(c_13 * c_15),
         c_18 / nonzero_root(c_14 * c_15))
     )
     p_2 = math.exp(-mu_3**2 / 2 / nonzero(C_33))
-    c_19 = given_cov[0b1000, 0, 0]
-    c_20 = given_cov[0b1000, 1, 1]
-    c_21 = given_cov[0b1000, 2, 2]
-    m_10 = given_mean[0b1000, 0]
-    m_11 = given_mean[0b1000, 1]
-    m_12 = given_mean[0b1000, 2]
-    c_22 = given_cov[0b1000, 0, 1]
-    c_23 = given_cov[0b1000, 0, 2]
-    c_24 = given_cov[0b1000, 1, 2]
+    c_19 = given_cov_1[0b1000, 0, 0]
+    c_20 = given_cov_1[0b1000, 1, 1]
+    c_21 = given_cov_1[0b1000, 2, 2]
+    m_10 = given_mean_1[0b1000, 0]
+    m_11 = given_mean_1[0b1000, 1]
+    m_12 = given_mean_1[0b1000, 2]
+    c_22 = given_cov_1[0b1000, 0, 1]
+    c_23 = given_cov_1[0b1000, 0, 2]
+    c_24 = given_cov_1[0b1000, 1, 2]
     A_5 = (
         orthant3(m_10 / nonzero_root(c_19), m_11 / nonzero_root(c_20), m_12 / nonzero_root(c_21),
         c_22 / nonzero_root(c_19 * c_20), c_23 / nonzero_root(c_19 * c_21),
@@ -689,25 +3509,25 @@ def I_7(mu_1, mu_2, mu_3, mu_4, C_11, C_12, C_13, C_14, C_22, C_23, C_24, C_33, 
         + 0.3989422804014327 * A_4 * C_23 * p_2 / nonzero_root(C_33)
         + 0.3989422804014327 * A_5 * C_24 * p_3 / nonzero_root(C_44)
     )
-    c_25 = given_cov[0b0011, 2, 2]
-    c_26 = given_cov[0b0011, 3, 3]
-    m_13 = given_mean[0b0011, 2]
-    m_14 = given_mean[0b0011, 3]
-    c_27 = given_cov[0b0011, 2, 3]
-    c_28 = given_cov[0b0101, 1, 1]
-    c_29 = given_cov[0b0101, 3, 3]
-    m_15 = given_mean[0b0101, 1]
-    m_16 = given_mean[0b0101, 3]
-    c_30 = given_cov[0b0101, 1, 3]
+    c_25 = given_cov_1[0b0011, 2, 2]
+    c_26 = given_cov_1[0b0011, 3, 3]
+    m_13 = given_mean_1[0b0011, 2]
+    m_14 = given_mean_1[0b0011, 3]
+    c_27 = given_cov_1[0b0011, 2, 3]
+    c_28 = given_cov_1[0b0101, 1, 1]
+    c_29 = given_cov_1[0b0101, 3, 3]
+    m_15 = given_mean_1[0b0101, 1]
+    m_16 = given_mean_1[0b0101, 3]
+    c_30 = given_cov_1[0b0101, 1, 3]
     A_7 = (
         orthant2(m_15 / nonzero_root(c_28), m_16 / nonzero_root(c_29),
         c_30 / nonzero_root(c_28 * c_29))
     )
-    c_31 = given_cov[0b1001, 1, 1]
-    c_32 = given_cov[0b1001, 2, 2]
-    m_17 = given_mean[0b1001, 1]
-    m_18 = given_mean[0b1001, 2]
-    c_33 = given_cov[0b1001, 1, 2]
+    c_31 = given_cov_1[0b1001, 1, 1]
+    c_32 = given_cov_1[0b1001, 2, 2]
+    m_17 = given_mean_1[0b1001, 1]
+    m_18 = given_mean_1[0b1001, 2]
+    c_33 = given_cov_1[0b1001, 1, 2]
     A_8 = (
         orthant2(m_17 / nonzero_root(c_31), m_18 / nonzero_root(c_32),
         c_33 / nonzero_root(c_31 * c_32))
@@ -719,16 +3539,16 @@ def I_7(mu_1, mu_2, mu_3, mu_4, C_11, C_12, C_13, C_14, C_22, C_23, C_24, C_33, 
         * orthant2(m_13 / nonzero_root(c_25), m_14 / nonzero_root(c_26),
         c_27 / nonzero_root(c_25 * c_26))
     )
-    c_34 = given_cov[0b0110, 0, 0]
-    c_35 = given_cov[0b0110, 3, 3]
-    m_19 = given_mean[0b0110, 0]
-    m_20 = given_mean[0b0110, 3]
-    c_36 = given_cov[0b0110, 0, 3]
-    c_37 = given_cov[0b1100, 0, 0]
-    c_38 = given_cov[0b1100, 1, 1]
-    m_21 = given_mean[0b1100, 0]
-    m_22 = given_mean[0b1100, 1]
-    c_39 = given_cov[0b1100, 0, 1]
+    c_34 = given_cov_1[0b0110, 0, 0]
+    c_35 = given_cov_1[0b0110, 3, 3]
+    m_19 = given_mean_1[0b0110, 0]
+    m_20 = given_mean_1[0b0110, 3]
+    c_36 = given_cov_1[0b0110, 0, 3]
+    c_37 = given_cov_1[0b1100, 0, 0]
+    c_38 = given_cov_1[0b1100, 1, 1]
+    m_21 = given_mean_1[0b1100, 0]
+    m_22 = given_mean_1[0b1100, 1]
+    c_39 = given_cov_1[0b1100, 0, 1]
     A_10 = (
         orthant2(m_21 / nonzero_root(c_37), m_22 / nonzero_root(c_38),
         c_39 / nonzero_root(c_37 * c_38))
@@ -742,11 +3562,11 @@ def I_7(mu_1, mu_2, mu_3, mu_4, C_11, C_12, C_13, C_14, C_22, C_23, C_24, C_33, 
         * orthant2(m_19 / nonzero_root(c_34), m_20 / nonzero_root(c_35),
         c_36 / nonzero_root(c_34 * c_35))
     )
-    c_40 = given_cov[0b1010, 0, 0]
-    c_41 = given_cov[0b1010, 2, 2]
-    m_23 = given_mean[0b1010, 0]
-    m_24 = given_mean[0b1010, 2]
-    c_42 = given_cov[0b1010, 0, 2]
+    c_40 = given_cov_1[0b1010, 0, 0]
+    c_41 = given_cov_1[0b1010, 2, 2]
+    m_23 = given_mean_1[0b1010, 0]
+    m_24 = given_mean_1[0b1010, 2]
+    c_42 = given_cov_1[0b1010, 0, 2]
     A_12 = (
         0.3989422804014327 * A_10 * c_24 * math.exp(-m_12**2 / 2 / nonzero(c_21))
         / nonzero_root(c_21) + A_5 * m_11
@@ -783,13 +3603,13 @@ def I_9(mu_1, mu_2, C_11, C_12, C_22):
     )
     mean = np.array((mu_1, mu_2))
     cov = np.array((C_11, C_12, C_12, C_22)).reshape(2, 2)
-    given_mean, given_cov = conditioned(mean, cov, np.array((0.0, 0.0)), np.int64(1))
-    c_1 = given_cov[0b01, 1, 1]
-    m_1 = given_mean[0b01, 1]
+    given_mean_1, given_cov_1 = conditioned(mean, cov, np.array((0.0, 0.0)), np.int64(1))
+    c_1 = given_cov_1[0b01, 1, 1]
+    m_1 = given_mean_1[0b01, 1]
     A_2 = math.erf(0.7071067811865476 * m_1 / nonzero_root(c_1)) / 2 + 0.5
     p_1 = math.exp(-mu_1**2 / 2 / nonzero(C_11))
-    c_2 = given_cov[0b10, 0, 0]
-    m_2 = given_mean[0b10, 0]
+    c_2 = given_cov_1[0b10, 0, 0]
+    m_2 = given_mean_1[0b10, 0]
     A_3 = (
         A_1 * mu_2 + 0.3989422804014327 * A_2 * C_12 * p_1 / nonzero_root(C_11)
         + 0.3989422804014327 * root(C_22)
@@ -799,6 +3619,1241 @@ def I_9(mu_1, mu_2, C_11, C_12, C_22):
     A_4 = A_2 * m_1 + 0.3989422804014327 * root(c_1) * math.exp(-m_1**2 / 2 / nonzero(c_1))
     A_5 = A_1 * C_12 + A_3 * mu_1 + 0.3989422804014327 * A_4 * root(C_11) * p_1
     return A_5
+
+
+@compiled
+def I_3_mu1(mu_1, mu_2, C_11, C_12, C_22):
+    """The mean of step(z_1)*step(z_2), exact."""
+    return (
+        orthant2(mu_1 / nonzero_root(C_11), mu_2 / nonzero_root(C_22),
+        C_12 / nonzero_root(C_11 * C_22))
+    )
+
+
+@compiled
+def I_3_mu2(mu_1, mu_2, C_11, C_12, C_22):
+    """The mean of z_1*Delta(z_2, 0)*step(z_1), exact."""
+    mean = np.array((mu_1, mu_2, 0.0, 0.0))
+    cov = (
+        np.array((C_11, C_12, 0.0, 0.0, C_12, C_22, 1.0, 0.0, 0.0, 1.0, 0.0, 1.0, 0.0, 0.0, 1.0,
+        0.0)).reshape(4, 4)
+    )
+    given_mean_1, given_cov_1 = conditioned(mean, cov, np.array((0.0, 0.0)), np.int64(1))
+    m_1 = given_mean_1[0b10, 0]
+    c_1 = given_cov_1[0b10, 0, 0]
+    A_1 = (
+        0.3989422804014327 * root(c_1) * math.exp(-m_1**2 / 2 / nonzero(c_1))
+        + m_1 * (math.erf(0.7071067811865476 * m_1 / nonzero_root(c_1)) / 2 + 0.5)
+    )
+    A_2 = 0.3989422804014327 * A_1 * math.exp(-mu_2**2 / 2 / nonzero(C_22)) / nonzero_root(C_22)
+    return A_2
+
+
+@compiled
+def I_3_C11(mu_1, mu_2, C_11, C_12, C_22):
+    """The mean of Delta(z_1, 0)*step(z_2)/2, exact."""
+    mean = np.array((mu_2, mu_1, 0.0, 0.0))
+    cov = (
+        np.array((C_22, C_12, 0.0, 0.0, C_12, C_11, 1.0, 0.0, 0.0, 1.0, 0.0, 1.0, 0.0, 0.0, 1.0,
+        0.0)).reshape(4, 4)
+    )
+    given_mean_1, given_cov_1 = conditioned(mean, cov, np.array((0.0, 0.0)), np.int64(1))
+    c_1 = given_cov_1[0b10, 0, 0]
+    m_1 = given_mean_1[0b10, 0]
+    A_1 = (
+        0.3989422804014327 * (math.erf(0.7071067811865476 * m_1 / nonzero_root(c_1)) / 2 + 0.5)
+        * math.exp(-mu_1**2 / 2 / nonzero(C_11)) / nonzero_root(C_11)
+    )
+    return A_1 / 2
+
+
+@compiled
+def I_3_C12(mu_1, mu_2, C_11, C_12, C_22):
+    """The mean of Delta(z_2, 0)*step(z_1), exact."""
+    mean = np.array((mu_1, mu_2, 0.0, 0.0))
+    cov = (
+        np.array((C_11, C_12, 0.0, 0.0, C_12, C_22, 1.0, 0.0, 0.0, 1.0, 0.0, 1.0, 0.0, 0.0, 1.0,
+        0.0)).reshape(4, 4)
+    )
+    given_mean_1, given_cov_1 = conditioned(mean, cov, np.array((0.0, 0.0)), np.int64(1))
+    c_1 = given_cov_1[0b10, 0, 0]
+    m_1 = given_mean_1[0b10, 0]
+    A_1 = (
+        0.3989422804014327 * (math.erf(0.7071067811865476 * m_1 / nonzero_root(c_1)) / 2 + 0.5)
+        * math.exp(-mu_2**2 / 2 / nonzero(C_22)) / nonzero_root(C_22)
+    )
+    return A_1
+
+
+@compiled
+def I_3_C22(mu_1, mu_2, C_11, C_12, C_22):
+    """The mean of z_1*Delta(z_2, 1)*step(z_1)/2, exact."""
+    mean = np.array((mu_1, mu_2, 0.0, 0.0))
+    cov = (
+        np.array((C_11, C_12, 0.0, 0.0, C_12, C_22, 1.0, 0.0, 0.0, 1.0, 0.0, 1.0, 0.0, 0.0, 1.0,
+        0.0)).reshape(4, 4)
+    )
+    given_mean_1, given_cov_1 = conditioned(mean, cov, np.array((0.0, 0.0)), np.int64(1))
+    m_1 = given_mean_1[0b10, 2]
+    m_2 = given_mean_1[0b10, 0]
+    c_1 = given_cov_1[0b10, 0, 0]
+    A_1 = math.erf(0.7071067811865476 * m_2 / nonzero_root(c_1)) / 2 + 0.5
+    A_2 = A_1 * m_2 + 0.3989422804014327 * root(c_1) * math.exp(-m_2**2 / 2 / nonzero(c_1))
+    c_2 = given_cov_1[0b10, 2, 0]
+    A_3 = (
+        0.3989422804014327 * (A_1 * c_2 + A_2 * m_1) * math.exp(-mu_2**2 / 2 / nonzero(C_22))
+        / nonzero_root(C_22)
+    )
+    return A_3 / 2
+
+
+@compiled
+def I_4_z11_mu1(mu_1, mu_2, C_11, C_12, C_22):
+    """The mean of z_1*Delta(z_1, 1)/2 + Delta(z_1, 0)/2, exact."""
+    p_1 = math.exp(-mu_1**2 / 2 / nonzero(C_11))
+    A_1 = 0.3989422804014327 * p_1 / nonzero_root(C_11)
+    return A_1 / 2 - 0.19947114020071635 * p_1 / nonzero_root(C_11)
+
+
+@compiled
+def I_4_z11_C11(mu_1, mu_2, C_11, C_12, C_22):
+    """The mean of z_1*Delta(z_1, 2)/4 + Delta(z_1, 1)/2, exact."""
+    m_1 = -mu_1 / nonzero(C_11)
+    p_1 = math.exp(-mu_1**2 / 2 / nonzero(C_11))
+    A_1 = 0.3989422804014327 * m_1 * p_1 / nonzero_root(C_11)
+    return A_1 / 2 - 0.19947114020071635 * m_1 * p_1 / nonzero_root(C_11)
+
+
+@compiled
+def I_4_mu1(mu_1, mu_2, C_11, C_12, C_22):
+    """The mean of Delta(z_2, 0)*step(z_1), exact."""
+    mean = np.array((mu_1, mu_2, 0.0, 0.0))
+    cov = (
+        np.array((C_11, C_12, 0.0, 0.0, C_12, C_22, 1.0, 0.0, 0.0, 1.0, 0.0, 1.0, 0.0, 0.0, 1.0,
+        0.0)).reshape(4, 4)
+    )
+    given_mean_1, given_cov_1 = conditioned(mean, cov, np.array((0.0, 0.0)), np.int64(1))
+    c_1 = given_cov_1[0b10, 0, 0]
+    m_1 = given_mean_1[0b10, 0]
+    A_1 = (
+        0.3989422804014327 * (math.erf(0.7071067811865476 * m_1 / nonzero_root(c_1)) / 2 + 0.5)
+        * math.exp(-mu_2**2 / 2 / nonzero(C_22)) / nonzero_root(C_22)
+    )
+    return A_1
+
+
+@compiled
+def I_4_mu2(mu_1, mu_2, C_11, C_12, C_22):
+    """The mean of z_1*Delta(z_2, 1)*step(z_1), exact."""
+    mean = np.array((mu_1, mu_2, 0.0, 0.0))
+    cov = (
+        np.array((C_11, C_12, 0.0, 0.0, C_12, C_22, 1.0, 0.0, 0.0, 1.0, 0.0, 1.0, 0.0, 0.0, 1.0,
+        0.0)).reshape(4, 4)
+    )
+    given_mean_1, given_cov_1 = conditioned(mean, cov, np.array((0.0, 0.0)), np.int64(1))
+    m_1 = given_mean_1[0b10, 2]
+    m_2 = given_mean_1[0b10, 0]
+    c_1 = given_cov_1[0b10, 0, 0]
+    A_1 = math.erf(0.7071067811865476 * m_2 / nonzero_root(c_1)) / 2 + 0.5
+    A_2 = A_1 * m_2 + 0.3989422804014327 * root(c_1) * math.exp(-m_2**2 / 2 / nonzero(c_1))
+    c_2 = given_cov_1[0b10, 2, 0]
+    A_3 = (
+        0.3989422804014327 * (A_1 * c_2 + A_2 * m_1) * math.exp(-mu_2**2 / 2 / nonzero(C_22))
+        / nonzero_root(C_22)
+    )
+    return A_3
+
+
+@compiled
+def I_4_C11(mu_1, mu_2, C_11, C_12, C_22):
+    """The mean of Delta(z_1, 0)*Delta(z_2, 0)/2, exact."""
+    mean = np.array((mu_1, mu_2, 0.0, 0.0, 0.0, 0.0))
+    cov = (
+        np.array((C_11, C_12, 1.0, 0.0, 0.0, 0.0, C_12, C_22, 0.0, 1.0, 0.0, 0.0, 1.0, 0.0, 0.0,
+        0.0, 1.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0,
+        1.0, 0.0, 0.0)).reshape(6, 6)
+    )
+    given_mean_1, given_cov_1 = conditioned(mean, cov, np.array((0.0, 0.0)), np.int64(1))
+    c_1 = given_cov_1[0b01, 1, 1]
+    m_1 = given_mean_1[0b01, 1]
+    A_1 = 0.3989422804014327 * math.exp(-m_1**2 / 2 / nonzero(c_1)) / nonzero_root(c_1)
+    A_2 = 0.3989422804014327 * A_1 * math.exp(-mu_1**2 / 2 / nonzero(C_11)) / nonzero_root(C_11)
+    return A_2 / 2
+
+
+@compiled
+def I_4_C12(mu_1, mu_2, C_11, C_12, C_22):
+    """The mean of Delta(z_2, 1)*step(z_1), exact."""
+    mean = np.array((mu_1, mu_2, 0.0, 0.0))
+    cov = (
+        np.array((C_11, C_12, 0.0, 0.0, C_12, C_22, 1.0, 0.0, 0.0, 1.0, 0.0, 1.0, 0.0, 0.0, 1.0,
+        0.0)).reshape(4, 4)
+    )
+    given_mean_1, given_cov_1 = conditioned(mean, cov, np.array((0.0, 0.0)), np.int64(1))
+    m_1 = given_mean_1[0b10, 2]
+    c_1 = given_cov_1[0b10, 0, 0]
+    m_2 = given_mean_1[0b10, 0]
+    c_2 = given_cov_1[0b10, 2, 0]
+    A_1 = (
+        m_1 * (math.erf(0.7071067811865476 * m_2 / nonzero_root(c_1)) / 2 + 0.5)
+        + 0.3989422804014327 * c_2 * math.exp(-m_2**2 / 2 / nonzero(c_1)) / nonzero_root(c_1)
+    )
+    A_2 = 0.3989422804014327 * A_1 * math.exp(-mu_2**2 / 2 / nonzero(C_22)) / nonzero_root(C_22)
+    return A_2
+
+
+@compiled
+def I_4_C22(mu_1, mu_2, C_11, C_12, C_22):
+    """The mean of z_1*Delta(z_2, 2)*step(z_1)/2, exact."""
+    mean = np.array((mu_1, mu_2, 0.0, 0.0))
+    cov = (
+        np.array((C_11, C_12, 0.0, 0.0, C_12, C_22, 1.0, 0.0, 0.0, 1.0, 0.0, 1.0, 0.0, 0.0, 1.0,
+        0.0)).reshape(4, 4)
+    )
+    given_mean_1, given_cov_1 = conditioned(mean, cov, np.array((0.0, 0.0)), np.int64(1))
+    m_1 = given_mean_1[0b10, 2]
+    m_2 = given_mean_1[0b10, 0]
+    c_1 = given_cov_1[0b10, 0, 0]
+    A_1 = math.erf(0.7071067811865476 * m_2 / nonzero_root(c_1)) / 2 + 0.5
+    p_1 = math.exp(-m_2**2 / 2 / nonzero(c_1))
+    A_2 = A_1 * m_2 + 0.3989422804014327 * root(c_1) * p_1
+    c_2 = given_cov_1[0b10, 2, 0]
+    c_3 = given_cov_1[0b10, 2, 2]
+    A_3 = (
+        A_2 * c_3 + c_2 * (A_1 * m_1 + 0.3989422804014327 * c_2 * p_1 / nonzero_root(c_1))
+        + m_1 * (A_1 * c_2 + A_2 * m_1)
+    )
+    A_4 = 0.3989422804014327 * A_3 * math.exp(-mu_2**2 / 2 / nonzero(C_22)) / nonzero_root(C_22)
+    return A_4 / 2
+
+
+@compiled
+def I_5_z11_mu1(mu_1, mu_2, C_11, C_12, C_22):
+    """The mean of Delta(z_1, 0), exact."""
+    A_1 = 0.3989422804014327 * math.exp(-mu_1**2 / 2 / nonzero(C_11)) / nonzero_root(C_11)
+    return A_1
+
+
+@compiled
+def I_5_z11_C11(mu_1, mu_2, C_11, C_12, C_22):
+    """The mean of Delta(z_1, 1)/2, exact."""
+    m_1 = -mu_1 / nonzero(C_11)
+    A_1 = 0.3989422804014327 * m_1 * math.exp(-mu_1**2 / 2 / nonzero(C_11)) / nonzero_root(C_11)
+    return A_1 / 2
+
+
+@compiled
+def I_5_mu1(mu_1, mu_2, C_11, C_12, C_22):
+    """The mean of Delta(z_1, 0)*step(z_2), exact."""
+    mean = np.array((mu_2, mu_1, 0.0, 0.0))
+    cov = (
+        np.array((C_22, C_12, 0.0, 0.0, C_12, C_11, 1.0, 0.0, 0.0, 1.0, 0.0, 1.0, 0.0, 0.0, 1.0,
+        0.0)).reshape(4, 4)
+    )
+    given_mean_1, given_cov_1 = conditioned(mean, cov, np.array((0.0, 0.0)), np.int64(1))
+    c_1 = given_cov_1[0b10, 0, 0]
+    m_1 = given_mean_1[0b10, 0]
+    A_1 = (
+        0.3989422804014327 * (math.erf(0.7071067811865476 * m_1 / nonzero_root(c_1)) / 2 + 0.5)
+        * math.exp(-mu_1**2 / 2 / nonzero(C_11)) / nonzero_root(C_11)
+    )
+    return A_1
+
+
+@compiled
+def I_5_C11(mu_1, mu_2, C_11, C_12, C_22):
+    """The mean of Delta(z_1, 1)*step(z_2)/2, exact."""
+    mean = np.array((mu_2, mu_1, 0.0, 0.0))
+    cov = (
+        np.array((C_22, C_12, 0.0, 0.0, C_12, C_11, 1.0, 0.0, 0.0, 1.0, 0.0, 1.0, 0.0, 0.0, 1.0,
+        0.0)).reshape(4, 4)
+    )
+    given_mean_1, given_cov_1 = conditioned(mean, cov, np.array((0.0, 0.0)), np.int64(1))
+    m_1 = given_mean_1[0b10, 2]
+    c_1 = given_cov_1[0b10, 0, 0]
+    m_2 = given_mean_1[0b10, 0]
+    c_2 = given_cov_1[0b10, 2, 0]
+    A_1 = (
+        m_1 * (math.erf(0.7071067811865476 * m_2 / nonzero_root(c_1)) / 2 + 0.5)
+        + 0.3989422804014327 * c_2 * math.exp(-m_2**2 / 2 / nonzero(c_1)) / nonzero_root(c_1)
+    )
+    A_2 = 0.3989422804014327 * A_1 * math.exp(-mu_1**2 / 2 / nonzero(C_11)) / nonzero_root(C_11)
+    return A_2 / 2
+
+
+@compiled
+def I_5_C12(mu_1, mu_2, C_11, C_12, C_22):
+    """The mean of Delta(z_1, 0)*Delta(z_2, 0), exact."""
+    mean = np.array((mu_1, mu_2, 0.0, 0.0, 0.0, 0.0))
+    cov = (
+        np.array((C_11, C_12, 1.0, 0.0, 0.0, 0.0, C_12, C_22, 0.0, 1.0, 0.0, 0.0, 1.0, 0.0, 0.0,
+        0.0, 1.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0,
+        1.0, 0.0, 0.0)).reshape(6, 6)
+    )
+    given_mean_1, given_cov_1 = conditioned(mean, cov, np.array((0.0, 0.0)), np.int64(1))
+    c_1 = given_cov_1[0b01, 1, 1]
+    m_1 = given_mean_1[0b01, 1]
+    A_1 = 0.3989422804014327 * math.exp(-m_1**2 / 2 / nonzero(c_1)) / nonzero_root(c_1)
+    A_2 = 0.3989422804014327 * A_1 * math.exp(-mu_1**2 / 2 / nonzero(C_11)) / nonzero_root(C_11)
+    return A_2
+
+
+@compiled
+def I_1_mu1(mu_1, C_11):
+    """The mean of Delta(z_1, 0), exact."""
+    A_1 = 0.3989422804014327 * math.exp(-mu_1**2 / 2 / nonzero(C_11)) / nonzero_root(C_11)
+    return A_1
+
+
+@compiled
+def I_1_C11(mu_1, C_11):
+    """The mean of Delta(z_1, 1)/2, exact."""
+    m_1 = -mu_1 / nonzero(C_11)
+    A_1 = 0.3989422804014327 * m_1 * math.exp(-mu_1**2 / 2 / nonzero(C_11)) / nonzero_root(C_11)
+    return A_1 / 2
+
+
+@compiled
+def I_2_mu1(mu_1, C_11):
+    """The mean of Delta(z_1, 1), exact."""
+    m_1 = -mu_1 / nonzero(C_11)
+    A_1 = 0.3989422804014327 * m_1 * math.exp(-mu_1**2 / 2 / nonzero(C_11)) / nonzero_root(C_11)
+    return A_1
+
+
+@compiled
+def I_2_C11(mu_1, C_11):
+    """The mean of Delta(z_1, 2)/2, exact."""
+    m_1 = -mu_1 / nonzero(C_11)
+    c_1 = -1 / nonzero(C_11)
+    A_1 = (
+        0.3989422804014327 * (c_1 + m_1**2) * math.exp(-mu_1**2 / 2 / nonzero(C_11))
+        / nonzero_root(C_11)
+    )
+    return A_1 / 2
+
+
+@compiled
+def I_6_z122_mu1(mu_1, mu_2, mu_3, C_11, C_12, C_13, C_22, C_23, C_33):
+    """The mean of step(z_1)*step(z_2)**2, exact."""
+    return (
+        orthant2(mu_1 / nonzero_root(C_11), mu_2 / nonzero_root(C_22),
+        C_12 / nonzero_root(C_11 * C_22))
+    )
+
+
+@compiled
+def I_6_z122_mu2(mu_1, mu_2, mu_3, C_11, C_12, C_13, C_22, C_23, C_33):
+    """The mean of z_1*Delta(z_2, 0)*step(z_1), exact."""
+    mean = np.array((mu_1, mu_2, mu_3, 0.0, 0.0))
+    cov = (
+        np.array((C_11, C_12, C_13, 0.0, 0.0, C_12, C_22, C_23, 1.0, 0.0, C_13, C_23, C_33, 0.0,
+        0.0, 0.0, 1.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0, 1.0, 0.0)).reshape(5, 5)
+    )
+    given_mean_1, given_cov_1 = conditioned(mean, cov, np.array((0.0, 0.0)), np.int64(1))
+    m_1 = given_mean_1[0b10, 0]
+    c_1 = given_cov_1[0b10, 0, 0]
+    A_1 = (
+        0.3989422804014327 * root(c_1) * math.exp(-m_1**2 / 2 / nonzero(c_1))
+        + m_1 * (math.erf(0.7071067811865476 * m_1 / nonzero_root(c_1)) / 2 + 0.5)
+    )
+    A_2 = 0.3989422804014327 * A_1 * math.exp(-mu_2**2 / 2 / nonzero(C_22)) / nonzero_root(C_22)
+    return A_2
+
+
+@compiled
+def I_6_z122_C11(mu_1, mu_2, mu_3, C_11, C_12, C_13, C_22, C_23, C_33):
+    """The mean of Delta(z_1, 0)*step(z_2)**2/2, exact."""
+    mean = np.array((mu_2, mu_1, mu_3, 0.0, 0.0))
+    cov = (
+        np.array((C_22, C_12, C_23, 0.0, 0.0, C_12, C_11, C_13, 1.0, 0.0, C_23, C_13, C_33, 0.0,
+        0.0, 0.0, 1.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0, 1.0, 0.0)).reshape(5, 5)
+    )
+    given_mean_1, given_cov_1 = conditioned(mean, cov, np.array((0.0, 0.0)), np.int64(1))
+    c_1 = given_cov_1[0b10, 0, 0]
+    m_1 = given_mean_1[0b10, 0]
+    A_1 = (
+        0.3989422804014327 * (math.erf(0.7071067811865476 * m_1 / nonzero_root(c_1)) / 2 + 0.5)
+        * math.exp(-mu_1**2 / 2 / nonzero(C_11)) / nonzero_root(C_11)
+    )
+    return A_1 / 2
+
+
+@compiled
+def I_6_z122_C12(mu_1, mu_2, mu_3, C_11, C_12, C_13, C_22, C_23, C_33):
+    """The mean of Delta(z_2, 0)*step(z_1), exact."""
+    mean = np.array((mu_1, mu_2, mu_3, 0.0, 0.0))
+    cov = (
+        np.array((C_11, C_12, C_13, 0.0, 0.0, C_12, C_22, C_23, 1.0, 0.0, C_13, C_23, C_33, 0.0,
+        0.0, 0.0, 1.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0, 1.0, 0.0)).reshape(5, 5)
+    )
+    given_mean_1, given_cov_1 = conditioned(mean, cov, np.array((0.0, 0.0)), np.int64(1))
+    c_1 = given_cov_1[0b10, 0, 0]
+    m_1 = given_mean_1[0b10, 0]
+    A_1 = (
+        0.3989422804014327 * (math.erf(0.7071067811865476 * m_1 / nonzero_root(c_1)) / 2 + 0.5)
+        * math.exp(-mu_2**2 / 2 / nonzero(C_22)) / nonzero_root(C_22)
+    )
+    return A_1
+
+
+@compiled
+def I_6_z122_C22(mu_1, mu_2, mu_3, C_11, C_12, C_13, C_22, C_23, C_33):
+    """The mean of z_1*Delta(z_2, 1)*step(z_1)/2, exact."""
+    mean = np.array((mu_1, mu_2, mu_3, 0.0, 0.0))
+    cov = (
+        np.array((C_11, C_12, C_13, 0.0, 0.0, C_12, C_22, C_23, 1.0, 0.0, C_13, C_23, C_33, 0.0,
+        0.0, 0.0, 1.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0, 1.0, 0.0)).reshape(5, 5)
+    )
+    given_mean_1, given_cov_1 = conditioned(mean, cov, np.array((0.0, 0.0)), np.int64(1))
+    m_1 = given_mean_1[0b10, 3]
+    m_2 = given_mean_1[0b10, 0]
+    c_1 = given_cov_1[0b10, 0, 0]
+    A_1 = math.erf(0.7071067811865476 * m_2 / nonzero_root(c_1)) / 2 + 0.5
+    A_2 = A_1 * m_2 + 0.3989422804014327 * root(c_1) * math.exp(-m_2**2 / 2 / nonzero(c_1))
+    c_2 = given_cov_1[0b10, 3, 0]
+    A_3 = (
+        0.3989422804014327 * (A_1 * c_2 + A_2 * m_1) * math.exp(-mu_2**2 / 2 / nonzero(C_22))
+        / nonzero_root(C_22)
+    )
+    return A_3 / 2
+
+
+@compiled
+def I_6_mu1(mu_1, mu_2, mu_3, C_11, C_12, C_13, C_22, C_23, C_33):
+    """The mean of step(z_1)*step(z_2)*step(z_3), exact."""
+    A_1 = (
+        orthant3(mu_1 / nonzero_root(C_11), mu_2 / nonzero_root(C_22), mu_3 / nonzero_root(C_33),
+        C_12 / nonzero_root(C_11 * C_22), C_13 / nonzero_root(C_11 * C_33),
+        C_23 / nonzero_root(C_22 * C_33))
+    )
+    return A_1
+
+
+@compiled
+def I_6_mu2(mu_1, mu_2, mu_3, C_11, C_12, C_13, C_22, C_23, C_33):
+    """The mean of z_1*Delta(z_2, 0)*step(z_1)*step(z_3), exact."""
+    mean = np.array((mu_1, mu_3, mu_2, 0.0, 0.0))
+    cov = (
+        np.array((C_11, C_13, C_12, 0.0, 0.0, C_13, C_33, C_23, 0.0, 0.0, C_12, C_23, C_22, 1.0,
+        0.0, 0.0, 0.0, 1.0, 0.0, 1.0, 0.0, 0.0, 0.0, 1.0, 0.0)).reshape(5, 5)
+    )
+    given_mean_1, given_cov_1 = conditioned(mean, cov, np.array((0.0, 0.0, 0.0)), np.int64(2))
+    m_1 = given_mean_1[0b100, 0]
+    c_1 = given_cov_1[0b100, 0, 0]
+    c_2 = given_cov_1[0b100, 1, 1]
+    m_2 = given_mean_1[0b100, 1]
+    c_3 = given_cov_1[0b100, 0, 1]
+    c_7 = given_cov_1[0b101, 1, 1]
+    m_5 = given_mean_1[0b101, 1]
+    c_11 = given_cov_1[0b110, 0, 0]
+    m_8 = given_mean_1[0b110, 0]
+    A_1 = (
+        0.3989422804014327 * root(c_1)
+        * (math.erf(0.7071067811865476 * m_5 / nonzero_root(c_7)) / 2 + 0.5)
+        * math.exp(-m_1**2 / 2 / nonzero(c_1))
+        + m_1 * orthant2(m_1 / nonzero_root(c_1), m_2 / nonzero_root(c_2),
+        c_3 / nonzero_root(c_1 * c_2))
+        + 0.3989422804014327 * c_3 * (math.erf(0.7071067811865476 * m_8 / nonzero_root(c_11)) / 2
+        + 0.5) * math.exp(-m_2**2 / 2 / nonzero(c_2)) / nonzero_root(c_2)
+    )
+    A_2 = 0.3989422804014327 * A_1 * math.exp(-mu_2**2 / 2 / nonzero(C_22)) / nonzero_root(C_22)
+    return A_2
+
+
+@compiled
+def I_6_C11(mu_1, mu_2, mu_3, C_11, C_12, C_13, C_22, C_23, C_33):
+    """The mean of Delta(z_1, 0)*step(z_2)*step(z_3)/2, exact."""
+    mean = np.array((mu_2, mu_3, mu_1, 0.0, 0.0))
+    cov = (
+        np.array((C_22, C_23, C_12, 0.0, 0.0, C_23, C_33, C_13, 0.0, 0.0, C_12, C_13, C_11, 1.0,
+        0.0, 0.0, 0.0, 1.0, 0.0, 1.0, 0.0, 0.0, 0.0, 1.0, 0.0)).reshape(5, 5)
+    )
+    given_mean_1, given_cov_1 = conditioned(mean, cov, np.array((0.0, 0.0, 0.0)), np.int64(1))
+    c_1 = given_cov_1[0b100, 0, 0]
+    c_2 = given_cov_1[0b100, 1, 1]
+    m_1 = given_mean_1[0b100, 0]
+    m_2 = given_mean_1[0b100, 1]
+    c_3 = given_cov_1[0b100, 0, 1]
+    A_1 = (
+        0.3989422804014327 * math.exp(-mu_1**2 / 2 / nonzero(C_11))
+        * orthant2(m_1 / nonzero_root(c_1), m_2 / nonzero_root(c_2), c_3 / nonzero_root(c_1 * c_2))
+        / nonzero_root(C_11)
+    )
+    return A_1 / 2
+
+
+@compiled
+def I_6_C12(mu_1, mu_2, mu_3, C_11, C_12, C_13, C_22, C_23, C_33):
+    """The mean of Delta(z_2, 0)*step(z_1)*step(z_3), exact."""
+    mean = np.array((mu_1, mu_3, mu_2, 0.0, 0.0))
+    cov = (
+        np.array((C_11, C_13, C_12, 0.0, 0.0, C_13, C_33, C_23, 0.0, 0.0, C_12, C_23, C_22, 1.0,
+        0.0, 0.0, 0.0, 1.0, 0.0, 1.0, 0.0, 0.0, 0.0, 1.0, 0.0)).reshape(5, 5)
+    )
+    given_mean_1, given_cov_1 = conditioned(mean, cov, np.array((0.0, 0.0, 0.0)), np.int64(1))
+    c_1 = given_cov_1[0b100, 0, 0]
+    c_2 = given_cov_1[0b100, 1, 1]
+    m_1 = given_mean_1[0b100, 0]
+    m_2 = given_mean_1[0b100, 1]
+    c_3 = given_cov_1[0b100, 0, 1]
+    A_1 = (
+        0.3989422804014327 * math.exp(-mu_2**2 / 2 / nonzero(C_22))
+        * orthant2(m_1 / nonzero_root(c_1), m_2 / nonzero_root(c_2), c_3 / nonzero_root(c_1 * c_2))
+        / nonzero_root(C_22)
+    )
+    return A_1
+
+
+@compiled
+def I_6_C22(mu_1, mu_2, mu_3, C_11, C_12, C_13, C_22, C_23, C_33):
+    """The mean of z_1*Delta(z_2, 1)*step(z_1)*step(z_3)/2, exact."""
+    mean = np.array((mu_1, mu_3, mu_2, 0.0, 0.0))
+    cov = (
+        np.array((C_11, C_13, C_12, 0.0, 0.0, C_13, C_33, C_23, 0.0, 0.0, C_12, C_23, C_22, 1.0,
+        0.0, 0.0, 0.0, 1.0, 0.0, 1.0, 0.0, 0.0, 0.0, 1.0, 0.0)).reshape(5, 5)
+    )
+    given_mean_1, given_cov_1 = conditioned(mean, cov, np.array((0.0, 0.0, 0.0)), np.int64(2))
+    m_1 = given_mean_1[0b100, 3]
+    m_2 = given_mean_1[0b100, 0]
+    c_1 = given_cov_1[0b100, 0, 0]
+    c_2 = given_cov_1[0b100, 1, 1]
+    m_3 = given_mean_1[0b100, 1]
+    c_3 = given_cov_1[0b100, 0, 1]
+    A_1 = orthant2(m_2 / nonzero_root(c_1), m_3 / nonzero_root(c_2), c_3 / nonzero_root(c_1 * c_2))
+    c_7 = given_cov_1[0b101, 1, 1]
+    m_6 = given_mean_1[0b101, 1]
+    c_11 = given_cov_1[0b110, 0, 0]
+    m_9 = given_mean_1[0b110, 0]
+    A_2 = math.erf(0.7071067811865476 * m_9 / nonzero_root(c_11)) / 2 + 0.5
+    p_1 = math.exp(-m_3**2 / 2 / nonzero(c_2))
+    A_3 = (
+        A_1 * m_2 + 0.3989422804014327 * A_2 * c_3 * p_1 / nonzero_root(c_2)
+        + 0.3989422804014327 * root(c_1)
+        * (math.erf(0.7071067811865476 * m_6 / nonzero_root(c_7)) / 2 + 0.5)
+        * math.exp(-m_2**2 / 2 / nonzero(c_1))
+    )
+    c_12 = given_cov_1[0b100, 3, 0]
+    c_13 = given_cov_1[0b100, 3, 1]
+    A_4 = A_2 * m_9 + 0.3989422804014327 * root(c_11) * math.exp(-m_9**2 / 2 / nonzero(c_11))
+    A_5 = A_1 * c_12 + A_3 * m_1 + 0.3989422804014327 * A_4 * c_13 * p_1 / nonzero_root(c_2)
+    A_6 = 0.3989422804014327 * A_5 * math.exp(-mu_2**2 / 2 / nonzero(C_22)) / nonzero_root(C_22)
+    return A_6 / 2
+
+
+@compiled
+def I_6_C23(mu_1, mu_2, mu_3, C_11, C_12, C_13, C_22, C_23, C_33):
+    """The mean of z_1*Delta(z_2, 0)*Delta(z_3, 0)*step(z_1), exact."""
+    mean = np.array((mu_1, mu_2, mu_3, 0.0, 0.0, 0.0, 0.0))
+    cov = (
+        np.array((C_11, C_12, C_13, 0.0, 0.0, 0.0, 0.0, C_12, C_22, C_23, 1.0, 0.0, 0.0, 0.0, C_13,
+        C_23, C_33, 0.0, 1.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0,
+        0.0, 1.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0)).reshape(7,
+        7)
+    )
+    given_mean_1, given_cov_1 = conditioned(mean, cov, np.array((0.0, 0.0, 0.0)), np.int64(2))
+    c_1 = given_cov_1[0b010, 2, 2]
+    m_2 = given_mean_1[0b010, 2]
+    m_3 = given_mean_1[0b110, 0]
+    c_4 = given_cov_1[0b110, 0, 0]
+    A_1 = (
+        0.3989422804014327 * root(c_4) * math.exp(-m_3**2 / 2 / nonzero(c_4))
+        + m_3 * (math.erf(0.7071067811865476 * m_3 / nonzero_root(c_4)) / 2 + 0.5)
+    )
+    A_2 = 0.3989422804014327 * A_1 * math.exp(-m_2**2 / 2 / nonzero(c_1)) / nonzero_root(c_1)
+    A_3 = 0.3989422804014327 * A_2 * math.exp(-mu_2**2 / 2 / nonzero(C_22)) / nonzero_root(C_22)
+    return A_3
+
+
+@compiled
+def I_7_z1233_mu1(
+    mu_1, mu_2, mu_3, mu_4, C_11, C_12, C_13, C_14, C_22, C_23, C_24, C_33, C_34, C_44
+):
+    """The mean of z_2*step(z_1)*step(z_2)*step(z_3)**2, exact."""
+    A_1 = (
+        orthant3(mu_1 / nonzero_root(C_11), mu_2 / nonzero_root(C_22), mu_3 / nonzero_root(C_33),
+        C_12 / nonzero_root(C_11 * C_22), C_13 / nonzero_root(C_11 * C_33),
+        C_23 / nonzero_root(C_22 * C_33))
+    )
+    mean = np.array((mu_1, mu_2, mu_3, mu_4))
+    cov = (
+        np.array((C_11, C_12, C_13, C_14, C_12, C_22, C_23, C_24, C_13, C_23, C_33, C_34, C_14,
+        C_24, C_34, C_44)).reshape(4, 4)
+    )
+    given_mean_1, given_cov_1 = conditioned(mean, cov, np.array((0.0, 0.0, 0.0)), np.int64(1))
+    c_1 = given_cov_1[0b001, 1, 1]
+    c_2 = given_cov_1[0b001, 2, 2]
+    m_1 = given_mean_1[0b001, 1]
+    m_2 = given_mean_1[0b001, 2]
+    c_3 = given_cov_1[0b001, 1, 2]
+    c_4 = given_cov_1[0b010, 0, 0]
+    c_5 = given_cov_1[0b010, 2, 2]
+    m_3 = given_mean_1[0b010, 0]
+    m_4 = given_mean_1[0b010, 2]
+    c_6 = given_cov_1[0b010, 0, 2]
+    c_7 = given_cov_1[0b100, 0, 0]
+    c_8 = given_cov_1[0b100, 1, 1]
+    m_5 = given_mean_1[0b100, 0]
+    m_6 = given_mean_1[0b100, 1]
+    c_9 = given_cov_1[0b100, 0, 1]
+    A_2 = (
+        A_1 * mu_2 + 0.3989422804014327 * root(C_22) * math.exp(-mu_2**2 / 2 / nonzero(C_22))
+        * orthant2(m_3 / nonzero_root(c_4), m_4 / nonzero_root(c_5), c_6 / nonzero_root(c_4 * c_5))
+        + 0.3989422804014327 * C_23 * math.exp(-mu_3**2 / 2 / nonzero(C_33))
+        * orthant2(m_5 / nonzero_root(c_7), m_6 / nonzero_root(c_8), c_9 / nonzero_root(c_7 * c_8))
+        / nonzero_root(C_33) + 0.3989422804014327 * C_12 * math.exp(-mu_1**2 / 2 / nonzero(C_11))
+        * orthant2(m_1 / nonzero_root(c_1), m_2 / nonzero_root(c_2), c_3 / nonzero_root(c_1 * c_2))
+        / nonzero_root(C_11)
+    )
+    return A_2
+
+
+@compiled
+def I_7_z1233_mu3(
+    mu_1, mu_2, mu_3, mu_4, C_11, C_12, C_13, C_14, C_22, C_23, C_24, C_33, C_34, C_44
+):
+    """The mean of z_1*z_2*Delta(z_3, 0)*step(z_1)*step(z_2), exact."""
+    mean = np.array((mu_1, mu_2, mu_3, mu_4, 0.0, 0.0))
+    cov = (
+        np.array((C_11, C_12, C_13, C_14, 0.0, 0.0, C_12, C_22, C_23, C_24, 0.0, 0.0, C_13, C_23,
+        C_33, C_34, 1.0, 0.0, C_14, C_24, C_34, C_44, 0.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 1.0, 0.0,
+        0.0, 0.0, 0.0, 1.0, 0.0)).reshape(6, 6)
+    )
+    given_mean_1, given_cov_1 = conditioned(mean, cov, np.array((0.0, 0.0, 0.0)), np.int64(2))
+    m_1 = given_mean_1[0b100, 0]
+    m_2 = given_mean_1[0b100, 1]
+    c_1 = given_cov_1[0b100, 0, 0]
+    c_2 = given_cov_1[0b100, 1, 1]
+    c_3 = given_cov_1[0b100, 0, 1]
+    A_1 = orthant2(m_1 / nonzero_root(c_1), m_2 / nonzero_root(c_2), c_3 / nonzero_root(c_1 * c_2))
+    c_7 = given_cov_1[0b101, 1, 1]
+    m_5 = given_mean_1[0b101, 1]
+    A_2 = math.erf(0.7071067811865476 * m_5 / nonzero_root(c_7)) / 2 + 0.5
+    p_1 = math.exp(-m_1**2 / 2 / nonzero(c_1))
+    c_11 = given_cov_1[0b110, 0, 0]
+    m_8 = given_mean_1[0b110, 0]
+    A_3 = (
+        A_1 * m_2 + 0.3989422804014327 * A_2 * c_3 * p_1 / nonzero_root(c_1)
+        + 0.3989422804014327 * root(c_2)
+        * (math.erf(0.7071067811865476 * m_8 / nonzero_root(c_11)) / 2 + 0.5)
+        * math.exp(-m_2**2 / 2 / nonzero(c_2))
+    )
+    A_4 = A_2 * m_5 + 0.3989422804014327 * root(c_7) * math.exp(-m_5**2 / 2 / nonzero(c_7))
+    A_5 = A_1 * c_3 + A_3 * m_1 + 0.3989422804014327 * A_4 * root(c_1) * p_1
+    A_6 = 0.3989422804014327 * A_5 * math.exp(-mu_3**2 / 2 / nonzero(C_33)) / nonzero_root(C_33)
+    return A_6
+
+
+@compiled
+def I_7_z1233_C11(
+    mu_1, mu_2, mu_3, mu_4, C_11, C_12, C_13, C_14, C_22, C_23, C_24, C_33, C_34, C_44
+):
+    """The mean of z_2*Delta(z_1, 0)*step(z_2)*step(z_3)**2/2, exact."""
+    mean = np.array((mu_2, mu_3, mu_1, mu_4, 0.0, 0.0))
+    cov = (
+        np.array((C_22, C_23, C_12, C_24, 0.0, 0.0, C_23, C_33, C_13, C_34, 0.0, 0.0, C_12, C_13,
+        C_11, C_14, 1.0, 0.0, C_24, C_34, C_14, C_44, 0.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 1.0, 0.0,
+        0.0, 0.0, 0.0, 1.0, 0.0)).reshape(6, 6)
+    )
+    given_mean_1, given_cov_1 = conditioned(mean, cov, np.array((0.0, 0.0, 0.0)), np.int64(2))
+    m_1 = given_mean_1[0b100, 0]
+    c_1 = given_cov_1[0b100, 0, 0]
+    c_2 = given_cov_1[0b100, 1, 1]
+    m_2 = given_mean_1[0b100, 1]
+    c_3 = given_cov_1[0b100, 0, 1]
+    c_7 = given_cov_1[0b101, 1, 1]
+    m_5 = given_mean_1[0b101, 1]
+    c_11 = given_cov_1[0b110, 0, 0]
+    m_8 = given_mean_1[0b110, 0]
+    A_1 = (
+        0.3989422804014327 * root(c_1)
+        * (math.erf(0.7071067811865476 * m_5 / nonzero_root(c_7)) / 2 + 0.5)
+        * math.exp(-m_1**2 / 2 / nonzero(c_1))
+        + m_1 * orthant2(m_1 / nonzero_root(c_1), m_2 / nonzero_root(c_2),
+        c_3 / nonzero_root(c_1 * c_2))
+        + 0.3989422804014327 * c_3 * (math.erf(0.7071067811865476 * m_8 / nonzero_root(c_11)) / 2
+        + 0.5) * math.exp(-m_2**2 / 2 / nonzero(c_2)) / nonzero_root(c_2)
+    )
+    A_2 = 0.3989422804014327 * A_1 * math.exp(-mu_1**2 / 2 / nonzero(C_11)) / nonzero_root(C_11)
+    return A_2 / 2
+
+
+@compiled
+def I_7_z1233_C12(
+    mu_1, mu_2, mu_3, mu_4, C_11, C_12, C_13, C_14, C_22, C_23, C_24, C_33, C_34, C_44
+):
+    """The mean of step(z_1)*step(z_2)*step(z_3)**2, exact."""
+    A_1 = (
+        orthant3(mu_1 / nonzero_root(C_11), mu_2 / nonzero_root(C_22), mu_3 / nonzero_root(C_33),
+        C_12 / nonzero_root(C_11 * C_22), C_13 / nonzero_root(C_11 * C_33),
+        C_23 / nonzero_root(C_22 * C_33))
+    )
+    return A_1
+
+
+@compiled
+def I_7_z1233_C13(
+    mu_1, mu_2, mu_3, mu_4, C_11, C_12, C_13, C_14, C_22, C_23, C_24, C_33, C_34, C_44
+):
+    """The mean of z_2*Delta(z_3, 0)*step(z_1)*step(z_2), exact."""
+    mean = np.array((mu_1, mu_2, mu_3, mu_4, 0.0, 0.0))
+    cov = (
+        np.array((C_11, C_12, C_13, C_14, 0.0, 0.0, C_12, C_22, C_23, C_24, 0.0, 0.0, C_13, C_23,
+        C_33, C_34, 1.0, 0.0, C_14, C_24, C_34, C_44, 0.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 1.0, 0.0,
+        0.0, 0.0, 0.0, 1.0, 0.0)).reshape(6, 6)
+    )
+    given_mean_1, given_cov_1 = conditioned(mean, cov, np.array((0.0, 0.0, 0.0)), np.int64(2))
+    m_1 = given_mean_1[0b100, 1]
+    c_1 = given_cov_1[0b100, 0, 0]
+    c_2 = given_cov_1[0b100, 1, 1]
+    m_2 = given_mean_1[0b100, 0]
+    c_3 = given_cov_1[0b100, 0, 1]
+    c_7 = given_cov_1[0b101, 1, 1]
+    m_5 = given_mean_1[0b101, 1]
+    c_11 = given_cov_1[0b110, 0, 0]
+    m_8 = given_mean_1[0b110, 0]
+    A_1 = (
+        0.3989422804014327 * root(c_2)
+        * (math.erf(0.7071067811865476 * m_8 / nonzero_root(c_11)) / 2 + 0.5)
+        * math.exp(-m_1**2 / 2 / nonzero(c_2))
+        + m_1 * orthant2(m_2 / nonzero_root(c_1), m_1 / nonzero_root(c_2),
+        c_3 / nonzero_root(c_1 * c_2))
+        + 0.3989422804014327 * c_3 * (math.erf(0.7071067811865476 * m_5 / nonzero_root(c_7)) / 2
+        + 0.5) * math.exp(-m_2**2 / 2 / nonzero(c_1)) / nonzero_root(c_1)
+    )
+    A_2 = 0.3989422804014327 * A_1 * math.exp(-mu_3**2 / 2 / nonzero(C_33)) / nonzero_root(C_33)
+    return A_2
+
+
+@compiled
+def I_7_z1233_C33(
+    mu_1, mu_2, mu_3, mu_4, C_11, C_12, C_13, C_14, C_22, C_23, C_24, C_33, C_34, C_44
+):
+    """The mean of z_1*z_2*Delta(z_3, 1)*step(z_1)*step(z_2)/2, exact."""
+    mean = np.array((mu_1, mu_2, mu_3, mu_4, 0.0, 0.0))
+    cov = (
+        np.array((C_11, C_12, C_13, C_14, 0.0, 0.0, C_12, C_22, C_23, C_24, 0.0, 0.0, C_13, C_23,
+        C_33, C_34, 1.0, 0.0, C_14, C_24, C_34, C_44, 0.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 1.0, 0.0,
+        0.0, 0.0, 0.0, 1.0, 0.0)).reshape(6, 6)
+    )
+    given_mean_1, given_cov_1 = conditioned(mean, cov, np.array((0.0, 0.0, 0.0)), np.int64(2))
+    m_1 = given_mean_1[0b100, 4]
+    m_2 = given_mean_1[0b100, 0]
+    m_3 = given_mean_1[0b100, 1]
+    c_1 = given_cov_1[0b100, 0, 0]
+    c_2 = given_cov_1[0b100, 1, 1]
+    c_3 = given_cov_1[0b100, 0, 1]
+    A_1 = orthant2(m_2 / nonzero_root(c_1), m_3 / nonzero_root(c_2), c_3 / nonzero_root(c_1 * c_2))
+    c_7 = given_cov_1[0b101, 1, 1]
+    m_6 = given_mean_1[0b101, 1]
+    A_2 = math.erf(0.7071067811865476 * m_6 / nonzero_root(c_7)) / 2 + 0.5
+    p_1 = math.exp(-m_2**2 / 2 / nonzero(c_1))
+    c_11 = given_cov_1[0b110, 0, 0]
+    m_9 = given_mean_1[0b110, 0]
+    A_3 = math.erf(0.7071067811865476 * m_9 / nonzero_root(c_11)) / 2 + 0.5
+    p_2 = math.exp(-m_3**2 / 2 / nonzero(c_2))
+    A_4 = (
+        A_1 * m_3 + 0.3989422804014327 * A_2 * c_3 * p_1 / nonzero_root(c_1)
+        + 0.3989422804014327 * A_3 * root(c_2) * p_2
+    )
+    A_5 = A_2 * m_6 + 0.3989422804014327 * root(c_7) * math.exp(-m_6**2 / 2 / nonzero(c_7))
+    A_6 = A_1 * c_3 + A_4 * m_2 + 0.3989422804014327 * A_5 * root(c_1) * p_1
+    c_12 = given_cov_1[0b100, 4, 0]
+    c_13 = given_cov_1[0b100, 4, 1]
+    A_7 = (
+        A_1 * m_2 + 0.3989422804014327 * A_2 * root(c_1) * p_1
+        + 0.3989422804014327 * A_3 * c_3 * p_2 / nonzero_root(c_2)
+    )
+    A_8 = (
+        0.3989422804014327 * (A_4 * c_12 + A_6 * m_1 + A_7 * c_13)
+        * math.exp(-mu_3**2 / 2 / nonzero(C_33)) / nonzero_root(C_33)
+    )
+    return A_8 / 2
+
+
+@compiled
+def I_7_mu1(mu_1, mu_2, mu_3, mu_4, C_11, C_12, C_13, C_14, C_22, C_23, C_24, C_33, C_34, C_44):
+    """The mean of z_2*step(z_1)*step(z_2)*step(z_3)*step(z_4), exact."""
+    A_1 = (
+        orthant4(mu_1 / nonzero_root(C_11), mu_2 / nonzero_root(C_22), mu_3 / nonzero_root(C_33),
+        mu_4 / nonzero_root(C_44), C_12 / nonzero_root(C_11 * C_22),
+        C_13 / nonzero_root(C_11 * C_33), C_14 / nonzero_root(C_11 * C_44),
+        C_23 / nonzero_root(C_22 * C_33), C_24 / nonzero_root(C_22 * C_44),
+        C_34 / nonzero_root(C_33 * C_44))
+    )
+    mean = np.array((mu_1, mu_2, mu_3, mu_4))
+    cov = (
+        np.array((C_11, C_12, C_13, C_14, C_12, C_22, C_23, C_24, C_13, C_23, C_33, C_34, C_14,
+        C_24, C_34, C_44)).reshape(4, 4)
+    )
+    given_mean_1, given_cov_1 = conditioned(mean, cov, np.array((0.0, 0.0, 0.0, 0.0)), np.int64(1))
+    c_1 = given_cov_1[0b0001, 1, 1]
+    c_2 = given_cov_1[0b0001, 2, 2]
+    c_3 = given_cov_1[0b0001, 3, 3]
+    m_1 = given_mean_1[0b0001, 1]
+    m_2 = given_mean_1[0b0001, 2]
+    m_3 = given_mean_1[0b0001, 3]
+    c_4 = given_cov_1[0b0001, 1, 2]
+    c_5 = given_cov_1[0b0001, 1, 3]
+    c_6 = given_cov_1[0b0001, 2, 3]
+    A_2 = (
+        orthant3(m_1 / nonzero_root(c_1), m_2 / nonzero_root(c_2), m_3 / nonzero_root(c_3),
+        c_4 / nonzero_root(c_1 * c_2), c_5 / nonzero_root(c_1 * c_3), c_6 / nonzero_root(c_2 * c_3))
+    )
+    c_7 = given_cov_1[0b0010, 0, 0]
+    c_8 = given_cov_1[0b0010, 2, 2]
+    c_9 = given_cov_1[0b0010, 3, 3]
+    m_4 = given_mean_1[0b0010, 0]
+    m_5 = given_mean_1[0b0010, 2]
+    m_6 = given_mean_1[0b0010, 3]
+    c_10 = given_cov_1[0b0010, 0, 2]
+    c_11 = given_cov_1[0b0010, 0, 3]
+    c_12 = given_cov_1[0b0010, 2, 3]
+    A_3 = (
+        orthant3(m_4 / nonzero_root(c_7), m_5 / nonzero_root(c_8), m_6 / nonzero_root(c_9),
+        c_10 / nonzero_root(c_7 * c_8), c_11 / nonzero_root(c_7 * c_9),
+        c_12 / nonzero_root(c_8 * c_9))
+    )
+    c_13 = given_cov_1[0b0100, 0, 0]
+    c_14 = given_cov_1[0b0100, 1, 1]
+    c_15 = given_cov_1[0b0100, 3, 3]
+    m_7 = given_mean_1[0b0100, 0]
+    m_8 = given_mean_1[0b0100, 1]
+    m_9 = given_mean_1[0b0100, 3]
+    c_16 = given_cov_1[0b0100, 0, 1]
+    c_17 = given_cov_1[0b0100, 0, 3]
+    c_18 = given_cov_1[0b0100, 1, 3]
+    A_4 = (
+        orthant3(m_7 / nonzero_root(c_13), m_8 / nonzero_root(c_14), m_9 / nonzero_root(c_15),
+        c_16 / nonzero_root(c_13 * c_14), c_17 / nonzero_root(c_13 * c_15),
+        c_18 / nonzero_root(c_14 * c_15))
+    )
+    c_19 = given_cov_1[0b1000, 0, 0]
+    c_20 = given_cov_1[0b1000, 1, 1]
+    c_21 = given_cov_1[0b1000, 2, 2]
+    m_10 = given_mean_1[0b1000, 0]
+    m_11 = given_mean_1[0b1000, 1]
+    m_12 = given_mean_1[0b1000, 2]
+    c_22 = given_cov_1[0b1000, 0, 1]
+    c_23 = given_cov_1[0b1000, 0, 2]
+    c_24 = given_cov_1[0b1000, 1, 2]
+    A_5 = (
+        orthant3(m_10 / nonzero_root(c_19), m_11 / nonzero_root(c_20), m_12 / nonzero_root(c_21),
+        c_22 / nonzero_root(c_19 * c_20), c_23 / nonzero_root(c_19 * c_21),
+        c_24 / nonzero_root(c_20 * c_21))
+    )
+    A_6 = (
+        A_1 * mu_2 + 0.3989422804014327 * A_2 * C_12 * math.exp(-mu_1**2 / 2 / nonzero(C_11))
+        / nonzero_root(C_11) + 0.3989422804014327 * A_3 * root(C_22)
+        * math.exp(-mu_2**2 / 2 / nonzero(C_22))
+        + 0.3989422804014327 * A_4 * C_23 * math.exp(-mu_3**2 / 2 / nonzero(C_33))
+        / nonzero_root(C_33) + 0.3989422804014327 * A_5 * C_24
+        * math.exp(-mu_4**2 / 2 / nonzero(C_44)) / nonzero_root(C_44)
+    )
+    return A_6
+
+
+@compiled
+def I_7_mu3(mu_1, mu_2, mu_3, mu_4, C_11, C_12, C_13, C_14, C_22, C_23, C_24, C_33, C_34, C_44):
+    """The mean of z_1*z_2*Delta(z_3, 0)*step(z_1)*step(z_2)*step(z_4), exact."""
+    mean = np.array((mu_1, mu_2, mu_4, mu_3, 0.0, 0.0))
+    cov = (
+        np.array((C_11, C_12, C_14, C_13, 0.0, 0.0, C_12, C_22, C_24, C_23, 0.0, 0.0, C_14, C_24,
+        C_44, C_34, 0.0, 0.0, C_13, C_23, C_34, C_33, 1.0, 0.0, 0.0, 0.0, 0.0, 1.0, 0.0, 1.0, 0.0,
+        0.0, 0.0, 0.0, 1.0, 0.0)).reshape(6, 6)
+    )
+    given_mean_1, given_cov_1 = conditioned(mean, cov, np.array((0.0, 0.0, 0.0, 0.0)), np.int64(3))
+    m_1 = given_mean_1[0b1000, 0]
+    m_2 = given_mean_1[0b1000, 1]
+    c_1 = given_cov_1[0b1000, 0, 0]
+    c_2 = given_cov_1[0b1000, 1, 1]
+    c_3 = given_cov_1[0b1000, 2, 2]
+    m_3 = given_mean_1[0b1000, 2]
+    c_4 = given_cov_1[0b1000, 0, 1]
+    c_5 = given_cov_1[0b1000, 0, 2]
+    c_6 = given_cov_1[0b1000, 1, 2]
+    A_1 = (
+        orthant3(m_1 / nonzero_root(c_1), m_2 / nonzero_root(c_2), m_3 / nonzero_root(c_3),
+        c_4 / nonzero_root(c_1 * c_2), c_5 / nonzero_root(c_1 * c_3), c_6 / nonzero_root(c_2 * c_3))
+    )
+    c_10 = given_cov_1[0b1001, 1, 1]
+    c_13 = given_cov_1[0b1001, 2, 2]
+    m_6 = given_mean_1[0b1001, 1]
+    m_8 = given_mean_1[0b1001, 2]
+    c_15 = given_cov_1[0b1001, 1, 2]
+    A_2 = (
+        orthant2(m_6 / nonzero_root(c_10), m_8 / nonzero_root(c_13),
+        c_15 / nonzero_root(c_10 * c_13))
+    )
+    p_1 = math.exp(-m_1**2 / 2 / nonzero(c_1))
+    c_19 = given_cov_1[0b1010, 0, 0]
+    c_22 = given_cov_1[0b1010, 2, 2]
+    m_11 = given_mean_1[0b1010, 0]
+    m_13 = given_mean_1[0b1010, 2]
+    c_24 = given_cov_1[0b1010, 0, 2]
+    c_28 = given_cov_1[0b1100, 0, 0]
+    c_31 = given_cov_1[0b1100, 1, 1]
+    m_16 = given_mean_1[0b1100, 0]
+    m_18 = given_mean_1[0b1100, 1]
+    c_33 = given_cov_1[0b1100, 0, 1]
+    A_3 = (
+        orthant2(m_16 / nonzero_root(c_28), m_18 / nonzero_root(c_31),
+        c_33 / nonzero_root(c_28 * c_31))
+    )
+    p_2 = math.exp(-m_3**2 / 2 / nonzero(c_3))
+    A_4 = (
+        A_1 * m_2 + 0.3989422804014327 * A_2 * c_4 * p_1 / nonzero_root(c_1)
+        + 0.3989422804014327 * A_3 * c_6 * p_2 / nonzero_root(c_3)
+        + 0.3989422804014327 * root(c_2) * math.exp(-m_2**2 / 2 / nonzero(c_2))
+        * orthant2(m_11 / nonzero_root(c_19), m_13 / nonzero_root(c_22),
+        c_24 / nonzero_root(c_19 * c_22))
+    )
+    c_37 = given_cov_1[0b1011, 2, 2]
+    m_21 = given_mean_1[0b1011, 2]
+    c_41 = given_cov_1[0b1101, 1, 1]
+    m_24 = given_mean_1[0b1101, 1]
+    A_5 = math.erf(0.7071067811865476 * m_24 / nonzero_root(c_41)) / 2 + 0.5
+    A_6 = (
+        A_2 * m_6 + 0.3989422804014327 * A_5 * c_15 * math.exp(-m_8**2 / 2 / nonzero(c_13))
+        / nonzero_root(c_13) + 0.3989422804014327 * root(c_10)
+        * (math.erf(0.7071067811865476 * m_21 / nonzero_root(c_37)) / 2 + 0.5)
+        * math.exp(-m_6**2 / 2 / nonzero(c_10))
+    )
+    c_45 = given_cov_1[0b1110, 0, 0]
+    m_27 = given_mean_1[0b1110, 0]
+    A_7 = (
+        A_3 * m_18 + 0.3989422804014327 * A_5 * c_33 * math.exp(-m_16**2 / 2 / nonzero(c_28))
+        / nonzero_root(c_28) + 0.3989422804014327 * root(c_31)
+        * (math.erf(0.7071067811865476 * m_27 / nonzero_root(c_45)) / 2 + 0.5)
+        * math.exp(-m_18**2 / 2 / nonzero(c_31))
+    )
+    A_8 = (
+        A_1 * c_4 + A_4 * m_1 + 0.3989422804014327 * A_6 * root(c_1) * p_1
+        + 0.3989422804014327 * A_7 * c_5 * p_2 / nonzero_root(c_3)
+    )
+    A_9 = 0.3989422804014327 * A_8 * math.exp(-mu_3**2 / 2 / nonzero(C_33)) / nonzero_root(C_33)
+    return A_9
+
+
+@compiled
+def I_7_C11(mu_1, mu_2, mu_3, mu_4, C_11, C_12, C_13, C_14, C_22, C_23, C_24, C_33, C_34, C_44):
+    """The mean of z_2*Delta(z_1, 0)*step(z_2)*step(z_3)*step(z_4)/2, exact."""
+    mean = np.array((mu_2, mu_3, mu_4, mu_1, 0.0, 0.0))
+    cov = (
+        np.array((C_22, C_23, C_24, C_12, 0.0, 0.0, C_23, C_33, C_34, C_13, 0.0, 0.0, C_24, C_34,
+        C_44, C_14, 0.0, 0.0, C_12, C_13, C_14, C_11, 1.0, 0.0, 0.0, 0.0, 0.0, 1.0, 0.0, 1.0, 0.0,
+        0.0, 0.0, 0.0, 1.0, 0.0)).reshape(6, 6)
+    )
+    given_mean_1, given_cov_1 = conditioned(mean, cov, np.array((0.0, 0.0, 0.0, 0.0)), np.int64(2))
+    m_1 = given_mean_1[0b1000, 0]
+    c_1 = given_cov_1[0b1000, 0, 0]
+    c_2 = given_cov_1[0b1000, 1, 1]
+    c_3 = given_cov_1[0b1000, 2, 2]
+    m_2 = given_mean_1[0b1000, 1]
+    m_3 = given_mean_1[0b1000, 2]
+    c_4 = given_cov_1[0b1000, 0, 1]
+    c_5 = given_cov_1[0b1000, 0, 2]
+    c_6 = given_cov_1[0b1000, 1, 2]
+    A_1 = (
+        orthant3(m_1 / nonzero_root(c_1), m_2 / nonzero_root(c_2), m_3 / nonzero_root(c_3),
+        c_4 / nonzero_root(c_1 * c_2), c_5 / nonzero_root(c_1 * c_3), c_6 / nonzero_root(c_2 * c_3))
+    )
+    c_10 = given_cov_1[0b1001, 1, 1]
+    c_13 = given_cov_1[0b1001, 2, 2]
+    m_6 = given_mean_1[0b1001, 1]
+    m_8 = given_mean_1[0b1001, 2]
+    c_15 = given_cov_1[0b1001, 1, 2]
+    c_19 = given_cov_1[0b1010, 0, 0]
+    c_22 = given_cov_1[0b1010, 2, 2]
+    m_11 = given_mean_1[0b1010, 0]
+    m_13 = given_mean_1[0b1010, 2]
+    c_24 = given_cov_1[0b1010, 0, 2]
+    c_28 = given_cov_1[0b1100, 0, 0]
+    c_31 = given_cov_1[0b1100, 1, 1]
+    m_16 = given_mean_1[0b1100, 0]
+    m_18 = given_mean_1[0b1100, 1]
+    c_33 = given_cov_1[0b1100, 0, 1]
+    A_2 = (
+        A_1 * m_1 + 0.3989422804014327 * root(c_1) * math.exp(-m_1**2 / 2 / nonzero(c_1))
+        * orthant2(m_6 / nonzero_root(c_10), m_8 / nonzero_root(c_13),
+        c_15 / nonzero_root(c_10 * c_13))
+        + 0.3989422804014327 * c_5 * math.exp(-m_3**2 / 2 / nonzero(c_3))
+        * orthant2(m_16 / nonzero_root(c_28), m_18 / nonzero_root(c_31),
+        c_33 / nonzero_root(c_28 * c_31)) / nonzero_root(c_3)
+        + 0.3989422804014327 * c_4 * math.exp(-m_2**2 / 2 / nonzero(c_2))
+        * orthant2(m_11 / nonzero_root(c_19), m_13 / nonzero_root(c_22),
+        c_24 / nonzero_root(c_19 * c_22)) / nonzero_root(c_2)
+    )
+    A_3 = 0.3989422804014327 * A_2 * math.exp(-mu_1**2 / 2 / nonzero(C_11)) / nonzero_root(C_11)
+    return A_3 / 2
+
+
+@compiled
+def I_7_C12(mu_1, mu_2, mu_3, mu_4, C_11, C_12, C_13, C_14, C_22, C_23, C_24, C_33, C_34, C_44):
+    """The mean of step(z_1)*step(z_2)*step(z_3)*step(z_4), exact."""
+    A_1 = (
+        orthant4(mu_1 / nonzero_root(C_11), mu_2 / nonzero_root(C_22), mu_3 / nonzero_root(C_33),
+        mu_4 / nonzero_root(C_44), C_12 / nonzero_root(C_11 * C_22),
+        C_13 / nonzero_root(C_11 * C_33), C_14 / nonzero_root(C_11 * C_44),
+        C_23 / nonzero_root(C_22 * C_33), C_24 / nonzero_root(C_22 * C_44),
+        C_34 / nonzero_root(C_33 * C_44))
+    )
+    return A_1
+
+
+@compiled
+def I_7_C13(mu_1, mu_2, mu_3, mu_4, C_11, C_12, C_13, C_14, C_22, C_23, C_24, C_33, C_34, C_44):
+    """The mean of z_2*Delta(z_3, 0)*step(z_1)*step(z_2)*step(z_4), exact."""
+    mean = np.array((mu_1, mu_2, mu_4, mu_3, 0.0, 0.0))
+    cov = (
+        np.array((C_11, C_12, C_14, C_13, 0.0, 0.0, C_12, C_22, C_24, C_23, 0.0, 0.0, C_14, C_24,
+        C_44, C_34, 0.0, 0.0, C_13, C_23, C_34, C_33, 1.0, 0.0, 0.0, 0.0, 0.0, 1.0, 0.0, 1.0, 0.0,
+        0.0, 0.0, 0.0, 1.0, 0.0)).reshape(6, 6)
+    )
+    given_mean_1, given_cov_1 = conditioned(mean, cov, np.array((0.0, 0.0, 0.0, 0.0)), np.int64(2))
+    m_1 = given_mean_1[0b1000, 1]
+    c_1 = given_cov_1[0b1000, 0, 0]
+    c_2 = given_cov_1[0b1000, 1, 1]
+    c_3 = given_cov_1[0b1000, 2, 2]
+    m_2 = given_mean_1[0b1000, 0]
+    m_3 = given_mean_1[0b1000, 2]
+    c_4 = given_cov_1[0b1000, 0, 1]
+    c_5 = given_cov_1[0b1000, 0, 2]
+    c_6 = given_cov_1[0b1000, 1, 2]
+    A_1 = (
+        orthant3(m_2 / nonzero_root(c_1), m_1 / nonzero_root(c_2), m_3 / nonzero_root(c_3),
+        c_4 / nonzero_root(c_1 * c_2), c_5 / nonzero_root(c_1 * c_3), c_6 / nonzero_root(c_2 * c_3))
+    )
+    c_10 = given_cov_1[0b1001, 1, 1]
+    c_13 = given_cov_1[0b1001, 2, 2]
+    m_6 = given_mean_1[0b1001, 1]
+    m_8 = given_mean_1[0b1001, 2]
+    c_15 = given_cov_1[0b1001, 1, 2]
+    c_19 = given_cov_1[0b1010, 0, 0]
+    c_22 = given_cov_1[0b1010, 2, 2]
+    m_11 = given_mean_1[0b1010, 0]
+    m_13 = given_mean_1[0b1010, 2]
+    c_24 = given_cov_1[0b1010, 0, 2]
+    c_28 = given_cov_1[0b1100, 0, 0]
+    c_31 = given_cov_1[0b1100, 1, 1]
+    m_16 = given_mean_1[0b1100, 0]
+    m_18 = given_mean_1[0b1100, 1]
+    c_33 = given_cov_1[0b1100, 0, 1]
+    A_2 = (
+        A_1 * m_1 + 0.3989422804014327 * root(c_2) * math.exp(-m_1**2 / 2 / nonzero(c_2))
+        * orthant2(m_11 / nonzero_root(c_19), m_13 / nonzero_root(c_22),
+        c_24 / nonzero_root(c_19 * c_22))
+        + 0.3989422804014327 * c_6 * math.exp(-m_3**2 / 2 / nonzero(c_3))
+        * orthant2(m_16 / nonzero_root(c_28), m_18 / nonzero_root(c_31),
+        c_33 / nonzero_root(c_28 * c_31)) / nonzero_root(c_3)
+        + 0.3989422804014327 * c_4 * math.exp(-m_2**2 / 2 / nonzero(c_1))
+        * orthant2(m_6 / nonzero_root(c_10), m_8 / nonzero_root(c_13),
+        c_15 / nonzero_root(c_10 * c_13)) / nonzero_root(c_1)
+    )
+    A_3 = 0.3989422804014327 * A_2 * math.exp(-mu_3**2 / 2 / nonzero(C_33)) / nonzero_root(C_33)
+    return A_3
+
+
+@compiled
+def I_7_C33(mu_1, mu_2, mu_3, mu_4, C_11, C_12, C_13, C_14, C_22, C_23, C_24, C_33, C_34, C_44):
+    """The mean of z_1*z_2*Delta(z_3, 1)*step(z_1)*step(z_2)*step(z_4)/2, exact."""
+    mean = np.array((mu_1, mu_2, mu_4, mu_3, 0.0, 0.0))
+    cov = (
+        np.array((C_11, C_12, C_14, C_13, 0.0, 0.0, C_12, C_22, C_24, C_23, 0.0, 0.0, C_14, C_24,
+        C_44, C_34, 0.0, 0.0, C_13, C_23, C_34, C_33, 1.0, 0.0, 0.0, 0.0, 0.0, 1.0, 0.0, 1.0, 0.0,
+        0.0, 0.0, 0.0, 1.0, 0.0)).reshape(6, 6)
+    )
+    given_mean_1, given_cov_1 = conditioned(mean, cov, np.array((0.0, 0.0, 0.0, 0.0)), np.int64(3))
+    m_1 = given_mean_1[0b1000, 4]
+    m_2 = given_mean_1[0b1000, 0]
+    m_3 = given_mean_1[0b1000, 1]
+    c_1 = given_cov_1[0b1000, 0, 0]
+    c_2 = given_cov_1[0b1000, 1, 1]
+    c_3 = given_cov_1[0b1000, 2, 2]
+    m_4 = given_mean_1[0b1000, 2]
+    c_4 = given_cov_1[0b1000, 0, 1]
+    c_5 = given_cov_1[0b1000, 0, 2]
+    c_6 = given_cov_1[0b1000, 1, 2]
+    A_1 = (
+        orthant3(m_2 / nonzero_root(c_1), m_3 / nonzero_root(c_2), m_4 / nonzero_root(c_3),
+        c_4 / nonzero_root(c_1 * c_2), c_5 / nonzero_root(c_1 * c_3), c_6 / nonzero_root(c_2 * c_3))
+    )
+    c_10 = given_cov_1[0b1001, 1, 1]
+    c_13 = given_cov_1[0b1001, 2, 2]
+    m_7 = given_mean_1[0b1001, 1]
+    m_9 = given_mean_1[0b1001, 2]
+    c_15 = given_cov_1[0b1001, 1, 2]
+    A_2 = (
+        orthant2(m_7 / nonzero_root(c_10), m_9 / nonzero_root(c_13),
+        c_15 / nonzero_root(c_10 * c_13))
+    )
+    p_1 = math.exp(-m_2**2 / 2 / nonzero(c_1))
+    c_19 = given_cov_1[0b1010, 0, 0]
+    c_22 = given_cov_1[0b1010, 2, 2]
+    m_12 = given_mean_1[0b1010, 0]
+    m_14 = given_mean_1[0b1010, 2]
+    c_24 = given_cov_1[0b1010, 0, 2]
+    A_3 = (
+        orthant2(m_12 / nonzero_root(c_19), m_14 / nonzero_root(c_22),
+        c_24 / nonzero_root(c_19 * c_22))
+    )
+    p_2 = math.exp(-m_3**2 / 2 / nonzero(c_2))
+    c_28 = given_cov_1[0b1100, 0, 0]
+    c_31 = given_cov_1[0b1100, 1, 1]
+    m_17 = given_mean_1[0b1100, 0]
+    m_19 = given_mean_1[0b1100, 1]
+    c_33 = given_cov_1[0b1100, 0, 1]
+    A_4 = (
+        orthant2(m_17 / nonzero_root(c_28), m_19 / nonzero_root(c_31),
+        c_33 / nonzero_root(c_28 * c_31))
+    )
+    p_3 = math.exp(-m_4**2 / 2 / nonzero(c_3))
+    A_5 = (
+        A_1 * m_3 + 0.3989422804014327 * A_2 * c_4 * p_1 / nonzero_root(c_1)
+        + 0.3989422804014327 * A_3 * root(c_2) * p_2
+        + 0.3989422804014327 * A_4 * c_6 * p_3 / nonzero_root(c_3)
+    )
+    c_37 = given_cov_1[0b1011, 2, 2]
+    m_22 = given_mean_1[0b1011, 2]
+    c_41 = given_cov_1[0b1101, 1, 1]
+    m_25 = given_mean_1[0b1101, 1]
+    A_6 = math.erf(0.7071067811865476 * m_25 / nonzero_root(c_41)) / 2 + 0.5
+    A_7 = (
+        A_2 * m_7 + 0.3989422804014327 * A_6 * c_15 * math.exp(-m_9**2 / 2 / nonzero(c_13))
+        / nonzero_root(c_13) + 0.3989422804014327 * root(c_10)
+        * (math.erf(0.7071067811865476 * m_22 / nonzero_root(c_37)) / 2 + 0.5)
+        * math.exp(-m_7**2 / 2 / nonzero(c_10))
+    )
+    p_4 = math.exp(-m_17**2 / 2 / nonzero(c_28))
+    c_45 = given_cov_1[0b1110, 0, 0]
+    m_28 = given_mean_1[0b1110, 0]
+    A_8 = (
+        A_4 * m_19 + 0.3989422804014327 * A_6 * c_33 * p_4 / nonzero_root(c_28)
+        + 0.3989422804014327 * root(c_31)
+        * (math.erf(0.7071067811865476 * m_28 / nonzero_root(c_45)) / 2 + 0.5)
+        * math.exp(-m_19**2 / 2 / nonzero(c_31))
+    )
+    A_9 = (
+        A_1 * c_4 + A_5 * m_2 + 0.3989422804014327 * A_7 * root(c_1) * p_1
+        + 0.3989422804014327 * A_8 * c_5 * p_3 / nonzero_root(c_3)
+    )
+    c_46 = given_cov_1[0b1000, 4, 0]
+    c_47 = given_cov_1[0b1000, 4, 1]
+    A_10 = (
+        A_1 * m_2 + 0.3989422804014327 * A_2 * root(c_1) * p_1
+        + 0.3989422804014327 * A_3 * c_4 * p_2 / nonzero_root(c_2)
+        + 0.3989422804014327 * A_4 * c_5 * p_3 / nonzero_root(c_3)
+    )
+    c_48 = given_cov_1[0b1000, 4, 2]
+    A_11 = A_6 * m_25 + 0.3989422804014327 * root(c_41) * math.exp(-m_25**2 / 2 / nonzero(c_41))
+    A_12 = 0.3989422804014327 * A_11 * root(c_28) * p_4 + A_4 * c_33 + A_8 * m_17
+    A_13 = (
+        A_10 * c_47 + 0.3989422804014327 * A_12 * c_48 * p_3 / nonzero_root(c_3) + A_5 * c_46
+        + A_9 * m_1
+    )
+    A_14 = 0.3989422804014327 * A_13 * math.exp(-mu_3**2 / 2 / nonzero(C_33)) / nonzero_root(C_33)
+    return A_14 / 2
+
+
+@compiled
+def I_7_C34(mu_1, mu_2, mu_3, mu_4, C_11, C_12, C_13, C_14, C_22, C_23, C_24, C_33, C_34, C_44):
+    """The mean of z_1*z_2*Delta(z_3, 0)*Delta(z_4, 0)*step(z_1)*step(z_2), exact."""
+    mean = np.array((mu_1, mu_2, mu_3, mu_4, 0.0, 0.0, 0.0, 0.0))
+    cov = (
+        np.array((C_11, C_12, C_13, C_14, 0.0, 0.0, 0.0, 0.0, C_12, C_22, C_23, C_24, 0.0, 0.0, 0.0,
+        0.0, C_13, C_23, C_33, C_34, 1.0, 0.0, 0.0, 0.0, C_14, C_24, C_34, C_44, 0.0, 1.0, 0.0, 0.0,
+        0.0, 0.0, 1.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0,
+        0.0, 0.0, 1.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0)).reshape(8, 8)
+    )
+    given_mean_1, given_cov_1 = conditioned(mean, cov, np.array((0.0, 0.0, 0.0, 0.0)), np.int64(3))
+    c_1 = given_cov_1[0b0100, 3, 3]
+    m_2 = given_mean_1[0b0100, 3]
+    m_3 = given_mean_1[0b1100, 0]
+    m_5 = given_mean_1[0b1100, 1]
+    c_5 = given_cov_1[0b1100, 0, 0]
+    c_7 = given_cov_1[0b1100, 1, 1]
+    c_9 = given_cov_1[0b1100, 0, 1]
+    A_1 = orthant2(m_3 / nonzero_root(c_5), m_5 / nonzero_root(c_7), c_9 / nonzero_root(c_5 * c_7))
+    c_19 = given_cov_1[0b1101, 1, 1]
+    m_11 = given_mean_1[0b1101, 1]
+    A_2 = math.erf(0.7071067811865476 * m_11 / nonzero_root(c_19)) / 2 + 0.5
+    p_1 = math.exp(-m_3**2 / 2 / nonzero(c_5))
+    c_29 = given_cov_1[0b1110, 0, 0]
+    m_17 = given_mean_1[0b1110, 0]
+    A_3 = (
+        A_1 * m_5 + 0.3989422804014327 * A_2 * c_9 * p_1 / nonzero_root(c_5)
+        + 0.3989422804014327 * root(c_7)
+        * (math.erf(0.7071067811865476 * m_17 / nonzero_root(c_29)) / 2 + 0.5)
+        * math.exp(-m_5**2 / 2 / nonzero(c_7))
+    )
+    A_4 = A_2 * m_11 + 0.3989422804014327 * root(c_19) * math.exp(-m_11**2 / 2 / nonzero(c_19))
+    A_5 = A_1 * c_9 + A_3 * m_3 + 0.3989422804014327 * A_4 * root(c_5) * p_1
+    A_6 = 0.3989422804014327 * A_5 * math.exp(-m_2**2 / 2 / nonzero(c_1)) / nonzero_root(c_1)
+    A_7 = 0.3989422804014327 * A_6 * math.exp(-mu_3**2 / 2 / nonzero(C_33)) / nonzero_root(C_33)
+    return A_7
+
+
+@compiled
+def I_8_mu1(mu_1, C_11):
+    """The mean of step(z_1), exact."""
+    return math.erf(0.7071067811865476 * mu_1 / nonzero_root(C_11)) / 2 + 0.5
+
+
+@compiled
+def I_8_C11(mu_1, C_11):
+    """The mean of Delta(z_1, 0)/2, exact."""
+    A_1 = 0.3989422804014327 * math.exp(-mu_1**2 / 2 / nonzero(C_11)) / nonzero_root(C_11)
+    return A_1 / 2
+
+
+@compiled
+def I_9_mu1(mu_1, mu_2, C_11, C_12, C_22):
+    """The mean of z_2*step(z_1)*step(z_2), exact."""
+    mean = np.array((mu_1, mu_2))
+    cov = np.array((C_11, C_12, C_12, C_22)).reshape(2, 2)
+    given_mean_1, given_cov_1 = conditioned(mean, cov, np.array((0.0, 0.0)), np.int64(1))
+    c_1 = given_cov_1[0b01, 1, 1]
+    m_1 = given_mean_1[0b01, 1]
+    c_2 = given_cov_1[0b10, 0, 0]
+    m_2 = given_mean_1[0b10, 0]
+    A_1 = (
+        0.3989422804014327 * root(C_22)
+        * (math.erf(0.7071067811865476 * m_2 / nonzero_root(c_2)) / 2 + 0.5)
+        * math.exp(-mu_2**2 / 2 / nonzero(C_22))
+        + mu_2 * orthant2(mu_1 / nonzero_root(C_11), mu_2 / nonzero_root(C_22),
+        C_12 / nonzero_root(C_11 * C_22))
+        + 0.3989422804014327 * C_12 * (math.erf(0.7071067811865476 * m_1 / nonzero_root(c_1)) / 2
+        + 0.5) * math.exp(-mu_1**2 / 2 / nonzero(C_11)) / nonzero_root(C_11)
+    )
+    return A_1
+
+
+@compiled
+def I_9_C11(mu_1, mu_2, C_11, C_12, C_22):
+    """The mean of z_2*Delta(z_1, 0)*step(z_2)/2, exact."""
+    mean = np.array((mu_2, mu_1, 0.0, 0.0))
+    cov = (
+        np.array((C_22, C_12, 0.0, 0.0, C_12, C_11, 1.0, 0.0, 0.0, 1.0, 0.0, 1.0, 0.0, 0.0, 1.0,
+        0.0)).reshape(4, 4)
+    )
+    given_mean_1, given_cov_1 = conditioned(mean, cov, np.array((0.0, 0.0)), np.int64(1))
+    m_1 = given_mean_1[0b10, 0]
+    c_1 = given_cov_1[0b10, 0, 0]
+    A_1 = (
+        0.3989422804014327 * root(c_1) * math.exp(-m_1**2 / 2 / nonzero(c_1))
+        + m_1 * (math.erf(0.7071067811865476 * m_1 / nonzero_root(c_1)) / 2 + 0.5)
+    )
+    A_2 = 0.3989422804014327 * A_1 * math.exp(-mu_1**2 / 2 / nonzero(C_11)) / nonzero_root(C_11)
+    return A_2 / 2
+
+
+@compiled
+def I_9_C12(mu_1, mu_2, C_11, C_12, C_22):
+    """The mean of step(z_1)*step(z_2), exact."""
+    return (
+        orthant2(mu_1 / nonzero_root(C_11), mu_2 / nonzero_root(C_22),
+        C_12 / nonzero_root(C_11 * C_22))
+    )
 
 
 # General routines, the same in every module that needs them.
@@ -1183,17 +5238,6 @@ def check_shapes(shapes: dict[str, tuple[Any, ...]], values: dict[str, Any]) -> 
         shape = tuple(values.get(size, size) for size in sizes)
         if np.shape(values[name]) != shape:
             raise ValueError(f"{name} must have shape {sizes}, not {np.shape(values[name])}")
-
-
-def differences(function: Any, t: float, y: np.ndarray, p: np.ndarray) -> np.ndarray:
-    """The Jacobian of function(t, y, p) in y by central differences, good to about 1e-9."""
-    columns = []
-    for k, size in enumerate(4e-6 * np.maximum(np.abs(y), 0.1 * np.abs(y).max() or 1.0)):
-        up, down = y.copy(), y.copy()
-        up[k] += size
-        down[k] -= size
-        columns.append((function(t, up, p) - function(t, down, p)) / (up[k] - down[k]))
-    return np.column_stack(columns)
 
 
 TINY = 1e-120

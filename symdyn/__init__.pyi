@@ -13,8 +13,9 @@ from .core.errors import (
     SymdynWarning,
     UnsupportedError,
 )
-from .forecasting.api import Forecast, forecast, forecast_spectrum
-from .forecasting.spectrum import Spectrum
+from .forecasting.forecast import forecast
+from .forecasting.report import Forecast
+from .forecasting.spectrum import Spectrum, forecast_spectrum
 from .gaussian.hermite.expansion import HermiteExpansion
 from .papers.catalogue import reproduce
 from .result import Result, open_result

@@ -7,22 +7,21 @@ from typing import TYPE_CHECKING, Any, Self
 import sympy as sp
 
 from symdyn.closed_form.solution import ClosedForm, closed_form
-from symdyn.core.dataset import Progress
 from symdyn.core.errors import ArgumentError
+from symdyn.core.workers import Progress
 from symdyn.gaussian import methods
+from symdyn.gaussian.average import Average
 from symdyn.gaussian.hermite.expansion import HermiteExpansion, expand, read_function
 from symdyn.model.build import declare
 from symdyn.model.formula import Scope, parse
 from symdyn.model.instance import Instance, instantiate
 from symdyn.model.reader import builtin_models, read
 from symdyn.model.spelling import as_data
+from symdyn.pipeline import Pipeline, analyze_model, solve_model, typeset_model
 from symdyn.result import Result, as_result
-from symdyn.solve import solution
-from symdyn.theory.code.loading import solution_of, theory_text
 from symdyn.theory.constants import configure
-from symdyn.theory.derivation import derive_equations
 from symdyn.theory.diffusion import Diffusion, derive_diffusion
-from symdyn.theory.equations import Average, Equations
+from symdyn.theory.equations import Equations
 
 if TYPE_CHECKING:
     from symdyn.analysis.report import Analysis
@@ -32,7 +31,7 @@ if TYPE_CHECKING:
 
 def load(model: str | os.PathLike[str], /, **parameters: Any) -> "Model":
     """A built-in model by name, or a model file by path."""
-    return Model._of(configure(read(model), parameters))
+    return Model._of(Pipeline(configure(read(model), parameters)))
 
 
 def models() -> dict[str, str]:
@@ -68,19 +67,23 @@ class Model:
     """
 
     def __init__(self, **tables: Any) -> None:
-        self._instance = instantiate(declare(tables))
+        self._pipeline = Pipeline(instantiate(declare(tables)))
 
     @classmethod
-    def _of(cls, instance: Instance) -> Self:
+    def _of(cls, pipeline: Pipeline) -> Self:
         model = object.__new__(cls)
-        model._instance = instance
+        model._pipeline = pipeline
         return model
 
-    def _with(self, parameters: Mapping[str, Any]) -> Instance:
-        current = self._instance
+    @property
+    def _instance(self) -> Instance:
+        return self._pipeline.instance
+
+    def _with(self, parameters: Mapping[str, Any]) -> Pipeline:
         if not parameters:
-            return current
-        return configure(current.declaration, parameters, current.settings)
+            return self._pipeline
+        current = self._instance
+        return Pipeline(configure(current.declaration, parameters, current.settings))
 
     def __repr__(self) -> str:
         return f"<symdyn.{type(self).__name__} {self.name!r}>"
@@ -100,8 +103,8 @@ class Model:
 
     def derive(self) -> "System":
         """Derive the equations, with the parameters as symbols."""
-        derive_equations(self._instance)
-        return System._of(self._instance)
+        _ = self._pipeline.equations  # the pipeline keeps them, and a refusal comes now
+        return System._of(self._pipeline)
 
     def solve(
         self,
@@ -119,15 +122,16 @@ class Model:
 
         ``rates`` adds the time derivatives, and ``dim`` the spread between runs in that dimension.
         """
-        instance = self._with(parameters)
-        options: dict[str, Any] = {"method": method, "rates": rates, "tolerance": tolerance}
-        if dim is None:
-            return as_result(solution.solve(instance, times, progress=progress, **options))
-        from symdyn.solve import spread
-
-        spread.check_spread(instance, dim)
-        data = solution.solve(instance, times, progress=progress, **options)
-        return as_result(spread.with_spread(data, instance, dim, progress))
+        data = solve_model(
+            self._with(parameters),
+            times,
+            method=method,
+            rates=rates,
+            dim=dim,
+            tolerance=tolerance,
+            progress=progress,
+        )
+        return as_result(data)
 
     def simulate(
         self,
@@ -153,7 +157,7 @@ class Model:
         from symdyn.simulator.simulate import simulate
 
         data = simulate(
-            self._with(parameters),
+            self._with(parameters).instance,
             times,
             dim=dim,
             runs=runs,
@@ -189,7 +193,7 @@ class Model:
         from symdyn.check.check import check
 
         return check(
-            self._with(parameters),
+            self._with(parameters).dynamics,
             times,
             equations=equations,
             simulate=simulate,
@@ -255,9 +259,9 @@ class Model:
         """Which of two groups is favoured first and last, over a grid of parameters."""
         from symdyn.analysis.diagram import phase_diagram
 
-        instance = self._with(parameters)
+        dynamics = self._with(parameters).dynamics
         return as_result(
-            phase_diagram(instance, grid, observable=observable, jobs=jobs, progress=progress)
+            phase_diagram(dynamics, grid, observable=observable, jobs=jobs, progress=progress)
         )
 
     def analyze(
@@ -272,9 +276,7 @@ class Model:
         **parameters: Any,
     ) -> "Analysis":
         """Fixed points, plateaus, timescales, the critical learning rate and crossings."""
-        from symdyn.analysis.analyze import analyze
-
-        return analyze(
+        return analyze_model(
             self._with(parameters),
             compare=compare,
             minimize=minimize,
@@ -296,7 +298,7 @@ class Model:
         """The matched asymptotic expansion in the small parameter."""
         from symdyn.asymptotics.report import Asymptotics
 
-        return Asymptotics.of(self._with(parameters), small, order, balances, layers)
+        return Asymptotics.of(self._with(parameters).formulation, small, order, balances, layers)
 
 
 class System(Model):
@@ -304,7 +306,7 @@ class System(Model):
 
     @property
     def _equations(self) -> Equations:
-        return derive_equations(self._instance)
+        return self._pipeline.equations
 
     @property
     def rates(self) -> dict[str, sp.Expr]:
@@ -331,7 +333,7 @@ class System(Model):
 
     def closed_form(self) -> ClosedForm:
         """The solution by Laplace transform. Raises `UnsupportedError` if there is none."""
-        return closed_form(self._equations)
+        return self._pipeline.closed_form or closed_form(self._equations)  # for the reason
 
     def diffusion(self) -> Diffusion:
         """The covariance of one step's change in the state, which sets the spread between runs."""
@@ -339,22 +341,16 @@ class System(Model):
 
     def latex(self, *names: str, width: float | None = None) -> str:
         """A whole document, or only the named equations, broken for a column of ``width`` pt."""
-        from symdyn.latex.diffusion import selection
-        from symdyn.latex.model import document
 
         if not all(isinstance(name, str) for name in names):
             raise ArgumentError('give each name as its own argument, as in latex("Q", "R")')
         if width is not None and not (names and 150 <= width <= 2000):
             raise ArgumentError("width is for named equations, and from 150 to 2000 points")
-        equations = self._equations
-        solution = solution_of(equations)
-        if names:
-            return selection(equations, solution, names, width)
-        return document(equations, solution)
+        return typeset_model(self._pipeline, names, width)
 
     def _repr_latex_(self) -> str:
         return self.latex(*self.rates, width=500)
 
     def code(self) -> str:
         """The source of the model's self-contained numba module."""
-        return theory_text(self._instance)
+        return self._pipeline.lower()

@@ -11,13 +11,10 @@ import typer
 from symdyn.cli import common
 from symdyn.cli.app import main, new_app
 from symdyn.core.errors import ArgumentError
-from symdyn.core.files import write_texts
-from symdyn.latex.model import document
+from symdyn.core.files import read_own_text, write_texts
 from symdyn.model.instance import instantiate
 from symdyn.model.reader import builtin_models, read
-from symdyn.theory.code.loading import solution_of
-from symdyn.theory.code.module import theory_module
-from symdyn.theory.derivation import derive_equations
+from symdyn.pipeline import Pipeline, typeset_model
 
 app = new_app()
 _OWN_HEADER = re.compile(r".*symdyn.*Do not edit")
@@ -32,19 +29,10 @@ def _generated(models: list[str]) -> dict[str, str]:
             stem = re.sub(r"[^A-Za-z0-9_-]+", "_", instance.declaration.name).strip("_-") or "model"
             if f"{stem}.py" in files:
                 raise ArgumentError(f"two of the models would both be written to {stem}.py")
-            equations = derive_equations(instance)
-            solution = solution_of(equations)
-            files[f"{stem}.py"] = theory_module(equations, solution)
-            files[f"{stem}.tex"] = document(equations, solution)
+            pipeline = Pipeline(instance)
+            files[f"{stem}.py"], files[f"{stem}.tex"] = pipeline.lower(), typeset_model(pipeline)
             progress(done / len(instances))
     return files
-
-
-def _content(path: Path) -> str | None:
-    try:
-        return path.read_bytes().decode("utf-8", errors="replace")
-    except OSError:
-        return None
 
 
 @app.command()
@@ -60,14 +48,14 @@ def derive(
 ) -> None:
     """Write each model's numba module and LaTeX document."""
     wanted = _generated(list(dict.fromkeys(models or builtin_models())))
-    stale = {name: text for name, text in wanted.items() if _content(out / name) != text}
+    stale = {name: text for name, text in wanted.items() if read_own_text(out / name) != text}
     others = (
         [] if models else sorted(path for end in ("py", "tex") for path in out.glob(f"*.{end}"))
     )
     orphans = [path for path in others if path.name not in wanted and path.name[0] != "."]
     if check:
         for name, text in stale.items():
-            found, path = _content(out / name), str(out / name)
+            found, path = read_own_text(out / name), str(out / name)
             print(f"{'missing' if found is None else 'stale'}: {path}")
             old, new = (found or "").splitlines(keepends=True), text.splitlines(keepends=True)
             sys.stdout.writelines(difflib.unified_diff(old, new, path, f"{path} (derived)"))
@@ -79,7 +67,7 @@ def derive(
     for name in stale:
         print(f"wrote {out / name}", file=sys.stderr)
     for orphan in orphans:
-        if _OWN_HEADER.match(_content(orphan) or ""):
+        if _OWN_HEADER.match(read_own_text(orphan) or ""):
             orphan.unlink()
             print(f"removed the orphan {orphan}", file=sys.stderr)
         else:

@@ -5,7 +5,7 @@ from typing import Any
 import sympy as sp
 
 from symdyn.api import Model
-from symdyn.core.dataset import Progress
+from symdyn.core.workers import Progress
 from symdyn.networks import continuity, degrees, diagnosis
 from symdyn.networks.continuity import Continuity
 from symdyn.networks.diagnosis import Diagnosis
@@ -18,7 +18,7 @@ __all__ = ["by_degree", "continuity_equation", "diagnose", "kernel_form", "parti
 
 def diagnose(model: Model, /, **parameters: Any) -> Diagnosis:
     """Which degrees of the target can be learnt, and what stands in the way. Nothing is solved."""
-    return diagnosis.diagnose(model._with(parameters))
+    return diagnosis.diagnose(model._with(parameters).instance)
 
 
 def by_degree(
@@ -31,7 +31,9 @@ def by_degree(
     **parameters: Any,
 ) -> Result:
     """Solve, and add each degree's ``part`` of the risk and its ``half_drop_time``."""
-    return as_result(degrees.by_degree(model._with(parameters), times, degree, progress))
+    pipeline = model._with(parameters)
+    network_of(pipeline.instance)  # any other model is refused before it is derived
+    return as_result(degrees.by_degree(pipeline.dynamics, times, degree, progress))
 
 
 def with_law(model: Model, law: Any, count: int = COUNT) -> Model:

@@ -27,7 +27,7 @@ def assert_agrees(
 ) -> Verdict:
     """Fail unless the check passes, with enough power to mean it. Options are `Model.check`'s."""
     __tracebackhide__ = True  # pytest then shows the caller's line
-    verdict = check(_loaded(model)._instance, times, **options)
+    verdict = check(_loaded(model)._pipeline.dynamics, times, **options)
     if not (verdict.agrees and (verdict.conclusive or allow_inconclusive)):
         raise AssertionError(f"{verdict.model} with {verdict.parameters}\n{verdict}")
     return verdict

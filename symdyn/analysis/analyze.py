@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -13,21 +12,19 @@ from symdyn.analysis.points import FixedPoint, fixed_points
 from symdyn.analysis.report import Analysis, Formulas
 from symdyn.analysis.trajectory import NEVER_STEADY, Budget, Trajectory, follow
 from symdyn.closed_form.solution import ClosedForm
+from symdyn.core.arguments import check_positive_number
 from symdyn.core.errors import ArgumentError, UnsupportedError, excerpt
 from symdyn.model.instance import Instance
-from symdyn.networks.mean_field import caveats
-from symdyn.networks.reduction import reduced
 from symdyn.solve.dynamics import Dynamics
-from symdyn.theory.code.loading import solution_of
 from symdyn.theory.constants import parameter_values
-from symdyn.theory.derivation import derive_equations
 
 MAX_UNKNOWNS = 1000
 SECONDS = 10.0
 
 
 def analyze(
-    instance: Instance,
+    dynamics: Dynamics,
+    solution: ClosedForm | None,
     *,
     compare: Sequence[Sequence[str]] = (),
     minimize: str | None = None,
@@ -43,15 +40,15 @@ def analyze(
     ``until`` stops following training early, and ``seconds`` is the CPU time after which each
     search gives up and says so.
     """
+    instance = dynamics.instance
     for label, number in (("at", at), ("until", until), ("seconds", seconds)):
-        if number is not None and not (isinstance(number, Real) and 0 < number < math.inf):
-            raise ArgumentError(f"{label}: expected a positive number, not {excerpt(number)}")
+        if number is not None:
+            check_positive_number(number, label)
     if (minimize is None) != (at is None):
         raise ArgumentError("minimize and at go together: the observable, and the time")
     rate = rates.rate_parameter(instance, learning_rate_name)
     if minimize and not rate:
         raise ArgumentError("no parameter is plainly the learning rate; give its name")
-    dynamics = Dynamics.of(instance)
     if (size := len(dynamics.start())) > MAX_UNKNOWNS:
         raise UnsupportedError(
             f"the state has {size:,} entries, and analysis takes at most {MAX_UNKNOWNS:,}; "
@@ -64,7 +61,6 @@ def analyze(
     path = follow(dynamics, seconds, until)
     points, notes = fixed_points(path, Budget(seconds))
     crossings, phases = groups.compare_groups(path, compared)
-    solution = solution_of(derive_equations(instance)) if dynamics.has_closed_form else None
     formulas = _formulas(instance, solution, rate)
     critical, reason = None, "no parameter is plainly the learning rate"
     if solution and formulas.critical_learning_rate is not None:
@@ -184,10 +180,5 @@ def _caveats(path: Trajectory, points: list[FixedPoint], compared: bool) -> list
                 "Some modes at the end neither grow nor decay: the point is one of a family, or is "
                 "approached more slowly than exponentially."
             )
-    instance = path.dynamics.instance
-    if (small := instance.declaration.small) and reduced(instance):
-        notes.append(
-            f"The plateaus of the loss at small {small} are not fixed points, since the weights "
-            "keep moving; `symdyn degrees` gives the times at which they end."
-        )
-    return [*notes, *caveats(instance, path.dynamics.named(path.states))]
+    formulation, values = path.dynamics.formulation, path.dynamics.named(path.states)
+    return [*notes, *formulation.list_notes("analysis"), *formulation.list_caveats(values)]

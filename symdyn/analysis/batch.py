@@ -6,13 +6,11 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from symdyn.codegen.parameters import layout, pack
 from symdyn.codegen.runtime.core import compiled
-from symdyn.model.declaration import LearningProblem
-from symdyn.model.evaluate import evaluate
-from symdyn.model.instance import TOLERANCE, Instance
+from symdyn.model.instance import Instance
 from symdyn.model.schedule import schedules
 from symdyn.model.values import Numbers
+from symdyn.solve.dynamics import Dynamics
 from symdyn.theory.constants import constants, parameter_values, solved_numbers
 
 SETTLES, DIVERGES, INFEASIBLE, UNDECIDED = range(4)
@@ -35,38 +33,13 @@ def batched(instance: Instance, grid: Mapping[str, np.ndarray]) -> Numbers | Non
     return instance.numbers | solved_numbers(values, targets)
 
 
-def packed_rows(instance: Instance, numbers: Numbers, shape: tuple[int, ...]) -> np.ndarray:
+def packed_rows(dynamics: Dynamics, numbers: Numbers, shape: tuple[int, ...]) -> np.ndarray:
     """The vector ``p`` of each point."""
-    rows = np.tile(pack(instance), (*shape, 1))
-    for column, (name, rank) in enumerate(layout(instance.declaration).items()):
+    rows = np.tile(dynamics.p, (*shape, 1))
+    for column, (name, rank) in enumerate(dynamics.formulation.signature.parameters.ranks.items()):
         if not rank:
             rows[..., column] = numbers[name]
     return rows.reshape(-1, rows.shape[-1])
-
-
-def possible(instance: Instance, numbers: Numbers, shape: tuple[int, ...]) -> np.ndarray:
-    """Where the weights, variances, rates and overlaps can be those of a learning problem."""
-    problem = instance.declaration
-
-    def value(formula: sp.Expr) -> np.ndarray:
-        return np.broadcast_to(evaluate(formula, numbers, "a formula"), shape)
-
-    fine = np.isfinite([value(variable.start) for variable in problem.variables]).all(axis=0)
-    if not isinstance(problem, LearningProblem):
-        return fine.ravel()
-    weights = np.array([value(cluster.weight) for cluster in problem.clusters])
-    fine &= (weights >= -TOLERANCE).all(axis=0) & (abs(weights.sum(axis=0) - 1) <= TOLERANCE)
-    rules = [layer.rule for layer in (*problem.vectors, *problem.scalars) if layer.rule]
-    for formula in (*(c.variance for c in problem.clusters), *(r.learning_rate for r in rules)):
-        fine &= value(formula) >= 0
-    units = [vector.unit() for vector in problem.vectors]
-    gram = np.array([[value(problem.overlap(a, b, start=True)) for b in units] for a in units])
-    gram = np.nan_to_num(np.moveaxis(gram, (0, 1), (-2, -1)), nan=-1, posinf=-1, neginf=-1)
-    lengths = np.sqrt(np.abs(np.diagonal(gram, axis1=-2, axis2=-1)))
-    bound = lengths[..., None] * lengths[..., None, :]
-    fine &= (np.abs(gram) <= bound * (1 + TOLERANCE)).all(axis=(-2, -1))
-    fine &= np.linalg.eigvalsh(gram / np.where(bound > 0, bound, 1))[..., 0] >= -TOLERANCE
-    return fine.ravel()
 
 
 @compiled

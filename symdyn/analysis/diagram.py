@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,8 @@ import xarray as xr
 from symdyn.analysis import batch, groups
 from symdyn.analysis.points import end_point
 from symdyn.analysis.trajectory import follow
-from symdyn.core.arguments import thread_count
-from symdyn.core.dataset import Progress, stamped
+from symdyn.core.arguments import count_threads
+from symdyn.core.dataset import stamped
 from symdyn.core.errors import (
     ArgumentError,
     ModelError,
@@ -22,9 +22,11 @@ from symdyn.core.errors import (
     excerpt,
     suggestion,
 )
+from symdyn.core.workers import Progress, WorkerPool
+from symdyn.model.feasibility import find_feasible_points
 from symdyn.model.instance import Instance
 from symdyn.solve.dynamics import Dynamics
-from symdyn.theory.constants import configure, constants, continuous_parameters
+from symdyn.theory.constants import constants, continuous_parameters
 
 MAX_POINTS = 4_000_000
 MAX_SINGLE = 10_000
@@ -35,7 +37,7 @@ _SECONDS = 2.0  # for one point that is analysed by itself
 
 
 def phase_diagram(
-    instance: Instance,
+    dynamics: Dynamics,
     grid: Mapping[str, Any],
     *,
     observable: str | None = None,
@@ -45,6 +47,7 @@ def phase_diagram(
     """At each point of ``grid``: training's ``fate``, the group whose ``observable`` is lowest
     ``first`` and ``last``, the number of ``changes`` of that group, and each ``final_`` value.
     """
+    instance = dynamics.instance
     families = groups.families(instance.declaration)
     if not families:
         raise UnsupportedError("a phase diagram compares groups, and this model reports on none")
@@ -52,10 +55,9 @@ def phase_diagram(
     if observable not in families:
         hint = suggestion(observable, families)
         raise ArgumentError(f"no observable {excerpt(observable)} is reported by group{hint}")
-    jobs = thread_count(jobs)
+    jobs = count_threads(jobs)
     members, coords = families[observable], _checked_grid(instance, grid)
     shape = tuple(map(len, coords.values()))
-    dynamics = Dynamics.of(instance)
     names = groups.scalar_names(dynamics)
     verdicts = np.tile([batch.UNDECIDED, -1, -1, 0], (math.prod(shape), 1))
     ends = np.full((len(verdicts), len(names)), np.nan)
@@ -72,7 +74,7 @@ def phase_diagram(
     for done, row in enumerate(left, 1):
         where = zip(coords.items(), np.unravel_index(row, shape), strict=True)
         point = {name: float(values[k]) for (name, values), k in where}
-        verdicts[row] = _one_point(instance, point, members, ends[row])
+        verdicts[row] = _one_point(dynamics, point, members, ends[row])
         report(done / len(left))
 
     labels = np.array([*members, ""])
@@ -128,33 +130,33 @@ def _in_batches(
     jobs: int,
     progress: Progress,
 ) -> None:
-    instance, module, shape = dynamics.instance, dynamics.module, tuple(map(len, coords.values()))
+    instance, code, shape = dynamics.instance, dynamics.code, tuple(map(len, coords.values()))
+    assert code.closed_form
     numbers = batch.batched(instance, dict(zip(coords, np.ix_(*coords.values()), strict=True)))
     if numbers is None:
         return
-    rows, fine = (
-        batch.packed_rows(instance, numbers, shape),
-        batch.possible(instance, numbers, shape),
-    )
+    rows = batch.packed_rows(dynamics, numbers, shape)
+    fine = find_feasible_points(instance.declaration, numbers, shape).ravel()
     verdicts[~fine, 0] = batch.INFEASIBLE
-    functions = module.closed_form, module.observables, module.decay_rates
+    functions = code.closed_form.state, code.observables, code.closed_form.decay_rates
+
+    pool = WorkerPool(jobs, fine.sum(), progress)
 
     def run(chunk: np.ndarray) -> None:
         found, final = verdicts[chunk], ends[chunk]
         batch.scan(*functions, rows[chunk], columns, found, final)
         verdicts[chunk], ends[chunk] = found, final
+        pool.record_work(len(chunk))
 
     chunks = np.array_split(np.flatnonzero(fine), 1 + len(rows) // _CHUNK)
-    with ThreadPoolExecutor(jobs) as pool:
-        for done, _ in enumerate(pool.map(run, chunks), 1):
-            progress(done / len(chunks))
+    pool.run(partial(run, chunk) for chunk in chunks)
 
 
 def _one_point(
-    instance: Instance, point: Mapping[str, float], members: Mapping[str, str], end: np.ndarray
+    base: Dynamics, point: Mapping[str, float], members: Mapping[str, str], end: np.ndarray
 ) -> tuple[int, int, int, int]:
     try:
-        dynamics = Dynamics.of(configure(instance.declaration, point, instance.settings))
+        dynamics = base.with_parameters(point)
         path = follow(dynamics, _SECONDS)
     except (ModelError, RunError) as error:
         return FATES.index("fails" if isinstance(error, RunError) else "infeasible"), -1, -1, 0

@@ -48,7 +48,7 @@ def scalar_names(dynamics: Dynamics) -> list[str]:
     for name, where in dynamics.positions.items():
         for index in reversed(list(np.ndindex(where.shape))):
             entries[int(where[index])] = f"{name}[{','.join(map(str, index))}]" if index else name
-    return [*dynamics.module.OBSERVABLES, *(entries[k] for k in sorted(entries))]
+    return [*dynamics.observable_names, *(entries[k] for k in sorted(entries))]
 
 
 def readings(dynamics: Dynamics, t: float, y: np.ndarray) -> np.ndarray:
@@ -160,7 +160,7 @@ def initial_slopes(path: Trajectory) -> dict[str, float]:
     slopes = np.einsum("k,hko->oh", weights, values - values[:, :1]) / steps
     found = {}
     for name, estimates, size in zip(
-        dynamics.module.OBSERVABLES, slopes, np.abs(values[0]).max(axis=0), strict=True
+        dynamics.observable_names, slopes, np.abs(values[0]).max(axis=0), strict=True
     ):
         rounding = (1e-14 if dynamics.is_exact else 1e-11) * size / steps[1:]
         errors = np.nan_to_num(np.abs(np.diff(estimates)) + rounding, nan=np.inf)

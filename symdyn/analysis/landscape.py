@@ -45,7 +45,7 @@ class Landscape:
         """An eigenvalue this far below the largest cannot be told from zero."""
         if not smooth:
             return 5e-5
-        if self.dynamics.module.EXACT_JACOBIAN:
+        if self.dynamics.has_quick_jacobian:
             return 1e-13
         return 2e-8 if self.dynamics.is_exact else 1e-5
 
@@ -79,7 +79,7 @@ class Landscape:
         return members * (members * self.size(y)[:, None]).max(axis=0, initial=0)
 
     def _slopes(self, y: np.ndarray, basis: np.ndarray, shrink: float = 1.0) -> np.ndarray:
-        if self.dynamics.module.EXACT_JACOBIAN:
+        if self.dynamics.has_quick_jacobian:
             return self.dynamics.jacobian(self.time, y) @ basis
 
         def along(_: float, z: np.ndarray, at: np.ndarray) -> np.ndarray:
@@ -91,7 +91,7 @@ class Landscape:
     def _tilt_powers(self) -> np.ndarray:
         """How each overlap shrinks when every trained vector turns towards a new direction."""
         problem, powers = self.dynamics.instance.declaration, np.zeros(len(self.start))
-        trained = {vector.name for vector in getattr(problem, "vectors", ()) if vector.rule}
+        trained = {vector.name for vector in getattr(problem, "vectors", ()) if vector.trained}
         for variable in self.dynamics.variables:
             where, pair = self.dynamics.positions[variable.name], variable.pair or ()
             powers[where] = sum(name in trained for name in pair) / 2

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,6 @@ from symdyn.analysis import symmetry
 from symdyn.analysis.landscape import Landscape, wobble
 from symdyn.analysis.trajectory import Budget, Trajectory
 from symdyn.model.declaration import LearningProblem
-from symdyn.model.instance import Instance
 from symdyn.solve.dynamics import Dynamics
 
 NEAR = 0.2
@@ -162,18 +161,15 @@ def _guesses(
 
 def is_possible(dynamics: Dynamics, y: np.ndarray) -> bool:
     """Whether there are vectors with these overlaps."""
-    instance = dynamics.instance
-    problem = instance.declaration
+    problem = dynamics.instance.declaration
     if not isinstance(problem, LearningProblem):
         return True
-    problem = replace(
-        problem, variables=tuple(replace(v, start=v.symbol) for v in problem.variables)
-    )
-    state = {v.name: np.full(instance.shape(v), np.nan) for v in problem.variables}
-    gram = Instance(problem, instance.numbers | state | dynamics.named(y), {}).gram()
-    if np.isnan(gram).any():  # a reduction has dropped some overlaps, so only pairs can be judged
-        squares = np.where(np.isnan(np.diag(gram)), np.diag(instance.gram()), np.diag(gram))
-        return not (gram**2 > np.outer(squares, squares) * (1 + 1e-7)).any()
+    gram = dynamics.geometry.gram(y)
+    if len(dynamics.variables) < len(problem.variables):
+        # A reduction has dropped some overlaps, so only those in the state can be judged.
+        _, rows, columns = dynamics.geometry.overlaps
+        bounds = gram[rows, rows] * gram[columns, columns]
+        return not (gram[rows, columns] ** 2 > bounds * (1 + 1e-7)).any()
     return bool(np.linalg.eigvalsh(gram)[0] >= -1e-7 * np.abs(gram).max())
 
 
@@ -215,7 +211,7 @@ def _described(
         stability=_stability(values, role == "end" and not frozen and distances.max() > 1e-4),
         branch=symmetry.branch(here, y),
         state={k: x if x.ndim else float(x) for k, x in here.dynamics.named(y).items()},
-        observables=dict(zip(here.dynamics.module.OBSERVABLES, seen.tolist(), strict=True)),
+        observables=dict(zip(here.dynamics.observable_names, seen.tolist(), strict=True)),
         escape_rate=growth or None,
         timescales=timescales,
         eigenvalues=values,

@@ -6,20 +6,19 @@ from dataclasses import dataclass
 
 import numpy as np
 import sympy as sp
-from scipy.optimize import brentq, minimize_scalar
+from scipy.optimize import minimize_scalar
 
 from symdyn.analysis.groups import column_of, readings
 from symdyn.analysis.landscape import Landscape
 from symdyn.analysis.points import end_point, is_possible
 from symdyn.analysis.trajectory import NEVER_STEADY, OUT_OF_TIME, Budget, Trajectory, follow
 from symdyn.core.errors import ArgumentError, ModelError, RunError, excerpt, suggestion
+from symdyn.core.roots import find_root
 from symdyn.model.declaration import LearningProblem
 from symdyn.model.instance import Instance
-from symdyn.networks.mean_field import carried_steps
 from symdyn.solve.dynamics import Dynamics
-from symdyn.solve.integrate import HUGE
-from symdyn.solve.solution import ode_of
-from symdyn.theory.constants import configure, continuous_parameters
+from symdyn.solve.integrate import HUGE, steps
+from symdyn.theory.constants import continuous_parameters
 
 USUAL_NAMES = ("eta", "η", "learning_rate", "lr")
 """What plain equations, which declare no training, may call their learning rate."""
@@ -38,18 +37,16 @@ def rate_parameter(instance: Instance, asked: str | None = None) -> str | None:
         return asked
     if not isinstance(problem, LearningProblem):
         return next((name for name in USUAL_NAMES if name in scalars), None)
-    rules = [layer.rule for layer in (*problem.vectors, *problem.scalars) if layer.rule]
-    for rule in rules:
+    for update in problem.step.updates:
         for name in sorted(scalars, key=lambda name: name not in USUAL_NAMES):
-            rate, symbol = rule.learning_rate, sp.Symbol(name)
+            rate, symbol = update.rate, sp.Symbol(name)
             if rate.has(symbol) and sp.expand(symbol * rate.diff(symbol) - rate) == 0:
                 return name
     return None
 
 
 def at_rate(dynamics: Dynamics, name: str, rate: float) -> Dynamics:
-    instance = dynamics.instance
-    return Dynamics.of(configure(instance.declaration, {name: float(rate)}, instance.settings))
+    return dynamics.with_parameters({name: float(rate)})
 
 
 class _NotFoundError(Exception):
@@ -108,9 +105,7 @@ class _Branch:
                 return math.sqrt(rate * self.rate)
             elif found and stride > 0 and self.here.distance(found[1], self.y) < 1e-8:
                 # The point stays where it is, so its growth rate is a smooth function to solve.
-                return float(
-                    brentq(lambda x: (self.growth(x) or (1.0,))[0], self.rate, rate, rtol=1e-10)
-                )
+                return find_root(lambda x: (self.growth(x) or (1.0,))[0], self.rate, rate, 1e-10)
             else:
                 stride /= 2
         return None
@@ -177,11 +172,11 @@ class BestRate:
 def _outcome(dynamics: Dynamics, time: float, column: int, seconds: float) -> float:
     """A reading at ``time``: infinite if training fails, NaN if it takes too long to tell."""
     if dynamics.has_closed_form:
-        y = dynamics.module.closed_form(time, dynamics.p)
+        y = dynamics.closed_form(time)
     else:
         budget = Budget(seconds)
         try:
-            for step in carried_steps(dynamics.instance, ode_of(dynamics, time), time):
+            for step in steps(dynamics.ode(time), time):
                 y = step.y
                 if budget.left < 0 and step.end < time:
                     return math.nan

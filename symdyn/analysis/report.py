@@ -11,7 +11,7 @@ import sympy as sp
 from symdyn.analysis.groups import Phase
 from symdyn.analysis.points import FixedPoint
 from symdyn.analysis.rates import BestRate
-from symdyn.core.dataset import plain
+from symdyn.core.report import Report
 from symdyn.version import __version__
 
 _SHOWN = 8  # entries of a list in the text
@@ -38,7 +38,7 @@ class Formulas:
 
 
 @dataclass(frozen=True, repr=False)
-class Analysis:
+class Analysis(Report):
     """``fate`` is "settles", "diverges", "grows" or "unsettled".
 
     Crossings and phases cover the times up to ``horizon``, which is infinite if training settles.
@@ -78,17 +78,17 @@ class Analysis:
             for name, phases in self.phases.items()
         }
 
-    def to_dict(self) -> dict[str, Any]:
-        """Everything in JSON's types. An eigenvalue is [real, imaginary]; infinity is None."""
+    def _collect_content(self) -> dict[str, Any]:
+        """An eigenvalue is [real, imaginary]."""
         content = asdict(self)
         content.update(favoured=self.favoured, symdyn_version=__version__)
         for point in content["fixed_points"]:
             if (values := point["eigenvalues"]) is not None:
                 point["eigenvalues"] = np.column_stack([values.real, values.imag])
-        return plain(content)
+        return content
 
-    def __repr__(self) -> str:
-        return self.text()
+    def _write_lines(self) -> list[str]:
+        return self.text().split("\n")
 
     def text(self, formulas: bool = False) -> str:
         """A summary to read, with the `formulas` if asked."""

@@ -25,7 +25,7 @@ def _axes(dynamics: Dynamics, variable: Variable) -> list[_Units]:
     if not (isinstance(problem, LearningProblem) and variable.pair):
         return [_Units(width, True) for width in variable.shape]
     layers = {layer.name: layer for layer in problem.vectors}
-    return [_Units(n, bool(layers[v].rule)) for v in variable.pair for n in layers[v].shape]
+    return [_Units(n, layers[v].trained) for v in variable.pair for n in layers[v].shape]
 
 
 def _counts(dynamics: Dynamics) -> dict[_Units, int]:

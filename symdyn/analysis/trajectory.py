@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
 
 import numpy as np
 
@@ -14,10 +14,9 @@ from symdyn.core.errors import DivergenceError, ModelError, RunError, Unsupporte
 from symdyn.model.declaration import LearningProblem
 from symdyn.model.instance import Instance
 from symdyn.model.schedule import breaks, schedules
-from symdyn.networks.mean_field import carried_steps, is_mean_field
 from symdyn.solve.dynamics import Dynamics
-from symdyn.solve.integrate import HUGE, Ode, Step, steps
-from symdyn.solve.solution import ode_of
+from symdyn.solve.ending import SampledPath, classify_ending, keeps_swelling
+from symdyn.solve.integrate import HUGE, Ode, SolverStep, steps
 
 LONGEST = 1e12
 """How far a trajectory is followed, in units of its first timescale or of 1 if that is longer."""
@@ -75,7 +74,7 @@ def first_pace(dynamics: Dynamics, start: np.ndarray) -> float:
     nudge = 0.01 * size * np.abs(wobble(len(start)))
     rates = [dynamics.rhs(0, start + k * nudge) for k in (0, 1, 2)]
     dynamics.observables(0, start)  # compiled now, so that no budget pays for it
-    if dynamics.module.EXACT_JACOBIAN:
+    if dynamics.has_quick_jacobian:
         dynamics.jacobian(0, start)
     if not np.isfinite(rates[0]).all():
         raise RunError("the rates are not finite numbers at t = 0")
@@ -99,15 +98,17 @@ def follow(
     if dynamics.has_closed_form and start is None:
         path = _sampled(dynamics, limit, steady, pace)
     else:
-        ode = replace(ode_of(dynamics, 0), start=first, breaks=marks)
+        ode = replace(dynamics.ode(0, start=first), breaks=marks)
         patient = bool(until) or not isinstance(dynamics.instance.declaration, LearningProblem)
         path = _integrated(dynamics, ode, limit, steady, pace, Budget(seconds), patient)
     if path.fate != "unsettled":
         return path
     ended = limit == horizon and not until
-    if _has_converged(path, ended) and not _swells(path.times, path.states):
+    samples = SampledPath(path.times, path.states, path.state, "steps" if path.reason else None)
+    ending = classify_ending(samples, partial(_has_converged, path, ended), 1 / pace)
+    if ending == "rest":
         return replace(path, fate="settles", reason="")
-    fate = "grows" if _is_growing(path) else "unsettled"
+    fate = "grows" if ending == "power" else "unsettled"
     return replace(path, fate=fate, reason=path.reason or reason)
 
 
@@ -148,10 +149,7 @@ def _timetable(instance: Instance, horizon: float) -> tuple[np.ndarray, float, f
 def _sampled(dynamics: Dynamics, horizon: float, steady: float, pace: float) -> Trajectory:
     """A closed form, on a grid that its own rates decide."""
 
-    def state(t: float) -> np.ndarray:
-        return dynamics.module.closed_form(float(t), dynamics.p)
-
-    rates = dynamics.module.decay_rates(dynamics.p)
+    state, rates = dynamics.closed_form, dynamics.decay_rates()
     fastest = np.abs(rates).max(initial=0) or pace
     decays = np.where(np.abs(rates.real) > 1e-14 * fastest, np.abs(rates.real), 0)
     with np.errstate(divide="ignore"):
@@ -173,11 +171,13 @@ def _sampled(dynamics: Dynamics, horizon: float, steady: float, pace: float) -> 
     return Trajectory(dynamics, times[tame], states[tame], state, 2e-14, steady, pace, fate, reason)
 
 
-def _steps(dynamics: Dynamics, ode: Ode, horizon: float, steady: float) -> Iterator[Step]:
+def _steps(dynamics: Dynamics, ode: Ode, horizon: float, steady: float) -> Iterator[SolverStep]:
     """Steps in which units that start equal stay so."""
-    if is_mean_field(dynamics.instance) and np.array_equal(ode.start, dynamics.start()):
-        return carried_steps(dynamics.instance, ode, horizon)
-    if not steady and (classes := symmetry.preserved(dynamics, ode.start)) is not None:
+    if (
+        ode.places is None
+        and not steady
+        and (classes := symmetry.preserved(dynamics, ode.start)) is not None
+    ):
         ode = _kept_equal(ode, classes)
     return steps(ode, horizon)
 
@@ -199,12 +199,12 @@ def _integrated(
     patient: bool,
 ) -> Trajectory:
     """Unless ``patient``, give up on weights that have long been growing as a power of time."""
-    start = ode.start
+    start = ode.pick_state(ode.start)
     accuracy, most = 100 * ode.rtol, min(MAX_SAMPLES, _MAX_STORED // len(start))
     times, states, pieces = [0.0], [start], []
     fate, reason, checked = "unsettled", "", 0
-    # The rates of mean field cancel too much to show a slow drift, but its long steps are cheap.
-    earliest_rest = math.inf if is_mean_field(dynamics.instance) else steady
+    # Rates that cancel cannot show a slow drift, but then long steps are cheap.
+    earliest_rest = math.inf if dynamics.formulation.rates_cancel else steady
     try:
         for step in _steps(dynamics, ode, horizon, steady):
             if step.end == times[-1]:
@@ -214,7 +214,7 @@ def _integrated(
             states.append(step.y)
             if (len(times) - checked) % _STALLED == 0 and step.end >= earliest_rest:
                 here = _landscape(dynamics, step.end, np.array(states), pace)
-                if _is_held(here, states[-_STALLED], step.y) and not _swells(times, states):
+                if _is_held(here, states[-_STALLED], step.y) and not keeps_swelling(times, states):
                     fate = "settles"
                     break
             if step.end > 1.5 * times[checked]:
@@ -280,19 +280,6 @@ def _is_held(here: Landscape, earlier: np.ndarray, y: np.ndarray) -> bool:
     return modes is not None and modes[0].real.max(initial=0) <= 0
 
 
-def _swells(times: Any, states: Any) -> bool:
-    """Whether the state's size keeps up a power of time to the last.
-
-    Where rates differ widely, such a drift is so slow that every state passes for a fixed point.
-    """
-    shares = np.array([0.5, 0.95, 1])
-    sizes = np.interp(shares * times[-1], times, np.abs(states).max(axis=1))
-    if not sizes.all():
-        return False
-    long, short = np.log(sizes[:2] / sizes[2]) / np.log(shares[:2])
-    return bool(long > 0.01 and short > long / 2)
-
-
 def _has_converged(path: Trajectory, ended: bool) -> bool:
     """Whether the path stays put, or creeps towards a fixed point as a power of time."""
     here, end = path.landscape(), path.states[-1]
@@ -311,12 +298,3 @@ def _has_converged(path: Trajectory, ended: bool) -> bool:
     if may_leave and (path.reason or not ended):
         return False
     return bool(now < 1e-8 or (now < 1e-3 and now < 0.95 * before))
-
-
-def _is_growing(path: Trajectory) -> bool:
-    """Whether the state gained in each of the last decades at least about as much as before."""
-    sizes = [np.abs(path.state(path.times[-1] / 10**k)).max() for k in (3, 2, 1, 0)]
-    gains = np.diff(sizes)
-    steadily = gains[0] > 0 and (gains[1:] > 0.7 * gains[:-1]).all()
-    is_record = sizes[-1] >= 0.999 * np.abs(path.states).max()
-    return bool(steadily and is_record and path.times[-1] * path.pace > 1e3)

@@ -4,17 +4,24 @@ Every parameter but the small one is a number in it, since the layers themselves
 parameters are zero or negative.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from types import ModuleType
+from typing import NamedTuple, Self
 
+import numpy as np
 import sympy as sp
 
 from symdyn.asymptotics.context import Context
 from symdyn.asymptotics.expansion import Expansion
 from symdyn.asymptotics.pieces import Piece, pieces
 from symdyn.asymptotics.units import Mean, PerUnit, varies
+from symdyn.codegen.lower import Body
 from symdyn.codegen.printer import CodePrinter, Names
-from symdyn.codegen.source import Lines, module_text
+from symdyn.codegen.source import module_text
+from symdyn.codegen.statements import snippet
+from symdyn.model.axes import Axis, I, sum_over
 from symdyn.model.declaration import TIME
 
 _DOCSTRING = """A composite asymptotic expansion, written by symdyn. Do not edit.
@@ -36,13 +43,15 @@ def composite_module(expansion: Expansion) -> str:
     sections, rows = [], []
     for number, piece in enumerate(pieces(expansion), 1):
         parts = [f.xreplace(piece.outputs) - int(number > 1) * f.xreplace(zero) for f in formulas]
-        sections += _layer(number, piece, dict(zip(slots, parts, strict=True)), context, arrays)
+        sections += _write_layer(
+            number, piece, dict(zip(slots, parts, strict=True)), context, arrays
+        )
         functions = ", ".join(f"{name}_{number}" for name in ("time", "rates", "part"))
         rows.append(f"    ({functions}, {_array(piece.start)}, {float(piece.first)!r}),")
     for name in ("valid_until", "meaningless_after"):
-        body = Lines(1)
-        _assign(body, {}, "return", getattr(expansion, name), context, arrays)
-        sections.append(f"def {name}(eps):\n{body}")
+        body = _ExpansionBody(context, arrays)
+        body.write("return {}", body.translate(getattr(expansion, name)))
+        sections.append(body.print(f"{name}(eps)", decorator=None))
     sections.append("LAYERS = (\n" + "\n".join(rows) + "\n)")
     places = zip(labels, context.places(slots), strict=True)
     constants = [
@@ -60,82 +69,106 @@ def _array(values: Iterable[float]) -> str:
     return f"np.array([{', '.join(repr(float(x)) for x in values)}], dtype=np.float64)"
 
 
-def _layer(
+class _ExpansionBody(Body):
+    """``arrays`` collects the data that differ from unit to unit, for the whole module."""
+
+    def __init__(self, context: Context, arrays: dict[sp.Symbol, str]) -> None:
+        super().__init__(CodePrinter(Names(("t", "eps", "time", "y", "out"))))
+        self.context, self._arrays = context, arrays
+        self._units = Axis(I, sp.Integer(context.width))
+        self.known: dict[sp.Expr, sp.Expr] = {TIME: snippet("t"), context.small: snippet("eps")}
+
+    def locate(self, unknowns: Sequence[sp.Symbol], vector: str) -> dict[sp.Symbol, sp.Expr]:
+        """The entry of ``vector`` that holds each unknown, or its unit `I`."""
+        places = zip(unknowns, self.context.places(unknowns), strict=True)
+        return {
+            x: snippet(f"{vector}[{{}}]", at.start + I if isinstance(at, slice) else at)
+            for x, at in places
+        }
+
+    def translate(self, expr: sp.Expr) -> sp.Expr:
+        """``expr`` with numbers for its constants, and a sum for each mean over the units."""
+        if expr == sp.oo:
+            return snippet("math.inf")
+        if expr.is_Rational:
+            return expr
+        if self.context.knows(expr) and not varies(expr):
+            return sp.Float(float(self.context.value(expr)), 17)
+        if expr in self.known:
+            return self.known[expr]
+        if isinstance(expr, PerUnit):
+            array = self._arrays.setdefault(expr, f"UNITS_{len(self._arrays)}")
+            return snippet(f"{array}[{{}}]", I)
+        arguments = [self.translate(argument) for argument in expr.args]
+        if isinstance(expr, Mean):
+            return sum_over(snippet("WEIGHTS[{}]", I) * arguments[0], [self._units])
+        if isinstance(expr, sp.exp):  # or SymPy would pull a constant out, and it might overflow
+            return snippet("math.exp({})", *arguments)
+        return expr.func(*arguments) if arguments else expr
+
+    def fill(self, formulas: Mapping[sp.Symbol, sp.Expr]) -> None:
+        """Return the formulas as one vector."""
+        self.write(f"out = np.empty({len(self.context.flat(formulas, [0.0] * len(formulas)))})")
+        for x, target in self.locate(list(formulas), "out").items():
+            with self.loop([self._units] if varies(x) else []):
+                self.assign(target, self.translate(formulas[x]))
+        self.write("return out")
+
+
+def _write_layer(
     number: int,
     piece: Piece,
     outputs: Mapping[sp.Symbol, sp.Expr],
     context: Context,
     arrays: dict[sp.Symbol, str],
 ) -> list[str]:
-    def entries(symbols: Sequence[sp.Symbol], vector: str) -> dict[sp.Symbol, str]:
-        places = zip(symbols, context.places(symbols), strict=True)
-        return {
-            x: f"{vector}[{at.start} + i]" if isinstance(at, slice) else f"{vector}[{at}]"
-            for x, at in places
-        }
-
     *clocks, time = piece.clocks
-    bound = entries(list(piece.rates), "y") | {x: x.name for x in clocks} | {time: "time"}
-    timing = Lines()
-    for clock in clocks:
-        _assign(timing, {}, f"{clock.name} =", piece.clocks[clock], context, arrays)
-
-    def filling(header: str, formulas: Mapping[sp.Symbol, sp.Expr], *before: str) -> str:
-        lines, means = Lines(1), dict(bound)
-        size = len(context.flat(formulas, [0.0] * len(formulas)))
-        lines.add(*before, f"out = np.empty({size})")
-        for x, target in entries(list(formulas), "out").items():
-            _assign(lines, means, f"{target} =", formulas[x], context, arrays, varies(x))
-        lines.add("return out")
-        return f"@compiled\ndef {header}:\n{lines}"
-
-    clamped = Lines(1)
-    clamped.add(*timing.lines)
-    _assign(clamped, bound, "return", piece.clocks[time], context, arrays)
+    timing, rates, part = (_ExpansionBody(context, arrays) for _ in range(3))
+    for body in (timing, part):
+        for clock in clocks:
+            body.known[clock] = body.name_value("clock", body.translate(piece.clocks[clock]))
+    for body in (timing, rates, part):
+        body.known |= body.locate(list(piece.rates), "y") | {time: snippet("time")}
+    timing.write("return {}", timing.translate(piece.clocks[time]))
+    rates.fill(piece.rates)
+    part.fill(outputs)
     return [
-        f"@compiled\ndef time_{number}(t, eps):\n{clamped}",
-        filling(f"rates_{number}(time, y)", piece.rates),
-        filling(f"part_{number}(t, eps, time, y)", outputs, *timing.lines),
+        timing.print(f"time_{number}(t, eps)"),
+        rates.print(f"rates_{number}(time, y)"),
+        part.print(f"part_{number}(t, eps, time, y)"),
     ]
 
 
-def _assign(
-    lines: Lines,
-    bound: dict[Any, str],
-    head: str,
-    formula: sp.Expr,
-    context: Context,
-    arrays: dict[sp.Symbol, str],
-    per_unit: bool = False,
-) -> None:
-    """Write ``head formula``, after a loop for each average in it that is not yet in ``bound``."""
-    names = Names()
-    printer = CodePrinter(names)
-    names.bind(TIME, "t")
-    names.bind(context.small, "eps")
+class CompiledLayer(NamedTuple):
+    """See the module's docstring for the three functions."""
 
-    def prepared(expr: sp.Expr) -> sp.Expr:
-        if expr.is_Rational:
-            return expr
-        if context.knows(expr) and not varies(expr):
-            return sp.Float(float(context.value(expr)), 17)
-        if isinstance(expr, Mean) and expr not in bound:
-            inside = printer(prepared(expr.args[0]))
-            bound[expr] = f"mean_{len(bound)}"
-            lines.add(f"{bound[expr]} = 0.0")
-            with lines.block("for i in range(WIDTH)"):
-                lines.add(f"{bound[expr]} += WEIGHTS[i] * ({inside})")
-        if expr in bound or isinstance(expr, PerUnit):
-            code = bound.get(expr) or arrays.setdefault(expr, f"UNITS_{len(arrays)}") + "[i]"
-            names.bind(symbol := sp.Symbol(f" {code}"), code)
-            return symbol
-        if isinstance(expr, sp.exp):  # or SymPy would pull a constant out, and it might overflow
-            return sp.exp(prepared(expr.args[0]), evaluate=False)
-        return expr.func(*map(prepared, expr.args)) if expr.args else expr
+    time: Callable[..., float]
+    rates: Callable[..., np.ndarray]
+    part: Callable[..., np.ndarray]
+    start: np.ndarray
+    first: float
 
-    code = "math.inf" if formula == sp.oo else printer(prepared(formula))
-    if per_unit:
-        with lines.block("for i in range(WIDTH)"):
-            lines.add(f"{head} {code}")
-    else:
-        lines.add(f"{head} {code}")
+
+@dataclass(frozen=True, eq=False)
+class CompiledComposite:
+    """A composite's module as typed values. The two functions take the small parameter."""
+
+    layers: tuple[CompiledLayer, ...]
+    places: Sequence[tuple[str, tuple[int, ...], int | slice]]
+    width: int
+    valid_until: Callable[[float], float]
+    meaningless_after: Callable[[float], float]
+    error_order: str | None
+    obstacle: str | None
+
+    @classmethod
+    def of(cls, module: ModuleType) -> Self:
+        return cls(
+            tuple(itertools.starmap(CompiledLayer, module.LAYERS)),
+            module.PLACES,
+            module.WIDTH,
+            module.valid_until,
+            module.meaningless_after,
+            module.ERROR_ORDER,
+            module.OBSTACLE,
+        )

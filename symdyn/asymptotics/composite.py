@@ -2,29 +2,30 @@
 
 import json
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from fractions import Fraction
 from itertools import pairwise
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from symdyn.asymptotics.code import composite_module
+from symdyn.asymptotics.code import CompiledComposite, composite_module
 from symdyn.asymptotics.composite_reference import full_solution, trial_values
 from symdyn.asymptotics.context import OutOfReach
 from symdyn.asymptotics.engine import Chain, find_layers
 from symdyn.asymptotics.expansion import Expansion, assemble
-from symdyn.asymptotics.following import follow, states_at
+from symdyn.asymptotics.following import states_at
 from symdyn.asymptotics.reading import read_problem, small_parameter
 from symdyn.codegen.cache import cached_module, import_text
-from symdyn.core.dataset import Progress, plain
+from symdyn.core.arguments import check_whole_number
+from symdyn.core.dataset import plain
 from symdyn.core.errors import ArgumentError, RunError, SymdynWarning, UnsupportedError
-from symdyn.model.instance import Instance
-from symdyn.networks.reduction import as_solved
+from symdyn.core.workers import Progress
 from symdyn.solve.dynamics import Dynamics
+from symdyn.solve.formulation import Formulation
+from symdyn.solve.solution import Prediction
 
 MAX_ORDER = 3
 EXACT = 2e-7
@@ -33,73 +34,84 @@ SHARE = 0.7
 """The share of the predicted order that the check must measure; logarithms take the rest."""
 
 
-@dataclass(frozen=True)
-class Composite:
-    """Each variable and observable, time first, and how far they can be trusted."""
+def solve_composite(
+    formulation: Formulation,
+    times: np.ndarray,
+    bind_dynamics: Callable[[], Dynamics],
+    progress: Progress | None = None,
+) -> Prediction:
+    """The composite expansion at ``times``. Warns of those at which it does not hold.
 
-    values: dict[str, np.ndarray]
-    valid_until: float
-    validity: str
-
-
-def composite(instance: Instance, times: np.ndarray, progress: Progress | None = None) -> Composite:
-    """The composite expansion at ``times``. Warns of those at which it does not hold."""
+    The full dynamics is needed only for observables that the expansion does not cover.
+    """
+    instance = formulation.instance
     declaration, name = instance.declaration, small_parameter(instance, None)
     small = float(instance.numbers[name])
     if not 0 < small < 1:
         raise ArgumentError(f"an expansion needs 0 < {name} < 1, not {small:g}")
     settings = json.dumps(plain({k: v for k, v in instance.settings.items() if k != name}))
     key = ("composite", declaration.fingerprint, settings)
-    module = cached_module(key, lambda: composite_module(expand(instance)))
-    until, validity = _validity(module, name, small, times.max())
-    rows = evaluate(module, times, small, compiled=len(times) * module.WIDTH > 20_000)
+    composite = CompiledComposite.of(
+        cached_module(key, lambda: composite_module(expand(formulation)))
+    )
+    until, validity = _validity(composite, name, small, times.max())
+    rows = evaluate(composite, times, small, compiled=len(times) * composite.width > 20_000)
     if progress:
         progress(1.0)
-    variables = as_solved(instance).declaration.variables
-    values = {v.name: np.zeros((len(times), *instance.shape(v))) for v in variables}
-    for label, index, place in module.PLACES:
+    variables = formulation.signature.variables
+    values: dict[str, Any] = {v.name: np.zeros((len(times), *instance.shape(v))) for v in variables}
+    for label, index, place in composite.places:
         column = rows[:, place]
         target = values.setdefault(label, np.zeros(len(times)))
         target[(slice(None), *index)] = (
             column.reshape(len(times), -1) if target.ndim > 1 + len(index) else column
         )
     if not values.keys() >= set(declaration.outputs):
-        dynamics = Dynamics.of(instance)
+        dynamics = bind_dynamics()
         states = np.empty((len(times), len(dynamics.start())))
         for label, where in dynamics.positions.items():
             states[:, where] = values[label]
         values = dynamics.observed(times, states) | values
-    return Composite(values, until, f"holds {validity}")
+    return Prediction(
+        values, {"method": "composite", "valid_until": until, "validity": f"holds {validity}"}
+    )
 
 
-def _validity(module: ModuleType, name: str, small: float, latest: float) -> tuple[float, str]:
+def _validity(
+    composite: CompiledComposite, name: str, small: float, latest: float
+) -> tuple[float, str]:
     """Up to when a composite holds, as a number and in words. Later times are objected to."""
-    until = max(float(module.valid_until(small)), 0.0)
+    until = max(float(composite.valid_until(small)), 0.0)
     span = "at all times" if until == np.inf else f"for t up to about {until:.3g}"
     message = f"the composite holds only {span}"
-    reason = f" Its last layer is not continued: {module.OBSTACLE}." if module.OBSTACLE else ""
-    if latest > module.meaningless_after(small):
+    reason = (
+        f" Its last layer is not continued: {composite.obstacle}." if composite.obstacle else ""
+    )
+    if latest > composite.meaningless_after(small):
         raise UnsupportedError(f"{message}; ask for earlier times, or use the method ode.{reason}")
     if latest > until:
         message += f"; later values are no prediction.{reason}"
         warnings.warn(message, SymdynWarning, stacklevel=4)
-    order = module.ERROR_ORDER
+    order = composite.error_order
     return until, span + (f", with a relative error of order {name}^({order})" if order else "")
 
 
-def evaluate(module: ModuleType, times: np.ndarray, small: float, compiled: bool) -> np.ndarray:
+def evaluate(
+    composite: CompiledComposite, times: np.ndarray, small: float, compiled: bool
+) -> np.ndarray:
     """The outputs of a composite's module, time first. A few are quicker to get uncompiled."""
     total: Any = 0.0
-    for *functions, start, first in module.LAYERS:
+    for layer in composite.layers:
+        functions: list[Any] = [layer.time, layer.rates, layer.part]
         clock, rates, part = (f if compiled else getattr(f, "py_func", f) for f in functions)
         local = np.array([clock(float(t), small) for t in times])
-        rows = zip(times, local, states_at(rates, first, start, local), strict=True)
+        rows = zip(times, local, states_at(rates, layer.first, layer.start, local), strict=True)
         total += np.array([part(float(t), small, time, y) for t, time, y in rows])
     return total
 
 
 def expand(
-    instance: Instance,
+    formulation: Formulation,
     small: str | None = None,
     order: int | None = None,
     balances: Mapping[int, int] | None = None,
@@ -110,14 +122,18 @@ def expand(
     Without an ``order``, a first correction is included wherever one can be derived. ``balances``
     picks, by the number of a layer, one of its alternatives; ``layers`` stops after so many.
     """
-    if order is not None and not 0 <= order <= MAX_ORDER:
-        raise ArgumentError(f"the order must be from 0 to {MAX_ORDER}, not {order}")
-    if layers is not None and layers < 1:
-        raise ArgumentError(f"there must be at least one layer, not {layers}")
-    chain = find_layers(read_problem(instance, small), follow, balances or {}, layers)
+    if order is not None:
+        order = check_whole_number(order, "the order", 0, MAX_ORDER)
+    if layers is not None:
+        layers = check_whole_number(layers, "the number of layers", 1, 2**63)
+    chain = find_layers(read_problem(formulation, small), balances or {}, layers)
     expansion = _best(chain, order)
     expansion.context.deadline = np.inf  # the limit is on deriving, not on later use
     return expansion
+
+
+def _load_composite(expansion: Expansion) -> CompiledComposite:
+    return CompiledComposite.of(import_text(composite_module(expansion)))
 
 
 def _best(chain: Chain, order: int | None) -> Expansion:
@@ -134,26 +150,28 @@ def _best(chain: Chain, order: int | None) -> Expansion:
     return _checked(chain, order or 0)
 
 
-def measured_error(expansion: Expansion, small: float, module: ModuleType | None = None) -> float:
+def measured_error(
+    expansion: Expansion, small: float, composite: CompiledComposite | None = None
+) -> float:
     """The largest error of the composite, each output relative to its largest size."""
-    module = module or import_text(composite_module(expansion))
+    composite = composite or _load_composite(expansion)
     times, exact, scales = full_solution(expansion, small)
-    rows = evaluate(module, times, small, compiled=module.WIDTH > 200)
+    rows = evaluate(composite, times, small, compiled=composite.width > 200)
     return max(
         float(np.abs(rows[:, place] - values).max() / scale)
-        for (_, _, place), values, scale in zip(module.PLACES, exact, scales, strict=True)
+        for (_, _, place), values, scale in zip(composite.places, exact, scales, strict=True)
     )
 
 
 def _checked(chain: Chain, order: int) -> Expansion:
     """The expansion, if its error falls at the predicted order between two small values."""
     expansion = assemble(chain, order)
-    module = import_text(composite_module(expansion))
+    composite = _load_composite(expansion)
     errors: dict[float, float] = {}
     for small in trial_values(expansion):
         expansion.context.tick()
         with suppress(RunError, ArithmeticError, ValueError, TypeError):
-            errors[small] = measured_error(expansion, small, module)
+            errors[small] = measured_error(expansion, small, composite)
         slopes = [
             np.log(errors[a] / errors[b]) / np.log(a / b) for a, b in pairwise(errors) if errors[b]
         ]

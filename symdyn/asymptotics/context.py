@@ -8,23 +8,22 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import sympy as sp
-from scipy import special
 
 from symdyn.asymptotics.units import Mean, PerUnit, varies
 from symdyn.core.errors import UnsupportedError
+from symdyn.core.names import choose_name
+from symdyn.model.evaluate import Evaluator, make_function
 
 ZERO = 1e-9
 """A sum is zero if it is this much smaller than its terms."""
 
 TIME_LIMIT = 90.0
 """The processor time, in seconds, after which a derivation is given up."""
-
-_WEIGHTS = sp.Dummy("weights")
-_FUNCTIONS = {"erf": special.erf, "erfc": special.erfc}
 
 
 class OutOfReach(UnsupportedError):
@@ -61,8 +60,7 @@ class Context:
 
     def name(self, wish: str) -> str:
         """A name that nothing else in the derivation has."""
-        while wish in self.taken:
-            wish += "'"
+        wish = choose_name(wish, self.taken, "'")
         self.taken.add(wish)
         return wish
 
@@ -101,12 +99,10 @@ class Context:
         known = sorted(used - set(arguments), key=str)
         plain = {x: sp.Symbol(f"x{k}_") for k, x in enumerate((*known, *arguments))}
         renamed = [_renamed(sp.sympify(formula), plain) for formula in formulas]
-        compiled = sp.lambdify(
+        compiled = make_function(
             list(plain.values()),
             renamed if isinstance(body, list) else renamed[0],
-            [_FUNCTIONS | {"Mean": self.weights.dot}, "numpy"],
-            cse=True,
-            docstring_limit=0,
+            calls={"Mean": self.weights.dot},
         )
         numbers = [np.float64(self.values[symbol]) for symbol in known]
         return lambda *point: compiled(*numbers, *point)
@@ -128,24 +124,31 @@ class Context:
 
         return velocity
 
+    @cached_property
+    def _evaluator(self) -> Evaluator:
+        return Evaluator({"Pow": _raise_to_power, "Mean": lambda x: np.sum(self.weights * x)})
+
     def value(self, expr: sp.Expr, point: Mapping[sp.Symbol, Any] | None = None) -> Any:
         """The value of ``expr``; it is complex only if it has to be."""
-        known = {_WEIGHTS: self.weights, **self.values, **(point or {})}
+        known = {**self.values, **(point or {})}
         with np.errstate(all="ignore"):
-            return np.real_if_close(_value(expr, known))[()]
+            return np.real_if_close(self._evaluator.evaluate(expr, known))[()]
 
     def vanishes(self, expr: sp.Expr, point: Mapping[sp.Symbol, Any] | None = None) -> bool:
         """Whether ``expr`` is zero at the known values, and for all values of other symbols."""
         if expr.is_Number:
             return bool(expr == 0)
-        known = {_WEIGHTS: self.weights, **self.values, **(point or {})}
+        known = {**self.values, **(point or {})}
         free = sorted(expr.free_symbols - known.keys(), key=str)
         random = np.random.default_rng(0) if free else None
         for symbol in free:
             assert random is not None
             known[symbol] = random.uniform(0.3, 0.9, self.width if varies(symbol) else None)
         with np.errstate(all="ignore"):
-            return bool(np.max(np.abs(_value(expr, known))) <= ZERO * np.max(_size(expr, known)))
+            value_of = partial(self._evaluator.evaluate, known=known)
+            return bool(
+                np.max(np.abs(value_of(expr))) <= ZERO * np.max(_bound_size(expr, value_of))
+            )
 
     def assume(self, fact: sp.Rel) -> None:
         if fact.free_symbols - self.constants.keys() and fact not in self.assumptions:
@@ -209,37 +212,22 @@ def _renamed(expr: sp.Expr, names: Mapping[sp.Symbol, sp.Symbol]) -> sp.Expr:
     return function(*(_renamed(argument, names) for argument in expr.args))
 
 
-def _value(expr: sp.Expr, known: Mapping[sp.Symbol, Any]) -> Any:
-    if expr.is_Symbol:
-        return known[expr]
-    if expr.is_Atom:
-        return float(expr) if expr.is_extended_real else complex(expr)
-    values = [_value(argument, known) for argument in expr.args]
-    if expr.is_Add:
-        return sum(values)
-    if expr.is_Mul:
-        product = 1.0
-        for value in values:
-            product = product * value
-        return product
-    if expr.is_Pow:
-        return np.float_power(*values) if expr.exp.is_Integer else np.emath.power(*values)
-    if isinstance(expr, Mean):
-        return np.sum(known[_WEIGHTS] * values[0])
-    name = type(expr).__name__
-    return (_FUNCTIONS.get(name) or getattr(expr, "_imp_", None) or getattr(np, name))(*values)
+def _raise_to_power(base: Any, exponent: Any) -> Any:
+    """A root of a negative number is complex."""
+    whole = np.isrealobj(exponent) and np.all(exponent % 1 == 0)
+    return np.float_power(base, exponent) if whole else np.emath.power(base, exponent)
 
 
-def _size(expr: sp.Expr, known: Mapping[sp.Symbol, Any]) -> Any:
+def _bound_size(expr: sp.Expr, value_of: Callable[[sp.Expr], Any]) -> Any:
     """How large ``expr`` would be if nothing in it cancelled."""
     if expr.is_Add:
-        return sum(_size(term, known) for term in expr.args)
+        return sum(_bound_size(term, value_of) for term in expr.args)
     if expr.is_Mul:
-        return math.prod(_size(factor, known) for factor in expr.args)
+        return math.prod(_bound_size(factor, value_of) for factor in expr.args)
     if expr.is_Pow and expr.exp.is_positive:
-        return _size(expr.base, known) ** float(expr.exp)
+        return _bound_size(expr.base, value_of) ** float(expr.exp)
     if isinstance(expr, Mean):
-        return np.mean(_size(expr.args[0], known))
+        return np.mean(_bound_size(expr.args[0], value_of))
     if isinstance(expr, sp.log | sp.sin | sp.cos):
-        return 1 + np.abs(_value(expr, known))
-    return abs(_value(expr, known))
+        return 1 + np.abs(value_of(expr))
+    return abs(value_of(expr))

@@ -12,12 +12,12 @@ from symdyn.asymptotics.balance import FAR, NEGLIGIBLE, Balance, Line, Ray, bala
 from symdyn.asymptotics.closed import closed_forms
 from symdyn.asymptotics.context import Context, OutOfReach
 from symdyn.asymptotics.matching import matched
-from symdyn.asymptotics.orbit import HORIZON, Follow, Orbit
+from symdyn.asymptotics.orbit import HORIZON, Orbit
 from symdyn.asymptotics.passage import Handover, hand_over
 from symdyn.asymptotics.problem import Problem
 from symdyn.asymptotics.records import Chart, Entry, Layer, Reduced
 from symdyn.asymptotics.reduction import common_step, reduce
-from symdyn.asymptotics.tails import Ending, is_stable
+from symdyn.asymptotics.tails import LayerTails, is_stable
 from symdyn.asymptotics.terms import rational
 from symdyn.core.errors import ArgumentError, UnsupportedError
 
@@ -30,7 +30,7 @@ MAX_STEPS = 6
 class Chain:
     """The layers of a problem, fastest first.
 
-    If more would follow, ``obstacle`` says why they do not, and ``beyond`` is the scaling of the
+    If more would ``obstacle`` says why they do not, and ``beyond`` is the scaling of the
     next one if that much is known.
     """
 
@@ -40,11 +40,9 @@ class Chain:
     beyond: Balance | None = None
 
 
-def find_layers(
-    problem: Problem, follow: Follow, choices: Mapping[int, int], limit: int | None = None
-) -> Chain:
+def find_layers(problem: Problem, choices: Mapping[int, int], limit: int | None = None) -> Chain:
     """The leading order of every layer. ``choices`` picks a layer's balance; both count from 1."""
-    problem, first = _first_layer(problem, follow, choices)
+    problem, first = _first_layer(problem, choices)
     layers, obstacle = [first], None
     found: list[Balance] = []
     _refuse_trouble(problem, first, 1)
@@ -86,14 +84,13 @@ def _solved(
     entry: Entry,
     reduced: Reduced,
     context: Context,
-    follow: Follow,
     horizon: float = HORIZON,
 ) -> Layer:
     starts = (context.value(entry.starts.get(x, sp.S.Zero)) for x in reduced.rates)
     start = context.flat(reduced.rates, starts)
     if not len(start) or np.iscomplexobj(start):
         raise OutOfReach("nothing would be left to evolve in the next layer")
-    orbit = Orbit(context, follow, reduced.rates, entry.first, start, horizon)
+    orbit = Orbit(context, reduced.rates, entry.first, start, horizon)
     return Layer(
         time, chart, balance, options, entry, reduced, closed_forms(orbit, entry, time), orbit
     )
@@ -103,9 +100,7 @@ def _is_still(layer: Layer) -> bool:
     return bool(np.ptp(layer.orbit.path.states, axis=0).max() < 1e-9)
 
 
-def _first_layer(
-    problem: Problem, follow: Follow, choices: Mapping[int, int]
-) -> tuple[Problem, Layer]:
+def _first_layer(problem: Problem, choices: Mapping[int, int]) -> tuple[Problem, Layer]:
     """Follow the start from very short times on. A start at an unstable rest is re-centred."""
     context = problem.context
     time = sp.Symbol(context.name("t_1"))
@@ -122,9 +117,7 @@ def _first_layer(
         starts = {x: series[x][size] for x, size in balance.sizes.items() if size in series[x]}
         entry = Entry("start", sp.S.Zero, {}, 0.0, starts)
         reduced = reduce(problem.chart, balance, context)
-        layer = _solved(
-            time, problem.chart, balance, tuple(options), entry, reduced, context, follow
-        )
+        layer = _solved(time, problem.chart, balance, tuple(options), entry, reduced, context)
         moving = [x for x in starts if reduced.rates[x] != 0]
         if not moving or not _is_still(layer):
             break
@@ -145,10 +138,10 @@ def _refuse_trouble(problem: Problem, layer: Layer, number: int) -> None:
         times = orbit.landmarks(120)
         if orbit.end == "blow-up":
             times = times[times < orbit.pole - orbit.approach / 100]
-        elif orbit.end == "algebraic":  # how it attracts at the very end is for the next layer
-            left = np.abs(orbit.path.dense(times).T - orbit.path.states[-1]).max(axis=1)
+        elif orbit.end == "power":  # how it attracts at the very end is for the next layer
+            left = np.abs(orbit.path.state_at(times).T - orbit.path.states[-1]).max(axis=1)
             times = times[left >= 1e-4 * left[0].clip(max=1)]
-        points = [Ending(layer).point(time) for time in times]
+        points = [LayerTails(layer).point(time) for time in times]
         verdicts = is_stable(reduced.constraints, reduced.speeds, problem.context, points)
         if not verdicts[0]:
             raise OutOfReach("the slow manifold that it reaches does not attract")
@@ -159,7 +152,7 @@ def _refuse_trouble(problem: Problem, layer: Layer, number: int) -> None:
             f"{where} runs into a turning point near {layer.time} = {turn:.3g}, where {cause}; "
             "passing that needs a local analysis of its own"
         )
-    if orbit.end != "restless":
+    if orbit.end != "oscillation":
         return
     lasting = np.count_nonzero(orbit.eigenvalues(orbit.last).real > -1e-6)
     is_driven = problem.clock is not None and lasting == 1  # all but time itself is forgotten
@@ -178,8 +171,8 @@ def _next_layer(
     limit: int | None,
 ) -> Layer | None:
     """The layer after the last, or None. Its balance goes into ``found`` as soon as it is known."""
-    context, ending, number = problem.context, Ending(layers[-1]), len(layers) + 1
-    if ending.layer.orbit.end == "restless":
+    context, ending, number = problem.context, LayerTails(layers[-1]), len(layers) + 1
+    if ending.layer.orbit.end == "oscillation":
         raise OutOfReach("it oscillates, and following that for long needs multiple scales")
     for insist in (False, True):
         forget = context.checkpoint()
@@ -199,13 +192,12 @@ def _next_layer(
         ):
             break
         forget()
-        ending = Ending(layers[-1])
+        ending = LayerTails(layers[-1])
     if number > (limit or MAX_LAYERS):
         raise OutOfReach(f"no more than {number - 1} were to be derived")
     entry = matched(handover, balance, reduced, problem.start)
     time = sp.Symbol(context.name(f"t_{number}"))
-    follow = ending.layer.orbit.follow
-    return _solved(time, handover.chart, balance, tuple(options), entry, reduced, context, follow)
+    return _solved(time, handover.chart, balance, tuple(options), entry, reduced, context)
 
 
 def _unmarked(handover: Handover) -> list[Balance]:
@@ -264,7 +256,7 @@ def with_corrections(chain: Chain, order: int) -> tuple[Chain, list[dict[sp.Symb
         entry = replace(layer.entry, starts={**layer.entry.starts, **values})
         horizon = HORIZON if layer is layers[-1] else 2 * layer.orbit.settled
         scaling = layer.time, layer.chart, layer.balance, layer.alternatives
-        new = _solved(*scaling, entry, reduced, context, layer.orbit.follow, horizon)
+        new = _solved(*scaling, entry, reduced, context, horizon)
         corrected.append(new)
         if layer is not layers[-1]:
             starts, common = _settled(new, depth)
@@ -276,7 +268,7 @@ def _settled(
     layer: Layer, depth: int
 ) -> tuple[dict[sp.Symbol, dict[Fraction, sp.Expr]], dict[sp.Symbol, sp.Expr]]:
     """The constant terms of the polynomials that a layer settles on, and the polynomials whole."""
-    ending = Ending(layer)
+    ending = LayerTails(layer)
     constants: dict[sp.Symbol, dict[Fraction, sp.Expr]] = {}
     polynomials = {}
     for x, ys in layer.reduced.orders.items():

@@ -16,6 +16,7 @@ from symdyn.asymptotics.closed import antiderivative
 from symdyn.asymptotics.records import Formulas
 from symdyn.asymptotics.units import Mean, like
 from symdyn.core.errors import UnsupportedError
+from symdyn.model.evaluate import make_function
 from symdyn.model.functions import absolute
 
 Outcome = Literal["grows", "crosses zero, then grows", "comes to rest"]
@@ -71,7 +72,7 @@ class Escape:
             for fate in self.fates:
                 if isinstance(fate.value, sp.Integral) and number(fate.condition):
                     ((x, low, high),) = fate.value.limits
-                    integrand = sp.lambdify(x, number(fate.value.function))
+                    integrand = make_function([x], number(fate.value.function))
                     times.append(quad(integrand, float(number(low)), float(high))[0])
         return min(times)
 

@@ -16,7 +16,7 @@ from symdyn.asymptotics.engine import Chain, with_corrections
 from symdyn.asymptotics.problem import Problem
 from symdyn.asymptotics.records import Layer, Tail
 from symdyn.asymptotics.reduction import collected, common_step, expander_at, tidy
-from symdyn.asymptotics.tails import Ending
+from symdyn.asymptotics.tails import LayerTails
 from symdyn.asymptotics.terms import rational
 
 WINDOW = 30
@@ -87,14 +87,14 @@ class Expansion:
             margin = small ** rational(gap / 2) if gap else sp.Float(1e-4)
             return layer.pole * (1 - margin) if layer.entry.first >= 0 else layer.pole - margin
         if self.chain.obstacle is None:
-            ending = Ending(layer)
+            ending = LayerTails(layer)
             growths = [ending.growth(x) for x in layer.reduced.orders]
             rests = all(not growth or (growth.power <= 0 and not growth.rate) for growth in growths)
             return sp.oo if rests else sp.Float(layer.orbit.last, 3)
-        if beyond and layer.orbit.end == "algebraic":
+        if beyond and layer.orbit.end == "power":
             return small ** -rational(beyond.theta / 2)
         if beyond and layer.orbit.end == "exponential":
-            return rational(beyond.theta / 2) * sp.log(1 / small) / Ending(layer).fastest.rate
+            return rational(beyond.theta / 2) * sp.log(1 / small) / LayerTails(layer).fastest.rate
         if layer.orbit.end == "exponential":
             return sp.Float(layer.orbit.last / WINDOW, 3)
         return sp.Integer(min(WINDOW, int(layer.orbit.last)))
@@ -146,7 +146,7 @@ def _corrected(chain: Chain, order: int) -> Expansion:
 
 def _leading(chain: Chain) -> Expansion:
     problem, layers = chain.problem, chain.layers
-    endings = [Ending(layer) for layer in layers]
+    endings = [LayerTails(layer) for layer in layers]
     series: list[Series] = [{} for _ in layers]
     sizes: list[dict[sp.Symbol, Fraction]] = [{} for _ in layers]
     commons: list[dict[sp.Symbol, Common]] = [{} for _ in layers[1:]]
@@ -182,7 +182,7 @@ def _leading(chain: Chain) -> Expansion:
 
 
 def _common(
-    ending: Ending, order: Fraction, lead: sp.Expr, following: Layer, size: Fraction
+    ending: LayerTails, order: Fraction, lead: sp.Expr, following: Layer, size: Fraction
 ) -> Common:
     """The tail of ``eps**order * lead``, if it grows to the ``size`` of the next layer."""
     if ending.line(order, lead).at(following.balance.theta) != size or is_negligible(size):
@@ -195,7 +195,7 @@ def _common(
     return Common(ending.context.small ** rational(order) * tidy(tail.at(time)), tail, size)
 
 
-def _passage_gaps(ending: Ending, following: Layer) -> set[Fraction]:
+def _passage_gaps(ending: LayerTails, following: Layer) -> set[Fraction]:
     """The orders, relative to the next layer, of what a layer leaves behind at its end."""
     theta, layer, context = following.balance.theta, ending.layer, ending.context
     if following.entry.passage == "blow-up":

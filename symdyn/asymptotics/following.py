@@ -8,10 +8,11 @@ import numpy as np
 from scipy.integrate import OdeSolution
 
 from symdyn.asymptotics.context import OutOfReach
-from symdyn.asymptotics.orbit import HUGE, Path
 from symdyn.core.errors import RunError
+from symdyn.solve.ending import SampledPath
 from symdyn.solve.integrate import Field, Ode, steps
 
+HUGE = 1e30
 MAX_STEPS = 15_000
 """An orbit that takes more never comes to rest."""
 TOLERANCE = 1e-11
@@ -20,7 +21,7 @@ _LOOK = 400  # steps between two looks at whether they are needlessly short
 _Piece = Callable[[Any], np.ndarray]
 
 
-def follow(rates: Field, first: float, start: np.ndarray, last: float) -> Path:
+def follow_orbit(rates: Field, first: float, start: np.ndarray, last: float) -> SampledPath:
     """Go from ``first`` towards ``last``, and keep what there is if the solution ends sooner."""
     times, states, pieces = [first], [start], []
     stopped: Any = None
@@ -41,7 +42,7 @@ def follow(rates: Field, first: float, start: np.ndarray, last: float) -> Path:
         stopped = "stuck"
     if not pieces:
         raise OutOfReach("its equations are singular where it starts")
-    return Path(np.array(times), np.array(states), _joined(times, pieces), stopped)
+    return SampledPath(np.array(times), np.array(states), _joined(times, pieces), stopped)
 
 
 def states_at(rates: Field, first: float, start: np.ndarray, times: np.ndarray) -> np.ndarray:

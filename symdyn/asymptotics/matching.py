@@ -14,7 +14,7 @@ from symdyn.asymptotics.context import Context, OutOfReach
 from symdyn.asymptotics.passage import Handover
 from symdyn.asymptotics.records import Entry, Formulas, Layer, Reduced, Tail
 from symdyn.asymptotics.reduction import expander_at
-from symdyn.asymptotics.tails import Ending
+from symdyn.asymptotics.tails import LayerTails
 from symdyn.asymptotics.terms import Expander, rational
 from symdyn.model.functions import absolute
 
@@ -77,7 +77,7 @@ def on_manifold(entry: Entry, reduced: Reduced, context: Context) -> Entry:
 
 
 def _after_growth(
-    ending: Ending, balance: Balance, reduced: Reduced, tails: Mapping[sp.Symbol, Tail]
+    ending: LayerTails, balance: Balance, reduced: Reduced, tails: Mapping[sp.Symbol, Tail]
 ) -> Entry:
     context, rate = ending.context, ending.fastest.rate
     delay = rational(balance.theta) * sp.log(1 / context.small) / rate
@@ -100,7 +100,7 @@ def _after_growth(
 
 
 def _after_blow_up(
-    ending: Ending,
+    ending: LayerTails,
     balance: Balance,
     reduced: Reduced,
     tails: Mapping[sp.Symbol, Tail],
@@ -130,7 +130,7 @@ def _after_blow_up(
     return Entry("blow-up", shift, tails, first, starts)
 
 
-def _self_similar(ending: Ending) -> dict[sp.Symbol, Tail]:
+def _self_similar(ending: LayerTails) -> dict[sp.Symbol, Tail]:
     """The tails of a blow-up to full precision, from the equations that they solve."""
     orbit, context, left = ending.layer.orbit, ending.context, 1e-20
     tails = [ending.tail(x) or Tail(sp.S.Zero) for x in orbit.rates]

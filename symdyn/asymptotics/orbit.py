@@ -6,35 +6,22 @@ Exponents are read off it and rounded to fractions; the balance that follows tes
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import sympy as sp
 
 from symdyn.asymptotics.context import Context, OutOfReach
+from symdyn.asymptotics.following import follow_orbit
+from symdyn.codegen.runtime.packing import difference_along
 from symdyn.core.errors import excerpt
+from symdyn.solve.ending import Ending, SampledPath, classify_ending
 
 HORIZON = 1e8
 """The local time by which an orbit has shown how it ends."""
-HUGE = 1e30
 NOISE = 1e-9
 """The share of its largest value below which a quantity is taken to have died out."""
-
-End = Literal["algebraic", "exponential", "blow-up", "stall", "restless"]
-
-
-class Path(NamedTuple):
-    """The steps of a solver, and why it stopped: None if it arrived."""
-
-    times: np.ndarray
-    states: np.ndarray
-    dense: Callable[[Any], np.ndarray]
-    stopped: Literal["large", "stuck", "steps"] | None
-
-
-Follow = Callable[[Callable[[float, np.ndarray], np.ndarray], float, np.ndarray, float], Path]
-"""Solves rates from a first time and a start towards a last time. The numeric layer supplies it."""
 
 
 class Growth(NamedTuple):
@@ -50,7 +37,6 @@ class Orbit:
     """The solution of ``rates`` from ``start`` at the time ``first``."""
 
     context: Context
-    follow: Follow
     rates: Mapping[sp.Symbol, sp.Expr]
     first: float
     start: np.ndarray
@@ -61,28 +47,18 @@ class Orbit:
         return self.context.velocity(self.rates)
 
     @cached_property
-    def path(self) -> Path:
-        return self.follow(self.velocity, self.first, self.start, self.horizon)
+    def path(self) -> SampledPath:
+        return follow_orbit(self.velocity, self.first, self.start, self.horizon)
 
     @property
     def last(self) -> float:
         return float(self.path.times[-1])
 
     @cached_property
-    def end(self) -> End:
-        sizes = np.abs(self.path.states).max(axis=1)
-        if self.path.stopped is None:
-            return "algebraic"
-        if self.path.stopped == "steps":
-            return "restless"
-        earlier = np.abs(self.path.dense(self.last - 1e-3 * (self.last - self.first))).max()
-        halfway = np.abs(self.path.dense((self.first + self.last) / 2)).max()
-        if self.path.stopped == "large" and sizes[-1] < 1e5 * halfway:
-            return "algebraic"
-        if self.path.stopped == "large" and sizes[-1] < 10 * earlier:
-            largest = self.path.states[:, np.abs(self.path.states[-1]).argmax()]
-            return "restless" if np.count_nonzero(np.diff(largest > 0)) > 8 else "exponential"
-        return "blow-up" if sizes[-1] > 3 * earlier else "stall"
+    def end(self) -> Ending:
+        """Rest and drift count as powers of time, whose exponents `growth` then measures."""
+        ending = classify_ending(self.path)
+        return "power" if ending in ("rest", "drift") else ending
 
     @cached_property
     def pole(self) -> float:
@@ -103,7 +79,7 @@ class Orbit:
         return self.pole - 1e-4 * self.approach if self.end == "blow-up" else self.last
 
     def point(self, time: float) -> dict[sp.Symbol, Any]:
-        state = self.path.dense(time)
+        state = self.path.state_at(time)
         places = self.context.places(self.rates)
         return {x: state[place] for x, place in zip(self.rates, places, strict=True)}
 
@@ -116,10 +92,10 @@ class Orbit:
         return self.path.times[np.linspace(0, len(self.path.times) - 1, count).astype(int)]
 
     def eigenvalues(self, time: float) -> np.ndarray:
-        state = self.path.dense(time)
-        steps = np.diag(1e-6 * np.maximum(np.abs(state), 1e-2))
-        changes = [self.velocity(time, state + h) - self.velocity(time, state - h) for h in steps]
-        return np.linalg.eigvals(np.nan_to_num(np.array(changes) / (2 * np.diag(steps))[:, None]))
+        state = self.path.state_at(time)
+        steps = 1e-6 * np.maximum(np.abs(state), 1e-2)
+        changes, _ = difference_along(partial(self.velocity, time), state, np.diag(steps))
+        return np.linalg.eigvals(np.nan_to_num(changes / steps))
 
     def growth(self, expr: sp.Expr) -> Growth | None:
         """How ``expr`` behaves at the end, or None if it dies out faster than any power."""
@@ -139,7 +115,7 @@ class Orbit:
         slope = float(np.log(sizes[k] / sizes[k - 1]) / np.log(clock[k] / clock[k - 1]))
         if self.end == "exponential" and abs(slope) > 4 and k == len(times) - 1:
             return self._exponential(expr) if slope > 0 else None
-        if k < len(times) - 1 and (self.end != "algebraic" or self._collapses(expr, times[k])):
+        if k < len(times) - 1 and (self.end != "power" or self._collapses(expr, times[k])):
             return None
         power = Fraction(slope).limit_denominator(1 if self.end == "exponential" else 8)
         if abs(slope - power) > (0.3 if self.end == "exponential" else 0.01):

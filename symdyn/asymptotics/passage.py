@@ -17,7 +17,7 @@ from symdyn.asymptotics.balance import NEGLIGIBLE, Line, Ray
 from symdyn.asymptotics.context import OutOfReach
 from symdyn.asymptotics.records import Chart, Formulas
 from symdyn.asymptotics.reduction import factors_of
-from symdyn.asymptotics.tails import Ending, is_stable
+from symdyn.asymptotics.tails import LayerTails, is_stable
 from symdyn.asymptotics.terms import Expander, Term, rational
 from symdyn.asymptotics.units import Mean, along, varies
 
@@ -28,7 +28,7 @@ MAX_RESIDUALS = 8
 class Handover:
     """The end of a layer, in the unknowns of ``chart``, which the next layer will use."""
 
-    ending: Ending
+    ending: LayerTails
     chart: Chart
 
     @cached_property
@@ -145,7 +145,7 @@ class Handover:
         return min(sums, key=remainder, default=self.sides[x])
 
 
-def hand_over(ending: Ending, insist: bool = False) -> Handover:
+def hand_over(ending: LayerTails, insist: bool = False) -> Handover:
     """Add residuals until nothing cancels, or, unless ``insist``, until a manifold is found."""
     chart = ending.layer.chart
     handover = Handover(ending, Chart(chart.rates, chart.outputs))

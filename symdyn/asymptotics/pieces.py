@@ -11,7 +11,7 @@ import sympy as sp
 
 from symdyn.asymptotics.expansion import Common, Expansion
 from symdyn.asymptotics.records import Formulas, Layer
-from symdyn.asymptotics.tails import Ending
+from symdyn.asymptotics.tails import LayerTails
 from symdyn.asymptotics.terms import rational
 from symdyn.model.declaration import TIME
 from symdyn.model.functions import where
@@ -62,9 +62,7 @@ def _piece(expansion: Expansion, k: int) -> Piece:
             formula = _extended(formula, expansion.commons[k - 1][key], layer, _least(own, first))
         if following:
             common = expansion.commons[k][key]
-            time = (
-                _greatest(layer.time, sp.S.Zero) if layer.orbit.end == "algebraic" else layer.time
-            )
+            time = _greatest(layer.time, sp.S.Zero) if layer.orbit.end == "power" else layer.time
             formula -= common.earlier.xreplace({layer.time: time} if first < 0 else {})
             if expansion.order:
                 formula = where(own - last, 0, formula)
@@ -94,11 +92,11 @@ def _last_time(
     last = orbit.last
     if following and orbit.end == "exponential":
         last += np.log(GROWTH / 1e30) / orbit.context.value(following.entry.rate)
-    elif orbit.end == "algebraic" and not following:
+    elif orbit.end == "power" and not following:
         states = orbit.path.states
         moving = (np.abs(states - states[-1]) > 1e-12 * np.abs(states).max(axis=0)).any(axis=1)
         last = orbit.path.times[min(np.flatnonzero(moving).max(initial=0) + 1, len(states) - 1)]
-    elif orbit.end == "restless":
+    elif orbit.end == "oscillation":
         last = min(last, 10 * float(expansion.reach))
     return last, sp.Float(last)
 
@@ -123,7 +121,7 @@ def _dies_out(expansion: Expansion, k: int, key: sp.Symbol) -> bool:
     if tail:
         return tail.is_constant
     return (
-        Ending(layer).growth(expansion.series[k][key].xreplace({expansion.context.small: 1}))
+        LayerTails(layer).growth(expansion.series[k][key].xreplace({expansion.context.small: 1}))
         is None
     )
 

@@ -19,13 +19,14 @@ from symdyn.asymptotics.terms import rational
 from symdyn.asymptotics.units import Mean, PerUnit, averaged
 from symdyn.core.errors import ArgumentError, UnsupportedError, excerpt, suggestion
 from symdyn.gaussian.orthants import Orthant
-from symdyn.model.declaration import TIME, I, Table, Value, Variable, at, name_of
+from symdyn.model.axes import I, at, name_of
+from symdyn.model.declaration import TIME, Table, Value, Variable
 from symdyn.model.instance import Instance
 from symdyn.model.values import read_value, resolve, stretched
 from symdyn.networks.hermite_form import residual_coefficient, state_of, velocity
-from symdyn.networks.kernel_form import DEGREE, weighted
-from symdyn.networks.reduction import as_solved, hermite_form, reduced
-from symdyn.theory.derivation import derive_equations
+from symdyn.networks.kernel_form import DEGREE, own_kernel, weighted
+from symdyn.networks.reduction import find_mean_field, hermite_form
+from symdyn.solve.formulation import Formulation
 from symdyn.theory.equations import Equations, Quantity
 
 MAX_UNKNOWNS = 12
@@ -57,12 +58,13 @@ def small_parameter(instance: Instance, small: str | None) -> str:
     return name
 
 
-def read_problem(instance: Instance, small: str | None = None) -> Problem:
-    name = small_parameter(instance, small)
-    if series := hermite_form(instance, LAST_DEGREE):
-        equations, instance = series[0], replace(instance, numbers=series[1])
+def read_problem(formulation: Formulation, small: str | None = None) -> Problem:
+    name = small_parameter(formulation.instance, small)
+    if series := find_mean_field(formulation):
+        equations, numbers = hermite_form(series, LAST_DEGREE)
     else:
-        equations, instance = derive_equations(instance), as_solved(instance)
+        equations, numbers = formulation.derive_equations(), formulation.numbers
+    instance = replace(formulation.instance, numbers=numbers)
     shapes = {instance.shape(variable) for variable in equations.variables} - {()}
     if len(shapes) == 1 and len(shape := shapes.pop()) == 1:
         with suppress(_NotExchangeable):
@@ -83,12 +85,11 @@ def read_problem(instance: Instance, small: str | None = None) -> Problem:
         ) from None
 
 
-def read_single_degree(instance: Instance, small: str) -> tuple[Formulas, sp.Symbol] | None:
+def read_single_degree(formulation: Formulation, small: str) -> tuple[Formulas, sp.Symbol] | None:
     """The rates of a mean-field model with one degree's term alone, and that degree's symbol."""
-    reduction = reduced(instance)
-    if reduction is None or not reduction.network.problem.mean_field:
+    if (reduction := find_mean_field(formulation)) is None:
         return None
-    network = reduction.network
+    network, instance = reduction.network, reduction.instance
     degree = sp.Symbol(network.name("l"))
     names = {a[DEGREE]: sp.Symbol(network.name(f"{a}_l")) for a in network.coefficients}
     residual = weighted(network, residual_coefficient(network))
@@ -99,7 +100,7 @@ def read_single_degree(instance: Instance, small: str) -> tuple[Formulas, sp.Sym
         formula = (alone + residual * coupled).xreplace(replacements)
         rates.append(Quantity(variable.name, formula, variable.shape))
     numbers = instance.numbers | {str(symbol): 1.0 for symbol in (degree, *names.values())}
-    equations = Equations(network.problem, variables, tuple(rates), ())
+    equations = Equations(network.mean_field_signature, tuple(rates), ())
     (width,) = instance.shape(network.layer)
     reader = _Reader(replace(instance, numbers=numbers), equations, small, width, True)
     return reader.problem().chart.rates, degree
@@ -226,7 +227,7 @@ class _Reader:
             return self._named(Part(expr.name))
         if expr.args and not isinstance(expr, AppliedUndef):
             expr = expr.func(*(self.read(part, unit) for part in expr.args))
-        if isinstance(expr, AppliedUndef | Orthant):
+        if isinstance(expr, AppliedUndef | Orthant | own_kernel):
             raise UnsupportedError(
                 f"the average {expr.func} has no elementary closed form, so it cannot be expanded"
             )

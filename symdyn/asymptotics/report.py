@@ -23,28 +23,29 @@ from symdyn.asymptotics.summary import (
 )
 from symdyn.asymptotics.terms import rational
 from symdyn.core.errors import UnsupportedError
-from symdyn.model.instance import Instance
+from symdyn.core.report import Report
+from symdyn.solve.formulation import Formulation
 
 _LONGEST = 400
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Asymptotics:
+class Asymptotics(Report):
     """Print it for the whole derivation. Every formula in it is a SymPy expression."""
 
-    instance: Instance
+    formulation: Formulation
     expansion: Expansion
 
     @classmethod
     def of(
         cls,
-        instance: Instance,
+        formulation: Formulation,
         small: str | None = None,
         order: int | None = None,
         balances: Mapping[int, int] | None = None,
         layers: int | None = None,
     ) -> "Asymptotics":
-        return cls(instance, expand(instance, small, order, balances, layers))
+        return cls(formulation, expand(formulation, small, order, balances, layers))
 
     @property
     def small(self) -> sp.Symbol:
@@ -94,18 +95,18 @@ class Asymptotics:
     def single_degree(self) -> Escape | None:
         """For a mean-field network: how a degree l >= 2 would be learnt if it were the only one."""
         with suppress(UnsupportedError):
-            if model := read_single_degree(self.instance, self.small.name):
+            if model := read_single_degree(self.formulation, self.small.name):
                 return escape(model[0], self.small, model[1])
         return None
 
     def latex(self) -> str:
-        return document(self.expansion, self.instance.declaration, self.single_degree)
+        return document(self.expansion, self.formulation.instance.declaration, self.single_degree)
 
-    def to_dict(self) -> dict[str, Any]:
+    def _collect_content(self) -> dict[str, Any]:
         """Formulas and exponents are text."""
         expansion = self.expansion
         return {
-            "model": self.instance.declaration.name,
+            "model": self.formulation.instance.declaration.name,
             "small": str(self.small),
             "order": expansion.order,
             "definitions": _texts(expansion.problem.definitions),
@@ -121,13 +122,13 @@ class Asymptotics:
             "single_degree": _texts(self.single_degree and vars(self.single_degree)),
         }
 
-    def __repr__(self) -> str:
-        lines = [f"{self.instance.declaration.name}, as {self.small} -> 0"]
+    def _write_lines(self) -> list[str]:
+        lines = [f"{self.formulation.instance.declaration.name}, as {self.small} -> 0"]
         lines += _rows("with", self.expansion.problem.definitions)
         for number, layer in enumerate(self.layers, 1):
             lines += ["", f"Layer {number}: t ~ {self.small**layer.time_exponent}"]
             lines += self._layer(number, layer)
-        return "\n".join([*lines, "", "Composite", *self._closing(), *self._escape()])
+        return [*lines, "", "Composite", *self._closing(), *self._escape()]
 
     def _escape(self) -> Iterator[str]:
         if not (found := self.single_degree):

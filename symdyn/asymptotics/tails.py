@@ -51,7 +51,7 @@ def is_stable(
 
 
 @dataclass(eq=False)
-class Ending:
+class LayerTails:
     layer: Layer
     _tails: dict[sp.Expr, Tail | None] = field(default_factory=dict)
     _growths: dict[sp.Expr, Growth | None] = field(default_factory=dict)
@@ -89,7 +89,7 @@ class Ending:
 
     @cached_property
     def time(self) -> Line:
-        slope = {"algebraic": -1, "exponential": 0, "blow-up": 1}[self.layer.orbit.end]
+        slope = {"power": -1, "exponential": 0, "blow-up": 1}[self.layer.orbit.end]
         return Line(self.layer.time_exponent, Fraction(slope))
 
     def line(self, order: Fraction, expr: sp.Expr) -> Line:

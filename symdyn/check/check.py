@@ -1,28 +1,24 @@
 """Does a theory agree with SGD, and do hand-derived equations agree with the derived ones?"""
 
-from numbers import Real
 from typing import Any
 
 from symdyn.check.claims import Source, read_claims
 from symdyn.check.compare import Comparison, compare
 from symdyn.check.plan import planned
-from symdyn.check.substitute import Substitute
+from symdyn.check.substitute import substitute_claims
 from symdyn.check.trial import Trial
 from symdyn.check.verdict import Verdict
-from symdyn.core.arguments import whole_number
-from symdyn.core.dataset import Progress
+from symdyn.core.arguments import check_number, check_whole_number
 from symdyn.core.errors import ArgumentError, RunError, UnsupportedError, excerpt
+from symdyn.core.workers import Progress
 from symdyn.model.declaration import LearningProblem
-from symdyn.model.instance import Instance
-from symdyn.networks.mean_field import is_mean_field
 from symdyn.solve.dynamics import Dynamics
-from symdyn.theory.derivation import derive_equations
 
 SIGNIFICANCE = 0.001
 
 
 def check(
-    instance: Instance,
+    dynamics: Dynamics,
     times: Any = None,
     *,
     equations: Source | None = None,
@@ -40,9 +36,9 @@ def check(
 
     With ``simulate``, or any option of the simulation, ``equations`` are tested against SGD too.
     """
-    declaration, seed = instance.declaration, whole_number(seed, "seed", 0, 2**126)
-    if not isinstance(significance, Real) or not 1e-12 <= significance <= 0.5:
-        raise ArgumentError(f"significance must be from 1e-12 to 0.5, not {excerpt(significance)}")
+    instance = dynamics.instance
+    declaration, seed = instance.declaration, check_whole_number(seed, "seed", 0, 2**126)
+    significance = check_number(significance, "significance", 1e-12, 0.5)
     if simulate is None:
         options = (times, dim, runs, flow_step, random_start or None)
         simulate = equations is None or any(option is not None for option in options)
@@ -53,13 +49,13 @@ def check(
             f"{excerpt(declaration.name)} is a plain system of equations, so there is no SGD to "
             "check it against; only your own equations can be compared with it"
         )
-    theory = dynamics = Dynamics.of(instance)
+    theory = dynamics
     compared, notes, statistics = list[Comparison](), [], None
     if equations is not None:
-        derived = derive_equations(instance)
+        derived = dynamics.formulation.derive_equations()
         claims = read_claims(equations, instance, derived)
         compared, held = compare(dynamics, derived, claims, seed)
-        theory = Substitute(instance, dynamics.module, dynamics.p, claims)
+        theory = substitute_claims(dynamics, claims)
         given = {quantity.name for quantity in claims.quantities}
         if missing := [rate.name for rate in derived.rates if rate.name not in given]:
             notes.append(f"No equation was given for {', '.join(missing)}.")
@@ -74,10 +70,7 @@ def check(
             if all(each.agrees for each in compared):
                 raise
             notes.append(f"SGD stays finite, but your equations could not be solved: {error}.")
-        if is_mean_field(instance):
-            notes.append(
-                "A mean-field theory is exact only at infinite width; SGD ran at this one."
-            )
+        notes += dynamics.formulation.list_notes("check")
     return Verdict(
         declaration.name, instance.parameters, seed, tuple(compared), statistics, tuple(notes)
     )

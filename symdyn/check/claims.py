@@ -12,14 +12,14 @@ from sympy.core.function import AppliedUndef
 
 from symdyn.core.errors import ModelError, excerpt, suggestion
 from symdyn.model import limits
+from symdyn.model.axes import free_indices, make_axes
 from symdyn.model.builder import bracketed, function_text
-from symdyn.model.declaration import TIME, I, J
+from symdyn.model.declaration import TIME
 from symdyn.model.formula import Scope, parse
 from symdyn.model.instance import Instance, check_use
 from symdyn.model.reader import read_tables
 from symdyn.model.spelling import as_data
 from symdyn.theory.equations import Equations, Quantity
-from symdyn.theory.sums import free_indices
 
 Source = Mapping[Any, Any] | str | os.PathLike[str]
 """A TOML file, its tables, or just ``{name: formula}``."""
@@ -116,7 +116,7 @@ class _Reader:
             raise ModelError(f"{where}: the model has no such quantity{suggestion(name, known)}")
         shape = known[name].shape
         if len(indices) != len(shape):
-            wanted = f"{name}[{','.join('ij'[: len(shape)])}]" if shape else name
+            wanted = f"{name}[{','.join('ijkl'[: len(shape)])}]" if shape else name
             raise ModelError(f'{where}: write the key as "{wanted}"')
         return replace(known[name], formula=self.formula(text, indices, shape, where))
 
@@ -143,8 +143,8 @@ class _Reader:
         self, text: Any, indices: list[str], shape: tuple[sp.Expr, ...], where: str
     ) -> sp.Expr:
         scope = replace(self.scope, uses=[])
-        for name, index, size in zip(indices, (I, J), shape, strict=False):
-            scope = scope.with_index(name, index, size)
+        for name, axis in zip(indices, make_axes(shape), strict=True):
+            scope = scope.with_index(name, *axis)
         formula = parse(_text(text, where), scope, where)
         for use in (use for use in scope.uses if use.name in self.instance.numbers):
             check_use(self.instance, use)
@@ -167,8 +167,8 @@ def _text(value: Any, where: str) -> str:
 def _split(key: str, where: str) -> tuple[str, list[str]]:
     name, inside = bracketed(key, where)
     indices = [part.strip() for part in inside.replace("][", ",").split(",")] if inside else []
-    if len(set(indices)) != len(indices) or len(indices) > 2:
-        raise ModelError(f"{where}: a key has at most two indices, and they differ")
+    if len(set(indices)) != len(indices) or len(indices) > limits.MAX_LOOPS:
+        raise ModelError(f"{where}: a key has at most {limits.MAX_LOOPS} indices, and they differ")
     for index in (index for index in indices if not index.isidentifier()):
         raise ModelError(f"{where}: an index of a key is a name such as i, not {excerpt(index)}")
     return name, indices

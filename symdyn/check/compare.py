@@ -5,19 +5,22 @@ A difference is then fitted, exactly, by as few as possible of the terms of eith
 """
 
 import itertools
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import sympy as sp
-from sympy.utilities.lambdify import implemented_function
 
 from symdyn.check.claims import Claims, terms
 from symdyn.check.points import free_parameters, random_state, varied
 from symdyn.check.substitute import environment, value_of
 from symdyn.core.errors import RunError, UnsupportedError
 from symdyn.gaussian.orthants import Orthant
+from symdyn.model.declaration import LearningProblem
+from symdyn.model.evaluate import Calls
 from symdyn.model.values import Numbers
 from symdyn.solve.dynamics import Dynamics
 from symdyn.theory.equations import Equations, Quantity
@@ -59,26 +62,29 @@ def compare(
         )
     instance, mentioned = dynamics.instance, claims.mentioned()
     free = free_parameters(instance)
+    problem = instance.declaration
     frozen = [
-        layer.name
-        for layer in getattr(instance.declaration, "scalars", ())
-        if not np.any(instance.value(layer.rule.learning_rate, t=_TIMES))
-        and not {layer.name, *map(str, layer.rule.learning_rate.free_symbols)} & mentioned
+        update.layer.name
+        for update in (problem.step.updates if isinstance(problem, LearningProblem) else ())
+        if update.layer.name in dynamics.positions
+        and not np.any(instance.value(update.rate, t=_TIMES))
+        and not {update.layer.name, *map(str, update.rate.free_symbols)} & mentioned
     ]
+    definitions = [_evaluable(each, derived) for each in derived.definitions]
     source, points = np.random.default_rng(seed), []
     draws = varied(instance, [name for name in free if name in mentioned], source)
     # The first draws are skipped: some parameters can move only once others have.
     for t, drawn in zip(source.permutation(_TIMES), itertools.islice(draws, 3, None), strict=False):
-        bound = Dynamics.of(drawn)
+        bound = dynamics.bind_other(drawn)
         y = random_state(bound, source)
         for name in frozen:
             y[bound.positions[name]] = bound.start()[bound.positions[name]]
         rates, observed = bound.rhs(t, y), bound.observables(t, y)
         if np.isfinite(rates).all() and np.isfinite(observed).all():
-            truth = bound.named(rates) | dict(zip(bound.module.OBSERVABLES, observed, strict=True))
-            definitions = (_evaluable(each, derived, bound) for each in derived.definitions)
-            sides = (environment(bound, t, y, each) for each in (claims.definitions, definitions))
-            points.append(_Point(next(sides), next(sides), truth))
+            truth = bound.named(rates) | dict(zip(bound.observable_names, observed, strict=True))
+            given = environment(bound, t, y, claims.definitions)
+            own = environment(bound, t, y, definitions, _vectorise_routines(bound))
+            points.append(_Point(given, own, truth))
     if len(points) < POINTS // 4:
         raise RunError("the model's own equations are not finite at most states that were tried")
     known = {each.name: each for each in (*derived.rates, *derived.observables)}
@@ -92,20 +98,26 @@ def compare(
     ], held
 
 
-def _evaluable(quantity: Quantity, derived: Equations, dynamics: Dynamics) -> Quantity:
-    """With each named average and orthant probability as a call of its compiled routine."""
+def _evaluable(quantity: Quantity, derived: Equations) -> Quantity:
+    """With each named average called on its moments, as its compiled routine is."""
+    calls = (call for call in quantity.formula.atoms(sp.Function) if derived.average_of(call))
+    moments = {call: call.func(*derived.arguments(call)) for call in calls}
+    return replace(quantity, formula=quantity.formula.xreplace(moments))
 
-    def call(node: sp.Expr) -> sp.Expr:
-        name = type(node).__name__
-        routine = np.vectorize(lambda *x: getattr(dynamics.module, name)(*map(float, x)))
-        arguments = node.args if isinstance(node, Orthant) else derived.arguments(node)
-        return implemented_function(f"{name}'", routine)(*arguments)
 
-    nodes = quantity.formula.atoms(sp.Function)
-    calls = {
-        node: call(node) for node in nodes if isinstance(node, Orthant) or derived.average_of(node)
+def _vectorise_routines(dynamics: Dynamics) -> Calls:
+    """The compiled averages and orthant probabilities, for the evaluator."""
+    names = [*dynamics.code.averages, *(kind.__name__ for kind in Orthant.__subclasses__())]
+    routines = dynamics.code.routines
+    return {
+        name: np.vectorize(partial(_call_on_floats, routines[name]))
+        for name in names
+        if name in routines
     }
-    return replace(quantity, formula=quantity.formula.xreplace(calls))
+
+
+def _call_on_floats(routine: Callable[..., float], *arguments: Any) -> float:
+    return routine(*map(float, arguments))
 
 
 def _compared(
@@ -122,11 +134,14 @@ def _compared(
         return Comparison(claim.name, True, gap, sp.S.Zero)
 
     formula, aliases = _in_given_names(own.formula, derived, points)
-    candidates, columns = [], []
+    candidates, columns, calls = [], [], _vectorise_routines(dynamics)
     for side, whole in enumerate((claim.formula, formula) if gap < np.inf else ()):
         for term in terms(whole)[: MAX_CANDIDATES // 2]:
-            piece = _evaluable(replace(claim, formula=term), derived, dynamics)
-            values = np.array([np.ravel(value_of(piece, point[side])) for point in points]) / sizes
+            piece = _evaluable(replace(claim, formula=term), derived)
+            values = (
+                np.array([np.ravel(value_of(piece, point[side], calls)) for point in points])
+                / sizes
+            )
             if np.isfinite(values).all() and np.abs(values).max() > tolerance:
                 candidates.append(term)
                 columns.append(values.ravel())

@@ -7,22 +7,19 @@ the steps in a unit of time. So a fixed budget goes to few runs, at as fine a pa
 import itertools
 import math
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from symdyn.core.arguments import whole_number
-from symdyn.core.dataset import checked_times
+from symdyn.core.arguments import check_times, check_whole_number
 from symdyn.core.errors import RunError
 from symdyn.model.schedule import schedules
 from symdyn.simulator.engines import Reduced
 from symdyn.simulator.setup import Setup
 from symdyn.simulator.simulate import MAX_DIM, MAX_RUNS, Runs, flow_factor, sample_runs
 from symdyn.solve.dynamics import Dynamics
-from symdyn.solve.geometry import Geometry
 from symdyn.solve.integrate import steps
-from symdyn.solve.solution import ode_of
 
 BUDGET = 2e9
 """In the engines' nominal nanoseconds, so that a plan does not depend on the machine."""
@@ -61,12 +58,16 @@ def planned(
     flow_step: float | None = None,
     random_start: bool = False,
 ) -> Plan:
-    instance, geometry = dynamics.instance, Geometry(dynamics)
+    instance, geometry = dynamics.instance, dynamics.geometry
     problem, units = geometry.problem, len(geometry.start)
-    runs = (16 if random_start else 32) if runs is None else whole_number(runs, "runs", 2, MAX_RUNS)
-    usual = max(_FLOW_DIM if problem.gradient_flow else _LEAST_DIM, 10 * units)
-    least = usual if dim is None else whole_number(dim, "dim", 1, MAX_DIM)
-    times = None if times is None else np.unique(checked_times(times))
+    runs = (
+        (16 if random_start else 32)
+        if runs is None
+        else check_whole_number(runs, "runs", 2, MAX_RUNS)
+    )
+    usual = max(_FLOW_DIM if problem.step.gradient_flow else _LEAST_DIM, 10 * units)
+    least = usual if dim is None else check_whole_number(dim, "dim", 1, MAX_DIM)
+    times = None if times is None else np.unique(check_times(times))
     step = flow_factor(instance, least, flow_step, 1.0 if times is None else times[-1])
     engine = Reduced(Setup(instance, problem, least, 0, least / step, random_start))
     affordable = BUDGET / (engine.step_cost * math.ceil(runs / engine.batch))
@@ -77,9 +78,9 @@ def planned(
                 instance, [0], dim=least, runs=1, seed=0, random_start=True, observables=False
             )
             start = flat_states(dynamics, drawn)[0, 0]
-        times = _telling_times(geometry, start, max(affordable, 1000) * step / least)
+        times = _telling_times(dynamics, start, max(affordable, 1000) * step / least)
     pace = affordable / times[-1] if times[-1] else 0
-    if problem.gradient_flow:
+    if problem.step.gradient_flow:
         if flow_step is None:
             step = 4 * _rounded(least / np.clip(pace, least / step, 1000 * least / step))
         return Plan(times, runs, Level(least, step / 4), Level(least, step), random_start)
@@ -104,10 +105,9 @@ def _rounded(value: float) -> float:
     return float(f"{value:.2g}")
 
 
-def _telling_times(geometry: Geometry, start: np.ndarray, latest: float) -> np.ndarray:
+def _telling_times(dynamics: Dynamics, start: np.ndarray, latest: float) -> np.ndarray:
     """Times at equal distances along the path that the state takes until it settles or explodes."""
-    dynamics = geometry.dynamics
-    ode = replace(ode_of(dynamics, latest, 1e-6), start=start)
+    geometry, ode = dynamics.geometry, dynamics.ode(latest, 1e-6, start)
     timed, bound = bool(schedules(dynamics.instance)), 100 * max(np.abs(start).max(), 1)
     times, path, travelled = [0.0], [start], 0.0
     with suppress(RunError):  # what there is of the path will do

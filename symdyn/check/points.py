@@ -12,7 +12,7 @@ from symdyn.model.declaration import LearningProblem
 from symdyn.model.instance import Instance, instantiate
 from symdyn.model.values import read_value
 from symdyn.solve.dynamics import Dynamics
-from symdyn.solve.geometry import Geometry, square_root
+from symdyn.solve.geometry import square_root
 
 
 def free_parameters(instance: Instance) -> list[str]:
@@ -61,14 +61,14 @@ def random_state(dynamics: Dynamics, source: np.random.Generator) -> np.ndarray:
     problem, start = dynamics.instance.declaration, dynamics.start()
     if not isinstance(problem, LearningProblem):
         return np.where(start != 0, start, 0.5) * np.exp(0.5 * source.normal(size=len(start)))
-    geometry = Geometry(dynamics)
+    geometry = dynamics.geometry
     count, lengths = len(geometry.start), np.sqrt(np.diag(geometry.start))
     vectors = square_root(geometry.start)
     vectors = np.hstack([vectors, np.zeros((count, 2))])
     for vector in problem.vectors:
-        for unit in geometry.units[vector.name].ravel() if vector.rule else ():
+        for unit in geometry.units[vector.name].ravel() if vector.trained else ():
             direction = source.normal(size=count + 2)
-            on_sphere = vector.rule and vector.rule.spherical
+            on_sphere = problem.step.keeps_length(vector.name)
             length = lengths[unit] if on_sphere else np.exp(0.5 * source.normal())
             vectors[unit] = length * direction / np.linalg.norm(direction)
     y = source.normal(size=len(start))

@@ -1,51 +1,64 @@
 """A model's dynamics with a user's own formulas in the place of some derived ones."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from symdyn.check.claims import Claims
-from symdyn.model.declaration import I, J
-from symdyn.model.evaluate import evaluate
-from symdyn.model.values import Numbers, shape_of
-from symdyn.networks.reduction import as_solved
+from symdyn.model.evaluate import Calls
+from symdyn.model.values import Numbers, evaluate_entries, shape_of
 from symdyn.solve.dynamics import Dynamics
+from symdyn.solve.formulation import Formulation
+from symdyn.theory.code.loading import Compiled
 from symdyn.theory.equations import Quantity
 
 
-def value_of(quantity: Quantity, numbers: Numbers) -> Any:
+def value_of(quantity: Quantity, numbers: Numbers, calls: Calls | None = None) -> Any:
     shape = shape_of(quantity.shape, numbers)
-    indices = dict(zip((I, J), np.indices(shape, sparse=True), strict=False))
-    return np.broadcast_to(evaluate(quantity.formula, {**numbers, **indices}, quantity.name), shape)
+    return evaluate_entries(quantity.formula, shape, numbers, quantity.name, calls)
 
 
 def environment(
-    dynamics: Dynamics, t: float, y: np.ndarray, definitions: Iterable[Quantity]
+    dynamics: Dynamics,
+    t: float,
+    y: np.ndarray,
+    definitions: Iterable[Quantity],
+    calls: Calls | None = None,
 ) -> Numbers:
     """A number or an array for every name that a formula may use."""
-    numbers = as_solved(dynamics.instance).numbers | dynamics.named(y) | {"t": t}
+    numbers = dynamics.formulation.numbers | dynamics.named(y) | {"t": t}
     for definition in definitions:
-        numbers[definition.name] = value_of(definition, numbers)
+        numbers[definition.name] = value_of(definition, numbers, calls)
     return numbers
 
 
-@dataclass(frozen=True, eq=False)
-class Substitute(Dynamics):
-    claims: Claims
+def substitute_claims(dynamics: Dynamics, claims: Claims) -> Dynamics:
+    """The derived Jacobian, closed form and reduction hold no longer, and are left out."""
 
-    def rhs(self, t: float, y: np.ndarray) -> np.ndarray:
-        return self._replaced(super().rhs(t, y), self.positions, t, y)
+    def replace_values(function: Compiled, places: Mapping[str, Any]) -> Compiled:
+        def compute(t: float, y: np.ndarray, p: np.ndarray) -> np.ndarray:
+            values, numbers = function(t, y, p), environment(dynamics, t, y, claims.definitions)
+            for quantity in claims.quantities:
+                if quantity.name in places:
+                    values[places[quantity.name]] = value_of(quantity, numbers)
+            return values
 
-    def observables(self, t: float, y: np.ndarray) -> np.ndarray:
-        places = {name: place for place, name in enumerate(self.module.OBSERVABLES)}
-        return self._replaced(super().observables(t, y), places, t, y)
+        return compute
 
-    def _replaced(
-        self, values: np.ndarray, places: dict[str, Any], t: float, y: np.ndarray
-    ) -> np.ndarray:
-        numbers = environment(self, t, y, self.claims.definitions)
-        for quantity in (each for each in self.claims.quantities if each.name in places):
-            values[places[quantity.name]] = value_of(quantity, numbers)
-        return values
+    own, columns = (
+        dynamics.formulation,
+        {name: k for k, name in enumerate(dynamics.observable_names)},
+    )
+    code = replace(
+        dynamics.code,
+        rhs=replace_values(dynamics.code.rhs, dynamics.positions),
+        observables=replace_values(dynamics.code.observables, columns),
+        jacobian=None,
+        has_quick_jacobian=False,
+        closed_form=None,
+    )
+    return replace(
+        dynamics, formulation=Formulation(own.instance, own.signature, own.numbers), code=code
+    )

@@ -1,20 +1,18 @@
 """Runs of SGD made to a plan, and a theory judged against them."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from symdyn.check.plan import Level, Plan, flat_states
 from symdyn.check.statistics import Evidence, escaped, weigh
 from symdyn.check.verdict import Finding, Statistics
-from symdyn.core.dataset import Progress
 from symdyn.core.errors import DivergenceError, RunError
+from symdyn.core.workers import Progress
 from symdyn.simulator.simulate import sample_runs
 from symdyn.solve.dynamics import Dynamics
-from symdyn.solve.geometry import Geometry
 from symdyn.solve.integrate import integrate
-from symdyn.solve.solution import ode_of
 
 TEST_SIZE = 8192
 _LOOKS = np.arange(12) / 12
@@ -62,7 +60,7 @@ class Trial:
                 advice = "a smaller flow step" if level.flow_step else "a larger dim"
                 message = f"at d = {level.dim}, {error}; so may earlier times or {advice}"
                 raise DivergenceError(message, error.time) from None
-            observed = (runs.values[name][..., None] for name in dynamics.module.OBSERVABLES)
+            observed = (runs.values[name][..., None] for name in dynamics.observable_names)
             values = np.concatenate([flat_states(dynamics, runs), *observed], axis=2)
             return _Sample(runs.steps / level.pace, values)
 
@@ -71,11 +69,10 @@ class Trial:
 
     def _predicted(self, theory: Dynamics, sample: _Sample) -> np.ndarray:
         """For all runs at once, or with random starts for each from its own."""
-        ode = replace(
-            ode_of(theory, sample.times[-1], 1e-9 if theory.is_exact else None), jacobian=None
-        )
-        starts = sample.values[:, 0, : self.size] if self.plan.random_start else [ode.start]
-        paths = (integrate(replace(ode, start=start), sample.times) for start in starts)
+        tolerance = 1e-9 if theory.is_exact else None
+        starts = sample.values[:, 0, : self.size] if self.plan.random_start else [theory.start()]
+        odes = (theory.ode(sample.times[-1], tolerance, start) for start in starts)
+        paths = (integrate(ode, sample.times) for ode in odes)
         return np.array(
             [
                 [
@@ -87,7 +84,7 @@ class Trial:
         )
 
     def judge(self, theory: Dynamics, significance: float) -> Statistics:
-        plan, size, geometry = self.plan, self.size, Geometry(self.dynamics)
+        plan, size, geometry = self.plan, self.size, self.dynamics.geometry
         predicted, other = (self._predicted(theory, each) for each in (self.fine, self.coarse))
         fine, coarse = self.fine.values - predicted, self.coarse.values - other
         typical = np.abs(self.fine.values).mean(axis=0)
@@ -160,7 +157,7 @@ class Trial:
             for index, place in np.ndenumerate(places):
                 entry = f"{name}[{','.join(map(str, index))}]" if index else name
                 labels.setdefault(int(place), (name, entry))
-        observables = [(name, name) for name in self.dynamics.module.OBSERVABLES]
+        observables = [(name, name) for name in self.dynamics.observable_names]
         return [labels[place] for place in range(self.size)] + observables
 
 

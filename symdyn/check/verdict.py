@@ -6,7 +6,7 @@ from typing import Any
 
 from symdyn.check.compare import Comparison
 from symdyn.check.plan import Plan
-from symdyn.core.dataset import plain
+from symdyn.core.report import Report
 from symdyn.model.spelling import spelled
 from symdyn.version import __version__
 
@@ -101,7 +101,7 @@ class Statistics:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Verdict:
+class Verdict(Report):
     """True if nothing disagrees. Without ``conclusive``, that says little.
 
     ``equations`` compares each of the user's formulas, and ``statistics`` is the test against SGD.
@@ -130,7 +130,7 @@ class Verdict:
     def __bool__(self) -> bool:
         return self.agrees
 
-    def __repr__(self) -> str:
+    def _write_lines(self) -> list[str]:
         answer = "yes" if self.agrees else "no"
         said = [f"agrees: {answer}{', but with too little power to tell' * (not self.conclusive)}"]
         said += [
@@ -141,9 +141,9 @@ class Verdict:
             said.append(f"The same as derived: {', '.join(same)}.")
         if self.statistics:
             said += self.statistics.sentences()
-        return "\n".join([*said, *self.notes])
+        return [*said, *self.notes]
 
-    def to_dict(self) -> dict[str, Any]:
+    def _collect_content(self) -> dict[str, Any]:
         content = {"agrees": self.agrees, "conclusive": self.conclusive, "summary": repr(self)}
         content |= {"model": self.model, "parameters": self.parameters, "seed": self.seed}
         if self.equations:
@@ -159,4 +159,4 @@ class Verdict:
             content |= {"resolution": test.resolution, "escape": test.escape}
             content["disagreements"] = list(map(asdict, test.disagreements))
             content["evidence"] = list(map(asdict, test.findings))
-        return plain(content | {"symdyn_version": __version__})
+        return content | {"symdyn_version": __version__}

@@ -14,7 +14,7 @@ from symdyn.core.errors import ArgumentError, excerpt
 if TYPE_CHECKING:
     import numpy as np
 
-    from symdyn.forecasting.api import Forecast
+    from symdyn.forecasting.report import Forecast
 
 Rate = Annotated[
     float,
@@ -69,7 +69,7 @@ def forecast(
     latex: Latex = None,
 ) -> None:
     """Forecast each group's learning curve for a linear head on your own data."""
-    from symdyn.forecasting.api import forecast as compute
+    from symdyn.forecasting.forecast import forecast as compute
 
     _check_targets(out, plot, latex, inputs=(data, held_out))
     with common.progress_bar("forecasting") as progress:
@@ -123,8 +123,8 @@ def forecast_spectrum(
     latex: Latex = None,
 ) -> None:
     """The learning curve of linear regression with a declared covariance spectrum."""
-    from symdyn.forecasting.api import forecast_spectrum as compute
     from symdyn.forecasting.spectrum import Spectrum
+    from symdyn.forecasting.spectrum import forecast_spectrum as compute
 
     _check_targets(out, plot, latex, inputs=())
     make, own, foreign, default = {

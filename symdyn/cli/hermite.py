@@ -74,7 +74,6 @@ def degrees(
     plot: common.Plot = None,
 ) -> None:
     """Which Hermite degrees a network can learn; with --times, its risk by degree."""
-    from dataclasses import asdict
 
     from symdyn import single_index
 
@@ -85,7 +84,7 @@ def degrees(
     if law is not None:
         loaded = single_index.with_law(loaded, law, particles)
     diagnosis = single_index.diagnose(loaded)
-    summary = asdict(diagnosis) | {"learnable": diagnosis.learnable}
+    summary = diagnosis.to_dict()
     table: dict[str, Any] = {"degree": range(len(diagnosis.phi)), "activation": diagnosis.sigma}
     table |= {"target": diagnosis.phi, "status": diagnosis.statuses}
     if not as_json:

@@ -2,25 +2,15 @@
 
 import hashlib
 import math
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import sympy as sp
 
+from symdyn.core.names import choose_numbered_name
+from symdyn.model.limits import count_leaves
+
 _PRIME = 2**127 - 1
-
-
-def size(expr: sp.Basic, limit: int = 10_000) -> int:
-    """The number of leaves of ``expr``, counted no further than just past ``limit``."""
-    count, pending = 0, [expr]
-    while pending and count <= limit:
-        node = pending.pop()
-        if node.is_Atom or isinstance(node, sp.Indexed):
-            count += node != -1
-        else:
-            pending += node.args
-    return count
 
 
 def exact(value: Any) -> sp.Expr:
@@ -31,7 +21,11 @@ def exact(value: Any) -> sp.Expr:
 
 def tidy(expr: sp.Expr) -> sp.Expr:
     """Common factors taken out, where that is quick and shorter."""
-    return min(sp.factor_terms(expr), expr, key=size) if size(expr, 300) <= 300 else expr
+    return (
+        min(sp.factor_terms(expr), expr, key=count_leaves)
+        if count_leaves(expr, 300) <= 300
+        else expr
+    )
 
 
 def expanded_length(expr: sp.Expr) -> float:
@@ -51,7 +45,6 @@ class Abbreviations:
         self.formulas = dict(given)
         self._taken = {*taken, *map(str, given)}
         self._offered: list[sp.Symbol] = []
-        self._counts = Counter[str]()
         self._named: dict[tuple[str, int], sp.Expr] = {}
         self._spelled: dict[int, sp.Expr] = {0: sp.S.Zero}
         self._prints: dict[sp.Basic, int] = {}
@@ -91,12 +84,15 @@ class Abbreviations:
         """One spelling for equal rates: the first that came here, named ``wish`` if it is long."""
         key = self.fingerprint(expr)
         if key not in self._spelled:
-            self._spelled[key] = self.define(wish, expr) if wish and size(expr) > 1 else expr
+            self._spelled[key] = (
+                self.define(wish, expr) if wish and count_leaves(expr) > 1 else expr
+            )
         return self._spelled[key]
 
     def fresh(self, wish: str, numbered: bool = False) -> sp.Symbol:
-        while (name := f"{wish}{self._counts[wish] + numbered or ''}") in self._taken:
-            self._counts[wish] += 1
+        name = wish
+        if numbered or wish in self._taken:
+            name = choose_numbered_name(wish, self._taken)
         self._taken.add(name)
         return sp.Symbol(name)
 
@@ -107,26 +103,30 @@ class Abbreviations:
 
     def offer(self, wish: str, polynomial: sp.Expr) -> None:
         """Name a polynomial, for `shortened` to look for."""
-        if expanded_length(polynomial) <= 100 and size(sp.expand(polynomial)) > 2:
+        if expanded_length(polynomial) <= 100 and count_leaves(sp.expand(polynomial)) > 2:
             self._offered.append(self.define(wish, polynomial))
 
     def shortened(self, expr: sp.Expr) -> sp.Expr:
         """The shortest of a few ways to write ``expr``."""
-        if size(expr, 3) <= 3 or size(expr, 300) > 300 or expanded_length(expr) > 100:
+        if (
+            count_leaves(expr, 3) <= 3
+            or count_leaves(expr, 300) > 300
+            or expanded_length(expr) > 100
+        ):
             return tidy(expr)
         rest, parts = sp.expand(expr), []
         for symbol in self._offered:
             if rest.free_symbols >= self.formulas[symbol].free_symbols:
                 (multiple,), rest = sp.reduced(rest, [self.formulas[symbol]])
                 parts.append(sp.expand(multiple * symbol))
-        return min(tidy(expr), tidy(sp.Add(rest, *parts)), key=size)
+        return min(tidy(expr), tidy(sp.Add(rest, *parts)), key=count_leaves)
 
     def short(self, expr: sp.Expr, stem: str, longest: int = 2) -> sp.Expr:
         """``expr`` if it has at most ``longest`` leaves, and otherwise a numbered name for it."""
         key = self.fingerprint(expr)
         if key == 0:
             return sp.S.Zero
-        if size(expr, longest) <= longest:
+        if count_leaves(expr, longest) <= longest:
             return expr
         if (stem, key) not in self._named:
             self._named[stem, key] = symbol = self.define(stem, expr, numbered=True)

@@ -7,9 +7,10 @@ from typing import TypeVar
 
 import sympy as sp
 
-from symdyn.closed_form.abbreviations import Abbreviations, size, tidy
+from symdyn.closed_form.abbreviations import Abbreviations, tidy
 from symdyn.closed_form.divided import Modes, partial_fractions
 from symdyn.closed_form.lifting import Lifted, Monomial
+from symdyn.model.limits import count_leaves
 
 K = TypeVar("K")
 Rates = tuple[sp.Expr, ...]
@@ -101,7 +102,7 @@ def residues(
         kept = {key: tidy(c) for key, c in modes.items() if not names.vanishes(c)}
         return {
             key: names.define(f"{system.factors[i]}_inf", c)
-            if key == (0, 0) and size(c) > 1 and system.factors[i].is_Symbol
+            if key == (0, 0) and count_leaves(c) > 1 and system.factors[i].is_Symbol
             else names.short(c, "k")
             for key, c in kept.items()
         }

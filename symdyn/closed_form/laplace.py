@@ -14,7 +14,7 @@ from symdyn.closed_form.divided import E, Modes, as_exponentials
 from symdyn.closed_form.inversion import Rates, Terms
 from symdyn.closed_form.lifting import Lifted, Monomial, lift, refuse
 from symdyn.core.errors import ArgumentError
-from symdyn.model.declaration import name_of
+from symdyn.model.axes import name_of
 
 Formulas = dict[sp.Symbol, sp.Expr]
 T = TypeVar("T")

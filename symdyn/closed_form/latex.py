@@ -1,11 +1,11 @@
 """The sections on a closed form: transform, inverse, timescales, limits."""
 
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import sympy as sp
 
-from symdyn.closed_form.divided import Eigenvalue
+from symdyn.closed_form.divided import E, Eigenvalue
 from symdyn.closed_form.laplace import Formulas, LaplaceSolution
 from symdyn.closed_form.solution import ClosedForm
 from symdyn.latex.frame import Document
@@ -55,7 +55,7 @@ def _critical(show: LatexPrinter, solution: ClosedForm) -> dict[str, Row]:
     return {"critical_learning_rate": (str(show.notation.claim(("critical",), name)), critical)}
 
 
-def results(show: LatexPrinter, solution: ClosedForm) -> dict[str, Row]:
+def _list_results(show: LatexPrinter, solution: ClosedForm) -> dict[str, Row]:
     """Every result of a closed form, under the name by which a user asks for it."""
     rows = _in_time(show, solution, solution.solution)
     for part in (_transforms, _limits, _timescales, _critical):
@@ -130,7 +130,7 @@ class _Section:
         )
 
 
-def closed_form(page: Document, solution: ClosedForm) -> None:
+def _write_sections(page: Document, solution: ClosedForm) -> None:
     show, section = page.printer, _Section(page, solution)
     t, s = show(solution.time), show(solution.frequency)
     page.section("Closed form")
@@ -187,3 +187,25 @@ def _recurrence(page: Document, solution: LaplaceSolution) -> None:
         for x, poles in solution.poles.items()
     }
     page.equations(((x, r"\colon\;", rates) for x, rates in lists.items()), numbered=False)
+
+
+@dataclass(frozen=True)
+class ClosedFormLatex:
+    """A closed form as the `Solution` of a model's LaTeX."""
+
+    solution: ClosedForm
+
+    @property
+    def definitions(self) -> Mapping[sp.Symbol, sp.Expr]:
+        return self.solution.names.formulas
+
+    def write_sections(self, page: Document) -> None:
+        _write_sections(page, self.solution)
+
+    def list_results(self, printer: LatexPrinter) -> dict[str, Row]:
+        return _list_results(printer, self.solution)
+
+    def define_functions(self, formulas: Sequence[sp.Expr]) -> list[Row]:
+        if not any(formula.has(E) for formula in formulas):
+            return []
+        return [(r"E(p, q, \dots)", r"\mathcal{L}^{-1}\Bigl[\frac{1}{(s + p)(s + q) \cdots}\Bigr]")]

@@ -14,8 +14,9 @@ from typing import NoReturn
 import sympy as sp
 from sympy.utilities.iterables import strongly_connected_components
 
-from symdyn.closed_form.abbreviations import Abbreviations, size
+from symdyn.closed_form.abbreviations import Abbreviations
 from symdyn.core.errors import UnsupportedError, excerpt
+from symdyn.model.limits import count_leaves
 
 MAX_VARIABLES = 64
 """The most variables that the lifted system may have."""
@@ -75,7 +76,7 @@ def _collected(terms: Iterable[tuple[Monomial, sp.Expr]]) -> Polynomial:
         if len(parts) > 2 * MAX_VARIABLES or len(monomial) > MAX_DEGREE:
             _too_large()
     sums = {monomial: sp.Add(*coefficients) for monomial, coefficients in parts.items()}
-    if any(size(coefficient, MAX_SIZE) > MAX_SIZE for coefficient in sums.values()):
+    if any(count_leaves(coefficient, MAX_SIZE) > MAX_SIZE for coefficient in sums.values()):
         refuse("the coefficients of the equations are too long")
     return sums
 
@@ -147,7 +148,11 @@ _WAVES = (sp.exp, sp.sin, sp.cos)
 
 
 def _shown(expr: sp.Expr) -> str:
-    return excerpt(expr) if size(expr, 60) <= 60 else f"a {type(expr).__name__} of a long formula"
+    return (
+        excerpt(expr)
+        if count_leaves(expr, 60) <= 60
+        else f"a {type(expr).__name__} of a long formula"
+    )
 
 
 def _components(graph: Mapping[Monomial, Iterable[Monomial]]) -> list[list[Monomial]]:

@@ -6,9 +6,10 @@ from itertools import combinations_with_replacement, product
 
 import sympy as sp
 
-from symdyn.closed_form.abbreviations import Abbreviations, size, tidy
+from symdyn.closed_form.abbreviations import Abbreviations, tidy
 from symdyn.closed_form.divided import Eigenvalue
 from symdyn.closed_form.lifting import Lifted, Monomial, family
+from symdyn.model.limits import count_leaves
 
 _S = sp.Dummy("s")
 
@@ -25,7 +26,7 @@ def own_rates(system: Lifted, names: Abbreviations) -> dict[Monomial, sp.Expr]:
         wish = f"gamma_{owner}" if owner.isidentifier() else "gamma"
         roots = [matrix[0]] if len(block) == 1 else _roots(matrix, names)
         for k, (i, root) in enumerate(zip(block, roots, strict=True), 1):
-            long = len(block) > 1 and size(root) > 2
+            long = len(block) > 1 and count_leaves(root) > 2
             of_factor[i] = names.spelled(root, f"{wish}_{k}" if long else None)
     return {m: names.spelled(sp.Add(*(of_factor[i] for i in m))) for m in system.rows}
 
@@ -51,7 +52,7 @@ def _is_simple(matrix: sp.ImmutableMatrix) -> bool:
     """Whether the entries are short rational functions of low degree."""
     entries = [entry for entry in matrix if not entry.is_Rational]
     return (
-        sum(map(size, entries)) <= 40
+        sum(map(count_leaves, entries)) <= 40
         and all(entry.is_rational_function() for entry in entries)
         and all(
             abs(x.exp) <= 2 for entry in entries for x in entry.atoms(sp.Pow) if x.exp.is_number
@@ -65,7 +66,7 @@ def _of_polynomial(coefficients: list[sp.Expr]) -> list[sp.Expr]:
         return [tidy(lower[0])]
     if len(lower) == 2:
         discriminant = lower[0] ** 2 + 4 * lower[1]
-        return _pair(lower[0], min(discriminant, sp.expand(discriminant), key=size))
+        return _pair(lower[0], min(discriminant, sp.expand(discriminant), key=count_leaves))
     companion = sp.Matrix([lower]).col_join(sp.eye(len(lower))[:-1, :])
     return [Eigenvalue(k + 1, *companion) for k in range(len(lower))]
 

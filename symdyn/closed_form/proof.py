@@ -8,10 +8,11 @@ from typing import Literal
 import sympy as sp
 from sympy.core.function import AppliedUndef
 
-from symdyn.closed_form.abbreviations import Abbreviations, size
+from symdyn.closed_form.abbreviations import Abbreviations
 from symdyn.closed_form.divided import E, Eigenvalue, Modes, partial_fractions
 from symdyn.closed_form.inversion import summed, times
 from symdyn.core.errors import RunError
+from symdyn.model.limits import count_leaves
 
 DIGITS = 40
 MAX_ABBREVIATIONS = 120
@@ -83,7 +84,7 @@ def _modes(expr: sp.Expr, time: sp.Symbol, names: Abbreviations) -> Modes:
 def _cancels(expr: sp.Expr, definitions: Formulas) -> bool:
     """Whether ``expr`` expands to zero, opening no more abbreviations than it takes."""
     pending = dict(definitions)
-    while size(expr, MAX_SIZE) <= MAX_SIZE:
+    while count_leaves(expr, MAX_SIZE) <= MAX_SIZE:
         expr = sp.expand(sp.together(expr).as_numer_denom()[0])
         inside = expr.free_symbols
         opened = [symbol for symbol in pending if symbol in inside]

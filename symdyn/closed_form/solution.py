@@ -1,19 +1,21 @@
 """The closed form of a model's equations, and what can be read off it."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import sympy as sp
 
-from symdyn.closed_form.abbreviations import Abbreviations, size
+from symdyn.closed_form.abbreviations import Abbreviations
 from symdyn.closed_form.laplace import LaplaceSolution, by_symbol, solve_linear
 from symdyn.closed_form.lifting import refuse
 from symdyn.closed_form.proof import unknowns
 from symdyn.closed_form.slopes import initial_slopes
-from symdyn.core.errors import ArgumentError, excerpt, suggestion
+from symdyn.core.errors import ArgumentError, UnsupportedError, excerpt, suggestion
 from symdyn.model.declaration import TIME, Declaration, LearningProblem
+from symdyn.model.limits import count_leaves
 from symdyn.theory.equations import Equations, Quantity
 
 
@@ -51,8 +53,7 @@ class ClosedForm(LaplaceSolution):
         problem = self.equations.declaration
         if not isinstance(problem, LearningProblem):
             return None
-        rule = next(layer.rule for layer in (*problem.vectors, *problem.scalars) if layer.rule)
-        symbols = list(rule.learning_rate.free_symbols - {*self.settings})
+        symbols = list(problem.step.updates[0].rate.free_symbols - {*self.settings})
         return symbols[0] if len(symbols) == 1 else None
 
     @cached_property
@@ -124,7 +125,7 @@ def _substituted(equations: Equations, settings: Mapping[sp.Expr, sp.Expr]) -> E
 
     A parameter that is set to a long formula stays, as a definition.
     """
-    long = {a: value for a, value in settings.items() if a.is_Symbol and size(value) > 4}
+    long = {a: value for a, value in settings.items() if a.is_Symbol and count_leaves(value) > 4}
     replacements = {atom: value for atom, value in settings.items() if atom not in long}
     names = Abbreviations({}, ())
     seen: dict[int, sp.Expr] = {}
@@ -141,7 +142,7 @@ def _substituted(equations: Equations, settings: Mapping[sp.Expr, sp.Expr]) -> E
     definitions = [Quantity(str(symbol), value) for symbol, value in long.items()]
     for definition in map(changed, equations.definitions):
         key = names.fingerprint(definition.formula)
-        if size(definition.formula) <= 1 or key in seen:
+        if count_leaves(definition.formula) <= 1 or key in seen:
             replacements[definition.symbol] = seen.get(key, definition.formula)
         else:
             seen |= {
@@ -149,11 +150,10 @@ def _substituted(equations: Equations, settings: Mapping[sp.Expr, sp.Expr]) -> E
                 key: definition.symbol,
             }
             definitions.append(definition)
+    variables = tuple(replace(v, start=at_settings(v.start, v.name)) for v in equations.variables)
     return replace(
         equations,
-        variables=tuple(
-            replace(v, start=at_settings(v.start, v.name)) for v in equations.variables
-        ),
+        signature=replace(equations.signature, variables=variables),
         rates=tuple(map(changed, equations.rates)),
         observables=tuple(map(changed, equations.observables)),
         definitions=tuple(definitions),
@@ -168,12 +168,13 @@ def _moments_of_variance(
     declaration: Declaration, settings: Mapping[sp.Expr, sp.Expr]
 ) -> dict[str, sp.Expr]:
     """The means over the clusters of the variance and of its square, which rates often hold."""
-    if not isinstance(declaration, LearningProblem) or len(declaration.clusters) == 1:
+    if not isinstance(declaration, LearningProblem) or len(declaration.inputs.clusters) == 1:
         return {}
+    inputs = declaration.inputs
     return {
-        name: sp.Add(*(c.weight * c.variance**power for c in declaration.clusters)).xreplace(
-            settings
-        )
+        name: sp.Add(
+            *(c.weight * inputs.mean_square(c) ** power for c in inputs.clusters)
+        ).xreplace(settings)
         for name, power in (("Delta_2mix", 2), ("Delta_mix", 1))
     }
 
@@ -204,3 +205,9 @@ def _solved(equations: Equations, settings: Mapping[sp.Expr, sp.Expr]) -> Closed
 def closed_form(equations: Equations) -> ClosedForm:
     """Solve by Laplace transform, or raise `UnsupportedError` with the reason."""
     return _solved(equations, {})
+
+
+def find_closed_form(equations: Equations) -> ClosedForm | None:
+    with suppress(UnsupportedError):
+        return closed_form(equations)
+    return None

@@ -18,7 +18,7 @@ import platformdirs
 
 from symdyn.codegen.source import common_module_text, common_runtime
 from symdyn.core.errors import ArgumentError
-from symdyn.core.files import write_text
+from symdyn.core.files import read_own_text, write_text
 
 _GENERATING_FOLDERS = (
     "model",
@@ -55,20 +55,13 @@ def _identity(text: str) -> str:
     return _digest(text, common_module_text())
 
 
-def _read(path: Path) -> str | None:
-    try:
-        return path.read_text(encoding="utf-8")
-    except (OSError, UnicodeDecodeError):
-        return None
-
-
 def import_text(text: str) -> types.ModuleType:
     """Import generated source. Its file is named by its content, as numba's cache needs."""
     name = f"symdyn_generated_{_identity(text)}"
     with _lock:
         if name not in sys.modules:
             path = folder() / "modules" / f"{name}.py"
-            if _read(path) != text:
+            if read_own_text(path) != text:
                 with suppress(ArgumentError):  # with no cache, each process compiles anew
                     write_text(path, text)
             module = types.ModuleType(name)
@@ -112,8 +105,8 @@ def cached_module(key: tuple[str, ...], generate: Callable[[], str]) -> types.Mo
     with _lock:
         if key not in _by_key:
             index = folder() / "keys" / _digest(_generator(), *key)
-            digest = (_read(index) or "").strip()
-            text = _read(folder() / "modules" / f"symdyn_generated_{digest}.py")
+            digest = (read_own_text(index) or "").strip()
+            text = read_own_text(folder() / "modules" / f"symdyn_generated_{digest}.py")
             if text is None or _identity(text) != digest:
                 text = generate()
                 with suppress(ArgumentError):

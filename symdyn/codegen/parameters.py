@@ -1,39 +1,44 @@
 """The flat vector ``p`` in which compiled code receives the parameters."""
 
-from collections.abc import Collection
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 import sympy as sp
 
-from symdyn.codegen.printer import Names
 from symdyn.codegen.runtime.packing import packed
-from symdyn.model.declaration import Declaration
-from symdyn.model.instance import Instance
+from symdyn.codegen.statements import Assign, Statement, find_symbols, snippet
+from symdyn.model.declaration import ParameterLayout
+from symdyn.model.values import Numbers
 
 
-def layout(declaration: Declaration) -> dict[str, int]:
-    """The rank of each entry of ``p``, in order: the numbers, then the arrays."""
-    return dict(sorted(declaration.ranks.items(), key=lambda item: item[1] > 0))
+def pack_parameters(layout: ParameterLayout, numbers: Numbers) -> np.ndarray:
+    return packed(dict(layout.ranks), numbers)
 
 
-def pack(instance: Instance) -> np.ndarray:
-    return packed(layout(instance.declaration), instance.numbers)
-
-
-def unpacking(declaration: Declaration, names: Names, used: Collection[sp.Basic]) -> list[str]:
-    """Statements that read from ``p`` the parameters whose symbols are in ``used``.
-
-    They also assign ``at``, so ``names`` must reserve both.
-    """
-    ranks = layout(declaration)
-    numbers = [sp.Symbol(name) for name, rank in ranks.items() if not rank]
-    arrays = [(sp.Symbol(name), rank) for name, rank in ranks.items() if rank]
-    lines = [f"{names[symbol]} = p[{at}]" for at, symbol in enumerate(numbers) if symbol in used]
-    while arrays and arrays[-1][0] not in used:
+def unpack_parameters(
+    layout: ParameterLayout, targets: Mapping[str, sp.Symbol], vector: str = "p"
+) -> list[Statement]:
+    """Statements that read the parameters named in ``targets``. They also assign ``at``."""
+    numbers = [name for name, rank in layout.ranks.items() if not rank]
+    arrays = [name for name, rank in layout.ranks.items() if rank]
+    statements: list[Statement] = [
+        Assign((targets[name],), snippet(f"{vector}[{position}]"))
+        for position, name in enumerate(numbers)
+        if name in targets
+    ]
+    while arrays and arrays[-1] not in targets:
         arrays.pop()
-    for position, (symbol, rank) in enumerate(arrays):
-        target = names[symbol] if symbol in used else "_"
-        following = "at" if position < len(arrays) - 1 else "_"
-        reader = ("read_vector", "read_matrix")[rank - 1]
-        lines.append(f"{target}, {following} = {reader}(p, {'at' if position else len(numbers)})")
-    return lines
+    for position, name in enumerate(arrays):
+        target = targets.get(name, snippet("_"))
+        results = snippet("{}, at" if position < len(arrays) - 1 else "{}, _", target)
+        reader = {1: "read_vector", 2: "read_matrix"}[layout.ranks[name]]
+        call = f"{reader}({vector}, {'at' if position else len(numbers)})"
+        statements.append(Assign((results,), snippet(call)))
+    return statements
+
+
+def read_used_parameters(layout: ParameterLayout, body: Iterable[Statement]) -> list[Statement]:
+    """Statements that read from ``p`` the parameters which ``body`` uses."""
+    used = find_symbols(body)
+    symbols = {name: sp.Symbol(name) for name in layout.ranks}
+    return unpack_parameters(layout, {name: s for name, s in symbols.items() if s in used})

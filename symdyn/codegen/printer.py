@@ -13,9 +13,12 @@ from sympy.printing.printer import Printer
 
 from symdyn.codegen.source import runtime_names
 from symdyn.core.errors import UnsupportedError
+from symdyn.core.names import choose_numbered_name
+from symdyn.model.functions import FUNCTIONS
 
-_MATH = {"asin", "acos", "atan", "cos", "cosh", "erf", "erfc", "exp", "log", "sin", "sinh", "tanh"}
-_MATH |= {"expm1", "log1p"}
+SNIPPET_MARK = "#"
+"""Begins the name of a function that stands for a template of code."""
+
 _RESERVED = {"math", "np", "njit", "compiled", *keyword.kwlist, *dir(builtins)}
 
 
@@ -25,6 +28,8 @@ class Names:
     def __init__(self, reserved: Iterable[str] = ()) -> None:
         self._taken = {*_RESERVED, *runtime_names(), *reserved}
         self._given: dict[sp.Basic, str] = {}
+        self.arrays: dict[sp.Basic, str] = {}
+        """Templates for the entries of arrays that are kept inside other arrays."""
 
     def __getitem__(self, symbol: sp.Symbol) -> str:
         if symbol not in self._given:
@@ -42,9 +47,9 @@ class Names:
             for char in wish
         )
         stem = re.sub(r"\W", "_", spelled).lstrip("_0123456789") or "x"
-        name, count = stem, 1
-        while name in self._taken:
-            name, count = f"{stem}_{count if count > 1 else ''}", count + 1
+        name = stem if stem not in self._taken else f"{stem}_"
+        if name in self._taken:
+            name = choose_numbered_name(name, self._taken, first=2)
         self._taken.add(name)
         return name
 
@@ -79,7 +84,10 @@ class CodePrinter(Printer):
         return self.names[expr]
 
     def _print_Indexed(self, expr: sp.Indexed) -> str:
-        return f"{self(expr.base.label)}[{', '.join(map(self, expr.indices))}]"
+        indices = [self(index) for index in expr.indices]
+        if template := self.names.arrays.get(expr.base.label):
+            return template.format(*indices)
+        return f"{self(expr.base.label)}[{', '.join(indices)}]"
 
     def _print_Number(self, expr: sp.Expr) -> str:
         if expr.is_Integer and abs(expr) < 2**31:
@@ -103,7 +111,7 @@ class CodePrinter(Printer):
         number = sp.Mul(*(factor for factor in factors if factor.is_number))
         above, below = [], []
         if number.is_Rational and number.q > 1 and max(abs(number.p), number.q) < 1000:
-            above, below = [str(abs(number.p))] * (abs(number.p) != 1), [str(number.q)]
+            above, below = [] if abs(number.p) == 1 else [str(abs(number.p))], [str(number.q)]
         elif abs(number) != 1:
             above = [self._print_Number(abs(number))]
         for factor in (factor for factor in factors if not factor.is_number):
@@ -130,20 +138,24 @@ class CodePrinter(Printer):
     def _print_Function(self, expr: sp.Function) -> str:
         name = type(expr).__name__
         arguments = [self(argument) for argument in expr.args]
+        if name.startswith(SNIPPET_MARK):
+            return name.removeprefix(SNIPPET_MARK).format(*arguments)
         if name in self.calls:
             name = self.calls[name]
         elif name == "where":
             return "({1} if {0} > 0 else {2})".format(*arguments)
         elif name == "KroneckerDelta":
             return "(1.0 * ({} == {}))".format(*arguments)  # branches are slow to compile
-        elif name in ("absolute", "Abs"):
-            name = "abs"
         elif name == "asin" and self.guarded:
             name = "arcsine"
-        elif name in _MATH:
-            name = f"math.{name}"
+        elif name in FUNCTIONS:
+            name = FUNCTIONS[name].numba
         elif name not in runtime_names():
             return self.emptyPrinter(expr)
-        elif "orthant" in name:  # its arguments go into tuples, which must be of one type
-            arguments = [self(sp.Float(x) if x.is_Integer else x) for x in expr.args]
+
         return f"{name}({', '.join(arguments)})"
+
+
+def as_float(expr: sp.Expr) -> sp.Expr:
+    """A whole number as a float, so that numba compiles one version of what receives it."""
+    return sp.Float(expr) if expr.is_Integer else expr

@@ -3,7 +3,7 @@
 import ast
 import re
 import textwrap
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -11,7 +11,17 @@ from pathlib import Path
 from symdyn.core.syntax import syntax_tree
 
 WIDTH = 100
+_RUNTIME = Path(__file__).parent / "runtime"
+_RUNTIME_FILES = tuple(path for path in sorted(_RUNTIME.glob("*.py")) if path.stem != "core")
 
+_IMPORTS = (
+    "import math",
+    "import sys",
+    "from typing import Any",
+    "",
+    "import numpy as np",
+    "from numba import njit",
+)
 _DECORATOR = '''
 def compiled(function, **options):
     """Compile with numba, and cache the result where there is a place for it."""
@@ -109,13 +119,10 @@ def literal(text: str, indent: str = "") -> str:
 
 
 @cache
-def _runtime(stems: tuple[str, ...] | None = None) -> dict[str, tuple[str, set[str]]]:
-    """Each top-level definition of the runtime: its source, and the names it mentions."""
+def _read_routines(*paths: Path) -> dict[str, tuple[str, set[str]]]:
+    """Each top-level definition in these files: its source, and the names it mentions."""
     found: dict[str, tuple[str, set[str]]] = {}
-    sgd = Path(__file__).parents[1] / "simulator" / "code" / "kernels.py"
-    for path in [*sorted((Path(__file__).parent / "runtime").glob("*.py")), sgd]:
-        if path.stem == "core" or (stems and path.stem not in stems):
-            continue
+    for path in paths:
         text = path.read_text(encoding="utf-8")
         for node in syntax_tree(text).body:
             if isinstance(node, ast.FunctionDef):
@@ -134,29 +141,36 @@ def _mentioned(node: ast.AST) -> set[str]:
 
 
 def runtime_names() -> Iterable[str]:
-    return _runtime().keys()
+    return _read_routines(*_RUNTIME_FILES).keys()
 
 
 @cache
 def common_runtime() -> dict[str, str]:
     """The source of each routine that calls back into no generated code."""
     stems = ("conditioning", "exponentials", "orthants", "packing", "scalars")
-    return {name: source for name, (source, _) in _runtime(stems).items()}
+    routines = _read_routines(*(_RUNTIME / f"{stem}.py" for stem in stems))
+    return {name: source for name, (source, _) in routines.items()}
 
 
 @cache
 def common_module_text() -> str:
-    imports = "import math\nimport sys\nfrom typing import Any\nimport numpy as np"
-    parts = [imports, "from numba import njit", _DECORATOR, *_VARIANTS.values()]
+    parts = [*_IMPORTS, _DECORATOR, *_VARIANTS.values()]
     return "\n".join([*parts, *dict.fromkeys(common_runtime().values()), ""])
 
 
-def module_text(docstring: str, constants: str, sections: Iterable[str]) -> str:
-    """A whole module: the given parts, with the imports and the runtime that they need."""
+def module_text(
+    docstring: str,
+    constants: str,
+    sections: Iterable[str],
+    routines: Sequence[Path] = _RUNTIME_FILES,
+) -> str:
+    """A whole module: the given parts, with the imports and the ``routines`` that they need."""
     own = [constants.strip(), _DECORATOR.strip(), *(section.strip() for section in sections)]
     tree = syntax_tree("\n".join(own))
     defined = {node.name for node in tree.body if isinstance(node, ast.FunctionDef)}
-    runtime = {name: entry for name, entry in _runtime().items() if name not in defined}
+    runtime = {
+        name: entry for name, entry in _read_routines(*routines).items() if name not in defined
+    }
     mentioned, needed = _mentioned(tree), set[str]()
     while new := (mentioned & runtime.keys()) - needed:
         needed |= new
@@ -167,8 +181,8 @@ def module_text(docstring: str, constants: str, sections: Iterable[str]) -> str:
             f"# General routines, the same in every module that needs them.\n\n{carried[0]}"
         )
     own[2:2] = [text.strip() for name, text in _VARIANTS.items() if name in mentioned]
-    imports = ["import math"] * ("math" in mentioned) + ["import sys"]
-    imports += ["from typing import Any"] * ("Any" in mentioned)
-    imports += ["", *["import numpy as np"] * ("np" in mentioned), "from numba import njit"]
+    optional = {"math": "import math", "Any": "from typing import Any", "np": "import numpy as np"}
+    unneeded = {line for name, line in optional.items() if name not in mentioned}
+    imports = [line for line in _IMPORTS if line not in unneeded]
     head = f'"""{docstring.strip()}\n"""\n\n' + "\n".join(imports)
     return f"{head}\n\n" + "\n\n\n".join(part for part in own + carried if part) + "\n"

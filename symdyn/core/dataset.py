@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,15 +10,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from symdyn.core.errors import ArgumentError, excerpt
+from symdyn.core.errors import ArgumentError
 from symdyn.core.files import replacing
 from symdyn.version import __version__
 
 FORMAT_VERSION = 1
 SUFFIXES = (".csv", ".nc")
-
-Progress = Callable[[float], None]
-"""Told the fraction of the work that is done, from 0 to 1."""
 
 
 def plain(value: Any) -> Any:
@@ -45,17 +42,6 @@ def stamped(data: xr.Dataset, kind: str, **details: Any) -> xr.Dataset:
         fits = isinstance(value, str | float) or (type(value) is int and abs(value) < 2**31)
         attrs[key] = value if fits else json.dumps(plain(value))
     return data.assign_attrs(attrs)
-
-
-def checked_times(times: Any) -> np.ndarray:
-    """One time or a list of them, as an array."""
-    try:
-        array = np.atleast_1d(np.array(times, dtype=float))
-    except (TypeError, ValueError):
-        raise ArgumentError(f"times: expected a list of numbers, not {excerpt(times)}") from None
-    if array.ndim != 1 or not len(array) or not (np.isfinite(array) & (array >= 0)).all():
-        raise ArgumentError("times: expected a list of finite numbers, none of them negative")
-    return array
 
 
 def time_series(times: np.ndarray, values: Mapping[str, np.ndarray], *shared: str) -> xr.Dataset:

@@ -1,10 +1,14 @@
-"""Writing files so that an interruption never leaves half of one."""
+"""Reading text, and writing files so that an interruption never leaves half of one."""
 
+import math
 import os
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
+
+from charset_normalizer import from_bytes
 
 from symdyn.core.errors import ArgumentError
 
@@ -34,3 +38,36 @@ def write_texts(texts: Mapping[Path, str]) -> None:
 
 def write_text(path: str | os.PathLike[str], text: str) -> None:
     write_texts({Path(path): text})
+
+
+ENCODINGS = ("utf_8", "utf_32", "utf_16", "cp1252")
+"""What text files may be in, in order of preference. UTF-16 and UTF-32 need a byte-order mark."""
+
+
+class Text(NamedTuple):
+    content: str
+    encoding: str
+
+
+def decode_text(raw: bytes, source: object) -> Text:
+    """Turn a user's bytes into text. ``source`` names them in the message if they are none."""
+    # The library's own ranking goes by how much the result looks like prose. It would take a
+    # formula with one Greek letter in UTF-8 for cp1252, so ours decides among its matches.
+    matches = from_bytes(
+        raw, cp_isolation=list(ENCODINGS), threshold=math.inf, preemptive_behaviour=False
+    )
+    if not matches:
+        raise ArgumentError(
+            f"{source} is not text in UTF-8, UTF-16 or Windows-1252; save it as UTF-8"
+        )
+    match = min(matches, key=lambda match: ENCODINGS.index(match.encoding))
+    return Text(str(match), match.encoding)
+
+
+def read_own_text(path: Path) -> str | None:
+    """A file that symdyn wrote, exactly as it is, or None if it is missing or damaged."""
+    try:
+        with path.open(encoding="utf-8", newline="") as file:
+            return file.read()
+    except (OSError, UnicodeDecodeError):
+        return None

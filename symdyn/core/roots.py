@@ -1,9 +1,44 @@
-"""Where a sampled function changes sign."""
+"""Where functions change sign."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
-from scipy.optimize import brentq, minimize_scalar
+import scipy  # which loads scipy.optimize on first use
+
+
+def find_root(
+    function: Callable[[float], float], low: float, high: float, tolerance: float = 1e-12
+) -> float:
+    """The zero of a continuous function, to within ``tolerance`` times the bracket's length."""
+    return float(
+        scipy.optimize.brentq(function, low, high, xtol=tolerance * (high - low), maxiter=500)
+    )
+
+
+def bisect(
+    is_past: Callable[[Any], Any], before: Any, after: Any, halvings: int = 64
+) -> tuple[Any, Any]:
+    """Close in on the places where ``is_past`` turns true, from brackets around them.
+
+    The test need not be continuous. The ends may be arrays, or numbers of any precision.
+    """
+    for _ in range(halvings):
+        middle = (before + after) / 2
+        past = is_past(middle)
+        before, after = np.where(past, before, middle)[()], np.where(past, middle, after)[()]
+    return before, after
+
+
+def bracket_switches(
+    function: Callable[[np.ndarray], np.ndarray], grid: np.ndarray, halvings: int = 64
+) -> tuple[np.ndarray, np.ndarray]:
+    """The two sides of each place between points of ``grid`` where ``function > 0`` changes."""
+    positive = function(grid) > 0
+    changes = np.flatnonzero(positive[1:] != positive[:-1])
+    return bisect(
+        lambda x: (function(x) > 0) != positive[changes], grid[changes], grid[changes + 1], halvings
+    )
 
 
 def sign_changes(
@@ -20,7 +55,7 @@ def sign_changes(
     signed = np.flatnonzero(np.abs(values) > tolerance)
     flips = np.flatnonzero(np.diff(np.sign(values[signed])))
     brackets = zip(times[signed[flips]], times[signed[flips + 1]], strict=True)
-    return [float(brentq(function, low, high, xtol=1e-12 * (high - low))) for low, high in brackets]
+    return [find_root(function, low, high) for low, high in brackets]
 
 
 def all_sign_changes(
@@ -41,7 +76,7 @@ def all_sign_changes(
     found = 1 + np.flatnonzero(dips & deep & (signs[1:-1] != -signs[2:]))
     for k in found[::-1]:
         low, width, side = times[k - 1], times[k + 1] - times[k - 1], signs[k + 1]
-        bottom = minimize_scalar(
+        bottom = scipy.optimize.minimize_scalar(
             lambda x, low=low, width=width, side=side: side * function(low + x * width),
             bounds=(0, 1),
             options={"xatol": 1e-9},

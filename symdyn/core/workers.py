@@ -1,54 +1,60 @@
 """Threads that share out tasks, report progress, and stop when the caller is interrupted."""
 
 import threading
-from collections.abc import Callable, Iterable
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import FIRST_EXCEPTION, Executor, ThreadPoolExecutor, wait
+from contextlib import contextmanager
 
 import numpy as np
 
-from symdyn.core.dataset import Progress
-
-STRETCH = 5e7
-"""The nanoseconds of work that a task should do between two looks at `Crew.stopped`."""
-
-TASK_BYTES = 2**24
+Progress = Callable[[float], None]
+"""Told the fraction of the work that is done, from 0 to 1."""
 
 
-class Crew:
-    """Tasks add to `finished` until they have done ``whole`` between them."""
+class WorkerPool:
+    """Up to ``jobs`` threads. Tasks call `record_work` until they have done ``whole`` together.
 
-    def __init__(self, jobs: int, whole: float, progress: Progress | None) -> None:
+    A long task looks at ``stopped`` now and then, and returns early if it is set.
+    """
+
+    def __init__(self, jobs: int, whole: float = 1.0, progress: Progress | None = None) -> None:
         self.jobs, self._whole, self._progress = jobs, whole, progress
         self.stopped = False
         self._done = 0.0
         self.lock = threading.Lock()
 
-    def finished(self, work: float) -> None:
+    def record_work(self, work: float) -> None:
         with self.lock:
             self._done += work
+
+    @contextmanager
+    def open_threads(self) -> Iterator[Executor]:
+        """The threads. An error or an interruption in the caller stops their tasks."""
+        with ThreadPoolExecutor(self.jobs, thread_name_prefix="symdyn") as threads:
+            try:
+                yield threads
+            except BaseException:
+                self.stopped = True
+                raise
 
     def run(self, tasks: Iterable[Callable[[], None]]) -> None:
         """Do all ``tasks``. The calling thread only waits, so that it is free to take Ctrl-C."""
         queue = iter(tasks)
 
-        def take() -> Callable[[], None] | None:
+        def take_task() -> Callable[[], None] | None:
             with self.lock:
                 return None if self.stopped else next(queue, None)
 
         def work() -> None:
             with np.errstate(all="ignore"):
-                while task := take():
+                while task := take_task():
                     task()
 
-        with ThreadPoolExecutor(self.jobs, thread_name_prefix="symdyn-sgd") as pool:
-            try:
-                waiting = {pool.submit(work) for _ in range(self.jobs)}
-                while waiting:
-                    ended, waiting = wait(waiting, 0.1, FIRST_EXCEPTION)
-                    for future in ended:
-                        future.result()
-                    if self._progress:
-                        self._progress(min(self._done / self._whole, 1.0))
-            except BaseException:
-                self.stopped = True
-                raise
+        with self.open_threads() as threads:
+            waiting = {threads.submit(work) for _ in range(self.jobs)}
+            while waiting:
+                ended, waiting = wait(waiting, 0.1, FIRST_EXCEPTION)
+                for future in ended:
+                    future.result()
+                if self._progress and self._whole:
+                    self._progress(min(self._done / self._whole, 1.0))

@@ -2,31 +2,26 @@
 
 import numpy as np
 
-from symdyn.core.arguments import checked_seed, whole_number
-from symdyn.core.counts import MAX_RUNS, whole_steps
-from symdyn.core.errors import ArgumentError, DivergenceError, excerpt
+from symdyn.core.arguments import (
+    MAX_TRAINING_RUNS,
+    check_number,
+    check_seed,
+    check_steps,
+    check_whole_number,
+)
+from symdyn.core.errors import ArgumentError, DivergenceError
 from symdyn.forecasting.landmarks import step_grid
 
 DEFAULT_LAST_STEP = 10**6
 
 
 def steps_or_default(steps: object) -> np.ndarray:
-    return step_grid(DEFAULT_LAST_STEP, per_decade=2) if steps is None else whole_steps(steps)
-
-
-def number(value: object, name: str, low: float, high: float) -> float:
-    try:
-        result = float(value)  # type: ignore[arg-type]
-    except (TypeError, ValueError):
-        result = np.nan
-    if not low <= result <= high:
-        raise ArgumentError(f"{name} must be from {low:g} to {high:g}, not {excerpt(value)}")
-    return result
+    return step_grid(DEFAULT_LAST_STEP, per_decade=2) if steps is None else check_steps(steps)
 
 
 def rate_and_decay(rate: float, decay: float) -> tuple[float, float]:
-    rate = number(rate, "the learning rate", 1e-120, 1e120)
-    return rate, number(decay, "the weight decay", 0, 1e100)
+    rate = check_number(rate, "the learning rate", 1e-120, 1e120)
+    return rate, check_number(decay, "the weight decay", 0, 1e100)
 
 
 def check_stable(rate: float, decay: float, limit: float, cause: str = "") -> None:
@@ -41,4 +36,4 @@ def check_stable(rate: float, decay: float, limit: float, cause: str = "") -> No
 
 
 def runs_and_seed(runs: int, seed: int) -> tuple[int, int]:
-    return whole_number(runs, "runs", 2, MAX_RUNS), checked_seed(seed)
+    return check_whole_number(runs, "runs", 2, MAX_TRAINING_RUNS), check_seed(seed)

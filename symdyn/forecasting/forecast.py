@@ -9,13 +9,14 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from symdyn.core.dataset import Progress
+from symdyn.core.arguments import check_number
 from symdyn.core.errors import ArgumentError, SymdynWarning, UnsupportedError, excerpt, suggestion
+from symdyn.core.workers import Progress
 from symdyn.forecasting import caveats, checks, landmarks, statistics, volterra
 from symdyn.forecasting import verify as real
 from symdyn.forecasting.mixture import nearest_mixture
 from symdyn.forecasting.moments import moment_equations
-from symdyn.forecasting.outcome import Outcome, over_steps
+from symdyn.forecasting.report import Forecast, over_steps
 from symdyn.forecasting.statistics import GroupMoments, Preparation
 from symdyn.forecasting.tables.cells import tidy_name
 from symdyn.forecasting.tables.table import Table
@@ -67,7 +68,7 @@ def forecast(
     decimal: str | None = None,
     numeric_labels: bool = False,
     progress: Progress | None = None,
-) -> Outcome:
+) -> Forecast:
     """The expected squared error of each group under w ← w + lr ((y - w·x) x - weight_decay w).
 
     ``data`` is a file, a frame, a mapping of columns or a matrix. ``label`` and ``group`` name its
@@ -78,7 +79,7 @@ def forecast(
     """
     lr, decay = checks.rate_and_decay(lr, weight_decay)
     at = checks.steps_or_default(steps)
-    min_progress = checks.number(min_progress, "the least progress", 0, 1)
+    min_progress = check_number(min_progress, "the least progress", 0, 1)
     runs, seed = checks.runs_and_seed(runs, seed)
 
     reading: dict[str, Any] = {"decimal": decimal, "numeric_labels": numeric_labels}
@@ -128,7 +129,7 @@ def _outcome(
     system: volterra.Volterra,
     limit: float,
     min_progress: float,
-) -> Outcome:
+) -> Forecast:
     measured, last = parts[-1], int(steps.max())
     count = len(measured.moments.names)
 
@@ -143,7 +144,7 @@ def _outcome(
         return losses(steps)[:, -count:]
 
     listed, shares = count <= landmarks.MAX_CROSSING_GROUPS, measured.moments.shares
-    return Outcome(
+    return Forecast(
         table(steps),
         table(landmarks.step_grid(last)),
         system.equations,
@@ -155,7 +156,7 @@ def _outcome(
     )
 
 
-def _explained(outcome: Outcome, trained: _Part, losses: landmarks.Curves) -> Outcome:
+def _explained(outcome: Forecast, trained: _Part, losses: landmarks.Curves) -> Forecast:
     from symdyn.forecasting.phases import explain  # this loads the compiled model
 
     if outcome.mixture is None:
@@ -205,7 +206,7 @@ def _sampling_shares(moments: GroupMoments, shares: Mapping[Any, float] | str | 
         name = tidy_name(str(key))
         if name not in names:
             raise ArgumentError(f"there is no group {excerpt(name)}{suggestion(name, names)}")
-        result[names.index(name)] = checks.number(value, f"the share of {excerpt(name)}", 0, 1e15)
+        result[names.index(name)] = check_number(value, f"the share of {excerpt(name)}", 0, 1e15)
     rest, given = np.isnan(result), np.nansum(result)
     if rest.any() and given > 1 + 1e-9:
         raise ArgumentError(f"the shares sum to {given:g}, which leaves none for the other groups")

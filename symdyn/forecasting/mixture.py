@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import brentq
 from scipy.special import ndtri
 
+from symdyn.core.roots import find_root
 from symdyn.forecasting.statistics import GroupMoments
 
 
@@ -97,5 +97,5 @@ def _feasible(margins: np.ndarray, overlap: float, shift: float) -> np.ndarray:
         return float(scales @ (wanted / (scales + softness)) ** 2 - shift * (1 - 1e-6))
 
     least, most = 1e-12, 1 + 2 * np.linalg.norm(wanted) / np.sqrt(shift)
-    softness = brentq(surplus, least, most, xtol=1e-18) if surplus(least) > 0 else least
+    softness = find_root(surplus, least, most, 1e-20) if surplus(least) > 0 else least
     return axes @ (wanted * scales / (scales + softness))

@@ -5,15 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from symdyn.closed_form.solution import closed_form
-from symdyn.core.counts import MAX_STEP
+from symdyn.core.arguments import MAX_STEP
 from symdyn.core.errors import UnsupportedError
 from symdyn.forecasting import landmarks
 from symdyn.forecasting.landmarks import Curves
 from symdyn.forecasting.mixture import Mixture
 from symdyn.model.instance import instantiate
 from symdyn.model.reader import read
-from symdyn.solve.solution import solve
-from symdyn.theory.derivation import derive_equations
+from symdyn.pipeline import Pipeline, solve_model
 
 SETTLED = 30
 """Time scales after which the last phase is read."""
@@ -44,7 +43,8 @@ def explain(
 ) -> tuple[Explanation, Curves]:
     """The phases, and the mixture's losses. Both sets of curves are in the order of ``names``."""
     instance = instantiate(read("teacher_mixture"), mixture.parameters)
-    solution = closed_form(derive_equations(instance))
+    pipeline = Pipeline(instance)
+    solution = closed_form(pipeline.equations)
     scales = {
         str(state): mixture.dim * float(solution.evaluate(formula, instance.numbers))
         for state, formula in solution.timescales.items()
@@ -54,7 +54,7 @@ def explain(
     outputs = ["loss_plus" if name == mixture.plus else "loss_minus" for name in names]
 
     def curves(steps: np.ndarray) -> np.ndarray:
-        solved = solve(instance, steps / mixture.dim)
+        solved = solve_model(pipeline, steps / mixture.dim)
         return np.column_stack([solved[output].values for output in outputs])
 
     def favoured(losses: Curves, step: int) -> str | None:

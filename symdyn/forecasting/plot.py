@@ -3,14 +3,14 @@
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from symdyn.forecasting.outcome import Outcome
+from symdyn.forecasting.report import Forecast
 from symdyn.plots.style import BLACK, COLOURS, GREY, literal, panels
 
 MAX_LEGEND_GROUPS = 14
 _GROUP_COLOURS = [colour for colour in COLOURS if colour != BLACK]
 
 
-def draw(forecast: Outcome) -> Figure:
+def draw(forecast: Forecast) -> Figure:
     with panels(size=(6.4, 3.4)) as (figure, grid):
         axes, groups = grid[0, 0], forecast.groups
         _draw_loss(axes, forecast, "loss", "overall" if groups else "theory", BLACK, "-")
@@ -33,7 +33,7 @@ def draw(forecast: Outcome) -> Figure:
 
 
 def _draw_loss(
-    axes: Axes, forecast: Outcome, name: str, label: str, colour: str, style: str
+    axes: Axes, forecast: Forecast, name: str, label: str, colour: str, style: str
 ) -> None:
     curve, data = forecast.curve, forecast.data
     axes.plot(curve["steps"], curve[name], style, color=colour, label=label)
@@ -44,7 +44,7 @@ def _draw_loss(
         axes.errorbar(data["steps"], real, 2 * error, fmt="o", color=colour, ms=3, elinewidth=0.8)
 
 
-def _draw_landmarks(axes: Axes, forecast: Outcome) -> None:
+def _draw_landmarks(axes: Axes, forecast: Forecast) -> None:
     if forecast.verification:
         axes.plot([], [], "o", color=GREY, ms=3, label="real runs ± 2 s.e.")
     if "mixture_loss" in forecast.curve:

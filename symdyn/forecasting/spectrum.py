@@ -6,14 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from symdyn.core.arguments import whole_number
-from symdyn.core.dataset import Progress
+from symdyn.core.arguments import check_number, check_whole_number
 from symdyn.core.errors import ArgumentError
+from symdyn.core.workers import Progress
 from symdyn.forecasting import checks, landmarks, volterra
 from symdyn.forecasting import verify as real
-from symdyn.forecasting.checks import number
 from symdyn.forecasting.moments import moment_equations
-from symdyn.forecasting.outcome import Outcome, over_steps
+from symdyn.forecasting.report import Forecast, over_steps
 
 MAX_DIMENSION = 10**7
 _WORK_OF_A_NORMAL = 15
@@ -39,14 +38,14 @@ class Spectrum:
             raise ArgumentError("eigenvalues must be 0 or more, not all 0, and all values finite")
         object.__setattr__(self, "eigenvalues", a)
         object.__setattr__(self, "teacher", teacher)
-        object.__setattr__(self, "noise", number(self.noise, "the noise", 0, 1e50))
+        object.__setattr__(self, "noise", check_number(self.noise, "the noise", 0, 1e50))
 
     @classmethod
     def power_law(
         cls, dim: int, exponent: float, teacher_exponent: float = 0.0, noise: float = 0.0
     ) -> "Spectrum":
         """The k-th eigenvalue is k^-exponent."""
-        eigenvalues = _ranks(dim) ** -number(exponent, "the exponent", 0, 10)
+        eigenvalues = _ranks(dim) ** -check_number(exponent, "the exponent", 0, 10)
         law = {"law": "power-law", "exponent": exponent}
         return cls._with_teacher(eigenvalues, teacher_exponent, noise, law)
 
@@ -56,7 +55,7 @@ class Spectrum:
     ) -> "Spectrum":
         """The ``dim`` quantiles of the law with mean 1 and ratio = features / samples."""
         levels = (_ranks(dim) - 0.5) / dim
-        root = np.sqrt(number(ratio, "the ratio", 1e-12, dim))
+        root = np.sqrt(check_number(ratio, "the ratio", 1e-12, dim))
         # In the angle of a = |1 + √ratio exp(iθ)|² the density has no singular ends.
         edges = np.linspace(0, np.pi, 200_001)
 
@@ -76,7 +75,9 @@ class Spectrum:
         cls, eigenvalues: np.ndarray, exponent: float, noise: float, law: dict[str, Any]
     ) -> "Spectrum":
         """The teacher's k-th weight squared goes as k^-exponent; its output has variance 1."""
-        squares = _ranks(len(eigenvalues)) ** -number(exponent, "the teacher's exponent", -10, 10)
+        squares = _ranks(len(eigenvalues)) ** -check_number(
+            exponent, "the teacher's exponent", -10, 10
+        )
         teacher = np.sqrt(squares / (squares @ eigenvalues))
         spectrum = cls(eigenvalues, teacher, noise)
         spectrum._law.update(law, teacher_exponent=exponent)
@@ -95,7 +96,7 @@ class Spectrum:
 
 
 def _ranks(dim: int) -> np.ndarray:
-    return np.arange(1.0, whole_number(dim, "the dimension", 1, MAX_DIMENSION) + 1)
+    return np.arange(1.0, check_whole_number(dim, "the dimension", 1, MAX_DIMENSION) + 1)
 
 
 def forecast_spectrum(
@@ -108,7 +109,7 @@ def forecast_spectrum(
     runs: int = 40,
     seed: int = 0,
     progress: Progress | None = None,
-) -> Outcome:
+) -> Forecast:
     """The expected squared error under the update of `forecast`, with a fresh sample each step."""
     if not isinstance(spectrum, Spectrum):
         raise ArgumentError("expected a Spectrum, such as Spectrum(eigenvalues, teacher)")
@@ -123,7 +124,7 @@ def forecast_spectrum(
     checks.check_stable(lr, decay, limit)
     losses, grid = system.losses(lr, decay), landmarks.step_grid(int(at.max()))
     data, curve = (over_steps(own, {"loss": losses(own)[:, 0]}) for own in (at, grid))
-    outcome = Outcome(data, curve, equations, limit)
+    outcome = Forecast(data, curve, equations, limit)
     details = spectrum._law | {"dim": dim, "noise": spectrum.noise}
     details |= {"lr": lr, "weight_decay": decay}
     if verify:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from symdyn.core.dataset import Progress
 from symdyn.core.errors import SymdynWarning, UnsupportedError
+from symdyn.core.workers import Progress
 
 MAX_WORK = 2e11
 """Multiplications in all the real runs together: a few minutes."""

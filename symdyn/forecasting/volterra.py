@@ -11,6 +11,7 @@ from symdyn.forecasting import moments
 from symdyn.forecasting.condense import condense, interpolation
 from symdyn.forecasting.contour import Sequence
 from symdyn.forecasting.moments import MomentEquations
+from symdyn.model.evaluate import make_function
 
 NULL_EIGENVALUE = 1e-15
 """Directions whose eigenvalue is below this fraction of the largest are rounding noise."""
@@ -150,7 +151,7 @@ def from_spectrum(
 @cache
 def _function(formula: sp.Expr) -> Callable[..., np.ndarray]:
     arguments = (moments.a_i, moments.a_j, moments.u, moments.rate, moments.decay)
-    return sp.lambdify(arguments, formula, modules="math", cse=True)
+    return make_function(arguments, formula)
 
 
 def _weigh(values: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -2,20 +2,27 @@
 
 import itertools
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
 import sympy as sp
 
 from symdyn.core.errors import ArgumentError, UnsupportedError
+from symdyn.gaussian.average import Average
 from symdyn.gaussian.piecewise import in_steps
 from symdyn.gaussian.quadrature import prepared
 from symdyn.gaussian.stein import NoRule, exact_average
-from symdyn.theory.equations import Average
 
 
 def slots(stem: str, count: int) -> tuple[sp.Symbol, ...]:
     return tuple(sp.Symbol(f"{stem}_{k + 1}") for k in range(count))
+
+
+def describe_law(size: int, centred: bool) -> tuple[sp.Matrix, sp.Matrix]:
+    """Symbols for the means and the covariances of ``slots("z", size)``."""
+    means = sp.zeros(size, 1) if centred else sp.Matrix(slots("mu", size))
+    return means, sp.Matrix(size, size, lambda i, j: sp.Symbol(f"C_{min(i, j) + 1}{max(i, j) + 1}"))
 
 
 @lru_cache(maxsize=512)
@@ -24,19 +31,11 @@ def kernel(integrand: sp.Expr, size: int, extras: int, centred: bool) -> Average
 
     One factor may be a `Derivative`, in the sense of distributions, of all that holds one field.
     """
-    fields = slots("z", size)
-    means = sp.zeros(size, 1) if centred else sp.Matrix(slots("mu", size))
-    covs = sp.Matrix(size, size, lambda i, j: sp.Symbol(f"C_{min(i, j) + 1}{max(i, j) + 1}"))
+    fields, (means, covs) = slots("z", size), describe_law(size, centred)
     triangle = itertools.combinations_with_replacement(range(size), 2)
-    described = {
-        "name": "I",
-        "integrand": integrand,
-        "fields": fields,
-        "extras": slots("b", extras),
-        "centred": centred,
-        "moments": (*([] if centred else means), *(covs[pair] for pair in triangle)),
-        "groups": _swappable(integrand, fields),
-    }
+    moments = (*([] if centred else means), *(covs[pair] for pair in triangle))
+    groups = find_swappable_fields(integrand, fields)
+    average = Average("I", integrand, fields, slots("b", extras), centred, moments, groups)
     for slope in integrand.atoms(sp.Derivative):
         # By Stein's lemma this is E[probe F], for a probe that covaries with that field alone.
         probe = sp.Symbol("probe")
@@ -48,11 +47,13 @@ def kernel(integrand: sp.Expr, size: int, extras: int, centred: bool) -> Average
     try:
         exact = exact_average(integrand, fields, means, covs)
     except NoRule:
-        return Average(**described, quadrature=prepared(integrand, fields, means, covs))
-    return Average(**described, steps=exact.steps, conditionings=exact.conditionings)
+        return replace(average, quadratures=(prepared(integrand, fields, means, covs),))
+    return replace(average, steps=exact.steps, conditionings=exact.conditionings)
 
 
-def _swappable(integrand: sp.Expr, fields: Sequence[sp.Symbol]) -> tuple[tuple[int, ...], ...]:
+def find_swappable_fields(
+    integrand: sp.Expr, fields: Sequence[sp.Symbol]
+) -> tuple[tuple[int, ...], ...]:
     groups: list[list[int]] = []
     for k, field in enumerate(fields):
         for group in groups:

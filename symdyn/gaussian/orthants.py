@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from typing import Any
 
 import mpmath
 import sympy as sp
@@ -12,20 +13,40 @@ MAX_STEPS = 4
 class Orthant(sp.Function):
     """P(Z + h > 0) for standard normals Z. Arguments: each h, then r12, r13, ..., r23, ..."""
 
+    @property
+    def thresholds_and_correlations(self) -> tuple[Sequence[sp.Expr], Sequence[sp.Expr]]:
+        count = int(type(self).__name__[-1])
+        return self.args[:count], self.args[count:]
+
+    def fdiff(self, argindex: int = 1) -> sp.Expr:
+        """Price's theorem: a threshold turns one step into a delta, and a correlation two."""
+        thresholds, correlations = self.thresholds_and_correlations
+        variables = range(len(thresholds))
+        choices = [*((k,) for k in variables), *pairs(variables)][-len(self.args) :]
+        mean, cov = sp.Matrix(thresholds), sp.eye(len(thresholds))
+        for (a, b), correlation in zip(pairs(variables), correlations, strict=True):
+            cov[a, b] = cov[b, a] = correlation
+        density = sp.S.One
+        for k in choices[argindex - 1]:
+            density *= sp.exp(-(mean[k] ** 2) / (2 * cov[k, k])) / sp.sqrt(2 * sp.pi * cov[k, k])
+            gain = cov[:, k] / cov[k, k]
+            mean, cov = mean - gain * mean[k], cov - gain * cov[k, :]
+        rest = [k for k in variables if k not in choices[argindex - 1]]
+        return density * orthant(
+            [mean[k] / sp.sqrt(cov[k, k]) for k in rest],
+            [cov[a, b] / sp.sqrt(cov[a, a] * cov[b, b]) for a, b in pairs(rest)],
+        )
+
+    def _numba(self, printer: Any) -> str:
+        """The arguments go into tuples, which must be of one type."""
+        floats = (sp.Float(x) if x.is_Integer else x for x in self.args)
+        return f"{type(self).__name__}({', '.join(map(printer, floats))})"
+
 
 class orthant2(Orthant):
     @classmethod
     def eval(cls, h1: sp.Expr, h2: sp.Expr, r: sp.Expr) -> sp.Expr | None:
         return orthant([h1, h2], [r]) if h1 == h2 == 0 else None
-
-    def fdiff(self, argindex: int = 1) -> sp.Expr:
-        h1, h2, r = self.args
-        if argindex == 3:
-            exponent = -(h1**2 - 2 * r * h1 * h2 + h2**2) / (2 * (1 - r**2))
-            return sp.exp(exponent) / (2 * sp.pi * sp.sqrt(1 - r**2))
-        own, other = (h1, h2) if argindex == 1 else (h2, h1)
-        density = sp.exp(-(own**2) / 2) / sp.sqrt(2 * sp.pi)
-        return density * orthant([(other - r * own) / sp.sqrt(1 - r**2)], [])
 
     def _eval_evalf(self, prec: int) -> sp.Expr | None:
         if not self.is_number:
@@ -51,6 +72,10 @@ class orthant4(Orthant):
 
 class centred_orthant4(Orthant):
     """`orthant4` with every h zero, which leaves only the correlations."""
+
+    @property
+    def thresholds_and_correlations(self) -> tuple[Sequence[sp.Expr], Sequence[sp.Expr]]:
+        return [sp.S.Zero] * MAX_STEPS, self.args
 
 
 def orthant(thresholds: Sequence[sp.Expr], correlations: Sequence[sp.Expr]) -> sp.Expr:

@@ -2,15 +2,19 @@
 
 import sympy as sp
 
+from symdyn.gaussian.average import Quadrature
 from symdyn.gaussian.normal_law import Law, Program
 from symdyn.gaussian.piecewise import Fields, degree, in_forms, oriented, slopes
-from symdyn.model.functions import Kinked, sigmoid, softplus
-from symdyn.theory.equations import Quadrature
+from symdyn.model.functions import FUNCTIONS, Kinked
 
 MAX_FIELDS = 4
 KINK, BEND, OTHER = -1, -2, -3
 
-_BENDING = (sp.tanh, sp.erf, sp.atan, sigmoid, softplus)
+
+def _classify_function(call: sp.Function) -> int:
+    if isinstance(call, Kinked):
+        return KINK
+    return BEND if FUNCTIONS[type(call).__name__].bends else OTHER
 
 
 def prepared(integrand: sp.Expr, fields: Fields, means: sp.Matrix, covs: sp.Matrix) -> Quadrature:
@@ -25,9 +29,7 @@ def prepared(integrand: sp.Expr, fields: Fields, means: sp.Matrix, covs: sp.Matr
         if isinstance(expr, sp.Function) and degree(arguments[0], fields) == 1:
             sign, form = oriented(arguments[0], fields)
             variable = forms.setdefault(form, sp.Dummy())
-            kind = (
-                KINK if isinstance(expr, Kinked) else BEND if isinstance(expr, _BENDING) else OTHER
-            )
+            kind = _classify_function(expr)
             kinds[variable] = max(kind, kinds.get(variable, OTHER))
             arguments[0] = sign * variable
         return expr.func(*map(rewritten, arguments))
@@ -36,7 +38,10 @@ def prepared(integrand: sp.Expr, fields: Fields, means: sp.Matrix, covs: sp.Matr
     values = {variable: form for form, variable in forms.items()}
     single = {v: form for v, form in values.items() if len(slopes(form, fields)) == 1}
     integrand = integrand.xreplace(in_forms(single | values, fields))
-    for field in (field for field in fields if integrand.has(field)):
+    # A constant is an integral too, and the routine needs at least one variable.
+    for field in [field for field in fields if integrand.has(field)] or (
+        [] if values else fields[:1]
+    ):
         values[field], kinds[field] = field, degree(integrand, [field]) or OTHER
     renaming = {old: sp.Symbol(f"x_{k + 1}") for k, old in enumerate(values)}
     integrand = integrand.xreplace(renaming)

@@ -14,12 +14,12 @@ from typing import NamedTuple
 
 import sympy as sp
 
+from symdyn.gaussian.average import Conditioning
 from symdyn.gaussian.normal_law import Law, Program, Steps, compacted, needed
 from symdyn.gaussian.orthants import MAX_STEPS, orthant, pairs
 from symdyn.gaussian.piecewise import Fields, degree, in_forms, is_affine, offset, slopes
 from symdyn.model.functions import step
 from symdyn.model.limits import MAX_TERMS, term_count
-from symdyn.theory.equations import Conditioning
 
 MAX_PROGRAM = 4000
 MAX_DEGREE = 48
@@ -29,7 +29,7 @@ class NoRule(Exception):
     """The integrand is outside the rules."""
 
 
-class Step(NamedTuple):
+class StepFactor(NamedTuple):
     """step(form) if ``width`` is 0, else erf(form): a sign blurred by noise of that variance."""
 
     form: sp.Expr
@@ -72,7 +72,9 @@ def exact_average(integrand: sp.Expr, fields: Fields, means: sp.Matrix, covs: sp
     return Exact(kept, tuple(conditioning.renamed(renaming) for conditioning in conditionings))
 
 
-def _grouped(integrand: sp.Expr, fields: Fields) -> dict[sp.Expr, dict[tuple[Step, ...], sp.Expr]]:
+def _grouped(
+    integrand: sp.Expr, fields: Fields
+) -> dict[sp.Expr, dict[tuple[StepFactor, ...], sp.Expr]]:
     """The polynomial that multiplies each exponential and product of steps."""
     integrand = integrand.replace(
         lambda node: isinstance(node, sp.cosh | sp.sinh), lambda node: node.rewrite(sp.exp)
@@ -95,7 +97,7 @@ def _grouped(integrand: sp.Expr, fields: Fields) -> dict[sp.Expr, dict[tuple[Ste
     random = {mark: node for node, mark in marks.items() if node.has(*fields)}
     switches = [mark for mark, node in random.items() if isinstance(node, step)]
     constant = {mark: node for node, mark in marks.items() if mark not in random}
-    groups: dict[sp.Expr, dict[tuple[Step, ...], list[sp.Expr]]] = defaultdict(dict)
+    groups: dict[sp.Expr, dict[tuple[StepFactor, ...], list[sp.Expr]]] = defaultdict(dict)
     for term in _expanded(polynomial, switches).as_ordered_terms():
         rest, special = term.as_independent(*random, as_Add=False) if random else (term, sp.S.One)
         exponent, steps = sp.S.Zero, []
@@ -104,12 +106,12 @@ def _grouped(integrand: sp.Expr, fields: Fields) -> dict[sp.Expr, dict[tuple[Ste
             if isinstance(node, sp.exp):
                 exponent += power * node.args[0]
             elif isinstance(node, step):
-                steps.append(Step(node.kink, sp.S.Zero))
+                steps.append(StepFactor(node.kink, sp.S.Zero))
             else:
                 lead = next(iter(slopes(node.args[0], fields).values()))
                 scale = lead.as_independent(*node.free_symbols, as_Add=False)[0]
                 form = sp.expand(node.args[0] / abs(scale))
-                steps += [Step(form, 1 / (2 * scale**2), copy) for copy in range(power)]
+                steps += [StepFactor(form, 1 / (2 * scale**2), copy) for copy in range(power)]
         kept = _without_implied(steps)
         groups[exponent].setdefault(kept, []).append(rest.xreplace(constant))
     sums = {e: {s: sp.Add(*terms) for s, terms in group.items()} for e, group in groups.items()}
@@ -130,10 +132,10 @@ def _expanded(polynomial: sp.Expr, switches: list[sp.Dummy]) -> sp.Expr:
     return sp.expand(off + first * (on - off))
 
 
-def _without_implied(steps: list[Step]) -> tuple[Step, ...]:
+def _without_implied(steps: list[StepFactor]) -> tuple[StepFactor, ...]:
     """step(z - 1) implies step(z), so their product is the first."""
 
-    def implies(a: Step, b: Step) -> bool:
+    def implies(a: StepFactor, b: StepFactor) -> bool:
         gap = b.form - a.form
         return bool(a.width == b.width == 0 and gap.is_number and gap > 0)
 
@@ -164,7 +166,7 @@ def _absorbed(exponent: sp.Expr, law: Law, fields: Fields) -> tuple[sp.Expr, Law
 class _Recursion:
     """Stein's lemma over one list of steps. A set of steps is a bit mask."""
 
-    def __init__(self, law: Law, steps: list[Step], fields: Fields) -> None:
+    def __init__(self, law: Law, steps: list[StepFactor], fields: Fields) -> None:
         self.steps, self.program = steps, law.program
         hard = {sp.Dummy(): each.form for each in steps if each.width == 0}
         self.rewriting = in_forms(hard, fields)
@@ -192,7 +194,7 @@ class _Recursion:
             self.may_vanish |= variance.free_symbols
         return variance
 
-    def average(self, polynomial: sp.Expr, steps: tuple[Step, ...]) -> sp.Expr:
+    def average(self, polynomial: sp.Expr, steps: tuple[StepFactor, ...]) -> sp.Expr:
         left = sum(1 << self.steps.index(each) for each in steps)
         terms = sp.Poly(polynomial.xreplace(self.rewriting), *self.symbols, domain="EX").terms()
         return sp.Add(*(factor * self.moment(0, left, powers) for powers, factor in terms))

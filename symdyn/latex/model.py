@@ -1,30 +1,44 @@
 """A model's document, and its equations one at a time."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import Protocol
 
 import sympy as sp
 from sympy.core.function import AppliedUndef
 
-from symdyn.closed_form import latex as solved
-from symdyn.closed_form.abbreviations import size
-from symdyn.closed_form.divided import E
-from symdyn.closed_form.solution import ClosedForm
 from symdyn.core.errors import ArgumentError, excerpt, suggestion
+from symdyn.gaussian.average import Average
 from symdyn.latex import layout, problem
 from symdyn.latex.frame import Document
 from symdyn.latex.layout import Row
 from symdyn.latex.names import declared_names, display_names
 from symdyn.latex.printer import LINE, LatexPrinter, mean
-from symdyn.model.declaration import TIME, Declaration, LearningProblem, atoms_named, name_of
+from symdyn.model.axes import atoms_named, name_of
+from symdyn.model.declaration import TIME, Declaration, LearningProblem
 from symdyn.model.functions import where
-from symdyn.networks import latex
-from symdyn.networks.reduction import NetworkEquations
-from symdyn.theory.equations import Average, Equations, Quantity
+from symdyn.model.limits import count_leaves
+from symdyn.theory.equations import Equations, Quantity
 from symdyn.theory.presentation import written_out
 
 MAX_MERGED = 6
 """An average of at most this many steps is shown as one formula, if that is no longer."""
+
+
+class Solution(Protocol):
+    """What a method that solves the equations adds to their LaTeX."""
+
+    @property
+    def definitions(self) -> Mapping[sp.Symbol, sp.Expr]:
+        """Its abbreviations, each of which may use earlier ones."""
+
+    def write_sections(self, page: Document) -> None: ...
+
+    def list_results(self, printer: LatexPrinter) -> dict[str, Row]:
+        """Its results, by the names under which they can be asked for."""
+
+    def define_functions(self, formulas: Sequence[sp.Expr]) -> list[Row]:
+        """The definitions of those of its special functions that ``formulas`` use."""
 
 
 def printer_for(
@@ -33,8 +47,7 @@ def printer_for(
     """A printer in a model's own notation, with its indices counted from 1."""
     leading = [declaration.small] if declaration.small else []
     if isinstance(declaration, LearningProblem):
-        rules = (layer.rule for layer in (*declaration.vectors, *declaration.scalars) if layer.rule)
-        leading = [str(rule.learning_rate) for rule in rules if rule.learning_rate.is_Symbol]
+        leading = [str(update.rate) for update in declaration.step.updates if update.rate.is_Symbol]
     states = [variable.name for variable in declaration.variables]
     order = [*leading, *(name for name in declared_names(declaration) if name not in states)]
     order += [definition.name for definition in definitions]
@@ -44,7 +57,7 @@ def printer_for(
 def _with_clusters(equations: Equations, printer: LatexPrinter, formula: sp.Expr) -> sp.Expr:
     """Each call of an average with its cluster's number as a superscript, not as an argument."""
     declaration = equations.declaration
-    if not isinstance(declaration, LearningProblem) or len(declaration.clusters) == 1:
+    if not isinstance(declaration, LearningProblem) or len(declaration.inputs.clusters) == 1:
         return formula
     calls = {}
     for call in (call for call in formula.atoms(AppliedUndef) if equations.average_of(call)):
@@ -107,8 +120,8 @@ def _average(average: Average, printer: LatexPrinter) -> tuple[list[Row], list[R
     rows: list[Row] = [(call, mean(average.integrand))]
     steps = list(average.steps)
     if 1 < len(steps) <= MAX_MERGED:
-        merged = written_out(average, {x: x for x in (*average.moments, *average.extras)}, sp.S.One)
-        if size(merged) <= sum(size(formula) for _, formula in steps) + len(steps):
+        merged = written_out(average, {x: x for x in (*average.moments, *average.extras)}, ())
+        if count_leaves(merged) <= sum(count_leaves(formula) for _, formula in steps) + len(steps):
             return [*rows, ("", merged)], []
     if steps:
         _, value = steps.pop()
@@ -127,7 +140,7 @@ def _averages(page: Document, equations: Equations) -> None:
         "Each average is over jointly normal variables, with the means and covariances of the "
         "fields that it is called on. The mean of a field is its vector's overlap with the "
         "cluster's mean, and the covariance of two is their overlap times the cluster's variance. "
-        + "A superscript gives the cluster. " * (len(declaration.clusters) > 1)
+        + "A superscript gives the cluster. " * (len(declaration.inputs.clusters) > 1)
         + f"Below, {page.math(sp.Symbol('C_12'))} is the covariance of the first two variables"
         + "".join(
             f", {page.math(average.moments[0])} the mean of the first"
@@ -158,10 +171,9 @@ def _glossary(page: Document, formulas: Iterable[sp.Expr]) -> None:
         page.text(f"In this document, {' '.join(notes)}", new_paragraph=False)
 
 
-def document(equations: Equations, solution: ClosedForm | None = None) -> str:
+def write_document(equations: Equations, solution: Solution | None = None) -> str:
     """Everything that was declared and derived, as a document for pdflatex."""
-    if isinstance(equations, NetworkEquations):
-        return latex.document(equations.network, printer_for(equations.network.problem))
+
     declaration = equations.declaration
     printer = printer_for(declaration, equations.definitions)
     page = Document(declaration.name, declaration.description, printer)
@@ -192,24 +204,22 @@ def document(equations: Equations, solution: ClosedForm | None = None) -> str:
     if equations.averages:
         _averages(page, equations)
     if solution:
-        solved.closed_form(page, solution)
+        solution.write_sections(page)
     problem.parameters(page, equations)
     return str(page)
 
 
 def excerpts(
-    equations: Equations, solution: ClosedForm | None, names: Sequence[str], line: float = LINE
+    equations: Equations, solution: Solution | None, names: Sequence[str], line: float = LINE
 ) -> str:
     """The named equations in one ``align``, followed by the abbreviations that they use.
 
     A state's name, with or without a prime, gives its equation of motion. With a closed form,
     ``Q(t)``, ``Q(s)``, ``Q(inf)``, ``tau_Q`` and ``critical_learning_rate`` give its results.
     """
-    if isinstance(equations, NetworkEquations):
-        printer = printer_for(equations.network.problem, line=line)
-        return latex.excerpts(equations.network, printer, names)
+
     printer = printer_for(equations.declaration, equations.definitions, line)
-    results = solved.results(printer, solution) if solution else {}
+    results = solution.list_results(printer) if solution else {}
     known = {name: [row] for name, row in results.items()}
     for quantity in (*equations.definitions, *equations.observables, *equations.rates):
         known[quantity.name] = quantity_rows(equations, printer, [quantity])
@@ -222,14 +232,13 @@ def excerpts(
         raise ArgumentError(f"no equation {excerpt(name)}{unsolved or suggestion(name, known)}")
     rows = [row for name in names for row in known[name]]
     available: dict[sp.Expr, sp.Expr] = dict(_definitions(equations, printer))
-    available |= solution.names.formulas if solution else {}
+    available |= solution.definitions if solution else {}
     formulas, needed = [row[-1] for row in rows], list[Row]()
     for symbol, formula in reversed(available.items()):
         if any(atoms_named(each, [name_of(symbol)]) for each in formulas):
             formulas.append(formula)
             needed.insert(0, (symbol, formula))
     rows += [row for row in needed if row not in rows]
-    if any(formula.has(E) for formula in formulas):
-        inverse = r"\mathcal{L}^{-1}\Bigl[\frac{1}{(s + p)(s + q) \cdots}\Bigr]"
-        rows.append((r"E(p, q, \dots)", inverse))
+    if solution:
+        rows += solution.define_functions(formulas)
     return layout.equations(printer, rows) + "\n"

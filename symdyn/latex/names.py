@@ -9,7 +9,8 @@ import sympy as sp
 
 from symdyn.latex.text import GREEK, character
 from symdyn.latex.width import width
-from symdyn.model.declaration import Declaration, LearningProblem, name_of
+from symdyn.model.axes import name_of
+from symdyn.model.declaration import Declaration, LearningProblem
 
 WIDEST_NAME = 105.0
 
@@ -146,12 +147,12 @@ def display_names(declaration: Declaration) -> dict[str, str]:
     def is_long(name: str) -> bool:
         return spelled(name).base.startswith((r"\mathrm", r"\text"))
 
-    for name in named([cluster.variance for cluster in declaration.clusters]):
+    for name in named(declaration.inputs.variances):
         if name.startswith("delta"):
             offer(name, f"D{name[1:]}")
-    for layer in (*declaration.vectors, *declaration.scalars):
-        for name in filter(is_long, named([layer.rule.weight_decay] if layer.rule else [])):
-            offer(name, "lambda", f"lambda_{layer.name}")
-    for name in filter(is_long, named(list(declaration.constants.values()))):
+    for update in declaration.step.updates:
+        for name in filter(is_long, named([-update.own_coefficient])):
+            offer(name, "lambda", f"lambda_{update.layer.name}")
+    for name in filter(is_long, named(list(declaration.fixed_overlaps.values()))):
         offer(name, "T")
     return display

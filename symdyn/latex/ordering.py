@@ -8,8 +8,8 @@ from typing import Any
 
 import sympy as sp
 
-from symdyn.closed_form.abbreviations import size
-from symdyn.model.declaration import name_of
+from symdyn.model.axes import name_of
+from symdyn.model.limits import count_leaves
 
 Key = tuple[Any, ...]
 
@@ -46,10 +46,15 @@ class Ordering:
         elif base.is_Function:
             kind = 5 if base.has(sp.Symbol("t")) or isinstance(base, sp.exp) else 3
         elif base.is_Add:  # a share such as 1 - rho stands where rho would
-            kind = 2 if size(base, 2) <= 2 and base.as_coeff_Add()[0] == 1 else 4
+            kind = 2 if count_leaves(base, 2) <= 2 and base.as_coeff_Add()[0] == 1 else 4
         else:
             kind = 3 if base.is_Mul else 2
-        return kind, size(factor) * (kind == 4), self._names(factor), sp.default_sort_key(factor)
+        return (
+            kind,
+            count_leaves(factor) * (kind == 4),
+            self._names(factor),
+            sp.default_sort_key(factor),
+        )
 
     def _term(self, term: sp.Expr) -> Key:
         factors = [factor for factor in sp.Mul.make_args(term) if not factor.is_number]
@@ -71,7 +76,7 @@ class Ordering:
             sum(base.is_Add for base, _ in powers),
             self._names(term),
             sum(exponent for _, exponent in powers if exponent.is_Rational),
-            size(term),
+            count_leaves(term),
             sp.default_sort_key(term),
         )
 

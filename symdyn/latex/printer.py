@@ -10,11 +10,11 @@ import sympy as sp
 from sympy.core.function import AppliedUndef
 from sympy.printing.latex import LatexPrinter as SympyPrinter
 
-from symdyn.closed_form.divided import E
 from symdyn.latex.names import Glyph, Notation
 from symdyn.latex.ordering import Ordering, counted_from_one
 from symdyn.latex.width import width
-from symdyn.model.declaration import TIME, entry, indices_of, name_of
+from symdyn.model.axes import entry, indices_of, name_of
+from symdyn.model.declaration import TIME
 from symdyn.model.functions import step, where
 
 LINE = 400.0
@@ -303,7 +303,7 @@ class LatexPrinter(SympyPrinter):
             count = 0 if name.startswith("centred") else _ORTHANTS[name]
             inside = f"{self._list(args[:count]) or '0'}; {self._list(args[count:])}"
             return self.special(r"\Phi", str(_ORTHANTS[name])) + bracketed(inside)
-        if isinstance(expr, E):
+        if name == "E":  # the divided difference of closed forms
             time = "" if str(args[0]) == "t" else f"{self._print(args[0])}; "
             return self.special("E") + bracketed(time + self._list(self.ordering.rates(args[1:])))
         if isinstance(expr, step):

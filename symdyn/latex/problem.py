@@ -8,7 +8,9 @@ from symdyn.latex.frame import Document
 from symdyn.latex.layout import Row
 from symdyn.latex.printer import LatexPrinter, bracketed
 from symdyn.latex.text import code, escape
-from symdyn.model.declaration import LABEL, NOISE, TIME, I, J, Layer, LearningProblem
+from symdyn.model.axes import I, J
+from symdyn.model.declaration import LABEL, NOISE, TIME, LearningProblem
+from symdyn.model.step import Gradient, Layer, Update
 from symdyn.theory.equations import Equations
 
 OUTPUT = sp.Symbol("yhat")
@@ -44,35 +46,36 @@ def with_output(problem: LearningProblem, formula: sp.Expr) -> sp.Expr:
 
 
 def data(page: Document, problem: LearningProblem) -> None:
-    show = page.printer
+    show, inputs = page.printer, problem.inputs
     d, x, z = show.special("d"), *(rf"\boldsymbol{{{show.special(c)}}}" for c in "xz")
     mean, variance = r"\textbf{mean}", r"\text{variance}"
     page.section("The learning problem")
-    fixed = [vector for vector in problem.vectors if not vector.rule]
-    trained = [vector for vector in problem.vectors if vector.rule]
-    noisy = any(formula.has(NOISE) for formula in problem.formulas())
-    page.text(
-        f"Vectors have ${d}$ components. "
-        + f"Trained: {_listed(page, trained)}. " * bool(trained)
-        + f"Fixed: {_listed(page, fixed)}. " * bool(fixed)
-        + f"In light type, a vector stands for its field: its product with the input, over "
+    text = f"Vectors have ${d}$ components. "
+    for title, trained in (("Trained", True), ("Fixed", False)):
+        if vectors := [vector for vector in problem.vectors if vector.trained == trained]:
+            text += f"{title}: {_listed(page, vectors)}. "
+    text += (
+        "In light type, a vector stands for its field: its product with the input, over "
         rf"$\sqrt{{{d}}}$. An input is ${x} = {mean}/\sqrt{{{d}}} + \sqrt{{{variance}}}\,{z}$, "
         f"with ${z}$ standard normal"
-        + f", and {page.math(NOISE)} is an independent standard normal number" * noisy
-        + "."
     )
-    for position, cluster in enumerate(problem.clusters, 1):
+    if any(formula.has(NOISE) for formula in problem.formulas()):
+        text += f", and {page.math(NOISE)} is an independent standard normal number"
+    page.text(f"{text}.")
+    for position, cluster in enumerate(inputs.clusters, 1):
         rows: list[Row] = [
             (mean, _vector(show, problem, cluster.mean)),
-            (variance, cluster.variance),
+            (variance, inputs.coordinate_variance(cluster)),
         ]
-        if len(problem.clusters) > 1:
+        if len(inputs.clusters) > 1:
             page.text(rf"Cluster {position}, \emph{{{escape(cluster.name)}}}:")
             rows.insert(0, (r"\text{probability}", cluster.weight))
-        page.compact([*rows, *[(LABEL, cluster.label)] * (cluster.label != 0)])
-    if constants := [(pair, value) for pair, value in problem.constants.items() if value != 0]:
+        if cluster.label != 0:
+            rows.append((LABEL, cluster.label))
+        page.compact(rows)
+    if overlaps := [(pair, value) for pair, value in problem.fixed_overlaps.items() if value != 0]:
         page.text("The overlaps of the fixed vectors are zero, except for")
-        page.compact((_overlap(show, problem, pair), value) for pair, value in constants)
+        page.compact((_overlap(show, problem, pair), value) for pair, value in overlaps)
 
 
 def _vector(printer: LatexPrinter, problem: LearningProblem, combination: sp.Expr) -> sp.Expr:
@@ -80,50 +83,60 @@ def _vector(printer: LatexPrinter, problem: LearningProblem, combination: sp.Exp
 
 
 def training(page: Document, problem: LearningProblem) -> None:
-    show = page.printer
-    d, x, loss = show.special("d"), rf"\boldsymbol{{{show.special('x')}}}", show.special(r"\ell")
+    show, step = page.printer, problem.step
+    d, loss = show.special("d"), show.special(r"\ell")
     student = [(OUTPUT, problem.output)] if problem.output is not None else []
     if problem.loss is not None:
         student.append((loss, with_output(problem, problem.loss)))
     if student:
         page.text("The student is defined by")
         page.compact(student)
-    page.text(
-        f"Each step sees a fresh input, and time is ${show(TIME)} = \\text{{steps}}/{d}$."
-        + " The equations are those of gradient flow: the square of a step is dropped."
-        * problem.gradient_flow
-    )
-    steps: list[Row] = []
+    text = f"Each step sees a fresh input, and time is ${show(TIME)} = \\text{{steps}}/{d}$."
+    if step.gradient_flow:
+        text += " The equations are those of gradient flow: the square of a step is dropped."
+    page.text(text)
     parts: list[Row] = []
+    page.equations([_write_update(show, problem, update, parts) for update in step.updates])
+    page.where(parts)
+    if spherical := [update.layer for update in step.updates if update.keeps_length]:
+        page.text(f"After each step, {_listed(page, spherical)} is rescaled to its first length.")
 
-    def short(formula: sp.Expr, letter: str, layer: Layer) -> str:
+
+def _write_update(
+    show: LatexPrinter, problem: LearningProblem, update: Update, parts: list[Row]
+) -> Row:
+    """One unit's step. The long formulas in it get letters, which are added to ``parts``."""
+    d, own, is_vector = show.special("d"), update.layer.unit(), update.layer in problem.vectors
+
+    def abbreviate(formula: sp.Expr, letter: str) -> str:
         if formula.is_Atom:
             return show(formula)
-        parts.append((show.special(letter, show(layer.unit())), formula))
+        parts.append((show.special(letter, show(own)), formula))
         return parts[-1][0]
 
-    for layer in (*problem.vectors, *problem.scalars):
-        if not (rule := layer.rule):
-            continue
-        is_vector = layer in problem.vectors
-        unit = _bold(show, layer.unit()) if is_vector else show(layer.unit())
-        rate, scale = (
-            short(rule.learning_rate, r"\eta", layer),
-            rf"\sqrt{{{d}}}" if is_vector else d,
-        )
-        sign, force = "-", rf"\frac{{\partial {loss}}}{{\partial {show(layer.unit())}}}"
-        if rule.update is not None:
-            sign, force = "+", short(with_output(problem, rule.update), "F", layer)
-        step = rf"{unit} {sign} \frac{{{rate}}}{{{scale}}}\, {force}" + rf"\, {x}" * is_vector
-        if rule.weight_decay != 0:
-            decay = short(rule.weight_decay, r"\lambda", layer)
-            decay = bracketed(decay) if decay[0] == "-" else decay
-            step += rf" - \frac{{{rate}}}{{{d}}}\, {decay}\, {unit}"
-        steps.append((unit, r"\gets", step))
-    page.equations(steps)
-    page.where(parts)
-    if spherical := [v for v in problem.vectors if v.rule and v.rule.spherical]:
-        page.text(f"After each step, {_listed(page, spherical)} is rescaled to its first length.")
+    def write_unit(unit: sp.Expr) -> str:
+        return _bold(show, unit) if is_vector else show(unit)
+
+    def write_gradient(unit: sp.Expr) -> str:
+        loss = show.special(r"\ell")
+        return rf"\frac{{\partial {loss}}}{{\partial {show(unit)}}}"
+
+    rate, scale = abbreviate(update.rate, r"\eta"), rf"\sqrt{{{d}}}" if is_vector else d
+    sign, drive = "-", write_gradient(own)
+    if not update.follows_gradient:
+        formula = update.drive.replace(Gradient, lambda unit: show.verbatim(write_gradient(unit)))
+        sign, drive = "+", abbreviate(with_output(problem, formula), "F")
+    text = rf"{write_unit(own)} {sign} \frac{{{rate}}}{{{scale}}}\, {drive}"
+    if is_vector:
+        text += rf"\, \boldsymbol{{{show.special('x')}}}"
+    for unit, coefficient in update.along:
+        if unit == own:
+            sign, factor = "-", abbreviate(-coefficient, r"\lambda")
+        else:
+            sign, factor = "+", abbreviate(coefficient, f"G^{{{show(unit)}}}")
+        factor = bracketed(factor) if factor[0] == "-" else factor
+        text += rf" {sign} \frac{{{rate}}}{{{d}}}\, {factor}\, {write_unit(unit)}"
+    return write_unit(own), r"\gets", text
 
 
 def state(page: Document, equations: Equations) -> None:
@@ -139,9 +152,9 @@ def state(page: Document, equations: Equations) -> None:
         page.section("The start")
     page.text(f"At ${page.printer(TIME)} = 0$,")
     page.compact((variable.symbol, variable.start) for variable in equations.variables)
-    if equations.widths:
+    if equations.signature.widths:
         page.text("These equations were derived for the widths")
-        page.compact(equations.widths.items())
+        page.compact(equations.signature.widths)
 
 
 def parameters(page: Document, equations: Equations) -> None:

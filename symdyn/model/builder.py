@@ -10,18 +10,12 @@ import sympy as sp
 from sympy.core.function import AppliedUndef
 
 from symdyn.core.errors import ModelError, excerpt, suggestion
+from symdyn.core.names import choose_name
 from symdyn.model import limits, schema
-from symdyn.model.declaration import (
-    TIME,
-    Declaration,
-    I,
-    J,
-    Layer,
-    Table,
-    Variable,
-    entry,
-)
+from symdyn.model.axes import I, J, entry, list_indices, make_axes
+from symdyn.model.declaration import TIME, Declaration, Table, Variable
 from symdyn.model.formula import Scope, parse
+from symdyn.model.step import Layer
 from symdyn.model.values import decoded, number_of, read_value, resolve
 
 _BRACKETED = re.compile(r"([^\[\]]*)(?:\[(.*)\])?", re.DOTALL)
@@ -88,13 +82,16 @@ class Builder:
         self.taken[name] = where
 
     def fresh(self, name: str) -> str:
-        while name in self.taken:
-            name += "_"
+        name = choose_name(name, self.taken)
         self.taken[name] = "a generated name"
         return name
 
-    def shape(self, size: str | None, where: str) -> tuple[sp.Expr, ...]:
-        return () if size is None else (parse(size, self.constant, where),)
+    def shape(self, sizes: str | list[str] | None, where: str) -> tuple[sp.Expr, ...]:
+        """None for a number, one size for a row, or a list with the size of each axis."""
+        if sizes is None:
+            return ()
+        listed = [sizes] if isinstance(sizes, str) else sizes
+        return tuple(parse(size, self.constant, where) for size in listed)
 
     def filled(
         self, raw: Any, shape: tuple[sp.Expr, ...], where: str, stem: str, diagonal: bool = False
@@ -112,7 +109,7 @@ class Builder:
         own = isinstance(value, sp.Symbol) and value.name not in self.tables
         name = str(value) if own else self.fresh(stem)
         self.tables[name] = Table(where, value, shape, diagonal)
-        return entry(name, *(I, J)[: len(shape)])
+        return entry(name, *list_indices(len(shape)))
 
     def with_state(self, scope: Scope, parts: list[Variable] | list[Layer]) -> Scope:
         scope = scope.plus({part.name: sp.Symbol(part.name) for part in parts if not part.shape})
@@ -122,13 +119,16 @@ class Builder:
     def per_unit(
         self, key: str, text: str, shape: tuple[sp.Expr, ...], scope: Scope, where: str
     ) -> sp.Expr:
-        """The formula under a key such as ``a[i]``, which names the unit's index."""
-        name, index = bracketed(key, where)
-        if (index is None) != (not shape):
-            wanted = f'"{name}[i]", since it has a width' if shape else f"{name}: it has no width"
-            raise ModelError(f"{where}: write the key as {wanted}")
-        if index is not None:
-            scope = scope.with_index(index.strip(), I, shape[0])
+        """The formula under a key such as ``a[i]``, which names an index for each axis."""
+        name, inside = bracketed(key, where)
+        indices = [] if inside is None else [index.strip() for index in inside.split(",")]
+        if indices and not shape:
+            raise ModelError(f"{where}: write the key as {name}: it has no width")
+        if not len(indices) == len(set(indices)) == len(shape):
+            wanted = ",".join("ijkl"[: len(shape)])
+            raise ModelError(f'{where}: write the key as "{name}[{wanted}]", since it has a width')
+        for index, axis in zip(indices, make_axes(shape), strict=True):
+            scope = scope.with_index(index, *axis)
         return parse(text, scope, where)
 
     def shared(self, variables: list[Variable], observables: dict[str, sp.Expr]) -> dict[str, Any]:
@@ -171,11 +171,11 @@ class Builder:
             seen.add(name)
         derived = {f"{name}{ending}" for name in seen for ending in ("_std", "'")}
         derived |= {
-            f"{v.name}_{axis}" for v in declaration.variables for axis in "ij"[: len(v.shape)]
+            f"{v.name}_{axis}" for v in declaration.variables for axis in "ijkl"[: len(v.shape)]
         }
         if clash := sorted(seen & derived):
             raise ModelError(f"{clash[0]!r} is needed for a spread, a rate or an axis; rename it")
         for use in declaration.uses:
-            if len(use.extents) != declaration.ranks.get(use.name, len(use.extents)):
+            if len(use.extents) != declaration.layout.ranks.get(use.name, len(use.extents)):
                 raise ModelError(f"{use.entry}: {use.name} has another number of indices elsewhere")
         return declaration

@@ -1,94 +1,33 @@
 """A declared problem, as an immutable value.
 
 Every name is a plain SymPy symbol. A vector's symbol stands for its field; whatever has a width
-is an `Indexed`. Formulas for one unit use the index `I`, and for a pair of units `I` and `J`.
+is an `Indexed`. See `symdyn.model.axes` for their indices.
 """
 
 import hashlib
 import json
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
 import sympy as sp
 
+from symdyn.model.axes import NamedArray, at, atoms_named, indices_of, name_of
 from symdyn.model.formula import Use
+from symdyn.model.inputs import Cluster, InputLaw
+from symdyn.model.step import Gradient, Layer, Step
 
 TIME = sp.Symbol("t")
 NOISE = sp.Symbol("xi")
 LABEL = sp.Symbol("y")
-I, J = sp.symbols("i j", integer=True)  # noqa: E741
 
 Value: TypeAlias = sp.Expr | np.ndarray
 
 
-def entry(name: str, *indices: sp.Expr) -> sp.Expr:
-    return sp.IndexedBase(name)[indices] if indices else sp.Symbol(name)
-
-
-def name_of(atom: sp.Expr) -> str:
-    return atom.base.name if isinstance(atom, sp.Indexed) else atom.name
-
-
-def indices_of(atom: sp.Expr) -> tuple[sp.Expr, ...]:
-    return tuple(atom.indices) if isinstance(atom, sp.Indexed) else ()
-
-
-def at(formula: sp.Expr, *indices: sp.Expr) -> sp.Expr:
-    """A formula in `I` and `J`, at other indices."""
-    return formula.xreplace(dict(zip((I, J), indices, strict=False)))
-
-
-@lru_cache(maxsize=50_000)
-def _named_atoms(expr: sp.Basic) -> frozenset[sp.Expr]:
-    if isinstance(expr, sp.Symbol | sp.Indexed):
-        return frozenset(() if expr.is_integer else [expr])
-    return frozenset().union(*map(_named_atoms, expr.args))
-
-
-def atoms_named(expr: sp.Basic, names: Collection[str]) -> set[sp.Expr]:
-    """The symbols and indexed entries of ``expr`` that bear one of ``names``."""
-    return {atom for atom in _named_atoms(expr) if name_of(atom) in names}
-
-
-def is_linear(expr: sp.Expr, names: Collection[str]) -> bool:
-    """Whether ``expr`` is a linear combination of the named things, with no constant term."""
-    if isinstance(expr, sp.Sum):
-        return is_linear(expr.function, names)
-    if expr.is_Add:
-        return all(is_linear(term, names) for term in expr.args)
-    if expr.is_Mul:
-        factors = [factor for factor in expr.args if atoms_named(factor, names)]
-        return len(factors) == 1 and is_linear(factors[0], names)
-    return atoms_named(expr, names) == {expr}
-
-
 @dataclass(frozen=True)
-class Rule:
-    """How something is trained. ``update``, if declared, replaces minus the loss's derivative."""
-
-    learning_rate: sp.Expr
-    weight_decay: sp.Expr
-    update: sp.Expr | None = None
-    spherical: bool = False
-
-
-@dataclass(frozen=True)
-class Layer:
-    """A vector or a trained scalar, or a row of ``shape[0]`` of them."""
-
-    name: str
-    shape: tuple[sp.Expr, ...]
-    rule: Rule | None
-
-    def unit(self, index: sp.Expr = I) -> sp.Expr:
-        return entry(self.name, *[index][: len(self.shape)])
-
-
-@dataclass(frozen=True)
-class Variable:
+class Variable(NamedArray):
     """One named part of the state. For an overlap, ``pair`` names its two vectors."""
 
     name: str
@@ -99,21 +38,6 @@ class Variable:
     @property
     def symmetric(self) -> bool:
         return len(self.shape) == 2 and self.pair is not None and self.pair[0] == self.pair[1]
-
-    @property
-    def symbol(self) -> sp.Expr:
-        return entry(self.name, *(I, J)[: len(self.shape)])
-
-
-@dataclass(frozen=True)
-class Cluster:
-    """``mean`` is linear in the symbols of the fixed vectors. ``label`` is zero if undeclared."""
-
-    name: str
-    weight: sp.Expr
-    mean: sp.Expr
-    variance: sp.Expr
-    label: sp.Expr
 
 
 @dataclass(frozen=True)
@@ -127,6 +51,47 @@ class Table:
     value: Value
     shape: tuple[sp.Expr, ...]
     diagonal: bool
+
+
+@dataclass(frozen=True)
+class NamedConstant:
+    """The mean of ``formula`` in one cluster. Setting it solves for the parameter ``sets``."""
+
+    formula: sp.Expr
+    cluster: Cluster
+    sets: str
+
+
+@dataclass(frozen=True)
+class ParameterLayout:
+    """The flat vector ``p`` in which compiled code receives the parameters.
+
+    ``ranks`` has the number of axes of each, in order: the numbers, then the arrays. ``shapes``
+    has the sizes of those arrays whose every size is a number or a parameter.
+    """
+
+    ranks: Mapping[str, int]
+    shapes: Mapping[str, tuple[sp.Expr, ...]]
+
+
+def compute_fingerprint(content: Any) -> str:
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16]
+
+
+def lay_out_parameters(
+    names: Iterable[str], uses: Iterable[Use], tables: Mapping[str, Table]
+) -> ParameterLayout:
+    """The layout of the tables, and of those of ``names`` that formulas read."""
+    used = {use.name: use.extents for use in uses}
+    extents = {name: used[name] for name in names if name in used}
+    extents |= {name: table.shape for name, table in tables.items()}
+    ranks = sorted(((name, len(sizes)) for name, sizes in extents.items()), key=lambda x: x[1] > 0)
+    shapes = {
+        name: tuple(sizes)
+        for name, sizes in extents.items()
+        if sizes and all(isinstance(size, sp.Symbol | sp.Integer) for size in sizes)
+    }
+    return ParameterLayout(dict(ranks), shapes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,14 +112,16 @@ class Declaration:
 
     @cached_property
     def fingerprint(self) -> str:
-        return hashlib.sha256(json.dumps(self.source).encode()).hexdigest()[:16]
+        return compute_fingerprint(self.source)
 
     @cached_property
-    def ranks(self) -> dict[str, int]:
-        """The number of indices of each parameter and table that the dynamics reads."""
-        used = {use.name: len(use.extents) for use in self.uses}
-        ranks = {name: used[name] for name in self.parameters if name in used}
-        return ranks | {name: len(table.shape) for name, table in self.tables.items()}
+    def layout(self) -> ParameterLayout:
+        return lay_out_parameters(self.parameters, self.uses, self.tables)
+
+    @property
+    def taken_names(self) -> set[str]:
+        """The names that nothing derived may have."""
+        return {*self.parameters, *self.tables, *self.outputs, *(v.name for v in self.variables)}
 
     def formulas(self) -> Iterator[sp.Expr]:
         """Every formula that shapes the dynamics."""
@@ -180,17 +147,18 @@ class PlainSystem(Declaration):
 class LearningProblem(Declaration):
     """Data, a student and a way to train it.
 
-    In ``loss``, updates and observables the output is written out, and `LABEL` stands for the
-    cluster's label. ``constants`` holds the overlaps between fixed vectors.
+    In ``loss``, the step and the observables the output is written out, and `LABEL` stands for
+    the cluster's label.
     """
 
     vectors: tuple[Layer, ...]
     scalars: tuple[Layer, ...]
-    constants: Mapping[tuple[str, str], sp.Expr]
-    clusters: tuple[Cluster, ...]
+    fixed_overlaps: Mapping[tuple[str, str], sp.Expr]
+    inputs: InputLaw
     output: sp.Expr | None
     loss: sp.Expr | None
-    gradient_flow: bool
+    step: Step
+    constants: Mapping[str, NamedConstant]
     mean_field: bool = False
     particle_weight: sp.Expr | None = None
     """In mean field, the share of all units that unit `I` stands for. None means equal shares."""
@@ -211,29 +179,34 @@ class LearningProblem(Declaration):
         """The overlap of two units: part of the state (or its ``start``), or a constant."""
         pair = name_of(left), name_of(right)
         indices = (*indices_of(left), *indices_of(right))
-        if pair not in self._pairs and pair not in self.constants:
+        if pair not in self._pairs and pair not in self.fixed_overlaps:
             return self.overlap(right, left, start=start)
         if pair[0] == pair[1]:
             indices = tuple(sorted(indices, key=sp.default_sort_key))
-        if pair in self.constants:
-            return at(self.constants[pair], *indices)
+        if pair in self.fixed_overlaps:
+            return at(self.fixed_overlaps[pair], *indices)
         variable = self._pairs[pair]
         return at(variable.start if start else variable.symbol, *indices)
 
+    @property
+    def taken_names(self) -> set[str]:
+        return super().taken_names | self.field_names
+
+    def is_random(self, expr: sp.Expr) -> bool:
+        """Whether ``expr`` differs from one input to the next."""
+        return bool(expr.has(LABEL, Gradient) or self.fields(expr))
+
     def formulas(self) -> Iterator[sp.Expr]:
-        for cluster in self.clusters:
-            yield from (cluster.weight, cluster.mean, cluster.variance, cluster.label)
-        for layer in (*self.vectors, *self.scalars):
-            if rule := layer.rule:
-                yield from (rule.learning_rate, rule.weight_decay, rule.update or sp.S.Zero)
+        yield from self.inputs.formulas()
+        yield from self.step.formulas()
         yield self.loss or sp.S.Zero
 
     def by_cluster(self, observable: str) -> dict[str, Cluster]:
         """The names under which an observable is also reported for each cluster."""
         formula = self.observables[observable]
-        if len(self.clusters) == 1 or not (formula.has(LABEL) or self.fields(formula)):
+        if len(self.inputs.clusters) == 1 or not self.is_random(formula):
             return {}
-        return {f"{observable}_{cluster.name}": cluster for cluster in self.clusters}
+        return {f"{observable}_{cluster.name}": cluster for cluster in self.inputs.clusters}
 
     @property
     def outputs(self) -> list[str]:

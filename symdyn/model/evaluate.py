@@ -1,19 +1,23 @@
 """The numeric value of a parsed formula, by walking its tree."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import reduce
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import sympy as sp
-from scipy import special
 
-from symdyn.core.errors import ModelError
+from symdyn.core.errors import ModelError, UnsupportedError
 from symdyn.model import functions, limits
 
 Environment = Mapping[Any, Any]
 """Values by name; an index, whose name may be a parameter's too, by its symbol."""
+
+Calls = Mapping[str, Callable[..., Any]]
+"""Numeric functions by the name of a SymPy class. They come before the listed ones."""
 
 _LEAST_ENTRIES = 200  # an operation on fewer takes as long
 
@@ -38,11 +42,9 @@ def _diagonal(entries: np.ndarray) -> np.ndarray:
     return np.diag(entries)
 
 
-_NUMPY: dict[str, Callable[..., Any]] = {
+_ARRAY_OPERATIONS: dict[str, Callable[..., Any]] = {
     "Pow": np.float_power,
     "KroneckerDelta": lambda i, j: 1.0 * (i == j),
-    "Abs": np.abs,
-    "erf": special.erf,
     "array": _stack,
     "diag": _diagonal,
     "eye": lambda *shape: np.eye(width(shape[0]), width(shape[-1])),
@@ -54,55 +56,86 @@ _NUMPY: dict[str, Callable[..., Any]] = {
 
 
 def evaluate(
-    expr: sp.Expr, environment: Environment, entry: str, budget: limits.Budget | None = None
+    expr: sp.Expr,
+    environment: Environment,
+    entry: str,
+    budget: limits.Budget | None = None,
+    calls: Calls | None = None,
 ) -> Any:
     """A float or an array. Arrays in ``environment`` broadcast. ``entry`` is for messages."""
-
-    def made(value: Any) -> Any:
-        if budget:
-            budget.spend(entry, entries=max(np.size(value), _LEAST_ENTRIES))
-        return value
-
-    def value_of(expr: sp.Expr, known: Environment) -> Any:
-        if expr.is_Number or expr.is_NumberSymbol:
-            return float(expr)
-        if isinstance(expr, sp.Symbol):
-            return known[expr if expr in known else expr.name]
-        if isinstance(expr, sp.Indexed):
-            where = tuple(np.asarray(value_of(index, known), int) for index in expr.indices)
-            return np.asarray(known[expr.base.name])[where]
-        if isinstance(expr, sp.Sum):
-            *inner, (index, _, last) = expr.limits
-            body = sp.Sum(expr.function, *inner) if inner else expr.function
-            return reduce(lambda a, b: made(a + b), loop(body, index, last + 1, known))
-        if expr.func == functions.each:
-            body, index, count = expr.args
-            return made(_stack(*loop(body, index, count, known)))
-        if expr.is_Add or expr.is_Mul:
-            operation = np.add if expr.is_Add else np.multiply
-            return reduce(lambda a, b: made(operation(a, b)), each_of(expr.args, known))
-        name = type(expr).__name__
-        function = _NUMPY.get(name) or getattr(expr, "_imp_", None) or getattr(np, name)
-        return made(function(*each_of(expr.args, known)))
-
-    def each_of(parts: tuple[sp.Expr, ...], known: Environment) -> Iterator[Any]:
-        return (value_of(part, known) for part in parts)
-
-    def loop(body: sp.Expr, index: sp.Symbol, count: sp.Expr, known: Environment) -> Iterator[Any]:
-        inner = dict(known)
-        for position in range(width(value_of(count, known))):
-            inner[index] = float(position)
-            yield value_of(body, inner)
-
     if passes(expr, environment, entry) > limits.MAX_PASSES:
         raise ModelError(f"{entry}: the loops of a value make at most {limits.MAX_PASSES:,} passes")
     try:
         with np.errstate(all="ignore"):
-            return value_of(expr, environment)
+            return Evaluator(calls or {}, budget, entry).evaluate(expr, environment)
     except ModelError:
         raise
     except (ValueError, TypeError, IndexError) as error:
         raise ModelError(f"{entry}: cannot evaluate this: {error}") from error
+
+
+@dataclass(frozen=True)
+class Evaluator:
+    """The walk itself. Each array that it makes is charged to ``budget``, if there is one."""
+
+    calls: Calls
+    budget: limits.Budget | None = None
+    entry: str = "a formula"
+
+    def evaluate(self, expr: sp.Expr, known: Environment) -> Any:
+        if isinstance(expr, sp.Symbol):
+            return known[expr if expr in known else expr.name]
+        if isinstance(expr, sp.Indexed):
+            where = tuple(np.asarray(self.evaluate(index, known), int) for index in expr.indices)
+            return np.asarray(known[expr.base.name])[where]
+        if expr.is_Atom:
+            return complex(expr) if expr in (sp.I, sp.zoo) else float(expr)
+        if isinstance(expr, sp.Sum):
+            *inner, (index, _, last) = expr.limits
+            body = sp.Sum(expr.function, *inner) if inner else expr.function
+            return self._combine(operator.add, self._run_loop(body, index, last + 1, known))
+        if expr.func == functions.each:
+            body, index, count = expr.args
+            return self._charge(_stack(*self._run_loop(body, index, count, known)))
+        arguments = (self.evaluate(argument, known) for argument in expr.args)
+        if expr.is_Add or expr.is_Mul:
+            return self._combine(np.add if expr.is_Add else np.multiply, arguments)
+        return self._charge(self._find_function(type(expr).__name__)(*arguments))
+
+    def _find_function(self, name: str) -> Callable[..., Any]:
+        if function := self.calls.get(name) or _ARRAY_OPERATIONS.get(name):
+            return function
+        if name not in functions.FUNCTIONS:
+            raise UnsupportedError(f"{self.entry}: cannot evaluate the function {name}")
+        return functions.FUNCTIONS[name].numpy
+
+    def _combine(self, operation: Callable[[Any, Any], Any], values: Iterator[Any]) -> Any:
+        return reduce(lambda a, b: self._charge(operation(a, b)), values)
+
+    def _charge(self, value: Any) -> Any:
+        if self.budget:
+            self.budget.spend(self.entry, entries=max(np.size(value), _LEAST_ENTRIES))
+        return value
+
+    def _run_loop(
+        self, body: sp.Expr, index: sp.Symbol, count: sp.Expr, known: Environment
+    ) -> Iterator[Any]:
+        inner = dict(known)
+        for position in range(width(self.evaluate(count, known))):
+            inner[index] = float(position)
+            yield self.evaluate(body, inner)
+
+
+def make_function(
+    arguments: Sequence[sp.Symbol],
+    formulas: sp.Expr | list[sp.Expr],
+    library: Literal["numpy", "mpmath"] = "numpy",
+    calls: Calls | None = None,
+) -> Callable[..., Any]:
+    """Formulas without sums as a Python function, for those that are evaluated very often."""
+    listed = {name: getattr(row, library) for name, row in functions.FUNCTIONS.items()}
+    namespaces = [{**listed, **(calls or {})}, library]
+    return sp.lambdify(arguments, formulas, namespaces, use_imps=False, cse=True, docstring_limit=0)
 
 
 def passes(expr: sp.Basic, environment: Environment, entry: str) -> int:

@@ -223,10 +223,11 @@ class _Parser:
             base = base.value
         name = self.token(base)
         indices = [self.visit(part, scope, depth) for part in parts]
-        if not 1 <= len(indices) <= 2 or not all(
+        most = max(2, len(scope.layers.get(name, ())))
+        if not 1 <= len(indices) <= most or not all(
             index in scope.ranges or (index.is_Integer and index >= 0) for index in indices
         ):
-            self.fail(f"{name}[...] takes one or two indices, each a sum's index or 0, 1, 2, ...")
+            self.fail(f"{name}[...] takes 1 to {most} indices, each a sum's index or 0, 1, 2, ...")
         extents = tuple(scope.ranges.get(index) or (int(index),) for index in indices)
         if name in scope.layers:
             sizes = scope.layers[name]

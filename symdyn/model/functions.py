@@ -1,15 +1,18 @@
-"""The functions that formulas may call.
+"""The pointwise functions: one row for each, which every back end reads.
 
 Kinked functions are symdyn's own classes. Their derivatives are the ones that SGD uses, which
 hold almost everywhere, so no delta function appears; the averaging rules treat jumps themselves.
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
+import mpmath
 import numpy as np
 import sympy as sp
 from scipy import special
+from sympy.codegen.cfunctions import expm1, log1p
 
 
 class Pointwise(sp.Function):
@@ -43,7 +46,6 @@ class step(Kinked):
     """0 below zero, 1 above, and 1/2 at zero."""
 
     standard = staticmethod(sp.Heaviside)
-    _imp_ = staticmethod(lambda x: np.heaviside(x, 0.5))
 
     def fdiff(self, argindex: int = 1) -> sp.Expr:
         return sp.S.Zero
@@ -54,7 +56,6 @@ class step(Kinked):
 
 class sign(Kinked):
     standard = staticmethod(sp.sign)
-    _imp_ = staticmethod(np.sign)
 
     def fdiff(self, argindex: int = 1) -> sp.Expr:
         return sp.S.Zero
@@ -65,7 +66,6 @@ class sign(Kinked):
 
 class relu(Kinked):
     standard = staticmethod(lambda x: sp.Max(x, 0))
-    _imp_ = staticmethod(lambda x: np.maximum(x, 0.0))
 
     def fdiff(self, argindex: int = 1) -> sp.Expr:
         return step(self.kink)
@@ -76,7 +76,6 @@ class relu(Kinked):
 
 class absolute(Kinked):
     standard = staticmethod(sp.Abs)
-    _imp_ = staticmethod(np.abs)
 
     def fdiff(self, argindex: int = 1) -> sp.Expr:
         return sign(self.kink)
@@ -92,7 +91,6 @@ class where(Kinked):
     """``where(c, a, b)`` is ``a`` if ``c > 0`` and ``b`` otherwise: conditions, max and min."""
 
     standard = staticmethod(lambda c, a, b: sp.Piecewise((a, c > 0), (b, True)))
-    _imp_ = staticmethod(lambda c, a, b: np.where(c > 0, a, b))
 
     @classmethod
     def eval(cls, *args: sp.Expr) -> sp.Expr | None:
@@ -111,7 +109,6 @@ class where(Kinked):
 
 class sigmoid(Pointwise):
     standard = staticmethod(lambda x: 1 / (1 + sp.exp(-x)))
-    _imp_ = staticmethod(special.expit)
 
     def fdiff(self, argindex: int = 1) -> sp.Expr:
         return self * sigmoid(-self.args[0])
@@ -119,7 +116,6 @@ class sigmoid(Pointwise):
 
 class softplus(Pointwise):
     standard = staticmethod(lambda x: sp.log(1 + sp.exp(x)))
-    _imp_ = staticmethod(lambda x: np.logaddexp(x, 0.0))
 
     def fdiff(self, argindex: int = 1) -> sp.Expr:
         return sigmoid(self.args[0])
@@ -134,30 +130,85 @@ def hermite(degree: int, x: sp.Expr) -> sp.Expr:
     return sp.hermite_prob_poly(degree, sp.Symbol("x")).xreplace({sp.Symbol("x"): x})
 
 
+@dataclass(frozen=True)
+class FunctionRow:
+    """One pointwise function, and how each back end computes it.
+
+    ``symbolic`` makes its SymPy expression, whose class holds the derivative and any kink.
+    ``numba`` is its name in generated code: one of `math`, or a routine of the runtime. The
+    simulator calls the function of the same name as the class in `simulator.code.maths`.
+    """
+
+    symbolic: Callable[..., sp.Expr]
+    numpy: Callable[..., Any]
+    mpmath: Callable[..., Any]
+    numba: str
+    bends: bool = False
+    """Whether it changes character near zero and nowhere else, which quadrature makes use of."""
+
+
+FUNCTIONS = {
+    row.symbolic.__name__: row
+    for row in (
+        FunctionRow(absolute, np.abs, abs, "abs"),
+        FunctionRow(relu, lambda x: np.maximum(x, 0.0), lambda x: max(x, 0), "relu"),
+        FunctionRow(sign, np.sign, mpmath.sign, "sign"),
+        FunctionRow(
+            step, lambda x: np.heaviside(x, 0.5), lambda x: (1 + mpmath.sign(x)) / 2, "step"
+        ),
+        FunctionRow(
+            where, lambda c, a, b: np.where(c > 0, a, b), lambda c, a, b: a if c > 0 else b, "where"
+        ),
+        FunctionRow(sigmoid, special.expit, mpmath.sigmoid, "sigmoid", bends=True),
+        FunctionRow(
+            softplus,
+            lambda x: np.logaddexp(x, 0.0),
+            lambda x: mpmath.log1p(mpmath.exp(x)),
+            "softplus",
+            bends=True,
+        ),
+        FunctionRow(sp.erf, special.erf, mpmath.erf, "math.erf", bends=True),
+        FunctionRow(sp.tanh, np.tanh, mpmath.tanh, "math.tanh", bends=True),
+        FunctionRow(sp.atan, np.atan, mpmath.atan, "math.atan", bends=True),
+        FunctionRow(sp.acos, np.acos, mpmath.acos, "math.acos"),
+        FunctionRow(sp.asin, np.asin, mpmath.asin, "math.asin"),
+        FunctionRow(sp.cos, np.cos, mpmath.cos, "math.cos"),
+        FunctionRow(sp.cosh, np.cosh, mpmath.cosh, "math.cosh"),
+        FunctionRow(sp.exp, np.exp, mpmath.exp, "math.exp"),
+        FunctionRow(sp.log, np.log, mpmath.log, "math.log"),
+        FunctionRow(sp.sin, np.sin, mpmath.sin, "math.sin"),
+        FunctionRow(sp.sinh, np.sinh, mpmath.sinh, "math.sinh"),
+        FunctionRow(sp.Abs, np.abs, abs, "abs"),
+        FunctionRow(sp.acosh, np.acosh, mpmath.acosh, "math.acosh"),
+        FunctionRow(sp.asinh, np.asinh, mpmath.asinh, "math.asinh"),
+        FunctionRow(sp.atanh, np.atanh, mpmath.atanh, "math.atanh"),
+        FunctionRow(sp.erfc, special.erfc, mpmath.erfc, "math.erfc"),
+        FunctionRow(sp.tan, np.tan, mpmath.tan, "math.tan"),
+        FunctionRow(expm1, np.expm1, mpmath.expm1, "math.expm1"),
+        FunctionRow(log1p, np.log1p, mpmath.log1p, "math.log1p"),
+    )
+}
+"""Every function that can be evaluated or compiled, by the name of its SymPy class."""
+
+for _own in (absolute, relu, sign, step, where, sigmoid, softplus):
+    # So that users can lambdify the derived formulas.
+    _own._imp_ = staticmethod(FUNCTIONS[_own.__name__].numpy)
+
+_DERIVED_ONLY = {"Abs", "acosh", "asinh", "atanh", "erfc", "tan", "expm1", "log1p"}
+
 CALLABLE: dict[str, tuple[int, Callable[..., sp.Expr]]] = {
+    **{
+        name: (1, row.symbolic)
+        for name, row in FUNCTIONS.items()
+        if name not in {*_DERIVED_ONLY, "absolute", "where"}
+    },
     "abs": (1, absolute),
-    "cos": (1, sp.cos),
-    "cosh": (1, sp.cosh),
-    "erf": (1, sp.erf),
-    "exp": (1, sp.exp),
     "gelu": (1, gelu),
-    "log": (1, sp.log),
     "max": (2, lambda a, b: where(a - b, a, b)),
     "min": (2, lambda a, b: where(a - b, b, a)),
-    "relu": (1, relu),
-    "sigmoid": (1, sigmoid),
-    "sign": (1, sign),
-    "sin": (1, sp.sin),
-    "sinh": (1, sp.sinh),
-    "softplus": (1, softplus),
     "sqrt": (1, sp.sqrt),
-    "step": (1, step),
-    "tanh": (1, sp.tanh),
-    "asin": (1, sp.asin),
-    "acos": (1, sp.acos),
-    "atan": (1, sp.atan),
 }
-"""The number of arguments of each function, and how to apply it."""
+"""What a formula may call: the number of arguments of each, and how to apply it."""
 
 ARRAY_BUILDERS = {
     "diag": (1, 1),

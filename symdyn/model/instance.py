@@ -7,20 +7,19 @@ from typing import Any
 
 import numpy as np
 import sympy as sp
-from scipy import linalg
 
 from symdyn.core.errors import ModelError, excerpt, suggestion
 from symdyn.model import limits
+from symdyn.model.axes import I, J, NamedArray
 from symdyn.model.build import declare
-from symdyn.model.declaration import Declaration, I, J, Layer, LearningProblem, Variable
+from symdyn.model.declaration import Declaration, LearningProblem
 from symdyn.model.evaluate import evaluate, passes
+from symdyn.model.feasibility import check_overlaps, check_schedules
 from symdyn.model.formula import Use
 from symdyn.model.parts import guarded_parts, located_formulas
 from symdyn.model.spelling import as_data, spelled
-from symdyn.model.values import Numbers, read_value, resolve, shape_of, stretched
-
-TOLERANCE = 1e-9
-"""How far weights may be from summing to 1, and correlations from being possible."""
+from symdyn.model.step import Layer
+from symdyn.model.values import Numbers, evaluate_entries, read_value, resolve, shape_of, stretched
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,16 +36,15 @@ class Instance:
         values = {name: self.numbers[name] for name in self.declaration.parameters}
         return values | dict(self.declaration.source.get("functions", {}))
 
-    def shape(self, part: Variable | Layer) -> tuple[int, ...]:
+    def shape(self, part: NamedArray) -> tuple[int, ...]:
         return shape_of(part.shape, self.numbers)
 
     def value(self, expr: sp.Expr, entry: str = "a formula", /, **extra: Any) -> Any:
         return evaluate(expr, self.numbers | extra, entry)
 
     def grid(self, expr: sp.Expr, shape: tuple[int, ...], entry: str) -> np.ndarray:
-        """A formula in the indices `I` and `J`, at all of them."""
-        indices = dict(zip((I, J), np.indices(shape, sparse=True), strict=False))
-        return np.broadcast_to(evaluate(expr, {**self.numbers, **indices}, entry), shape).copy()
+        """A formula in the standard indices, at all of them."""
+        return evaluate_entries(expr, shape, self.numbers, entry).copy()
 
     def start(self) -> dict[str, np.ndarray]:
         return {
@@ -65,33 +63,6 @@ class Instance:
             return self.grid(formula, shape, f'overlaps."{left.name}.{right.name}"')
 
         return np.block([[block(a, b) for b in problem.vectors] for a in problem.vectors])
-
-    def check_schedules(self, times: np.ndarray) -> None:
-        """Refuse weights, variances and rates that are impossible at any of ``times``."""
-        problem = self.declaration
-        if not isinstance(problem, LearningProblem):
-            return
-
-        def demand(formula: sp.Expr, entry: str, test: Any, rule: str) -> None:
-            values = np.broadcast_to(self.value(formula, entry, t=times), times.shape)
-            wrong = ~(np.isfinite(values) & test(values))
-            if wrong.any():
-                when = f" at t = {times[wrong][0]:g}" if formula.has(sp.Symbol("t")) else ""
-                named = "it" if formula.is_number else str(formula)
-                raise ModelError(f"{entry}: {rule}, but {named} is {values[wrong][0]:.10g}{when}")
-
-        for cluster in problem.clusters:
-            for key, slack in (("weight", TOLERANCE), ("variance", 0.0)):
-                entry, rule = f"clusters.{cluster.name}.{key}", f"a {key} cannot be negative"
-                demand(getattr(cluster, key), entry, lambda x, slack=slack: x >= -slack, rule)
-        total = sp.Add(*(cluster.weight for cluster in problem.clusters))
-        demand(total, "clusters", lambda x: abs(x - 1) <= TOLERANCE, "the weights must sum to 1")
-        for layer in (*problem.vectors, *problem.scalars):
-            if layer.rule:
-                entry, rule = f"learning_rate of {layer.name}", "a rate cannot be negative"
-                demand(layer.rule.learning_rate, entry, lambda x: x >= 0, rule)
-                entry = f"weight_decay of {layer.name}"
-                demand(layer.rule.weight_decay, entry, np.isfinite, "it must be finite")
 
 
 def instantiate(declaration: Declaration, settings: Mapping[str, Any] | None = None) -> Instance:
@@ -118,8 +89,8 @@ def instantiate(declaration: Declaration, settings: Mapping[str, Any] | None = N
         if not np.isfinite(start).all():
             raise ModelError(f"the start of {name} is not a finite number")
     if isinstance(declaration, LearningProblem):
-        instance.check_schedules(np.zeros(1))
-        _check_overlaps(instance, declaration)
+        check_schedules(declaration, numbers, np.zeros(1))
+        check_overlaps(declaration, numbers, instance.gram())
         _check_defined(instance, declaration)
     return instance
 
@@ -131,6 +102,11 @@ def _check_sizes(declaration: Declaration, numbers: Numbers) -> None:
         if units > limits.MAX_UNITS:
             raise ModelError(
                 f"vectors: the layers hold {units:,} vectors, and the limit is {limits.MAX_UNITS:,}"
+            )
+    for variable in declaration.variables:
+        if math.prod(shape_of(variable.shape, numbers)) > limits.MAX_ENTRIES:
+            raise ModelError(
+                f"{variable.name}: an array has at most {limits.MAX_ENTRIES:,} entries"
             )
     for entry, formula, ranges in located_formulas(declaration):
         copies = math.prod(shape_of(ranges.values(), numbers))
@@ -178,36 +154,3 @@ def _check_defined(instance: Instance, problem: LearningProblem) -> None:
                 f"{entry}: {excerpt(spelled(part))} is not a finite real number at the start, "
                 f"with {', '.join(values) or 'these indices'}"
             )
-
-
-def _check_overlaps(instance: Instance, problem: LearningProblem) -> None:
-    gram = instance.gram()
-    units = [
-        (vector, f"{vector.name}[{k}]" if vector.shape else vector.name)
-        for vector in problem.vectors
-        for k in range((instance.shape(vector) or (1,))[0])
-    ]
-    names = [name for _, name in units]
-    for (vector, name), norm in zip(units, np.diag(gram), strict=True):
-        if not 0 <= norm < np.inf:
-            raise ModelError(f'overlaps."{name}.{name}": a squared length cannot be {norm:g}')
-        if norm == 0 and vector.rule and vector.rule.spherical:
-            raise ModelError(f'overlaps."{name}.{name}": a vector on the sphere cannot start at 0')
-    bound = np.outer(np.sqrt(np.diag(gram)), np.sqrt(np.diag(gram)))
-    for a, b in np.argwhere(~(np.abs(gram) <= bound * (1 + TOLERANCE))):
-        raise ModelError(
-            f'overlaps."{names[a]}.{names[b]}": no vectors have the overlap {gram[a, b]:g} and '
-            f"the squared lengths {gram[a, a]:g} and {gram[b, b]:g}"
-        )
-    for a, b in np.argwhere(np.abs(gram - gram.T) > TOLERANCE * bound):
-        raise ModelError(f'overlaps."{names[a]}.{names[b]}": the matrix is not symmetric')
-    cosines = gram / np.where(bound > 0, bound, 1)
-    try:
-        np.linalg.cholesky(cosines + TOLERANCE * np.eye(len(cosines)))
-    except np.linalg.LinAlgError:
-        lengths, directions = linalg.eigh(cosines, subset_by_index=(0, 0))
-        involved = [name for name, x in zip(names, directions[:, 0], strict=True) if abs(x) > 1e-3]
-        raise ModelError(
-            f"overlaps: no vectors {', '.join(involved[:8])} can have these overlaps together "
-            f"(their matrix of cosines has the negative eigenvalue {lengths[0]:.3g})"
-        ) from None

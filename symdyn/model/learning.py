@@ -9,23 +9,19 @@ import sympy as sp
 
 from symdyn.core.errors import ModelError, excerpt, suggestion
 from symdyn.model import limits, schema
+from symdyn.model.axes import I, J, atoms_named, is_linear, name_of
 from symdyn.model.builder import Builder, bracketed
 from symdyn.model.declaration import (
     LABEL,
     NOISE,
-    Cluster,
     Declaration,
-    I,
-    J,
-    Layer,
     LearningProblem,
-    Rule,
+    NamedConstant,
     Variable,
-    atoms_named,
-    is_linear,
-    name_of,
 )
 from symdyn.model.formula import Scope, parse
+from symdyn.model.inputs import Cluster, InputLaw
+from symdyn.model.step import Layer, Step, Update, make_sgd_update
 
 
 class LearningBuilder(Builder):
@@ -41,12 +37,14 @@ class LearningBuilder(Builder):
             raise ModelError(
                 f"vectors: train at least one, and declare at most {limits.MAX_VECTORS}"
             )
-        trained = [self.vector(text, "vectors.trained") for text in file.vectors.trained]
-        fixed = [self.vector(text, "vectors.fixed") for text in file.vectors.fixed]
+        trained = [
+            self.vector(text, "vectors.trained", trained=True) for text in file.vectors.trained
+        ]
+        fixed = [self.vector(text, "vectors.fixed", trained=False) for text in file.vectors.fixed]
         scalars = []
         for name, scalar in file.scalars.items():
             self.claim(name, "scalars")
-            scalars.append(Layer(name, self.shape(scalar.size, f"scalars.{name}.size"), None))
+            scalars.append(Layer(name, self.shape(scalar.size, f"scalars.{name}.size"), True))
         variables, constants = self.overlaps(trained, fixed)
         for layer in scalars:
             name = layer.name
@@ -63,12 +61,10 @@ class LearningBuilder(Builder):
             output = parse(file.student.output, scope, "student.output")
             scope = scope.plus({"yhat": output})
         self.check_training(trained, scalars)
-        loss, rules, observables = self.labelled(LABEL, scope, trained + scalars)
+        loss, step, observables = self.labelled(LABEL, scope, trained + scalars)
         for label in dict.fromkeys(cluster.label for cluster in clusters):
             if not (label.is_number and abs(label) <= 1):  # the limits hold with y written out too
                 self.labelled(label, scope, trained + scalars)
-        trained = [replace(layer, rule=rules[layer.name]) for layer in trained]
-        scalars = [replace(layer, rule=rules[layer.name]) for layer in scalars]
 
         weight = None
         if file.reduction.mass is not None:
@@ -80,11 +76,12 @@ class LearningBuilder(Builder):
             **self.shared(variables, observables),
             vectors=(*trained, *fixed),
             scalars=tuple(scalars),
-            constants=constants,
-            clusters=tuple(clusters),
+            fixed_overlaps=constants,
+            inputs=InputLaw(tuple(clusters)),
             output=output,
             loss=loss,
-            gradient_flow=file.training.gradient_flow,
+            step=step,
+            constants=self.read_constants(clusters, geometry),
             mean_field=file.reduction.mean_field,
             particle_weight=weight,
         )
@@ -101,20 +98,20 @@ class LearningBuilder(Builder):
 
     def labelled(
         self, label: sp.Expr, scope: Scope, layers: list[Layer]
-    ) -> tuple[sp.Expr | None, dict[str, Rule], dict[str, sp.Expr]]:
-        """The loss, the rules and the observables, with ``label`` for y."""
+    ) -> tuple[sp.Expr | None, Step, dict[str, sp.Expr]]:
+        """The loss, the step and the observables, with ``label`` for y."""
         file, scope = self.file, scope.plus({"y": label})
         text = file.student.loss
         loss = None if text is None else parse(text, scope, "student.loss")
-        rules = {layer.name: self.rule(layer, scope) for layer in layers}
+        updates = tuple(self.read_update(layer, scope) for layer in layers)
         observables = {} if loss is None else {"loss": loss}
         observables |= {n: parse(f, scope, f"observables.{n}") for n, f in file.observables.items()}
-        return loss, rules, observables
+        return loss, Step(updates, file.training.gradient_flow), observables
 
-    def vector(self, text: str, where: str) -> Layer:
+    def vector(self, text: str, where: str, trained: bool) -> Layer:
         name, size = bracketed(text, where)
         self.claim(name, where)
-        return Layer(name, self.shape(size, where), None)
+        return Layer(name, self.shape(size, where), trained)
 
     def overlaps(
         self, trained: list[Layer], fixed: list[Layer]
@@ -185,6 +182,23 @@ class LearningBuilder(Builder):
             label=parse(given.label or "0", geometry.plus({"xi": NOISE}), f"{where}.label"),
         )
 
+    def read_constants(self, clusters: list[Cluster], geometry: Scope) -> dict[str, NamedConstant]:
+        """A parameter, a function or a variable wins over an inherited constant of its name."""
+        by_name, constants = {cluster.name: cluster for cluster in clusters}, {}
+        scope = replace(geometry, uses=[]).plus({"xi": NOISE, "y": LABEL})
+        for name, given in self.file.constants.items():
+            where = f"constants.{name}"
+            if name in self.taken or name in self.file.observables:
+                continue
+            self.claim(name, "constants")
+            for key, known in (("cluster", by_name), ("sets", self.parameters)):
+                if (value := getattr(given, key)) not in known:
+                    hint = suggestion(value, known)
+                    raise ModelError(f"{where}.{key}: unknown name {excerpt(value)}{hint}")
+            formula = parse(given.mean, scope, f"{where}.mean")
+            constants[name] = NamedConstant(formula, by_name[given.cluster], given.sets)
+        return constants
+
     def check_training(self, trained: list[Layer], scalars: list[Layer]) -> None:
         training = self.file.training
         vectors = [layer.name for layer in trained]
@@ -200,7 +214,7 @@ class LearningBuilder(Builder):
                     hint = suggestion(name, known)
                     raise ModelError(f"training.{key}: {excerpt(name)} is not trained here{hint}")
 
-    def rule(self, layer: Layer, scope: Scope) -> Rule:
+    def read_update(self, layer: Layer, scope: Scope) -> Update:
         training, name = self.file.training, layer.name
 
         def setting(key: str, default: str | None) -> sp.Expr:
@@ -219,4 +233,4 @@ class LearningBuilder(Builder):
         if update is None and self.file.student.loss is None:
             raise ModelError(f"student.loss: this entry is missing, and {name} has no update rule")
         rate, decay = setting("learning_rate", None), setting("weight_decay", "0")
-        return Rule(rate, decay, update, name in training.spherical)
+        return make_sgd_update(layer, rate, decay, update, name in training.spherical)

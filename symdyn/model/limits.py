@@ -153,3 +153,15 @@ def violation(expr: sp.Expr) -> str | None:
             if abs(value) > 1e300:
                 return OUT_OF_RANGE
     return None
+
+
+def count_leaves(expr: sp.Basic, limit: int = 10_000) -> int:
+    """The number of leaves of ``expr``, counted no further than just past ``limit``."""
+    count, pending = 0, [expr]
+    while pending and count <= limit:
+        node = pending.pop()
+        if node.is_Atom or isinstance(node, sp.Indexed):
+            count += node != -1
+        else:
+            pending += node.args
+    return count

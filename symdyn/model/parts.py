@@ -5,15 +5,8 @@ from functools import lru_cache
 
 import sympy as sp
 
-from symdyn.model.declaration import (
-    LABEL,
-    TIME,
-    Declaration,
-    I,
-    LearningProblem,
-    PlainSystem,
-    atoms_named,
-)
+from symdyn.model.axes import atoms_named, make_axes
+from symdyn.model.declaration import LABEL, TIME, Declaration, LearningProblem, PlainSystem
 from symdyn.model.functions import where
 
 Ranges = Mapping[sp.Symbol, sp.Expr]
@@ -28,16 +21,15 @@ def located_formulas(declaration: Declaration) -> Iterator[Located]:
     if isinstance(declaration, PlainSystem):
         shapes = {variable.name: variable.shape for variable in declaration.variables}
         for name, rate in declaration.rates.items():
-            yield f"equations.{name}", rate, dict(zip((I,), shapes[name], strict=False))
+            yield f"equations.{name}", rate, dict(make_axes(shapes[name]))
         return
     assert isinstance(declaration, LearningProblem)
-    for cluster in declaration.clusters:
+    for cluster in declaration.inputs.clusters:
         yield f"clusters.{cluster.name}.mean", cluster.mean, {}
         yield f"clusters.{cluster.name}.label", cluster.label, {}
-    for layer in (*declaration.vectors, *declaration.scalars):
-        if layer.rule and layer.rule.update is not None:
-            ranges = dict(zip((I,), layer.shape, strict=False))
-            yield f"training.update.{layer.name}", layer.rule.update, ranges
+    for update in declaration.step.updates:
+        if not update.follows_gradient:
+            yield f"training.update.{update.layer.name}", update.drive, dict(update.layer.axes)
     if declaration.loss is not None:
         yield "student", declaration.loss, {}
 

@@ -1,6 +1,5 @@
 """Finding and reading model files."""
 
-import codecs
 import os
 import re
 import tomllib
@@ -8,7 +7,8 @@ import unicodedata
 from pathlib import Path
 from typing import Any
 
-from symdyn.core.errors import ModelError, excerpt, suggestion
+from symdyn.core.errors import ArgumentError, ModelError, excerpt, suggestion
+from symdyn.core.files import decode_text
 from symdyn.model import limits
 from symdyn.model.build import declare
 from symdyn.model.declaration import Declaration
@@ -64,6 +64,8 @@ def _extended(path: Path, depth: int = 0) -> dict[str, Any]:
     except ModelError as error:
         raise (error if depth else ModelError(f"in {excerpt(name)}: {error}")) from None
     base.pop("name", None)
+    if "clusters" in tables:  # constants describe the clusters that they were declared with
+        base.pop("constants", None)
     return _merged(base, tables)
 
 
@@ -78,12 +80,10 @@ def read_tables(path: Path) -> dict[str, Any]:
         raw = file.read(limits.MAX_FILE_BYTES + 1)
     if len(raw) > limits.MAX_FILE_BYTES:
         raise ModelError(f"a model file has at most {limits.MAX_FILE_BYTES:,} bytes")
-    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = raw.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
-        raise ModelError(f"line {line} is not UTF-8 text; save the file as UTF-8") from None
+        text = decode_text(raw, "the file").content
+    except ArgumentError as error:
+        raise ModelError(str(error)) from None
     text = re.sub(r"\r\n?", "\n", unicodedata.normalize("NFC", text)).replace(
         "\N{NO-BREAK SPACE}", " "
     )

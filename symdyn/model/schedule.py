@@ -2,12 +2,16 @@
 
 import itertools
 import math
+from functools import partial
 
 import numpy as np
 import sympy as sp
 
 from symdyn.core.errors import UnsupportedError
-from symdyn.model.declaration import TIME, LearningProblem, atoms_named
+from symdyn.core.roots import bracket_switches
+from symdyn.model.axes import atoms_named
+from symdyn.model.declaration import TIME, LearningProblem
+from symdyn.model.feasibility import check_schedules
 from symdyn.model.functions import Kinked, step
 from symdyn.model.instance import Instance
 from symdyn.model.parts import Ranges, located_formulas, used, within
@@ -68,13 +72,7 @@ def breaks(instance: Instance, horizon: float) -> np.ndarray:
     kinks = {kink for kink in kinks if not any(s.is_integer for s in kink.free_symbols)}
     found = []
     for kink in sorted(kinks, key=sp.default_sort_key):
-        side = sample(kink, grid) > 0
-        changes = np.flatnonzero(side[1:] != side[:-1])
-        low, high = grid[changes], grid[changes + 1]
-        for _ in range(64):  # all changes of sign are bisected together, down to rounding
-            middle = (low + high) / 2
-            same = (sample(kink, middle) > 0) == side[changes]
-            low, high = np.where(same, middle, low), np.where(same, high, middle)
+        low, high = bracket_switches(partial(sample, kink), grid)
         found.append(np.where(sample(kink, low) == 0, low, high))
     for part in parts:
         values = np.nan_to_num(sample(part, grid), posinf=0, neginf=0)
@@ -88,5 +86,5 @@ def breaks(instance: Instance, horizon: float) -> np.ndarray:
     if len(times) > 2 * MAX_BREAKS:
         raise UnsupportedError(f"the schedules have more than {MAX_BREAKS:,} breaks; end sooner")
     middles = [(a + b) / 2 for a, b in itertools.pairwise([0, *times, horizon])]
-    instance.check_schedules(np.union1d(grid, middles))
+    check_schedules(instance.declaration, instance.numbers, np.union1d(grid, middles))
     return times

@@ -24,7 +24,16 @@ def _value(value: Any) -> Any:
     return value if isinstance(value, list) else _formula(value)
 
 
+def _check_sizes(value: Any) -> str | list[str]:
+    if not isinstance(value, list):
+        return _formula(value)
+    if not 1 <= len(value) <= limits.MAX_LOOPS:
+        raise ValueError(f"an unknown has from 1 to {limits.MAX_LOOPS} axes")
+    return [_formula(item) for item in value]
+
+
 Formula = Annotated[Any, AfterValidator(_formula)]
+Sizes = Annotated[Any, AfterValidator(_check_sizes)]
 FormulaOrTable = Annotated[Any, AfterValidator(_formulas)]
 Value = Annotated[Any, AfterValidator(_value)]
 _Table: Any = Field(default={}, max_length=limits.MAX_TABLE)
@@ -34,31 +43,37 @@ class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True)
 
 
-class Vectors(Section):
+class VectorsSection(Section):
     trained: list[str]
     fixed: list[str] = []
 
 
-class Scalar(Section):
+class ScalarSection(Section):
     size: Formula = None
     start: Value = "0"
     learning_rate: Formula = None
     weight_decay: Formula = "0"
 
 
-class Cluster(Section):
+class ClusterSection(Section):
     weight: Formula = "1"
     mean: Formula = "0"
     variance: Formula = "1"
     label: Formula = None
 
 
-class Student(Section):
+class ConstantSection(Section):
+    mean: Formula
+    cluster: str
+    sets: str
+
+
+class StudentSection(Section):
     output: Formula = None
     loss: Formula = None
 
 
-class Training(Section):
+class TrainingSection(Section):
     learning_rate: FormulaOrTable
     weight_decay: FormulaOrTable = "0"
     spherical: list[str] = []
@@ -66,7 +81,7 @@ class Training(Section):
     update: dict[str, Formula] = _Table
 
 
-class Reduction(Section):
+class ReductionSection(Section):
     mean_field: bool = False
     mass: str | None = None
 
@@ -82,20 +97,21 @@ class Common(Section):
 
 
 class LearningFile(Common):
-    vectors: Vectors
-    scalars: dict[str, Scalar] = _Table
+    vectors: VectorsSection
+    scalars: dict[str, ScalarSection] = _Table
     overlaps: dict[str, Value] = _Table
     names: dict[str, str] = _Table
-    clusters: dict[str, Cluster] = Field(min_length=1, max_length=limits.MAX_CLUSTERS)
-    student: Student = Student()
-    training: Training
-    reduction: Reduction = Reduction()
+    clusters: dict[str, ClusterSection] = Field(min_length=1, max_length=limits.MAX_CLUSTERS)
+    student: StudentSection = StudentSection()
+    training: TrainingSection
+    reduction: ReductionSection = ReductionSection()
+    constants: dict[str, ConstantSection] = _Table
 
 
 class EquationsFile(Common):
     equations: dict[str, Formula] = Field(min_length=1, max_length=limits.MAX_TABLE)
     initial: dict[str, Value] = _Table
-    sizes: dict[str, Formula] = _Table
+    sizes: dict[str, Sizes] = _Table
 
 
 def validated(source: dict[str, Any]) -> LearningFile | EquationsFile:

@@ -11,8 +11,9 @@ import sympy as sp
 
 from symdyn.core.errors import ModelError, excerpt
 from symdyn.model import functions
+from symdyn.model.axes import list_indices
 from symdyn.model.declaration import Table, Value
-from symdyn.model.evaluate import evaluate, width
+from symdyn.model.evaluate import Calls, evaluate, width
 from symdyn.model.formula import Scope, parse
 from symdyn.model.limits import Budget
 
@@ -84,6 +85,18 @@ def resolve(parameters: Mapping[str, Value]) -> Numbers:
             f"parameters.{circle[0]}: it is defined by itself ({' -> '.join(circle)})"
         ) from None
     return {name: numbers[name] for name in parameters}
+
+
+def evaluate_entries(
+    formula: sp.Expr,
+    shape: tuple[int, ...],
+    numbers: Numbers,
+    entry: str,
+    calls: Calls | None = None,
+) -> np.ndarray:
+    """A formula in the standard indices, at all of them."""
+    indices = dict(zip(list_indices(len(shape)), np.indices(shape, sparse=True), strict=True))
+    return np.broadcast_to(evaluate(formula, {**numbers, **indices}, entry, calls=calls), shape)
 
 
 def shape_of(sizes: Iterable[sp.Expr], numbers: Numbers) -> tuple[int, ...]:

@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 import sympy as sp
 
 from symdyn.core.errors import UnsupportedError
-from symdyn.model.declaration import TIME, I, at
+from symdyn.model.axes import I, at, free_indices
+from symdyn.model.declaration import TIME
 from symdyn.networks.kernel_form import KernelAverager, independent, tidied, tidy, weighted
 from symdyn.networks.structure import Network
-from symdyn.theory.derivation import averaged
+from symdyn.theory.derivation import average_step
 from symdyn.theory.equations import Equations, Quantity
-from symdyn.theory.sums import free_indices
 
 
 @dataclass(frozen=True)
@@ -33,12 +33,12 @@ class Continuity:
 
 def exact_kernels(network: Network) -> Equations:
     """The exact system, with calls of the kernels V and U and of their slopes dV and dU."""
-    return tidied(averaged(KernelAverager(network)))
+    return tidied(average_step(KernelAverager(network)))
 
 
 def mean_field_kernels(network: Network, weights: bool = True) -> Equations:
     """The same after the mean-field closure, which removes the overlaps between units."""
-    exact = averaged(KernelAverager(network))
+    exact = average_step(KernelAverager(network))
 
     def closed(quantity: Quantity) -> Quantity:
         formula = independent(network, quantity.formula)
@@ -47,8 +47,7 @@ def mean_field_kernels(network: Network, weights: bool = True) -> Equations:
         return replace(quantity, formula=tidy(formula.xreplace(factored)))
 
     return Equations(
-        network.problem,
-        tuple(v for v in network.problem.variables if v is not network.gram),
+        network.mean_field_signature,
         tuple(closed(rate) for rate in exact.rates if not rate.symmetric),
         tuple(map(closed, exact.observables)),
     )

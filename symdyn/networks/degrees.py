@@ -4,39 +4,38 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from scipy.optimize import brentq
 
-from symdyn.core.dataset import Progress, checked_times
-from symdyn.core.errors import ArgumentError, excerpt
+from symdyn.core.arguments import check_times, check_whole_number
+from symdyn.core.errors import ArgumentError
+from symdyn.core.roots import find_root
+from symdyn.core.workers import Progress
 from symdyn.gaussian.hermite.expansion import MAX_DEGREE
-from symdyn.model.instance import Instance
-from symdyn.networks.mean_field import carried_steps
 from symdyn.networks.units import Units
 from symdyn.solve.dynamics import Dynamics
-from symdyn.solve.integrate import Step
-from symdyn.solve.solution import ode_of, solve
+from symdyn.solve.integrate import SolverStep, steps
+from symdyn.solve.solution import label_solution, solve_dynamics
 
 
 def _degrees(units: Units, last: int | None) -> np.ndarray:
-    if last is not None and not (isinstance(last, int | np.integer) and 0 <= last <= MAX_DEGREE):
-        raise ArgumentError(f"degree must be from 0 to {MAX_DEGREE}, not {excerpt(last)}")
-    return np.arange((units.last_degree if last is None else last) + 1)
+    if last is None:
+        last = units.last_degree
+    return np.arange(check_whole_number(last, "degree", 0, MAX_DEGREE) + 1)
 
 
-def drop_times(instance: Instance, until: float = 100.0, degree: int | None = None) -> np.ndarray:
+def drop_times(dynamics: Dynamics, until: float = 100.0, degree: int | None = None) -> np.ndarray:
     """For each degree, the first time at which its part of the risk is half that at the start.
 
     NaN where that is not reached by ``until``. The last degree is by default the target's.
     """
-    until = float(checked_times(until).max())
-    units, dynamics = Units(instance), Dynamics.of(instance)
+    until = float(check_times(until).max())
+    units = Units(dynamics.instance)
     degrees = _degrees(units, degree)
     levels = units.residuals(degrees) ** 2 / 2
 
     def excess(t: float, y: np.ndarray) -> np.ndarray:
         return units.residuals(degrees, t, **dynamics.named(y)) ** 2 - levels
 
-    def crossing(step: Step, k: int) -> float:
+    def crossing(step: SolverStep, k: int) -> float:
         path = step.interpolant()
 
         def inside(t: float) -> float:
@@ -44,12 +43,12 @@ def drop_times(instance: Instance, until: float = 100.0, degree: int | None = No
 
         if inside(step.start) <= 0:  # by the interpolant's rounding
             return step.start
-        return float(brentq(inside, step.start, step.end, xtol=1e-10 * (step.end - step.start)))
+        return find_root(inside, step.start, step.end, 1e-10)
 
     found = np.full(len(degrees), np.nan)
     movable = units.sigma.first(len(degrees)) != 0
     waiting = (levels > 0) & (movable | (degrees == 0) & units.has_bias)
-    for step in carried_steps(instance, ode_of(dynamics, until), until if waiting.any() else 0):
+    for step in steps(dynamics.ode(until), until if waiting.any() else 0):
         for k in np.flatnonzero(waiting & (excess(step.end, step.y) <= 0)):
             found[k] = crossing(step, int(k))
             waiting[k] = False
@@ -59,16 +58,17 @@ def drop_times(instance: Instance, until: float = 100.0, degree: int | None = No
 
 
 def by_degree(
-    instance: Instance, times: Any, degree: int | None = None, progress: Progress | None = None
+    dynamics: Dynamics, times: Any, degree: int | None = None, progress: Progress | None = None
 ) -> xr.Dataset:
     """The solution, with ``part`` (by time and degree), ``other`` and ``half_drop_time``.
 
     ``other`` is the rest of the loss: higher degrees, noise, penalties and, at finite width, the
     part of the output that does not lie along the target's direction.
     """
-    units = Units(instance)
+    units, times = Units(dynamics.instance), check_times(times)
     degrees = _degrees(units, degree)
-    data = solve(instance, times, progress=progress)
+    solved = solve_dynamics(dynamics, times, "auto", False, None, progress)
+    data = label_solution(dynamics.formulation, times, solved)
     if clash := {"degree", "part", "other", "half_drop_time"} & set(map(str, data)):
         raise ArgumentError(f"the split by degree needs the name {min(clash)!r}; rename yours")
     states = {
@@ -83,5 +83,5 @@ def by_degree(
     return data.assign_coords(degree=degrees).assign(
         part=(("t", "degree"), parts),
         other=("t", data["loss"].values - parts.sum(axis=1)),
-        half_drop_time=("degree", drop_times(instance, data.t.values.max(), degree)),
+        half_drop_time=("degree", drop_times(dynamics, data.t.values.max(), degree)),
     )

@@ -1,21 +1,22 @@
 """What the two Hermite series and the start say about a network's training, before any run."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
 
+from symdyn.core.report import Report
 from symdyn.gaussian.hermite.panels import Z
 from symdyn.gaussian.hermite.series import MAX_TERMS
 from symdyn.gaussian.piecewise import degree
 from symdyn.model.declaration import NOISE
 from symdyn.model.instance import Instance
-from symdyn.networks.reduction import expansions
-from symdyn.networks.units import Units
+from symdyn.networks.units import Units, expansions
 
 
-@dataclass(frozen=True)
-class Diagnosis:
+@dataclass(frozen=True, repr=False)
+class Diagnosis(Report):
     """``statuses`` has an entry for each degree, as have the coefficients ``sigma`` and ``phi``.
 
     The risk never falls below ``floor``. ``findings`` says why degrees will not be learnt one
@@ -40,9 +41,12 @@ class Diagnosis:
         floor = [f"The risk cannot fall below {self.floor:.6g}."] * (self.floor > 0)
         return [*floor, *self.findings.values()] or ["Nothing hinders learning degree by degree."]
 
-    def __str__(self) -> str:
+    def _write_lines(self) -> list[str]:
         lines = [f"degree {k}: {status}" for k, status in enumerate(self.statuses)]
-        return "\n".join([*lines, *self.sentences])
+        return [*lines, *self.sentences]
+
+    def _collect_content(self) -> dict[str, Any]:
+        return asdict(self) | {"learnable": self.learnable}
 
 
 def diagnose(instance: Instance) -> Diagnosis:

@@ -10,7 +10,8 @@ from dataclasses import replace
 
 import sympy as sp
 
-from symdyn.model.declaration import NOISE, I, J, Variable, at
+from symdyn.model.axes import Axis, I, J, at, sum_over
+from symdyn.model.declaration import NOISE, Variable
 from symdyn.networks.kernel_form import (
     DEGREE,
     UNIT,
@@ -20,9 +21,9 @@ from symdyn.networks.kernel_form import (
     weighted,
 )
 from symdyn.networks.structure import TARGET, UNITS, Network
-from symdyn.theory.equations import Equations, Quantity
+from symdyn.theory.equations import Equations, Quantity, Signature
 from symdyn.theory.fields import overlap
-from symdyn.theory.sums import partial, summed
+from symdyn.theory.sums import partial
 
 Coefficient = Callable[[sp.Expr], sp.Expr]
 OverDegrees = Callable[[sp.Expr], sp.Expr]
@@ -33,14 +34,16 @@ _power = sp.Function("whole_power")
 
 
 def state_of(network: Network) -> tuple[Variable, ...]:
-    return tuple(v for v in network.problem.variables if v is not network.gram)
+    return network.mean_field_signature.variables
 
 
 def residual_coefficient(network: Network) -> sp.Expr:
     """e_k for k = `DEGREE`, with every unit counted once."""
     sigma, phi = network.coefficients
     moment = at(network.weight * network.alignment.symbol**DEGREE, UNIT)
-    units = network.residual.diff(UNITS) * sigma[DEGREE] * summed(moment, [(UNIT, network.width)])
+    units = (
+        network.residual.diff(UNITS) * sigma[DEGREE] * sum_over(moment, [Axis(UNIT, network.width)])
+    )
     return independent(network, phi[DEGREE] + units + network.offset * sp.KroneckerDelta(DEGREE, 0))
 
 
@@ -53,13 +56,12 @@ def velocity(network: Network, variable: Variable) -> tuple[sp.Expr, sp.Expr]:
     problem = unspecified(network)
     if variable.pair:
         own, fixed = network.layer.unit(), network.teacher.unit()
-        rule, decay = network.layer.rule, sp.S.Zero  # rescaling to the sphere undoes a decay
+        update, decay = network.layer_update, sp.S.Zero  # rescaling to the sphere undoes a decay
         metric = overlap(problem, fixed, fixed) - overlap(problem, own, fixed) ** 2
     else:
-        rule = next(scalar.rule for scalar in problem.scalars if scalar.name == variable.name)
-        metric, decay = sp.S.One, rule.weight_decay * variable.symbol if rule else 0
-    assert rule
-    rate = rule.learning_rate * metric
+        update = next(each for each in problem.step.updates if each.layer.name == variable.name)
+        metric, decay = sp.S.One, -update.own_coefficient * variable.symbol
+    rate = update.rate * metric
     alone = -rate * (_slope(independent(network, network.penalty), variable) + decay)
     coupled = -rate * network.curvature * _slope(residual_coefficient(network), variable)
     return weighted(network, alone), weighted(network, coupled)
@@ -99,14 +101,14 @@ def _system(network: Network, e: Coefficient, total: OverDegrees, rest: sp.Expr)
         Quantity(name, _observable(network, formula, e, total, rest))
         for name, formula in network.observables.items()
     )
-    return Equations(network.problem, state_of(network), tuple(rates), observables)
+    return Equations(network.mean_field_signature, tuple(rates), observables)
 
 
 def _up_to(count: sp.Expr) -> OverDegrees:
     def total(term: sp.Expr) -> sp.Expr:
         if term.xreplace({DEGREE: 0}) == 0:  # start at degree 1, so that no exponent is negative
-            return summed(term.xreplace({DEGREE: DEGREE + 1}), [(DEGREE, count - 1)])
-        return summed(term, [(DEGREE, count)])
+            return sum_over(term.xreplace({DEGREE: DEGREE + 1}), [Axis(DEGREE, count - 1)])
+        return sum_over(term, [Axis(DEGREE, count)])
 
     return total
 
@@ -159,11 +161,11 @@ def written_out(network: Network, last: int) -> Equations:
     )
 
 
-def carried_system(network: Network) -> Equations:
+def carried_system(network: Network, signature: Signature) -> Equations:
     """The system with its lowest e_k as further unknowns, moved by the chain rule.
 
     An e_k that has been learnt is a tiny difference of large terms, and a fast rate multiplies
-    it. As an unknown it is never formed by subtraction. In place of observables come the parts
+    it. As an unknown it is never formed by subtraction. Its further output is the parts
     of the Jacobian: for each variable the derivative of its rate in each variable of the same
     unit; then, by unit and degree, that of its rate in e_k, that of e_k in it, and the rate of
     change of the latter.
@@ -191,7 +193,9 @@ def carried_system(network: Network) -> Equations:
 
     drift = residual.diff(sp.Symbol("t"))
     for variable, pull, speed in zip(state, pulls, speeds, strict=True):
-        drift += summed(at(pull * speed.symbol, UNIT), [(UNIT, size) for size in variable.shape])
+        drift += sum_over(
+            at(pull * speed.symbol, UNIT), [Axis(UNIT, size) for size in variable.shape]
+        )
     parts = [
         Quantity(rate.name, local(rate.formula, variable), rate.shape)
         for rate in rates
@@ -216,12 +220,12 @@ def carried_system(network: Network) -> Equations:
     ).xreplace({v.symbol: v.start for v in state if not v.shape} | {sp.Symbol("t"): 0})
     either = sp.Function("carried_or")(low.label, I, afresh)
     return Equations(
-        network.problem,
-        (*state, Variable(str(low), (carried,), start)),
+        replace(signature, variables=(*state, Variable(str(low), (carried,), start))),
         (
             *(replace(speed, formula=speed.symbol) for speed in speeds),
             safe(Quantity(str(low), drift.xreplace({DEGREE: I}), (carried,))),
         ),
-        tuple(map(safe, parts)),
+        (),
         (count, safe(Quantity(str(e), either, (count.symbol,))), *map(safe, speeds)),
+        outputs={"jacobian_parts": tuple(map(safe, parts))},
     )

@@ -12,12 +12,13 @@ import sympy as sp
 from sympy.core.function import AppliedUndef
 
 from symdyn.gaussian.hermite.panels import Z
-from symdyn.model.declaration import NOISE, I, J, LearningProblem, at, name_of
+from symdyn.model.axes import Axis, I, J, at, name_of, sum_over
+from symdyn.model.declaration import NOISE, LearningProblem
+from symdyn.model.inputs import InputLaw
 from symdyn.networks.structure import TARGET, UNITS, Network
 from symdyn.theory.averager import Averager
-from symdyn.theory.equations import Equations, Quantity
+from symdyn.theory.equations import Equations, Quantity, Signature
 from symdyn.theory.fields import FieldLaw, overlap
-from symdyn.theory.sums import summed
 
 DEGREE = sp.Symbol("k", integer=True)
 UNIT = sp.Symbol("l", integer=True)
@@ -38,6 +39,15 @@ class _Target(_Unspecified):
     pass
 
 
+class own_kernel(sp.Function):
+    """``own_kernel(sigma, count, n, r)`` is the n-th derivative of the sum of sigma_k² r^k."""
+
+    def fdiff(self, argindex: int = 1) -> sp.Expr:
+        sigma, count, order, correlation = self.args
+        assert argindex == 4  # the others are data
+        return own_kernel(sigma, count, order + 1, correlation)
+
+
 def kernel_function(network: Network, letter: str, order: int = 0) -> sp.FunctionClass:
     """V or U, or its derivative dV or dU."""
     return sp.Function(network.name("d" * order + letter))
@@ -52,13 +62,14 @@ def unspecified(network: Network) -> LearningProblem:
     """The problem with its two functions left open, and every length and variance exactly 1."""
     problem, teacher = network.problem, network.teacher
     unit = at(network.weight, UNIT) * _Activation(network.layer.unit(UNIT), 0)
-    marks = {TARGET: _Target(teacher.unit(), 0), UNITS: summed(unit, [(UNIT, network.width)])}
+    marks = {TARGET: _Target(teacher.unit(), 0), UNITS: sum_over(unit, [Axis(UNIT, network.width)])}
+    (cluster,) = problem.inputs.clusters
     gram = replace(network.gram, start=sp.KroneckerDelta(I, J))
     return replace(
         problem,
         variables=tuple(gram if v is network.gram else v for v in problem.variables),
-        constants={(teacher.name, teacher.name): sp.S.One},
-        clusters=(replace(problem.clusters[0], variance=sp.S.One, weight=sp.S.One),),
+        fixed_overlaps={(teacher.name, teacher.name): sp.S.One},
+        inputs=InputLaw((replace(cluster, weight=sp.S.One),)).with_unit_variance(),
         loss=network.loss.xreplace(marks),
         observables={name: f.xreplace(marks) for name, f in network.observables.items()},
     )
@@ -149,15 +160,15 @@ def tabulated(network: Network, exact: Equations, series: bool) -> Equations:
         for order in (0, 1):
             if letter == "U" and series:  # long, and needed for every pair: a routine sums it
                 length = series_length(network, letter)
-                formula = sp.Function("own_kernel")(sigma.label, length, order, variable.symbol)
+                formula = own_kernel(sigma.label, length, order, variable.symbol)
             elif letter == "V":
                 term = sp.rf(k + 1, order) * sigma[k + order] * phi[k + order]
                 count = series_length(network, letter) - order
-                formula = summed(term * variable.symbol**k, [(k, count)])
+                formula = sum_over(term * variable.symbol**k, [Axis(k, count)])
             else:
                 slope = network.activation.diff(Z, order)
                 pair = sp.Mul(*(slope.xreplace({Z: layer.unit(index)}) for index in (I, J)))
-                formula = averager.mean(pair, averager.problem.clusters[0])
+                formula = averager.mean(pair, averager.problem.inputs.clusters[0])
             name = kernel_function(network, letter, order).name
             definitions.append(Quantity(name, formula, variable.shape, variable.symmetric))
     names = {definition.name for definition in definitions}
@@ -168,8 +179,7 @@ def tabulated(network: Network, exact: Equations, series: bool) -> Equations:
         return replace(quantity, formula=quantity.formula.xreplace(entries))
 
     return Equations(
-        network.problem,
-        network.problem.variables,
+        Signature.of(network.problem),
         tuple(map(looked_up, exact.rates)),
         tuple(map(looked_up, exact.observables)),
         (*averager.abbreviations.definitions, *definitions),

@@ -16,14 +16,16 @@ from symdyn.latex import layout
 from symdyn.latex import problem as declared
 from symdyn.latex.frame import Document
 from symdyn.latex.layout import Row
+from symdyn.latex.model import printer_for
 from symdyn.latex.names import Glyph
 from symdyn.latex.printer import LatexPrinter, bracketed, mean
-from symdyn.model.declaration import TIME, I, J, at
+from symdyn.model.axes import I, J, at
+from symdyn.model.declaration import TIME
 from symdyn.networks.continuity import continuity, exact_kernels, mean_field_kernels
 from symdyn.networks.hermite_form import hermite_system
 from symdyn.networks.kernel_form import DEGREE, kernel_function, target_square
 from symdyn.networks.structure import Network
-from symdyn.theory.equations import Equations
+from symdyn.theory.equations import Equations, Signature
 
 _LISTED = 3  # coefficients of a function that is no polynomial
 
@@ -90,8 +92,9 @@ def _hermite_rows(network: Network, shown: _Notation) -> dict[str, Row]:
     return {residual.name: coefficient} | rows
 
 
-def excerpts(network: Network, printer: LatexPrinter, names: Sequence[str]) -> str:
+def write_network_excerpts(network: Network, names: Sequence[str], line: float) -> str:
     """The named equations, followed by the kernels or the residual that they are written in."""
+    printer = printer_for(network.problem, line=line)
     shown = _Notation(network, printer)
     kernels = _kernel_rows(network, shown)
     if network.problem.mean_field:
@@ -176,11 +179,11 @@ def _mean_field(page: Document, network: Network, shown: _Notation) -> None:
         page.text("Angle brackets are the mean over a second, primed unit with the same law.")
 
 
-def document(network: Network, printer: LatexPrinter) -> str:
-    problem, exact = network.problem, exact_kernels(network)
+def write_network_document(network: Network) -> str:
+    problem, exact, printer = network.problem, exact_kernels(network), printer_for(network.problem)
     shown = _Notation(network, printer)
     page = Document(problem.name, problem.description, printer)
-    whole = replace(exact, declaration=problem, variables=problem.variables)
+    whole = replace(exact, signature=Signature.of(problem))
     declared.data(page, problem)
     declared.training(page, problem)
     declared.state(page, whole)

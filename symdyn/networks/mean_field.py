@@ -1,21 +1,23 @@
 """Integrating a mean-field system without cancellation, at a cost linear in its width."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import partial
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from symdyn.codegen.parameters import pack
+from symdyn.codegen.cache import cached_module
+from symdyn.codegen.parameters import pack_parameters
 from symdyn.gaussian.hermite.series import MAX_TERMS
-from symdyn.model.instance import Instance
-from symdyn.networks.reduction import CARRIED, Reduction, reduced
+from symdyn.networks.hermite_form import carried_system
+from symdyn.networks.structure import Network
 from symdyn.networks.units import Units
-from symdyn.solve.integrate import Ode, Step, steps
-from symdyn.theory.code.loading import load_carried
+from symdyn.solve.formulation import Formulation
+from symdyn.solve.integrate import Ode
+from symdyn.theory.code.loading import CompiledEquations
+from symdyn.theory.code.module import write_module
 
+CARRIED = 4
 _LARGEST_DENSE = 250  # unknowns
 _CARRIED_IF_SPARSE = 24  # the sparse Jacobian leaves out how higher degrees couple the units
 
@@ -23,17 +25,24 @@ _CARRIED_IF_SPARSE = 24  # the sparse Jacobian leaves out how higher degrees cou
 class CarriedFlow:
     """The state, followed by the residual's lowest Hermite coefficients: see `carried_system`."""
 
-    def __init__(self, reduction: Reduction) -> None:
-        bound, network = reduction.instance, reduction.network
-        self.shapes = [bound.shape(variable) for variable in bound.declaration.variables]
+    def __init__(self, formulation: Formulation, network: Network) -> None:
+        self.formulation, self.network = formulation, network
+        signature = formulation.signature
+        self.shapes = [formulation.instance.shape(variable) for variable in signature.variables]
         self.sizes = [int(np.prod(shape)) for shape in self.shapes]
         self.size = sum(self.sizes)
         self.sparse = self.size > _LARGEST_DENSE
-        terms = int(bound.numbers[network.name("terms")])
+        terms = int(formulation.numbers[network.name("terms")])
         self.carried = min(_CARRIED_IF_SPARSE, terms) if self.sparse else CARRIED
-        numbers = bound.numbers | {network.name("L"): float(self.carried)}
-        self.p = pack(Instance(bound.declaration, numbers, bound.settings))
-        self.module, self.reduction = load_carried(reduction), reduction
+        numbers = formulation.numbers | {network.name("L"): float(self.carried)}
+        self.p = pack_parameters(signature.parameters, numbers)
+
+        def write_source() -> str:
+            return write_module(carried_system(network, signature), formulation.list_defaults())
+
+        self.code = CompiledEquations.of(
+            cached_module(("carried", signature.fingerprint), write_source)
+        )
         ends = np.cumsum(self.sizes)
         self.places = [np.arange(end - n, end) for end, n in zip(ends, self.sizes, strict=True)]
         parts = list(zip(self.shapes, self.places, strict=True))
@@ -41,11 +50,11 @@ class CarriedFlow:
         self.local = tuple(np.concatenate(side) for side in zip(*pairs, strict=True))
 
     def rhs(self, t: float, y: np.ndarray) -> np.ndarray:
-        return self.module.rhs(t, y, self.p)
+        return self.code.rhs(t, y, self.p)
 
     def jacobian(self, t: float, y: np.ndarray) -> np.ndarray | sparse.csc_array:
         """Small blocks for the units, bordered by a row and a column for each carried degree."""
-        parts, n, low = self.module.observables(t, y, self.p), self.size, self.carried
+        parts, n, low = self.code.routines["jacobian_parts"](t, y, self.p), self.size, self.carried
         count = len(self.local[0])
         force, pull, turn = parts[count:].reshape(3, n, -1)
         if self.sparse:
@@ -63,7 +72,7 @@ class CarriedFlow:
 
     def first_equals(self, start: np.ndarray) -> np.ndarray:
         """For each unknown, its counterpart in the first unit that is equal to its own."""
-        network, numbers = self.reduction.network, self.reduction.instance.numbers
+        network, numbers = self.network, self.formulation.numbers
         places = [place for place, shape in zip(self.places, self.shapes, strict=True) if shape]
         marks, first = [start[place] for place in places], np.arange(len(start))
         for use in network.problem.uses:
@@ -78,41 +87,30 @@ class CarriedFlow:
             first[place] = place[leaders[kinds]]
         return first
 
-    def scales(self, instance: Instance, start: np.ndarray) -> np.ndarray:
+    def scales(self, start: np.ndarray, target_square: float) -> np.ndarray:
         """The size below which each unknown does not matter.
 
         In a gradient flow, variables matter in proportion to the roots of their learning rates.
         """
-        network = self.reduction.network
-        layers = (network.layer, *network.problem.scalars)
-        rates = [instance.value(each.rule.learning_rate, t=0.0) for each in layers if each.rule]
+        instance, updates = self.formulation.instance, self.network.problem.step.updates
+        rates = [instance.value(update.rate, t=0.0) for update in updates]
         slowness = np.sqrt(rates[0] / max(rates)) if rates[0] else 1.0
-        scales = np.full(len(start), np.sqrt(self.reduction.phi.square) or 1.0)
-        for variable, place in zip(
-            self.reduction.instance.declaration.variables, self.places, strict=True
-        ):
+        scales = np.full(len(start), np.sqrt(target_square) or 1.0)
+        for variable, place in zip(self.formulation.signature.variables, self.places, strict=True):
             largest = np.abs(start[place]).max() or 1.0
             scales[place] = min(largest, slowness if variable.pair else 1.0)
         return 0.1 * scales
 
 
-def is_mean_field(instance: Instance) -> bool:
-    return getattr(instance.declaration, "mean_field", False)
-
-
-def carried(instance: Instance, ode: Ode) -> tuple[Ode, np.ndarray]:
-    """A better behaved system if the model is mean field, and where in it the state of ``ode`` is.
+def augment_with_residuals(flow: CarriedFlow, ode: Ode, target_square: float) -> Ode:
+    """The better behaved system of ``flow``, in the place of ``ode``.
 
     Equal units are solved for once. They stay equal, but unstably so, and rounding in the solver
     would soon drive them apart.
     """
-    reduction = reduced(instance)
-    if reduction is None or not reduction.network.problem.mean_field:
-        return ode, np.arange(len(ode.start))
-    flow = CarriedFlow(reduction)
-    start = flow.module.start(flow.p)
+    start = flow.code.start(flow.p)
     kept, places = np.unique(flow.first_equals(start), return_inverse=True)
-    atol = ode.rtol * flow.scales(instance, start)
+    atol = ode.rtol * flow.scales(start, target_square)
     ode = Ode(flow.rhs, start[kept], flow.jacobian, ode.breaks, ode.rtol, atol[kept], flow.sparse)
     if len(kept) < len(start):
         copies = sparse.csc_array((np.ones(len(start)), (np.arange(len(start)), places)))
@@ -121,36 +119,21 @@ def carried(instance: Instance, ode: Ode) -> tuple[Ode, np.ndarray]:
             rhs=lambda t, y: flow.rhs(t, y[places])[kept],
             jacobian=lambda t, y: (flow.jacobian(t, y[places]) @ copies)[kept],
         )
-    return ode, places[: flow.size]
+    return replace(ode, places=places[: flow.size])
 
 
-def carried_steps(instance: Instance, ode: Ode, horizon: float) -> Iterator[Step]:
-    """The steps of the `carried` system, seen as steps of ``ode``."""
-    better, places = carried(instance, ode)
-
-    def interpolant(step: Step) -> Callable[[Any], np.ndarray]:
-        path = step.interpolant()
-        return lambda t: path(t)[places]
-
-    for step in steps(better, horizon):
-        yield Step(step.start, step.end, step.y[places], partial(interpolant, step))
-
-
-def caveats(instance: Instance, values: Mapping[str, np.ndarray]) -> Iterator[str]:
+def list_mean_field_caveats(units: Units, values: Mapping[str, np.ndarray]) -> Iterator[str]:
     """What the user of a mean-field solution, with these ``values``, should be told."""
-    reduction = reduced(instance)
-    if reduction is None or not reduction.network.problem.mean_field:
-        return
-    units = Units(instance)
+
     if narrow := units.narrowness():
         yield narrow
-    overlaps = np.abs(values[reduction.network.alignment.name])
-    if reduction.sigma.rest and overlaps.max() > 0.99:
+    overlaps = np.abs(values[units.network.alignment.name])
+    if units.sigma.rest and overlaps.max() > 0.99:
         row = int(overlaps.max(axis=1).argmax())
         weights = units.each(units.network.readout, **{n: v[row] for n, v in values.items()})
         moment = np.abs(units.shares * weights) @ overlaps[row] ** MAX_TERMS
-        output = moment * np.sqrt(reduction.sigma.rest)
-        if (error := units.scale * output * (output + 2 * np.sqrt(reduction.phi.rest))) > 1e-7:
+        output = moment * np.sqrt(units.sigma.rest)
+        if (error := units.scale * output * (output + 2 * np.sqrt(units.phi.rest))) > 1e-7:
             yield (
                 f"An overlap is so near 1 that {MAX_TERMS} Hermite terms leave an error of up to "
                 f"{error:.1g} in the loss."

@@ -8,10 +8,11 @@ import numpy as np
 import sympy as sp
 from scipy.linalg import eigh_tridiagonal
 
+from symdyn.core.arguments import check_whole_number
 from symdyn.core.errors import ArgumentError, UnsupportedError, excerpt
 from symdyn.gaussian.hermite.expansion import read_function
 from symdyn.gaussian.hermite.panels import gauss_rule, kinks, refined, sampler
-from symdyn.model.declaration import name_of
+from symdyn.model.axes import name_of
 from symdyn.networks.structure import Network
 
 COUNT = 64
@@ -34,10 +35,7 @@ def particles(law: Any, count: int = COUNT) -> Particles:
     ``law`` is ``"uniform(low, high)"``, ``"normal(mean, deviation)"``, or a formula in z that is
     proportional to the density.
     """
-    if not isinstance(count, int | np.integer) or not 1 <= count <= MAX_PARTICLES:
-        raise ArgumentError(
-            f"the number of particles is from 1 to {MAX_PARTICLES}, not {excerpt(count)}"
-        )
+    count = check_whole_number(count, "the number of particles", 1, MAX_PARTICLES)
     if named := isinstance(law, str) and re.fullmatch(r"\s*(uniform|normal)\((.*),(.*)\)\s*", law):
         law = _NAMED[named[1]].format(named[2], named[3])
     nodes, weights = _discretised(read_function(law), count)

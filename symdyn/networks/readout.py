@@ -5,33 +5,33 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from symdyn.networks.reduction import reduced
+from symdyn.networks.structure import Network
 from symdyn.networks.units import Units
-from symdyn.solve.dynamics import Dynamics
+from symdyn.solve.formulation import Formulation
 from symdyn.solve.integrate import Ode
 
 _WIDTHS = range(24, 201)  # below, a dense Jacobian is cheap; above, even this one is too large
 
 
-def _fastest_rate(dynamics: Dynamics) -> float:
+def _fastest_rate(units: Units) -> float:
     """A bound on the rate at which the readout relaxes."""
-    units = Units(dynamics.instance)
     return 2 * units.scale * units.count * units.mobility * units.sigma.square
 
 
-def with_readout_jacobian(dynamics: Dynamics, ode: Ode, horizon: float) -> Ode:
+def with_readout_jacobian(
+    formulation: Formulation, network: Network, ode: Ode, horizon: float
+) -> Ode:
     """Keep the rows and columns of the trained scalars, and drop how overlaps move each other.
 
     A scalar's rate holds only its own unit's overlaps. So all overlaps with the target are varied
     at once, and so are all pairs of units with the same sum of positions, which share no unit.
     That takes 2m evaluations of the rates, not m^2/2.
     """
-    reduction = reduced(dynamics.instance)
-    if reduction is None or reduction.network.gram.name not in dynamics.positions:
-        return ode
-    network, places = reduction.network, dynamics.positions
+    places = formulation.positions
     along, pairs = places[network.alignment.name], places[network.gram.name]
-    if len(along) not in _WIDTHS or _fastest_rate(dynamics) * horizon < 5 * len(along):
+    if len(along) not in _WIDTHS or _fastest_rate(Units(formulation.instance)) * horizon < 5 * len(
+        along
+    ):
         return ode  # explicit steps cost less than the Jacobians would
     units, size = np.arange(len(along)), len(ode.start)
     scalars = [places[scalar.name] for scalar in network.problem.scalars]

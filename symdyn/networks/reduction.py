@@ -1,73 +1,115 @@
 """A network's functions as data, so that one compiled module serves many of them."""
 
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any
+from typing import Literal
 
 import numpy as np
 import sympy as sp
 
-from symdyn.core.errors import ModelError, UnsupportedError, excerpt
-from symdyn.gaussian.hermite.panels import has_jump
-from symdyn.gaussian.hermite.series import MAX_TERMS, Series, series_of
-from symdyn.model.declaration import Declaration, PlainSystem
+from symdyn.core.errors import ModelError, UnsupportedError
+from symdyn.gaussian.hermite.series import MAX_TERMS, Series
+from symdyn.model.axes import atoms_named, name_of
+from symdyn.model.declaration import (
+    LearningProblem,
+    compute_fingerprint,
+    lay_out_parameters,
+)
+from symdyn.model.feasibility import TOLERANCE
 from symdyn.model.formula import Use
-from symdyn.model.instance import TOLERANCE, Instance
-from symdyn.networks.hermite_form import state_of, written_out
-from symdyn.networks.kernel_form import series_length, target_square, unspecified
+from symdyn.model.instance import Instance
+from symdyn.model.values import Numbers
+from symdyn.networks.hermite_form import hermite_system, written_out
+from symdyn.networks.kernel_form import (
+    KernelAverager,
+    series_length,
+    tabulated,
+    target_square,
+    tidied,
+    unspecified,
+)
+from symdyn.networks.mean_field import (
+    CARRIED,
+    CarriedFlow,
+    augment_with_residuals,
+    list_mean_field_caveats,
+)
+from symdyn.networks.readout import with_readout_jacobian
 from symdyn.networks.structure import Network, network_of
-from symdyn.theory.equations import Equations
+from symdyn.networks.units import Units, expansions
+from symdyn.solve.formulation import Formulation
+from symdyn.solve.integrate import Ode
+from symdyn.theory.derivation import average_step
+from symdyn.theory.equations import Equations, Signature
 
 _LONGEST_UNIFORM = 2000  # terms of a series that must hold up to correlation 1
 _DEFAULT_TERMS = 64  # that a generated module lists as its defaults
-CARRIED = 4
 
 
 @dataclass(frozen=True, eq=False)
-class Reduction:
-    """``instance`` has the coefficients among its parameters, and only the state that is solved.
-
-    Its fingerprint leaves out each function that the equations do not mention.
-    """
+class NetworkFormulation(Formulation):
+    """``numbers`` holds the Hermite coefficients, whose functions the fingerprint leaves out."""
 
     network: Network
-    instance: Instance
     sigma: Series
     phi: Series
     series: bool
     """Whether the activation enters only through its coefficients."""
 
+    def derive_equations(self) -> Equations:
+        return replace(_derive_network(self.network, self.series), signature=self.signature)
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class NetworkEquations(Equations):
-    """Equations in the form that is compiled. ``network`` gives the forms that are read."""
+    def list_defaults(self) -> Numbers:
+        """Rounded, so that a generated module's text does not depend on the machine's last bits."""
+        defaults, terms = super().list_defaults(), self.network.name("terms")
+        listed = int(self.numbers[terms])
+        if self.network.problem.mean_field:
+            listed = min(listed, _DEFAULT_TERMS)
+        for name, value in self.numbers.items():
+            if name not in self.instance.numbers:
+                is_array = np.ndim(value)
+                defaults[name] = (
+                    value[:listed].round(12) + 0.0 if is_array else float(f"{value:.12g}")
+                )
+        return defaults | {terms: float(listed)}
 
-    network: Network
+    def improve_ode(self, ode: Ode, horizon: float, from_own_start: bool) -> Ode:
+        if not self.network.problem.mean_field:
+            return with_readout_jacobian(self, self.network, ode, horizon)
+        if not from_own_start:
+            return ode
+        return augment_with_residuals(CarriedFlow(self, self.network), ode, self.phi.square)
 
-    @classmethod
-    def of(cls, equations: Equations, reduction: Reduction) -> "NetworkEquations":
-        parts = {field.name: getattr(equations, field.name) for field in fields(Equations)}
-        parts["declaration"] = reduction.instance.declaration
-        return cls(**parts, network=reduction.network)
+    def list_caveats(self, values: Mapping[str, np.ndarray]) -> Iterable[str]:
+        if not self.network.problem.mean_field:
+            return ()
+        return list_mean_field_caveats(Units(self.instance), values)
+
+    def list_notes(self, method: Literal["analysis", "check"]) -> Iterable[str]:
+        problem = self.network.problem
+        if method == "check" and problem.mean_field:
+            yield "A mean-field theory is exact only at infinite width; SGD ran at this one."
+        if method == "analysis" and problem.small:
+            yield (
+                f"The plateaus of the loss at small {problem.small} are not fixed points, since "
+                "the weights keep moving; `symdyn degrees` gives the times at which they end."
+            )
+
+    @property
+    def rates_cancel(self) -> bool:
+        return self.network.problem.mean_field
+
+    @property
+    def absorbed_parameters(self) -> Collection[str]:
+        functions = sp.Tuple(self.network.activation, self.network.target)
+        return {name_of(atom) for atom in atoms_named(functions, self.instance.numbers)}
 
 
-def expansions(network: Network, instance: Instance) -> tuple[Series, Series]:
-    """The series of the activation, which must be continuous, and of the target."""
-    activation, target = network.functions(instance)
-    found = series_of(activation), series_of(target)
-    if has_jump(activation):
-        raise UnsupportedError(
-            f"the activation {excerpt(activation)} jumps, so training does not follow the gradient "
-            "of its kernels; use a continuous one, or solve the exact system"
-        )
-    return found
-
-
-@lru_cache(maxsize=8)
-def reduced(instance: Instance) -> Reduction | None:
+def reduce_network(instance: Instance) -> NetworkFormulation | None:
     """None for a model that is left to the general rules. One that asks for mean field never is."""
-    if getattr(instance.declaration, "mean_field", False):
+    if isinstance(instance.declaration, LearningProblem) and instance.declaration.mean_field:
         try:
             return _mean_field(network_of(instance), instance)
         except UnsupportedError as error:
@@ -77,10 +119,18 @@ def reduced(instance: Instance) -> Reduction | None:
     return None
 
 
-def as_solved(instance: Instance) -> Instance:
-    """The instance whose parameters and state the compiled equations read."""
-    reduction = reduced(instance)
-    return reduction.instance if reduction else instance
+def find_mean_field(formulation: Formulation) -> NetworkFormulation | None:
+    """``formulation``, if it is that of a network in mean field."""
+    if isinstance(formulation, NetworkFormulation) and formulation.network.problem.mean_field:
+        return formulation
+    return None
+
+
+@lru_cache(maxsize=16)
+def _derive_network(network: Network, series: bool) -> Equations:
+    if network.problem.mean_field:
+        return hermite_system(network)
+    return tabulated(network, tidied(average_step(KernelAverager(network))), series)
 
 
 def _uniform_length(left: Series, right: Series) -> int | None:
@@ -91,7 +141,7 @@ def _uniform_length(left: Series, right: Series) -> int | None:
     return length if length <= _LONGEST_UNIFORM else None
 
 
-def _exact(network: Network, instance: Instance) -> Reduction:
+def _exact(network: Network, instance: Instance) -> NetworkFormulation:
     sigma, phi = expansions(network, instance)
     mixed, own = _uniform_length(sigma, phi), _uniform_length(sigma, sigma)
     if mixed is None:
@@ -100,12 +150,14 @@ def _exact(network: Network, instance: Instance) -> Reduction:
     arrays = dict(zip(network.coefficients, (sigma.first(length), phi.first(length)), strict=True))
     numbers = {series_length(network, "V"): mixed, target_square(network): phi.square}
     numbers |= {series_length(network, "U"): own} if own else {}
-    kept = "series" if own else str(network.activation)
-    bound = _with_data(network, instance, network.problem, arrays, numbers, kept)
-    return Reduction(network, bound, sigma, phi, own is not None)
+    data = _name_data(network, arrays, numbers)
+    signature = _write_signature(network, data, "series" if own else str(network.activation))
+    return NetworkFormulation(
+        instance, signature, instance.numbers | data, network, sigma, phi, own is not None
+    )
 
 
-def _mean_field(network: Network, instance: Instance) -> Reduction:
+def _mean_field(network: Network, instance: Instance) -> NetworkFormulation:
     problem = network.problem
     if problem.particle_weight is not None:
         shape = instance.shape(network.layer)
@@ -123,61 +175,48 @@ def _mean_field(network: Network, instance: Instance) -> Reduction:
     arrays[network.array("envelope")] = np.maximum.accumulate(sizes[::-1])[::-1]
     arrays[network.array("tail")] = phi.past(length)
     numbers = {target_square(network): phi.square, sp.Symbol(network.name("L")): CARRIED}
-    common = {field.name: getattr(problem, field.name) for field in fields(Declaration)}
-    dropped = {str(entry.base) for entry in network.gram.start.atoms(sp.Indexed)}
-    common["tables"] = {name: t for name, t in problem.tables.items() if name not in dropped}
-    common["variables"] = state_of(network)
-    common["uses"] = tuple(u for u in problem.uses if u.name in problem.parameters)
-    system = PlainSystem(**common, rates={})
-    return Reduction(
-        network, _with_data(network, instance, system, arrays, numbers, "series"), sigma, phi, True
+    data = _name_data(network, arrays, numbers)
+    signature = _write_signature(network, data, "series")
+    return NetworkFormulation(
+        instance, signature, instance.numbers | data, network, sigma, phi, True
     )
 
 
-def _with_data(
-    network: Network,
-    instance: Instance,
-    declaration: Declaration,
-    arrays: dict[sp.IndexedBase, np.ndarray],
-    numbers: dict[sp.Symbol, float],
-    kept: str,
-) -> Instance:
-    size, length = sp.Symbol(network.name("terms")), len(next(iter(arrays.values())))
-    scalars = {str(name): float(value) for name, value in (numbers | {size: length}).items()}
-    data: dict[str, Any] = scalars | {str(name): array for name, array in arrays.items()}
-    # Rounded, so that a generated module's text does not depend on the machine's last bits.
-    listed = min(length, _DEFAULT_TERMS) if isinstance(declaration, PlainSystem) else length
-    defaults: dict[str, Any] = {n: sp.Rational(f"{value:.12g}") for n, value in scalars.items()}
-    defaults |= {str(name): array[:listed].round(12) + 0.0 for name, array in arrays.items()}
-    defaults[size.name] = sp.Integer(listed)
+def _name_data(
+    network: Network, arrays: dict[sp.IndexedBase, np.ndarray], numbers: dict[sp.Symbol, float]
+) -> Numbers:
+    """The series and their further numbers by name, with ``terms`` for the series' length."""
+    scalars = {str(name): float(value) for name, value in numbers.items()}
+    scalars[network.name("terms")] = float(len(next(iter(arrays.values()))))
+    return scalars | {str(name): array for name, array in arrays.items()}
+
+
+def _write_signature(network: Network, data: Numbers, activation: str) -> Signature:
+    """``activation`` is what the equations hold of it: its formula, or nothing but a series."""
+    problem, size = network.problem, sp.Symbol(network.name("terms"))
+    base, tables = Signature.of(problem), problem.tables
+    if problem.mean_field:
+        base, dropped = network.mean_field_signature, network.gram.start.atoms(sp.Indexed)
+        tables = {name: t for name, t in tables.items() if name not in map(name_of, dropped)}
     uses = [Use("a series", name, (size,) * np.ndim(value)) for name, value in data.items()]
-    problem = unspecified(network)
-    rules = [layer.rule for layer in (*problem.vectors, *problem.scalars)]
-    shape = (problem.loss, *problem.observables.values(), *rules, *network.function_names)
-    shape += tuple((variable.shape, variable.start) for variable in declaration.variables)
-    source = {key: value for key, value in declaration.source.items() if key != "functions"}
-    source["reduced"] = [kept, *map(str, shape), declaration.ranks]
-    declaration = replace(
-        declaration,
-        source=source,
-        parameters={**declaration.parameters, **defaults},
-        uses=(*declaration.uses, *uses),
-    )
-    return Instance(declaration, instance.numbers | data, instance.settings)
+    layout = lay_out_parameters([*problem.parameters, *data], [*problem.uses, *uses], tables)
+    general = unspecified(network)
+    form = (general.loss, *general.observables.values(), general.step, *network.function_names)
+    form += tuple((variable.shape, variable.start) for variable in base.variables)
+    source = {key: value for key, value in problem.source.items() if key != "functions"}
+    fingerprint = compute_fingerprint([source, activation, *map(str, form), layout.ranks])
+    return replace(base, fingerprint=fingerprint, parameters=layout)
 
 
-def hermite_form(instance: Instance, degree: int) -> tuple[Equations, dict[str, Any]] | None:
+def hermite_form(reduction: NetworkFormulation, degree: int) -> tuple[Equations, Numbers]:
     """A mean-field model written out up to ``degree``, and numbers for all its symbols.
 
     ``tail`` is the sum of the target's squared coefficients past that degree.
     """
-    reduction = reduced(instance)
-    if reduction is None or not reduction.network.problem.mean_field:
-        return None
     network = reduction.network
     numbers = {network.name("tail"): float(reduction.phi.past(degree + 1)[degree])}
     numbers[target_square(network).name] = reduction.phi.square
     for array, series in zip(network.coefficients, (reduction.sigma, reduction.phi), strict=True):
         values = series.first(degree + 1).tolist()
         numbers |= {network.name(f"{array}_{k}"): value for k, value in enumerate(values)}
-    return written_out(network, degree), instance.numbers | numbers
+    return written_out(network, degree), reduction.instance.numbers | numbers

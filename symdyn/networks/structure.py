@@ -1,6 +1,6 @@
 """Recognising a network whose averages all depend on a single correlation."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import NoReturn
 
@@ -8,23 +8,15 @@ import numpy as np
 import sympy as sp
 
 from symdyn.core.errors import UnsupportedError, excerpt
+from symdyn.core.names import choose_name
 from symdyn.gaussian.hermite.panels import Z, with_numbers
 from symdyn.gaussian.piecewise import degree
-from symdyn.model.declaration import (
-    LABEL,
-    NOISE,
-    TIME,
-    Declaration,
-    I,
-    J,
-    Layer,
-    LearningProblem,
-    Variable,
-    at,
-    atoms_named,
-)
-from symdyn.model.instance import TOLERANCE, Instance
-from symdyn.theory.sums import free_indices, loops_of
+from symdyn.model.axes import I, J, at, atoms_named, axes_of, free_indices
+from symdyn.model.declaration import LABEL, NOISE, TIME, Declaration, LearningProblem, Variable
+from symdyn.model.feasibility import TOLERANCE
+from symdyn.model.instance import Instance
+from symdyn.model.step import Layer, Update
+from symdyn.theory.equations import Signature
 
 TARGET, UNITS = sp.Dummy("target"), sp.Dummy("units")
 """The two random quantities besides the noise: the label's function, and the sum over units."""
@@ -75,14 +67,19 @@ class Network:
         """The part of the residual that is not random."""
         return self.residual.xreplace(dict.fromkeys(GENERATORS, sp.S.Zero))
 
+    @property
+    def layer_update(self) -> Update:
+        return self.problem.step.updates[0]
+
+    @cached_property
+    def mean_field_signature(self) -> Signature:
+        """That of the declaration, without the overlaps between units."""
+        variables = tuple(v for v in self.problem.variables if v is not self.gram)
+        return replace(Signature.of(self.problem), variables=variables)
+
     def name(self, wish: str) -> str:
         """A name for something derived, clear of the declared ones."""
-        problem = self.problem
-        taken = {*problem.parameters, *problem.tables, *problem.field_names, *problem.outputs}
-        taken |= {variable.name for variable in problem.variables}
-        while wish in taken:
-            wish += "_"
-        return wish
+        return choose_name(wish, self.problem.taken_names)
 
     def array(self, wish: str) -> sp.IndexedBase:
         return sp.IndexedBase(self.name(wish))
@@ -107,7 +104,7 @@ def network_of(instance: Instance) -> Network:
     problem = network.problem
     lengths = [problem.overlap(v.unit(), v.unit(), start=True) for v in problem.vectors]
     shape = instance.shape(network.layer)
-    for value in (*lengths, problem.clusters[0].variance):
+    for value in (*lengths, *problem.inputs.variances):
         if value.has(TIME) or np.abs(instance.grid(value, shape, "a length") - 1).max() > TOLERANCE:
             _refuse("every vector must have length 1, and the inputs variance 1")
     return network
@@ -118,18 +115,17 @@ def _recognised(problem: Declaration) -> Network:
     if not isinstance(problem, LearningProblem):
         _refuse("it is given by its equations, not by a student and a loss")
     layer, teacher = _vectors(problem)
-    if len(problem.clusters) > 1 or problem.clusters[0].mean != 0:
+    if len(problem.inputs.clusters) > 1 or not problem.inputs.is_centred:
         _refuse("the inputs must form one cluster with mean 0")
-    if not problem.gradient_flow:
+    if not problem.step.gradient_flow:
         _refuse("it needs training.gradient_flow = true; the noise of SGD couples four units")
-    trained = (layer, *problem.scalars)
-    if problem.loss is None or any(each.rule and each.rule.update is not None for each in trained):
+    if problem.loss is None or not all(update.follows_gradient for update in problem.step.updates):
         _refuse("training must follow the gradient of a loss, not a declared update")
     if any(scalar.shape not in ((), layer.shape) for scalar in problem.scalars):
         _refuse(f"a trained scalar must be single, or one for each of the {layer.shape[0]} units")
 
     total, weight, activation, activation_name = _units(problem, layer)
-    label = problem.clusters[0].label
+    label = problem.inputs.clusters[0].label
     noise, target = label.diff(NOISE), label.xreplace({NOISE: 0, teacher.unit(): Z})
     if problem.fields(noise) or target.has(TIME):
         _refuse(f"the label must be a fixed function of {teacher.name}, plus a multiple of xi")
@@ -157,7 +153,7 @@ def _recognised(problem: Declaration) -> Network:
     if penalty.has(*GENERATORS) or not residual.has(UNITS):
         _refuse("the loss must be a squared error, plus a penalty that is not random")
     observables = {n: quadratic(f, f"observables.{n}") for n, f in problem.observables.items()}
-    names = activation_name, target_name + "_" * (target_name == activation_name)
+    names = activation_name, choose_name(target_name, [activation_name])
     return Network(
         *(problem, layer, teacher, activation, target, names, weight),
         *(loss, observables, curvature, residual, penalty),
@@ -165,13 +161,13 @@ def _recognised(problem: Declaration) -> Network:
 
 
 def _vectors(problem: LearningProblem) -> tuple[Layer, Layer]:
-    trained = [vector for vector in problem.vectors if vector.rule]
-    fixed = [vector for vector in problem.vectors if not vector.rule]
+    trained = [vector for vector in problem.vectors if vector.trained]
+    fixed = [vector for vector in problem.vectors if not vector.trained]
     if len(trained) != 1 or not trained[0].shape:
         _refuse("it must train one layer of vectors, such as w[m]")
     if len(fixed) != 1 or fixed[0].shape:
         _refuse("it must have one fixed vector, with no width")
-    if not (trained[0].rule and trained[0].rule.spherical):
+    if not problem.step.keeps_length(trained[0].name):
         _refuse(f"{trained[0].name} must be listed in training.spherical")
     return trained[0], fixed[0]
 
@@ -180,7 +176,7 @@ def _units(problem: LearningProblem, layer: Layer) -> tuple[sp.Sum, sp.Expr, sp.
     """The sum over units, the weight of unit `I` in it, its activation and a name for that."""
     assert problem.loss is not None
     totals = [total for total in problem.loss.atoms(sp.Sum) if problem.fields(total)]
-    if len(totals) != 1 or [size for _, size in loops_of(totals[0])] != [*layer.shape]:
+    if len(totals) != 1 or [size for _, size in axes_of(totals[0])] != [*layer.shape]:
         _refuse("the output must hold one sum over the units")
     summand = totals[0].function.xreplace({totals[0].variables[0]: I}).xreplace({layer.unit(): Z})
     own = sp.factor_terms(summand).as_independent(Z, as_Add=False)[1]

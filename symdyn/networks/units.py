@@ -6,14 +6,15 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from symdyn.gaussian.hermite.panels import Z
-from symdyn.gaussian.hermite.series import series_of
+from symdyn.core.errors import UnsupportedError, excerpt
+from symdyn.gaussian.hermite.panels import Z, has_jump
+from symdyn.gaussian.hermite.series import Series, series_of
 from symdyn.gaussian.piecewise import degree
-from symdyn.model.declaration import I
+from symdyn.model.axes import I
 from symdyn.model.evaluate import evaluate
 from symdyn.model.instance import Instance
 from symdyn.networks.hermite_form import state_of
-from symdyn.networks.structure import network_of
+from symdyn.networks.structure import Network, network_of
 
 WIDE = 10.0
 """Mean field describes a network whose `width_ratio` is at least this."""
@@ -68,11 +69,10 @@ class Units:
     @cached_property
     def mobility(self) -> float:
         """How fast a unit's weight in the prediction moves under a unit force."""
-        scalars = (scalar for scalar in self.network.problem.scalars if scalar.shape)
         parts = (
-            scalar.rule.learning_rate * self.network.readout.diff(scalar.unit()) ** 2
-            for scalar in scalars
-            if scalar.rule
+            update.rate * self.network.readout.diff(update.layer.unit()) ** 2
+            for update in self.network.problem.step.updates[1:]
+            if update.layer.shape
         )
         return float(np.mean(self.each(sp.Add(*parts))))
 
@@ -81,8 +81,7 @@ class Units:
         """Linearised at s = 0, degree 1 drives a unit's overlap and weight apart; its own output,
         which mean field leaves out, damps the weight in proportion to the activation's variance.
         """
-        assert self.network.layer.rule
-        rate = float(self.each(self.network.layer.rule.learning_rate)[0])
+        rate = float(self.each(self.network.layer_update.rate)[0])
         drive = abs(self.sigma.first(2)[1] * self.phi.first(2)[1])
         damping = self.sigma.past(1)[0] * np.sqrt(self.mobility)
         return float(drive * np.sqrt(rate) / damping) if damping else np.inf
@@ -98,3 +97,15 @@ class Units:
             f"{self.width_ratio:.3g} times the damping from finite width, and should be {WIDE:g} "
             f"times or more, which takes about {self.count * WIDE / self.width_ratio:.3g} units."
         )
+
+
+def expansions(network: Network, instance: Instance) -> tuple[Series, Series]:
+    """The series of the activation, which must be continuous, and of the target."""
+    activation, target = network.functions(instance)
+    found = series_of(activation), series_of(target)
+    if has_jump(activation):
+        raise UnsupportedError(
+            f"the activation {excerpt(activation)} jumps, so training does not follow the gradient "
+            "of its kernels; use a continuous one, or solve the exact system"
+        )
+    return found

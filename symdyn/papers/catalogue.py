@@ -10,8 +10,9 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from symdyn.core import dataset
-from symdyn.core.arguments import checked_seed
+from symdyn.core.arguments import check_seed
 from symdyn.core.errors import ArgumentError, excerpt, suggestion
+from symdyn.core.workers import Progress
 from symdyn.papers import (
     experiments_images,
     experiments_synthetic,
@@ -78,13 +79,13 @@ def reproduce(
     data: str | os.PathLike[str] | None = None,
     download: bool = False,
     seed: int = 0,
-    progress: dataset.Progress | None = None,
+    progress: Progress | None = None,
 ) -> Reproduction:
     """Write NAME.pdf, NAME.png and the numbers, NAME.nc, into the folder ``out``.
 
     ``data`` is the folder of the image data sets, and ``download`` allows fetching them.
     """
-    recipe, seed = find(name), checked_seed(seed)
+    recipe, seed = find(name), check_seed(seed)
     folder = Path(out).expanduser()
     _check_writable(folder)
     source = None if data is None else Path(data).expanduser()

@@ -7,7 +7,8 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from symdyn.core.dataset import Progress, stamped
+from symdyn.core.dataset import stamped
+from symdyn.core.workers import Progress
 from symdyn.papers.perceptron.network import Learner
 from symdyn.papers.perceptron.tasks import GROUPS, Task
 from symdyn.papers.perceptron.training import TaskMaker, crossings, gap, train

@@ -6,17 +6,15 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from symdyn.analysis.analyze import analyze
 from symdyn.analysis.diagram import phase_diagram
 from symdyn.closed_form.solution import closed_form
 from symdyn.core.dataset import stamped
 from symdyn.model.instance import Instance
 from symdyn.model.reader import read
 from symdyn.papers.recipe import Setting
+from symdyn.pipeline import Pipeline, analyze_model, bind_dynamics, solve_model
 from symdyn.simulator.simulate import sample_runs
-from symdyn.solve.solution import solve
 from symdyn.theory.constants import configure
-from symdyn.theory.derivation import derive_equations
 from symdyn.theory.optimum import aligned_optimum
 
 MARKERS = 22
@@ -61,7 +59,7 @@ def curves(
     """Theory along ``t``, and along ``t_sgd`` the mean and the spread of runs of SGD."""
     instance = _mixture(parameters)
     dim, runs = (4 * dim, 64) if setting.paper_size else (dim, 16)
-    theory = solve(instance, np.geomspace(*span, 400))
+    theory = solve_model(Pipeline(instance), np.geomspace(*span, 400))
     values = _with_cosines({str(name): x.values for name, x in theory.items()}, instance)
     data = xr.Dataset({name: ("t", x) for name, x in values.items()}, theory.coords)
 
@@ -74,7 +72,7 @@ def curves(
         data[f"{name}_sgd"] = "t_sgd", each.mean(axis=0)
         data[f"{name}_sgd_std"] = "t_sgd", each.std(axis=0, ddof=1)
 
-    found = analyze(instance)
+    found = analyze_model(Pipeline(instance))
     data["crossings"] = "crossing", found.crossings["loss_plus-loss_minus"]
     data["favoured"] = "phase", [phase.favoured or "" for phase in found.phases["loss"]]
     data = data.assign({f"tau_{name}": tau for name, tau in found.timescales.items()})
@@ -84,7 +82,7 @@ def curves(
 def magnitudes(setting: Setting) -> xr.Dataset:
     """Figure 7: `curves`, each group's best length, and the part of Q that the overlaps drive."""
     data, instance = curves(MAGNITUDE, (0.3, 1000), 1000, setting), _mixture(MAGNITUDE)
-    equations = derive_equations(instance)
+    equations = Pipeline(instance).equations
     for group in ("plus", "minus"):
         best = aligned_optimum(equations, f"loss_{group}", f"u_{group}")
         data[f"Q_best_{group}"] = float(instance.value(best["Q"]))
@@ -102,7 +100,9 @@ def _map(rate: float, setting: Setting) -> xr.Dataset:
         "rho": (np.arange(side) + 0.5) / side,
         "delta_minus": np.geomspace(0.1, 100, side),
     }
-    return phase_diagram(_mixture(CROSSING | {"eta": rate}), axes, progress=setting.progress)
+    return phase_diagram(
+        bind_dynamics(_mixture(CROSSING | {"eta": rate})), axes, progress=setting.progress
+    )
 
 
 def phases(setting: Setting) -> xr.Dataset:

@@ -11,17 +11,17 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from symdyn.core.errors import SymdynWarning
-from symdyn.model.instance import Instance, instantiate
+from symdyn.model.instance import instantiate
 from symdyn.model.reader import read
 from symdyn.networks.degrees import by_degree
 from symdyn.papers.recipe import Recipe, Setting
+from symdyn.pipeline import Pipeline, solve_model
 from symdyn.plots.style import BLACK, COLOURS, GREY, panels, time_scale
 from symdyn.simulator.simulate import sample_runs
-from symdyn.solve.solution import solve
 
 
-def _model(name: str, **settings: Any) -> Instance:
-    return instantiate(read(name), settings)
+def _model(name: str, **settings: Any) -> Pipeline:
+    return Pipeline(instantiate(read(name), settings))
 
 
 def _split(epsilons: Sequence[float], times: np.ndarray, setting: Setting) -> xr.Dataset:
@@ -30,7 +30,7 @@ def _split(epsilons: Sequence[float], times: np.ndarray, setting: Setting) -> xr
     for done, eps in enumerate(epsilons, 1):
         with warnings.catch_warnings():  # the particles stand for a wide network, not for their own
             warnings.simplefilter("ignore", SymdynWarning)
-            parts.append(by_degree(_model("single_index_mean_field", eps=eps), times))
+            parts.append(by_degree(_model("single_index_mean_field", eps=eps).dynamics, times))
         if setting.progress:
             setting.progress(done / len(epsilons))
     return xr.concat(parts, xr.Variable("eps", list(epsilons)), combine_attrs="drop_conflicts")
@@ -125,7 +125,7 @@ def _against_sgd(setting: Setting) -> xr.Dataset:
     network = _model("single_index", **settings)
     times = np.r_[0, np.geomspace(eps / 10, 2, 90)]
     run = sample_runs(
-        network,
+        network.instance,
         times,
         dim=dim,
         runs=1,
@@ -137,9 +137,9 @@ def _against_sgd(setting: Setting) -> xr.Dataset:
     with warnings.catch_warnings():  # how far mean field is off is what the figure shows
         warnings.simplefilter("ignore", SymdynWarning)
         flows = {
-            "exact flow, from the run's start": solve(realised, times),
-            "exact flow, from $s = 0$": solve(network, times),
-            "mean field": solve(_model("single_index_mean_field", **settings), times),
+            "exact flow, from the run's start": solve_model(realised, times),
+            "exact flow, from $s = 0$": solve_model(network, times),
+            "mean field": solve_model(_model("single_index_mean_field", **settings), times),
         }
     variables = {
         "risk": (("flow", "t"), [flow.risk.values for flow in flows.values()]),

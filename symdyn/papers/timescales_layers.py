@@ -6,21 +6,21 @@ import numpy as np
 import sympy as sp
 import xarray as xr
 from matplotlib.figure import Figure
-from scipy.optimize import brentq
 
-from symdyn.asymptotics.composite import composite, expand
+from symdyn.asymptotics.composite import expand
 from symdyn.asymptotics.expansion import Expansion
 from symdyn.core.errors import SymdynWarning
-from symdyn.model.instance import Instance, instantiate
+from symdyn.core.roots import find_root
+from symdyn.model.instance import instantiate
 from symdyn.model.reader import read
 from symdyn.networks.degrees import drop_times
 from symdyn.papers.recipe import Recipe, Setting
+from symdyn.pipeline import Pipeline, solve_model
 from symdyn.plots import style
-from symdyn.solve.solution import solve
 
 
-def _network(eps: float) -> Instance:
-    return instantiate(read("single_index_mean_field"), {"eps": eps})
+def _network(eps: float) -> Pipeline:
+    return Pipeline(instantiate(read("single_index_mean_field"), {"eps": eps}))
 
 
 def _risk_in_layer(expansion: Expansion, k: int, eps: float, times: np.ndarray) -> np.ndarray:
@@ -35,15 +35,15 @@ def _risk_in_layer(expansion: Expansion, k: int, eps: float, times: np.ndarray) 
 
 
 def _layers(setting: Setting) -> xr.Dataset:
-    expansion, scales = expand(_network(1e-3)), [1e-4, 1e-6, 1e-8]
+    expansion, scales = expand(_network(1e-3).formulation), [1e-4, 1e-6, 1e-8]
     times = np.geomspace(1e-9, 1, 500)
     numerical, joined, parts = [], [], []
     for eps in scales:
         with warnings.catch_warnings():  # the subject is the mean-field system, not ten neurons
             warnings.simplefilter("ignore", SymdynWarning)
-            numerical.append(solve(_network(eps), times)["risk"].values)
-        until = composite(_network(eps), times[:1]).valid_until
-        risk = composite(_network(eps), np.minimum(times, until)).values["risk"]
+            numerical.append(solve_model(_network(eps), times)["risk"].values)
+        until = solve_model(_network(eps), times[:1], method="composite").valid_until
+        risk = solve_model(_network(eps), np.minimum(times, until), method="composite").risk.values
         joined.append(np.where(times <= until, risk, np.nan))
         parts.append(
             [_risk_in_layer(expansion, k, eps, times) for k in range(len(expansion.layers))]
@@ -90,11 +90,11 @@ def _half_drop(expansion: Expansion, k: int) -> float | None:
     def excess(time: float) -> float:
         return float(layer.orbit.sample(risk, np.array([time]))[0] - (first + last) / 2)
 
-    return float(brentq(excess, layer.orbit.first, layer.orbit.last, maxiter=500))
+    return find_root(excess, layer.orbit.first, layer.orbit.last, 1e-20)
 
 
 def _drops(setting: Setting) -> xr.Dataset:
-    expansion = expand(_network(1e-3))
+    expansion = expand(_network(1e-3).formulation)
     scales = 10.0 ** -np.arange(3, 29 if setting.paper_size else 21, 1 if setting.paper_size else 2)
     context, derived, measured = expansion.context, [], []
     for k, layer in enumerate(expansion.layers):
@@ -102,7 +102,7 @@ def _drops(setting: Setting) -> xr.Dataset:
             formula = expansion.global_time(layer, sp.Float(time))
             derived.append(context.value(formula, {context.small: scales}))
     for done, eps in enumerate(scales, 1):
-        measured.append(drop_times(_network(float(eps)), degree=len(derived) - 1))
+        measured.append(drop_times(_network(float(eps)).dynamics, degree=len(derived) - 1))
         if setting.progress:
             setting.progress(done / len(scales))
     return xr.Dataset(

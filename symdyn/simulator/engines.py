@@ -51,14 +51,16 @@ class Engine(ABC):
     def _model(self) -> tuple[Any, ...]:
         setup, problem = self.setup, self.setup.problem
         spherical = np.zeros(self.trained)
-        for layer in (layer for layer in problem.vectors if layer.rule and layer.rule.spherical):
-            spherical[setup.units[layer.name]] = np.diag(setup.gram)[setup.units[layer.name]]
+        for update in problem.step.updates:
+            if update.keeps_length:
+                units = setup.units[update.layer.name]
+                spherical[units] = np.diag(setup.gram)[units]
         return (
             *(routines.address(problem, name) for name in ("choose", "respond")),
             *(setup.p, spherical, setup.pace),
             int(str(NOISE) in setup.random_names(problem.formulas())),
-            int(len(problem.clusters) > 1 or any(x.has(TIME) for x in problem.formulas())),
-            int(all(cluster.mean == 0 for cluster in problem.clusters)),
+            int(len(problem.inputs.clusters) > 1 or any(x.has(TIME) for x in problem.formulas())),
+            int(problem.inputs.is_centred),
         )
 
     def _words(self, runs: range, streams: int) -> np.ndarray:

@@ -5,8 +5,9 @@ import math
 import numpy as np
 
 from symdyn.core.errors import ModelError
-from symdyn.model.declaration import NOISE, Layer, LearningProblem
+from symdyn.model.declaration import NOISE, LearningProblem
 from symdyn.model.instance import Instance
+from symdyn.model.step import Layer
 
 EFFECTIVE_STEP = 0.01
 SCALAR_MARGIN = 10
@@ -21,11 +22,10 @@ def default_flow_step(
     """The factor at which a step of any layer changes the output by about 1% of the residual."""
     grid = np.linspace(0, horizon, 1001)
     largest = max(
-        float(np.max(instance.value(layer.rule.learning_rate, t=grid)))
-        * _sensitivity(instance, problem, layer)
-        * (SCALAR_MARGIN / dim if layer in problem.scalars else 1)
-        for layer in (*problem.vectors, *problem.scalars)
-        if layer.rule
+        float(np.max(instance.value(update.rate, t=grid)))
+        * _sensitivity(instance, problem, update.layer)
+        * (SCALAR_MARGIN / dim if update.layer in problem.scalars else 1)
+        for update in problem.step.updates
     )
     return float(f"{EFFECTIVE_STEP / largest:.1g}") if 0 < largest < math.inf else EFFECTIVE_STEP
 

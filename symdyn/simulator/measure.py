@@ -15,13 +15,14 @@ import sympy as sp
 from scipy.fft import prev_fast_len
 
 from symdyn.core.errors import ArgumentError
-from symdyn.core.workers import STRETCH, TASK_BYTES, Crew
-from symdyn.model.declaration import LABEL, NOISE, Cluster
+from symdyn.core.workers import WorkerPool
+from symdyn.model.declaration import LABEL, NOISE
+from symdyn.model.inputs import Cluster
 from symdyn.simulator.code import lanes, routines
 from symdyn.simulator.code.kernels import CLUSTER_ROW, FIRST_FIELD, NOISE_ROW
 from symdyn.simulator.engines import coordinates
 from symdyn.simulator.setup import Purpose, Setup
-from symdyn.simulator.training import Training
+from symdyn.simulator.training import STRETCH, TASK_BYTES, Training
 
 HALVES = 2
 MAX_TEST_SIZE = 2**21
@@ -65,7 +66,9 @@ class Measurement:
     def __init__(self, training: Training, times: np.ndarray, test_size: int | None) -> None:
         self.training, self.times = training, times
         setup = self.setup = training.setup
-        self.clusters = [_ClusterInputs(setup, each, times) for each in setup.problem.clusters]
+        self.clusters = [
+            _ClusterInputs(setup, each, times) for each in setup.problem.inputs.clusters
+        ]
         shape = training.runs, len(times), HALVES
         self.halves = {name: np.empty(shape) for name in setup.problem.outputs}
         self._input_cost = sum(cluster.cost for cluster in self.clusters)
@@ -85,10 +88,10 @@ class Measurement:
             self.sizes[alike] = _lattice_size(_rounded(np.clip(quick, usual, 32 * usual)))
         self.cost = training.runs * len(times) * self._look_cost
 
-    def fill(self, crew: Crew) -> None:
-        crew.run(partial(self._pilot, moment) for moment in self._piloted)
-        crew.run(
-            partial(self._measure, crew, runs, moment)
+    def fill(self, pool: WorkerPool) -> None:
+        pool.run(partial(self._pilot, moment) for moment in self._piloted)
+        pool.run(
+            partial(self._measure, pool, runs, moment)
             for moment, size in enumerate(self.sizes)
             for runs in self._groups(self.training.runs, size)
         )
@@ -112,10 +115,10 @@ class Measurement:
         wanted = np.clip(size * (max(shares) / NOISE_SHARE) ** 1.5, *self._bounds)
         self.sizes[moment] = _lattice_size(_rounded(wanted))
 
-    def _measure(self, crew: Crew, runs: range, moment: int) -> None:
+    def _measure(self, pool: WorkerPool, runs: range, moment: int) -> None:
         for name, means in self._halves(Purpose.TESTING, runs, moment, self.sizes[moment]).items():
             self.halves[name][runs.start : runs.stop, moment] = means
-        crew.finished(len(runs) * self._look_cost)
+        pool.record_work(len(runs) * self._look_cost)
 
     def _halves(
         self, purpose: Purpose, runs: range, moment: int, size: int
@@ -175,7 +178,7 @@ class _ClusterInputs:
         everything = np.arange(setup.unit_count)
         spans = (everything[span] for name, span in setup.units.items() if name in names)
         self.units = np.concatenate([everything[:0], *spans])
-        noise = [NOISE_ROW] * (str(NOISE) in names)
+        noise = [NOISE_ROW] if str(NOISE) in names else []
         self.rows = np.array([*(FIRST_FIELD + self.units), *noise], np.int64)
         self.trained, self.fixed = np.split(self.units, [sum(self.units < setup.trained_count)])
         self.frame = coordinates(setup.gram[np.ix_(self.fixed, self.fixed)])
@@ -190,7 +193,10 @@ class _ClusterInputs:
             value = setup.instance.value(formula, t=times.reshape(-1, *[1] * len(shape)), **vectors)
             return np.broadcast_to(value, (len(times), *shape))
 
-        self.weights, self.variances = at_times(cluster.weight), at_times(cluster.variance)
+        self.weights, self.variances = (
+            at_times(cluster.weight),
+            at_times(setup.problem.inputs.coordinate_variance(cluster)),
+        )
         basis = np.eye(setup.unit_count)
         vectors = {
             layer.name: basis[setup.units[layer.name]].reshape(*setup.instance.shape(layer), -1)

@@ -9,9 +9,11 @@ from functools import cached_property
 import numpy as np
 import sympy as sp
 
-from symdyn.codegen.parameters import pack
-from symdyn.model.declaration import Layer, LearningProblem, name_of
+from symdyn.codegen.parameters import pack_parameters
+from symdyn.model.axes import name_of
+from symdyn.model.declaration import LearningProblem
 from symdyn.model.instance import Instance
+from symdyn.model.step import Layer
 from symdyn.simulator.code import lanes, routines
 from symdyn.simulator.code.kernels import FIRST_FIELD
 
@@ -60,7 +62,7 @@ class Setup:
 
     @cached_property
     def trained_count(self) -> int:
-        return sum(self.width(layer) for layer in self.problem.vectors if layer.rule)
+        return sum(self.width(layer) for layer in self.problem.vectors if layer.trained)
 
     @cached_property
     def gram(self) -> np.ndarray:
@@ -78,7 +80,7 @@ class Setup:
         sums = set().union(*(formula.atoms(sp.Sum) for formula in formulas))
         widths = [length for total in sums for length in self._lengths(total)]
         widths += map(self.width, (*self.problem.vectors, *self.problem.scalars))
-        return np.r_[max(widths), pack(self.instance)]
+        return np.r_[max(widths), pack_parameters(self.problem.layout, self.instance.numbers)]
 
     def _lengths(self, total: sp.Sum) -> list[int]:
         return [round(self.instance.value(last + 1)) for *_, last in total.limits]
@@ -109,7 +111,7 @@ class Setup:
         return lanes.zeros(FIRST_FIELD + self.unit_count + len(self.scalar_start))
 
     def tables(self) -> np.ndarray:
-        return lanes.zeros(routines.model_module(self.problem).TABLES * int(self.p[0]))
+        return lanes.zeros(routines.count_tables(self.problem) * int(self.p[0]))
 
     def generator(self, purpose: Purpose, *key: int, skip: int = 0) -> np.random.Generator:
         """The seed's stream for ``purpose`` and ``key``, after ``skip`` words or uniforms."""

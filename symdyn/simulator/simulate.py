@@ -9,10 +9,17 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from symdyn.core.arguments import NUMBER, checked_seed, thread_count, whole_number
-from symdyn.core.dataset import Progress, checked_times, stamped, time_series
-from symdyn.core.errors import ArgumentError, SymdynWarning, UnsupportedError, excerpt, suggestion
-from symdyn.core.workers import Crew
+from symdyn.core.arguments import (
+    check_choice,
+    check_positive_number,
+    check_seed,
+    check_times,
+    check_whole_number,
+    count_threads,
+)
+from symdyn.core.dataset import stamped, time_series
+from symdyn.core.errors import ArgumentError, SymdynWarning, UnsupportedError, excerpt
+from symdyn.core.workers import Progress, WorkerPool
 from symdyn.model.declaration import LearningProblem
 from symdyn.model.instance import Instance
 from symdyn.model.schedule import breaks
@@ -115,9 +122,12 @@ def sample_runs(
     Observables are measured on ``test_size`` inputs from each cluster, unless turned off.
     """
     problem = learning_problem(instance)
-    dim, runs = whole_number(dim, "dim", 1, MAX_DIM), whole_number(runs, "runs", 1, MAX_RUNS)
-    seed, jobs = checked_seed(seed), thread_count(jobs)
-    times = checked_times(times)
+    dim, runs = (
+        check_whole_number(dim, "dim", 1, MAX_DIM),
+        check_whole_number(runs, "runs", 1, MAX_RUNS),
+    )
+    seed, jobs = check_seed(seed), count_threads(jobs)
+    times = check_times(times)
     moments, order = np.unique(times, return_inverse=True)
     flow_step = flow_factor(instance, dim, flow_step, moments[-1])
     setup = Setup(instance, problem, dim, seed, dim / flow_step, bool(random_start))
@@ -126,15 +136,15 @@ def sample_runs(
     steps = np.rint(moments * setup.pace).astype(np.int64)
     chosen = _engine(setup, engine, runs)
     if test_size is not None:
-        test_size = whole_number(test_size, "test_size", 4, MAX_TEST_SIZE)
+        test_size = check_whole_number(test_size, "test_size", 4, MAX_TEST_SIZE)
     training = Training(chosen, steps, runs)
     measured = observables and problem.observables
     measurement = Measurement(training, moments, test_size) if measured else None
     stages: list[Training | Measurement] = [training, measurement] if measurement else [training]
     jobs = min(jobs, MAX_BYTES // chosen.batch_bytes)
-    crew = Crew(jobs, sum(stage.cost for stage in stages), progress)
+    pool = WorkerPool(jobs, sum(stage.cost for stage in stages), progress)
     for stage in stages:
-        stage.fill(crew)
+        stage.fill(pool)
     if progress:
         progress(1.0)
 
@@ -147,7 +157,7 @@ def sample_runs(
     details: dict[str, Any] = {"model": problem.name, "parameters": instance.parameters}
     details |= {"engine": chosen.name}
     details |= {"dim": dim, "runs": runs, "seed": seed, "random_start": setup.random_start}
-    details |= {"flow_step": flow_step} if problem.gradient_flow else {}
+    details |= {"flow_step": flow_step} if problem.step.gradient_flow else {}
     details |= {"test_size": measurement.sizes[order]} if measurement else {}
     return Runs(times, steps[order], values, noise, details)
 
@@ -163,7 +173,7 @@ def one_step_rates(
 ) -> dict[str, np.ndarray]:
     """``count`` independent changes of the state in one step from the start, per unit of time."""
     learning_problem(instance)
-    tick = flow_factor(instance, whole_number(dim, "dim", 1, MAX_DIM), flow_step, 0.0) / dim
+    tick = flow_factor(instance, check_whole_number(dim, "dim", 1, MAX_DIM), flow_step, 0.0) / dim
     options: dict[str, Any] = {"engine": engine, "flow_step": flow_step, "observables": False}
     after = sample_runs(instance, [tick], dim=dim, runs=count, seed=seed, jobs=1, **options).values
     return {name: (after[name][:, 0] - start) / tick for name, start in instance.start().items()}
@@ -182,12 +192,10 @@ def flow_factor(instance: Instance, dim: int, given: float | None, horizon: floa
     """The factor on all learning rates."""
     problem = learning_problem(instance)
     if given is not None:
-        if not problem.gradient_flow:
+        if not problem.step.gradient_flow:
             raise ArgumentError("flow_step applies only to a model with gradient_flow = true")
-        if not isinstance(given, NUMBER) or not 0 < given < math.inf:
-            raise ArgumentError(f"flow_step must be a positive number, not {excerpt(given)}")
-        return float(given)
-    return default_flow_step(instance, problem, dim, horizon) if problem.gradient_flow else 1.0
+        return check_positive_number(given, "flow_step")
+    return default_flow_step(instance, problem, dim, horizon) if problem.step.gradient_flow else 1.0
 
 
 def _check_size(setup: Setup, times: np.ndarray, runs: int) -> None:
@@ -207,8 +215,7 @@ def _check_size(setup: Setup, times: np.ndarray, runs: int) -> None:
 
 def _engine(setup: Setup, name: str, runs: int) -> Engine:
     """The engine asked for, or the faster of those that can do the job."""
-    if name not in ENGINES:
-        raise ArgumentError(f"unknown engine {excerpt(name)}{suggestion(str(name), ENGINES)}")
+    check_choice(name, "engine", ENGINES)
     full, reduced = Full(setup), Reduced(setup)
     if setup.dim < full.least_dim:
         raise ArgumentError(

@@ -6,11 +6,15 @@ from functools import partial
 import numpy as np
 
 from symdyn.core.errors import DivergenceError
-from symdyn.core.workers import STRETCH, TASK_BYTES, Crew
+from symdyn.core.workers import WorkerPool
 from symdyn.model.declaration import Variable
 from symdyn.simulator.code.kernels import DIVERGED
 from symdyn.simulator.engines import Engine
 
+STRETCH = 5e7
+"""The nanoseconds of work that a task should do between two looks at `WorkerPool.stopped`."""
+
+TASK_BYTES = 2**24
 GROUP_RUNS = 2048
 
 
@@ -31,8 +35,8 @@ class Training:
         self._end = int(steps[-1]) + 1
         """The earliest step at which a run is known to diverge, or one past the last."""
 
-    def fill(self, crew: Crew) -> None:
-        crew.run(partial(self._follow, crew, group) for group in self._groups(crew.jobs))
+    def fill(self, pool: WorkerPool) -> None:
+        pool.run(partial(self._follow, pool, group) for group in self._groups(pool.jobs))
         if self._end <= self.steps[-1]:
             time = self._end / self.setup.pace
             raise DivergenceError(
@@ -73,29 +77,29 @@ class Training:
             first, last = (batches * edge // count * batch for edge in (k, k + 1))
             yield range(first, min(last, self.runs))
 
-    def _follow(self, crew: Crew, runs: range) -> None:
+    def _follow(self, pool: WorkerPool, runs: range) -> None:
         """Groups go on up to a known divergence, so that the time reported is the earliest."""
         engine, setup, now = self.engine, self.setup, 0
         state, work = engine.start(runs), engine.work()
         stretch = max(1, int(STRETCH / (engine.step_cost * -(-len(runs) // engine.batch))))
         for moment, target in enumerate(self.steps.tolist()):
             healthy = True
-            while healthy and now < min(target, self._end) and not crew.stopped:
+            while healthy and now < min(target, self._end) and not pool.stopped:
                 before, goal = now, min(now + stretch, target)
                 now = engine.advance(state, work, now, goal)
                 healthy = now == goal
-                crew.finished(len(runs) * (now - before) * self._step_cost)
-            if crew.stopped or now >= self._end:
+                pool.record_work(len(runs) * (now - before) * self._step_cost)
+            if pool.stopped or now >= self._end:
                 return
             overlaps, scalars = engine.read(state, len(runs))
             if not (
                 healthy and (abs(overlaps) < DIVERGED**2).all() and (abs(scalars) < DIVERGED).all()
             ):
-                with crew.lock:
+                with pool.lock:
                     self._end = min(self._end, now)
                 return
             if now == 0 and not setup.random_start:
                 overlaps = setup.gram[: setup.trained_count]  # the same, but for rounding
             self.overlaps[runs.start : runs.stop, moment] = overlaps
             self.scalars[runs.start : runs.stop, moment] = scalars
-            crew.finished(len(runs) * self._look_cost)
+            pool.record_work(len(runs) * self._look_cost)

@@ -1,77 +1,165 @@
 """A model's compiled equations, bound to its parameters."""
 
 import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from types import ModuleType
+from typing import Any
 
 import numpy as np
 
-from symdyn.codegen.parameters import pack
-from symdyn.core.errors import UnsupportedError
+from symdyn.core.arguments import check_number
+from symdyn.core.errors import ArgumentError, UnsupportedError, excerpt, suggestion
 from symdyn.model.declaration import Variable
 from symdyn.model.instance import Instance
-from symdyn.networks.reduction import as_solved
-from symdyn.theory.code.loading import load_theory
+from symdyn.model.schedule import breaks
+from symdyn.solve.formulation import Formulation
+from symdyn.solve.geometry import Geometry
+from symdyn.solve.integrate import Field, Ode
+from symdyn.solve.interior import Interior
+from symdyn.theory.code.loading import Compiled, CompiledEquations, load_derivative
+from symdyn.theory.constants import configure
+from symdyn.theory.sensitivity import Group, Variables
 
 MAX_STATE = 2_000_000
 
 
+def check_state_size(formulation: Formulation) -> None:
+    size = sum(math.prod(formulation.instance.shape(v)) for v in formulation.signature.variables)
+    if size > MAX_STATE:
+        raise UnsupportedError(f"the state has {size:,} entries; the limit is {MAX_STATE:,}")
+
+
 @dataclass(frozen=True, eq=False)
 class Dynamics:
-    """The state is one flat vector ``y``; `named` gives its parts their names and shapes."""
+    """The state is one flat vector ``y``; `named` gives its parts their names and shapes.
 
-    instance: Instance
-    module: ModuleType
+    ``bind_other`` makes the dynamics of another instance, such as this one at other parameters.
+    """
+
+    formulation: Formulation
+    code: CompiledEquations
     p: np.ndarray
+    bind_other: Callable[[Instance], "Dynamics"]
 
-    @classmethod
-    def of(cls, instance: Instance) -> "Dynamics":
-        solved = as_solved(instance)
-        size = sum(math.prod(instance.shape(v)) for v in solved.declaration.variables)
-        if size > MAX_STATE:
-            raise UnsupportedError(f"the state has {size:,} entries; the limit is {MAX_STATE:,}")
-        return cls(instance, load_theory(instance), pack(solved))
+    @property
+    def instance(self) -> Instance:
+        return self.formulation.instance
 
     @property
     def variables(self) -> tuple[Variable, ...]:
         """The parts of the state: the declared ones, less any that a reduction removes."""
-        return as_solved(self.instance).declaration.variables
+        return self.formulation.signature.variables
+
+    @property
+    def positions(self) -> dict[str, np.ndarray]:
+        return self.formulation.positions
+
+    @property
+    def observable_names(self) -> tuple[str, ...]:
+        return self.code.observable_names
 
     @property
     def has_closed_form(self) -> bool:
-        return hasattr(self.module, "closed_form")
+        return self.code.closed_form is not None
+
+    @property
+    def has_quick_jacobian(self) -> bool:
+        """Whether `jacobian` costs little to derive and compile. If not, differences are faster."""
+        return self.code.has_quick_jacobian
 
     @property
     def is_exact(self) -> bool:
         """Whether the equations are free of quadrature."""
-        return "numerical" not in self.module.AVERAGES.values()
-
-    def start(self) -> np.ndarray:
-        return self.module.start(self.p)
-
-    def rhs(self, t: float, y: np.ndarray) -> np.ndarray:
-        return self.module.rhs(float(t), np.ascontiguousarray(y), self.p)
-
-    def jacobian(self, t: float, y: np.ndarray) -> np.ndarray:
-        return self.module.jacobian(float(t), np.ascontiguousarray(y), self.p)
-
-    def observables(self, t: float, y: np.ndarray) -> np.ndarray:
-        """In the order of the declaration's ``outputs``."""
-        return self.module.observables(float(t), np.ascontiguousarray(y), self.p)
+        return "numerical" not in self.code.averages.values()
 
     @cached_property
-    def positions(self) -> dict[str, np.ndarray]:
-        """Where in ``y`` each entry of each variable is."""
-        positions, at = {}, 0
-        for variable in self.variables:
-            shape = self.instance.shape(variable)
-            where = at + np.arange(math.prod(shape)).reshape(shape)
-            if variable.symmetric:
-                rows, columns = np.triu_indices(shape[0])
-                where[rows, columns] = where[columns, rows] = at + np.arange(len(rows))
-            positions[variable.name], at = where, where.max() + 1
-        return positions
+    def geometry(self) -> Geometry:
+        return Geometry(self.formulation)
+
+    @cached_property
+    def interior(self) -> Interior | None:
+        """What keeps states possible, if the rates are singular at the edge of those."""
+        return Interior(self.geometry) if self.code.kinked else None
+
+    def with_parameters(self, changes: Mapping[str, Any]) -> "Dynamics":
+        instance = self.instance
+        return self.bind_other(configure(instance.declaration, changes, instance.settings))
+
+    def start(self) -> np.ndarray:
+        return self.code.start(self.p)
+
+    def rhs(self, t: float, y: np.ndarray) -> np.ndarray:
+        return self.code.rhs(float(t), np.ascontiguousarray(y), self.p)
+
+    def observables(self, t: float, y: np.ndarray) -> np.ndarray:
+        """In the order of `observable_names`."""
+        return self.code.observables(float(t), np.ascontiguousarray(y), self.p)
+
+    def closed_form(self, t: float) -> np.ndarray:
+        assert self.code.closed_form
+        return self.code.closed_form.state(float(t), self.p)
+
+    def decay_rates(self) -> np.ndarray:
+        """Minus the poles of the closed form's transform."""
+        assert self.code.closed_form
+        return self.code.closed_form.decay_rates(self.p)
+
+    def jacobian(self, t: float, y: np.ndarray, of: Group = "rates") -> np.ndarray:
+        """The exact derivative of the rates, or of the observables, by the state."""
+        function = self.code.jacobian if of == "rates" else None
+        function = function or self._load_derivative(of, "state")
+        return function(float(t), np.ascontiguousarray(y), self.p)
+
+    def differentiate_by(
+        self, name: str, t: float, y: np.ndarray, of: Group = "rates"
+    ) -> np.ndarray:
+        """The exact derivative by a parameter or a table, with all others held fixed.
+
+        Its axes are that of the rates, the observables or the start, and then the parameter's.
+        """
+        layout, numbers = self.formulation.signature.parameters, self.formulation.numbers
+        if name not in self.instance.numbers:
+            hint = suggestion(name, self.instance.numbers)
+            raise ArgumentError(f"unknown parameter {excerpt(name)}{hint}")
+        if name in self.formulation.absorbed_parameters:
+            raise UnsupportedError(
+                f"{name} acts only through the data of a reduction, so it has no derivative"
+            )
+        slopes = self._load_derivative(of, "parameters")(float(t), np.ascontiguousarray(y), self.p)
+        shape, end = np.shape(numbers[name]), 0
+        for other, rank in layout.ranks.items():
+            end += rank + np.size(numbers[other])
+            if other == name:
+                return slopes[:, end - math.prod(shape) : end].reshape(len(slopes), *shape)
+        return np.zeros((len(slopes), *shape))
+
+    def _load_derivative(self, of: Group, by: Variables) -> Compiled:
+        formulation = self.formulation
+        return load_derivative(formulation.signature, of, by, formulation.derive_equations)
+
+    def ode(
+        self, horizon: float, tolerance: float | None = None, start: np.ndarray | None = None
+    ) -> Ode:
+        """The problem for the integrator, from the declared start unless another is given.
+
+        ``tolerance`` is the relative error of a step, by default finer where steps are cheap.
+        """
+        if tolerance is None:
+            tolerance = 1e-11 if self.has_quick_jacobian else 1e-10 if self.is_exact else 1e-8
+        ode = Ode(
+            self._keep_inside(self.rhs),
+            self.start() if start is None else start,
+            self._keep_inside(self.jacobian) if self.has_quick_jacobian else None,
+            breaks(self.instance, horizon),
+            rtol=check_number(tolerance, "tolerance", 1e-13, 1e-2),
+        )
+        return self.formulation.improve_ode(ode, horizon, np.array_equal(ode.start, self.start()))
+
+    def _keep_inside(self, function: Field) -> Field:
+        if (interior := self.interior) is None:
+            return function
+        return lambda t, y: function(t, interior(y))
 
     def named(self, states: np.ndarray) -> dict[str, np.ndarray]:
         """Split the last axis of ``states`` into the variables."""
@@ -79,6 +167,6 @@ class Dynamics:
 
     def observed(self, times: np.ndarray, states: np.ndarray) -> dict[str, np.ndarray]:
         """The variables and the observables along a trajectory."""
-        names = self.module.OBSERVABLES
+        names = self.observable_names
         rows = [self.observables(t, y) for t, y in zip(times, states, strict=True) if names]
         return self.named(states) | dict(zip(names, np.transpose(rows), strict=True))

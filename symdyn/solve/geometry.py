@@ -5,30 +5,35 @@ from functools import cached_property
 import numpy as np
 
 from symdyn.model.declaration import LearningProblem
-from symdyn.solve.dynamics import Dynamics
+from symdyn.solve.formulation import Formulation
 
 
 class Geometry:
     """Units are numbered in the order of the declared vectors, as in `Instance.gram`."""
 
-    def __init__(self, dynamics: Dynamics) -> None:
-        problem = dynamics.instance.declaration
+    def __init__(self, formulation: Formulation) -> None:
+        problem = formulation.instance.declaration
         assert isinstance(problem, LearningProblem)
-        self.dynamics, self.problem = dynamics, problem
-        self.start = dynamics.instance.gram()
+        self.formulation, self.problem = formulation, problem
+        self.start = formulation.instance.gram()
         self.units: dict[str, np.ndarray] = {}
         for vector in problem.vectors:
-            shape, first = dynamics.instance.shape(vector), sum(u.size for u in self.units.values())
+            shape, first = (
+                formulation.instance.shape(vector),
+                sum(u.size for u in self.units.values()),
+            )
             self.units[vector.name] = first + np.arange(np.prod(shape, dtype=int)).reshape(shape)
 
     @cached_property
     def overlaps(self) -> tuple[np.ndarray, ...]:
         """For each overlap in the state: its place there, and its two units."""
         found = []
-        for variable in (variable for variable in self.dynamics.variables if variable.pair):
+        for variable in (
+            variable for variable in self.formulation.signature.variables if variable.pair
+        ):
             left, right = (self.units[name].ravel() for name in variable.pair or ())
             rows, columns = np.meshgrid(left, right, indexing="ij")
-            places = self.dynamics.positions[variable.name]
+            places = self.formulation.positions[variable.name]
             found.append(np.stack([places.ravel(), rows.ravel(), columns.ravel()]))
         return tuple(np.hstack(found))
 
@@ -45,7 +50,7 @@ class Geometry:
         """
         sizes = np.empty(len(y))
         for layer in self.problem.scalars:
-            places = self.dynamics.positions[layer.name]
+            places = self.formulation.positions[layer.name]
             sizes[places] = np.abs(y[places]).max()
         places, rows, columns = self.overlaps
         lengths = np.sqrt(np.abs(np.diag(self.gram(y))))

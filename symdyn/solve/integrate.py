@@ -17,8 +17,8 @@ import numpy as np
 import scipy  # which loads scipy.integrate on first use, and a closed form has none
 
 from symdyn.codegen.runtime.packing import differences
-from symdyn.core.dataset import Progress
 from symdyn.core.errors import DivergenceError, RunError
+from symdyn.core.workers import Progress
 
 Field = Callable[[float, np.ndarray], np.ndarray]
 
@@ -43,6 +43,11 @@ class Ode:
     atol: float | np.ndarray | None = None
     sparse: bool = False
     """Whether ``jacobian`` gives a sparse matrix. A stiff method then serves at any size."""
+    places: np.ndarray | None = None
+    """Where among the unknowns the state is that `steps` reports, if it is not all of them."""
+
+    def pick_state(self, unknowns: np.ndarray) -> np.ndarray:
+        return unknowns if self.places is None else unknowns[self.places]
 
     def slopes(self, t: float, y: np.ndarray) -> np.ndarray:
         if self.jacobian:
@@ -50,7 +55,7 @@ class Ode:
         return differences(lambda t, y, _: self.rhs(t, y), t, y, y)
 
 
-class Step(NamedTuple):
+class SolverStep(NamedTuple):
     """One accepted step. ``interpolant()`` is valid until the next step is asked for."""
 
     start: float
@@ -62,9 +67,10 @@ class Step(NamedTuple):
 def integrate(ode: Ode, times: np.ndarray, progress: Progress | None = None) -> np.ndarray:
     """The state at each of ``times``, which may come in any order."""
     order = np.argsort(times)
-    ordered, states = times[order], np.empty((len(times), len(ode.start)))
+    ordered, start = times[order], ode.pick_state(ode.start)
+    states = np.empty((len(times), len(start)))
     done = int(np.searchsorted(ordered, 0, side="right"))
-    states[order[:done]] = ode.start
+    states[order[:done]] = start
     for step in steps(ode, float(ordered[-1])):
         if step.end >= ordered[done]:
             reached = int(np.searchsorted(ordered, step.end, side="right"))
@@ -75,7 +81,7 @@ def integrate(ode: Ode, times: np.ndarray, progress: Progress | None = None) -> 
     return states
 
 
-def steps(ode: Ode, horizon: float) -> Iterator[Step]:
+def steps(ode: Ode, horizon: float) -> Iterator[SolverStep]:
     """Every accepted step up to ``horizon``. Raises rather than return anything doubtful."""
     if horizon <= 0:
         return
@@ -93,7 +99,15 @@ def steps(ode: Ode, horizon: float) -> Iterator[Step]:
                     "the equations may oscillate very fast, or jump"
                 )
             y = step.y
-            yield step
+            yield step if ode.places is None else _pick_step(ode, step)
+
+
+def _pick_step(ode: Ode, step: SolverStep) -> SolverStep:
+    def interpolant() -> Callable[[np.ndarray | float], np.ndarray]:
+        path = step.interpolant()
+        return lambda t: ode.pick_state(path(t))
+
+    return SolverStep(step.start, step.end, ode.pick_state(step.y), interpolant)
 
 
 def _tolerances(ode: Ode) -> np.ndarray:
@@ -110,7 +124,7 @@ def _tolerances(ode: Ode) -> np.ndarray:
 
 def _segment(
     ode: Ode, first: float, last: float, y: np.ndarray, atol: float | np.ndarray
-) -> Iterator[Step]:
+) -> Iterator[SolverStep]:
     """Integrate between two breaks, with the clock kept inside them."""
     margin = min(4 * math.ulp(last), (last - first) / 2)
     earliest, latest = first + min(4 * math.ulp(first), margin), last - margin
@@ -127,7 +141,7 @@ def _segment(
     t, reference, failures = first, y, 0
     while t < last:
         if last - t <= 64 * math.ulp(last):  # too short for any solver, and for anything to happen
-            yield Step(t, last, y, partial(_resting, y))
+            yield SolverStep(t, last, y, partial(_resting, y))
             return
         growth = watch.growth
         solver = _solver(watch.ode, t, y, last, growth, failures, options)
@@ -149,7 +163,7 @@ def _segment(
             if size > HUGE:
                 raise diverged(solver.t)
             before, previous, t, y = t, y, solver.t, solver.y
-            yield Step(before, t, y, solver.dense_output)
+            yield SolverStep(before, t, y, solver.dense_output)
             watch.observe(before, previous, t, y)
 
 

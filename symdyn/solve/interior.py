@@ -7,7 +7,6 @@ in its own way. So the state is moved just inside once, before any of them sees 
 
 import numpy as np
 
-from symdyn.solve.dynamics import Dynamics
 from symdyn.solve.geometry import Geometry
 
 MARGIN = 1e-12  # in squared cosines: far enough inside that rounding under a root stays harmless
@@ -15,9 +14,9 @@ _APART = 1e-7  # a squared distance, relative, that the integrator's error alone
 
 
 class Interior:
-    def __init__(self, dynamics: Dynamics) -> None:
-        self.geometry = geometry = Geometry(dynamics)
-        trained = (vector.name for vector in geometry.problem.vectors if vector.rule)
+    def __init__(self, geometry: Geometry) -> None:
+        self.geometry = geometry
+        trained = (vector.name for vector in geometry.problem.vectors if vector.trained)
         self.count = count = sum(geometry.units[name].size for name in trained)
         fixed = geometry.start[count:, count:]
         lengths = np.sqrt(np.diag(fixed))

@@ -5,9 +5,9 @@ from functools import lru_cache
 import numpy as np
 from scipy.special import ndtri
 
-from symdyn.codegen.parameters import pack
 from symdyn.model.evaluate import evaluate
-from symdyn.solve.geometry import Geometry, square_root
+from symdyn.solve.dynamics import Dynamics
+from symdyn.solve.geometry import square_root
 from symdyn.theory.code.diffusion import load_diffusion
 
 SAMPLES = 8192
@@ -31,17 +31,17 @@ def _normals(count: int) -> tuple[np.ndarray, np.ndarray]:
 class Noise:
     """``noise(t, y)`` is D."""
 
-    def __init__(self, geometry: Geometry) -> None:
-        self.geometry, self.dynamics = geometry, geometry.dynamics
-        self.module, self.p = load_diffusion(geometry.problem), pack(self.dynamics.instance)
-        self.exact = hasattr(self.module, "diffusion")
+    def __init__(self, dynamics: Dynamics) -> None:
+        self.geometry, self.dynamics = dynamics.geometry, dynamics
+        self.code = load_diffusion(self.geometry.problem)
+        self.exact = self.code.exact
 
     def __call__(self, t: float, y: np.ndarray) -> np.ndarray:
         t, y = float(t), np.ascontiguousarray(y)
         if not self.exact:
             return self._sampled(t, y)
         matrix, upper = np.empty((len(y), len(y))), np.triu_indices(len(y))
-        matrix[upper] = matrix.T[upper] = self.module.diffusion(t, y, self.p)
+        matrix[upper] = matrix.T[upper] = self.code.function(t, y, self.dynamics.p)
         return matrix
 
     def _sampled(self, t: float, y: np.ndarray) -> np.ndarray:
@@ -52,17 +52,18 @@ class Noise:
         numbers = instance.numbers | {"t": t}
         numbers |= {name: gram[units] for name, units in self.geometry.units.items()}
         first, second = np.zeros(len(y)), np.zeros((len(y), len(y)))
-        for position, cluster in enumerate(self.geometry.problem.clusters):
+        inputs = self.geometry.problem.inputs
+        for position, cluster in enumerate(inputs.clusters):
             weight, mean, variance = (
                 evaluate(formula, numbers, f"clusters.{cluster.name}")
-                for formula in (cluster.weight, cluster.mean, cluster.variance)
+                for formula in (cluster.weight, cluster.mean, inputs.coordinate_variance(cluster))
             )
             if weight > 0:
                 mixing = np.eye(len(gram) + 1)
                 mixing[:-1, :-1] = np.sqrt(variance) * root.T
                 fields = normals @ mixing
                 fields[:, :-1] += mean
-                g = self.module.increments(t, y, self.p, position, fields)
+                g = self.code.function(t, y, self.dynamics.p, position, fields)
                 first += weight * weights @ g
                 g *= np.sqrt(weight * weights)[:, None]
                 second += g.T @ g

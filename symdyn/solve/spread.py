@@ -13,19 +13,19 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import scipy  # which loads its parts on first use
 import xarray as xr
-from scipy.integrate import OdeSolution
-from scipy.linalg import expm
 
-from symdyn.core.dataset import Progress, checked_times, time_series
-from symdyn.core.errors import ArgumentError, RunError, SymdynWarning, UnsupportedError, excerpt
+from symdyn.codegen.runtime.packing import difference_along
+from symdyn.core.arguments import check_times, check_whole_number
+from symdyn.core.dataset import time_series
+from symdyn.core.errors import RunError, SymdynWarning, UnsupportedError
+from symdyn.core.workers import Progress
 from symdyn.model.instance import Instance
 from symdyn.model.schedule import schedules
 from symdyn.solve.dynamics import Dynamics
-from symdyn.solve.geometry import Geometry
 from symdyn.solve.integrate import steps
 from symdyn.solve.noise import SAMPLES, Noise
-from symdyn.solve.solution import ode_of
 from symdyn.theory.diffusion import stochastic
 
 MAX_STATE = 250
@@ -37,13 +37,13 @@ _MIXES = 0.5 + np.array([[1, -1], [-1, 1]]) / math.sqrt(3)
 
 
 def with_spread(
-    data: xr.Dataset, instance: Instance, dim: Any, progress: Progress | None = None
+    data: xr.Dataset, dynamics: Dynamics, dim: Any, progress: Progress | None = None
 ) -> xr.Dataset:
     """A solution with ``Q_std`` and so on: standard deviations over runs in ``dim`` dimensions."""
-    check_spread(instance, dim)
-    times = checked_times(data["t"].values)
-    flow = _Linearised(Dynamics.of(instance))
-    names, size = flow.dynamics.module.OBSERVABLES, len(flow.dynamics.start())
+    check_spread(dynamics.instance, dim)
+    times = check_times(data["t"].values)
+    flow = _Linearised(dynamics)
+    names, size = flow.dynamics.observable_names, len(flow.dynamics.start())
     distinct, back = np.unique(times, return_inverse=True)
     rows, warned = [], False
     for t, y, covariance, sizes in flow.covariances(distinct, progress):
@@ -70,13 +70,7 @@ def with_spread(
 def check_spread(instance: Instance, dim: Any) -> None:
     """Refuse at once what `with_spread` cannot do."""
     problem = stochastic(instance.declaration)
-    if (
-        isinstance(dim, bool)
-        or not isinstance(dim, int | float | np.integer)
-        or not 1 <= dim < 2**63
-        or dim % 1
-    ):
-        raise ArgumentError(f"dim: expected a positive whole number, not {excerpt(dim)}")
+    check_whole_number(dim, "dim", 1, 2**63 - 1)
     shapes = ((variable, instance.shape(variable)) for variable in problem.variables)
     size = sum(s[0] * (s[0] + 1) // 2 if v.symmetric else math.prod(s) for v, s in shapes)
     if size > MAX_STATE:
@@ -90,8 +84,8 @@ class _Linearised:
     """The dynamics of small deviations from the solution."""
 
     def __init__(self, dynamics: Dynamics) -> None:
-        self.dynamics, self.geometry = dynamics, Geometry(dynamics)
-        self.noise = Noise(self.geometry)
+        self.dynamics, self.geometry = dynamics, dynamics.geometry
+        self.noise = Noise(dynamics)
 
     def covariances(
         self, times: np.ndarray, progress: Progress | None
@@ -118,9 +112,9 @@ class _Linearised:
             if progress:
                 progress(end / times[-1])
 
-    def _spans(self, horizon: float) -> Iterator[OdeSolution]:
+    def _spans(self, horizon: float) -> Iterator["scipy.integrate.OdeSolution"]:
         """The solution in pieces: steps are joined while the state and its rate change little."""
-        ode = ode_of(self.dynamics, horizon, 1e-9 if self.dynamics.is_exact else None)
+        ode = self.dynamics.ode(horizon, 1e-9 if self.dynamics.is_exact else None)
         timed = bool(schedules(self.dynamics.instance))
         previous = origin = ode.start
         ends, pieces = [0.0], list[Any]()
@@ -141,7 +135,7 @@ class _Linearised:
                 or moved > 0.05
                 or (moved > 1e-7 and turned > speed / 4)
             ):
-                yield OdeSolution(ends, pieces)
+                yield scipy.integrate.OdeSolution(ends, pieces)
                 ends, pieces, origin = [step.end], [], step.y
 
     def _advanced(
@@ -157,7 +151,7 @@ class _Linearised:
         for t in first + length * _NODES:
             y = state(t)
             noises.append(self.noise(t, y))
-            if self.dynamics.module.EXACT_JACOBIAN:
+            if self.dynamics.has_quick_jacobian:
                 drifts.append(self.dynamics.jacobian(t, y))
             else:
                 rates = partial(self.dynamics.rhs, t)
@@ -183,10 +177,10 @@ class _Linearised:
         shortest = 1e-8 if self.dynamics.is_exact else 1e-6
         lengths = np.clip(1e-3 * np.sqrt(variances.clip(0)), shortest, 1e-4)
         shifts = (sizes[:, None] * axes * lengths).T
-        up, down = (np.array([function(y + sign * each) for each in shifts]) for sign in (1, -1))
-        along = (up - down).T / (2 * lengths)
+        change, total = difference_along(function, y, shifts)
+        along = change / lengths
         # Across the edge itself a rate may be a square root, but then no run moves that way.
-        bend = np.abs(up + down - 2 * function(y)).max(axis=1) / (2 * lengths)
+        bend = np.abs(total - 2 * function(y)[:, None]).max(axis=0) / (2 * lengths)
         smooth = (lengths > shortest) | (bend <= 0.1 * np.abs(along).max(axis=0))
         if smooth.any():
             along[:, ~smooth & ~(bend < 10 * np.abs(along[:, smooth]).max())] = 0
@@ -202,7 +196,7 @@ def _propagated(covariance: np.ndarray, drift: np.ndarray, noise: np.ndarray) ->
         return np.full_like(covariance, np.nan)
     doublings = max(math.frexp(norm)[1], 0)
     block = np.block([[drift, noise / (scale or 1)], [np.zeros_like(drift), -drift.T]])
-    whole = expm(np.ldexp(block, -doublings))
+    whole = scipy.linalg.expm(np.ldexp(block, -doublings))
     growth = whole[:size, :size]
     added = scale * whole[:size, size:] @ growth.T
     with np.errstate(all="ignore"):

@@ -15,14 +15,13 @@ import numpy as np
 import scipy
 import xarray as xr
 
-from symdyn.core.dataset import Progress
 from symdyn.core.errors import DivergenceError, ModelError, RunError, SymdynError, SymdynWarning
+from symdyn.core.workers import Progress
 from symdyn.model.build import declare
 from symdyn.model.declaration import Declaration
 from symdyn.model.instance import Instance
+from symdyn.pipeline import Pipeline, solve_model
 from symdyn.simulator.simulate import simulate
-from symdyn.solve.solution import solve
-from symdyn.solve.spread import with_spread
 from symdyn.theory.constants import configure
 from symdyn.version import __version__
 
@@ -97,9 +96,7 @@ class Job:
         if self.simulated:
             return simulate(instance, times, jobs=jobs, progress=progress, **self.options)
         with _SOLVER:
-            data = solve(instance, times, method=self.options["method"], progress=progress)
-            dim = self.options.get("dim")
-            return data if dim is None else with_spread(data, instance, dim, progress)
+            return solve_model(Pipeline(instance), times, progress=progress, **self.options)
 
     def _before(
         self, end: float, instance: Instance, jobs: int, progress: Progress | None

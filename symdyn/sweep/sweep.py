@@ -16,9 +16,17 @@ import numpy as np
 import xarray as xr
 
 from symdyn.codegen import cache
-from symdyn.core.arguments import checked_seed, thread_count, whole_number
-from symdyn.core.dataset import Progress, check_suffix, checked_times, save, stamped
+from symdyn.core.arguments import (
+    check_choice,
+    check_seed,
+    check_times,
+    check_whole_number,
+    count_threads,
+)
+from symdyn.core.dataset import check_suffix, save, stamped
 from symdyn.core.errors import ArgumentError, ModelError, SymdynWarning, excerpt, suggestion
+from symdyn.core.names import choose_name
+from symdyn.core.workers import Progress
 from symdyn.model.build import declare
 from symdyn.model.declaration import Declaration
 from symdyn.model.instance import instantiate
@@ -57,10 +65,10 @@ def sweep(
 
     Finished points wait beside ``out``, or else in the cache, until the sweep is complete.
     """
-    times, settings, axes = checked_times(times), as_data(dict(settings)), _axes(grid)
+    times, settings, axes = check_times(times), as_data(dict(settings)), _axes(grid)
     settings = {name: value for name, value in settings.items() if name not in axes}
     _check_values(declaration, settings, axes)
-    jobs = thread_count(jobs)
+    jobs = count_threads(jobs)
     if out is not None:
         check_suffix(out)
     options = _options(declaration, simulate, method, dim, runs, seed, random_start)
@@ -152,14 +160,13 @@ def _options(
     seed: int,
     random_start: bool,
 ) -> dict[str, Any]:
-    if method not in METHODS:
-        raise ArgumentError(f"unknown method {excerpt(method)}{suggestion(str(method), METHODS)}")
+    check_choice(method, "method", METHODS)
     if simulate:
         simulator.learning_problem(instantiate(declaration))
         return {
-            "dim": whole_number(1000 if dim is None else dim, "dim", 1, simulator.MAX_DIM),
-            "runs": whole_number(32 if runs is None else runs, "runs", 1, simulator.MAX_RUNS),
-            "seed": checked_seed(seed),
+            "dim": check_whole_number(1000 if dim is None else dim, "dim", 1, simulator.MAX_DIM),
+            "runs": check_whole_number(32 if runs is None else runs, "runs", 1, simulator.MAX_RUNS),
+            "seed": check_seed(seed),
             "random_start": bool(random_start),
         }
     if runs is not None or random_start:
@@ -167,7 +174,7 @@ def _options(
     if dim is None:
         return {"method": method}
     stochastic(declaration)
-    return {"method": method, "dim": whole_number(dim, "dim", 1, simulator.MAX_DIM)}
+    return {"method": method, "dim": check_whole_number(dim, "dim", 1, simulator.MAX_DIM)}
 
 
 def _check_size(values: int) -> None:
@@ -209,9 +216,7 @@ def _assembled(
                 row[tuple(map(slice, array.shape))] = array
         variables[name] = (*axes, *own), whole.reshape(*grid, *whole.shape[1:])
     for key, kind in (("status", object), ("diverged_at", float), ("message", object)):
-        name = key
-        while name in variables or name in axes:
-            name += "_"
+        name = choose_name(key, {*variables, *axes})
         column = np.array([getattr(outcome, key) for outcome in outcomes], kind)
         variables[name] = tuple(axes), column.reshape(grid)
     labels = {

@@ -1,6 +1,5 @@
 """Handing out points to local threads or to a Dask cluster, and collecting them as they finish."""
 
-import threading
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -9,15 +8,14 @@ from concurrent.futures import (
     CancelledError,
     Executor,
     Future,
-    ThreadPoolExecutor,
     wait,
 )
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
-from symdyn.core.dataset import Progress
 from symdyn.core.errors import ArgumentError, RunError, SymdynError, UnsupportedError, excerpt
+from symdyn.core.workers import Progress, WorkerPool
 from symdyn.sweep.point import Job, Outcome, Point
 
 Finished = list[tuple[int, Outcome]]
@@ -42,18 +40,15 @@ def _batch(
 
 def on_threads(job: Job, points: Sequence[Point], jobs: int) -> Generator[Finished]:
     """Closing this stops the points that are under way."""
-    stopped, threads = threading.Event(), min(jobs, len(points))
+    pool = WorkerPool(min(jobs, len(points)))
 
-    def look(_: float) -> None:
-        if stopped.is_set():
+    def cancel_if_stopped(_: float) -> None:
+        if pool.stopped:
             raise CancelledError
 
-    with ThreadPoolExecutor(threads, thread_name_prefix="symdyn-sweep") as pool:
-        try:
-            task = partial(_batch, job, jobs // threads, look)
-            yield from _collected(pool, task, points, lambda: threads)
-        finally:
-            stopped.set()
+    with pool.open_threads() as threads:
+        task = partial(_batch, job, jobs // pool.jobs, cancel_if_stopped)
+        yield from _collected(threads, task, points, lambda: pool.jobs)
 
 
 def on_cluster(job: Job, points: Sequence[Point], scheduler: Any) -> Generator[Finished]:

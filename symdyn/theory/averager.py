@@ -1,37 +1,32 @@
 """Averaging a model's formulas over the inputs of one cluster."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 
 import sympy as sp
 
 from symdyn.core.errors import UnsupportedError, excerpt
+from symdyn.gaussian.average import Average
 from symdyn.gaussian.methods import kernel, slots
 from symdyn.gaussian.piecewise import degree
 from symdyn.gaussian.quadrature import MAX_FIELDS
-from symdyn.model.declaration import NOISE, Cluster, LearningProblem, is_linear, name_of
+from symdyn.model.axes import Axis, free_indices, is_linear, name_of, sum_over
+from symdyn.model.declaration import LABEL, NOISE, LearningProblem
 from symdyn.model.functions import Kinked, sign, step, where
+from symdyn.model.inputs import Cluster
 from symdyn.model.limits import node_count
-from symdyn.theory.equations import Average
+from symdyn.theory.equations import Quantity
 from symdyn.theory.fields import FieldLaw, sorted_indices
 from symdyn.theory.presentation import (
-    Abbreviations,
+    ConstantNames,
     collected,
     is_short,
     multiplied_out,
     written_out,
 )
-from symdyn.theory.sums import (
-    Loop,
-    derivative,
-    free_indices,
-    separated,
-    standardised,
-    summed,
-    unrolled,
-)
+from symdyn.theory.sums import derivative, separated, standardised, unrolled
 
 MAX_AVERAGES = 200
 MAX_AVERAGED_NODES = 60_000
@@ -48,9 +43,8 @@ class Averager:
 
     def __init__(self, problem: LearningProblem, widths: Mapping[sp.Expr, int]) -> None:
         self.problem, self.widths = problem, widths
-        self.taken = {*problem.parameters, *problem.tables, *problem.field_names, *problem.outputs}
-        self.taken |= {variable.name for variable in problem.variables}
-        self.abbreviations = Abbreviations(problem, self.taken)
+        self.taken = problem.taken_names | problem.constants.keys()
+        self.abbreviations = ConstantNames(problem, self.taken, derive_constants(problem))
         self.averages: dict[Average, Average] = {}
         self.kinked = False
         self._kinds: dict[sp.Expr, int] = {}
@@ -60,7 +54,7 @@ class Averager:
         problem, names = self.problem, self.problem.field_names
         law = FieldLaw(problem, cluster)
         taken = self.taken | {str(index) for index in free_indices(probe or sp.S.Zero)}
-        bodies: dict[tuple[Loop, ...], list[sp.Expr]] = defaultdict(list)
+        bodies: dict[tuple[Axis, ...], list[sp.Expr]] = defaultdict(list)
         for term in separated(unrolled(expr, names, self.widths), names):
             loops, value = standardised(term, taken, partial(sorted_indices, problem))
             factors = sp.Mul.make_args(value)
@@ -75,9 +69,19 @@ class Averager:
             body = collected(self.abbreviations.applied(multiplied_out(sp.Add(*terms)), cluster))
             if loops:
                 outside, inside = _split(sp.factor_terms(body), {index for index, _ in loops})
-                body = outside * summed(inside, loops)
+                body = outside * sum_over(inside, loops)
             total.append(body)
         return sp.Add(*total)
+
+    def list_named(
+        self, quantities: Iterable[Quantity]
+    ) -> tuple[tuple[Quantity, ...], tuple[Average, ...]]:
+        """The abbreviations and the named averages that ``quantities`` use."""
+        formulas = sp.Tuple(*(quantity.formula for quantity in quantities))
+        return (
+            tuple(d for d in self.abbreviations.definitions if formulas.has(d.symbol)),
+            tuple(a for a in self.averages.values() if formulas.has(sp.Function(a.name))),
+        )
 
     def _atoms(self, expr: sp.Expr) -> set[sp.Expr]:
         """Fields, and sums that are linear in them: each is one normal variable."""
@@ -133,7 +137,8 @@ class Averager:
             if expr.is_Pow and expr.exp.is_Integer and expr.exp > 0:
                 return generic(expr.base, fields, extras) ** expr.exp
             if not problem.fields(expr) and not expr.is_Mul:
-                extras += [expr] * (expr not in extras)
+                if expr not in extras:
+                    extras.append(expr)
                 return slots("b", len(extras))[extras.index(expr)]
             ordered = list(expr.args)
             if expr.is_Add or expr.is_Mul:
@@ -156,7 +161,7 @@ class Averager:
         problem = self.problem
         average, forms, extras = self._kernel(integrand, law)
         self._count(average)
-        trained = {vector.name for vector in problem.vectors if vector.rule}
+        trained = {vector.name for vector in problem.vectors if vector.trained}
         kinks = (field for node in integrand.atoms(Kinked) for field in problem.fields(node.kink))
         self.kinked |= any(name_of(field) in trained for field in kinks)
         order = degree(average.integrand, average.fields)
@@ -164,14 +169,15 @@ class Averager:
         if is_short(average, order is not None) and (not layered or order in (1, 2)):
             values = (*law.moments(forms, average.centred), *extras)
             arguments = dict(zip((*average.moments, *average.extras), values, strict=True))
-            value = written_out(average, arguments, law.cluster.variance)
+            value = written_out(average, arguments, problem.inputs.variances)
             if not value.has(sp.zoo, sp.nan):  # a declared variance of 0 is left to the guards
                 return value
         if not average.exact:
             self._check_size(average, forms, integrand)
         if average not in self.averages:
             self.averages[average] = replace(average, name=self.abbreviations.numbered("I"))
-        position = [problem.clusters.index(law.cluster)] * (len(problem.clusters) > 1)
+        clusters = problem.inputs.clusters
+        position = [clusters.index(law.cluster)] if len(clusters) > 1 else []
         return sp.Function(self.averages[average].name)(*position, *forms, *extras)
 
     def _count(self, average: Average) -> None:
@@ -184,12 +190,12 @@ class Averager:
             )
 
     def _check_size(self, average: Average, forms: list[sp.Expr], integrand: sp.Expr) -> None:
-        assert average.quadrature
+        (quadrature,) = average.quadratures
         sizes = {v.name: v.shape[0] for v in self.problem.vectors if v.shape}
         counts = Counter(form if isinstance(form, sp.Sum) else name_of(form) for form in forms)
         limits = {n: self.widths.get(s, int(s) if s.is_Integer else 99) for n, s in sizes.items()}
         independent = sum(min(count, limits.get(name, count)) for name, count in counts.items())
-        fields = min(independent, sum(kind < 0 for kind in average.quadrature.kinds))
+        fields = min(independent, sum(kind < 0 for kind in quadrature.kinds))
         if fields > MAX_FIELDS:
             raise UnsupportedError(
                 f"the average of {excerpt(integrand, 120)} has no closed form and involves "
@@ -197,6 +203,20 @@ class Averager:
                 "work, or a squared loss with the sum over units outside every other function, "
                 "or `simulate`, which has no such limit"
             )
+
+
+def derive_constants(problem: LearningProblem) -> dict[str, sp.Expr]:
+    """The formula of each declared constant, in the parameters and any named averages."""
+    if not problem.constants:
+        return {}
+    averager, formulas = Averager(replace(problem, constants={}), {}), {}
+    for name, constant in problem.constants.items():
+        formula, cluster = constant.formula, constant.cluster
+        mean = averager.mean(formula.xreplace({LABEL: cluster.label}), cluster)
+        formulas[name] = mean.xreplace(
+            {d.symbol: d.formula for d in averager.abbreviations.definitions}
+        )
+    return formulas
 
 
 _Slope = sp.Function("slope")

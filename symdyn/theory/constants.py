@@ -7,14 +7,19 @@ from typing import Any
 
 import numpy as np
 import sympy as sp
+from sympy.core.function import AppliedUndef
 
 from symdyn.core.errors import ModelError, UnsupportedError, excerpt, suggestion
-from symdyn.model.declaration import Declaration, LearningProblem, Value
+from symdyn.core.roots import bisect
+from symdyn.gaussian.orthants import Orthant
+from symdyn.model.declaration import TIME, Declaration, LearningProblem, Value
 from symdyn.model.evaluate import evaluate
 from symdyn.model.instance import Instance, instantiate
 from symdyn.model.spelling import as_data
 from symdyn.model.values import Numbers, read_value, resolve
-from symdyn.theory.derivation import derive_equations
+from symdyn.theory.averager import derive_constants
+from symdyn.theory.derivation import derive_equations, fixed_widths
+from symdyn.theory.equations import Signature
 
 _MAGNITUDES = (0.0, *np.geomspace(1e-6, 1e9, 16))
 
@@ -59,15 +64,33 @@ def configure(
 
 
 def constants(instance: Instance) -> dict[str, tuple[sp.Expr, str]]:
-    """The formula of each named constant, and the parameter that is solved for when it is set.
-
-    That is one of its parameters which the least else depends on: an overlap before a variance.
-    """
+    """The formula of each constant that can be set, and the parameter that is then solved for."""
     problem = instance.declaration
     if not isinstance(problem, LearningProblem):
         return {}
+    if not problem.constants:
+        return _list_undeclared_constants(instance, problem)
+    found = {}
+    for name, formula in derive_constants(problem).items():
+        parameter = problem.constants[name].sets
+        if formula.atoms(AppliedUndef, Orthant) or formula.has(TIME):
+            raise ModelError(f"constants.{name}: its mean is no elementary, constant formula")
+        if parameter not in continuous_parameters(instance):
+            raise ModelError(f"constants.{name}.sets: {parameter} is an array or a width")
+        found[name] = formula, parameter
+    return found
+
+
+def _list_undeclared_constants(
+    instance: Instance, problem: LearningProblem
+) -> dict[str, tuple[sp.Expr, str]]:
+    """A model that declares no constants can set those that its equations abbreviate.
+
+    Each sets that one of its parameters which the least else depends on: an overlap before a
+    variance.
+    """
     try:
-        equations = derive_equations(instance)
+        equations = derive_equations(Signature.of(problem, fixed_widths(instance)))
     except UnsupportedError:
         return {}
     found = {}
@@ -78,7 +101,7 @@ def constants(instance: Instance) -> dict[str, tuple[sp.Expr, str]]:
         if scalars and names <= problem.parameters.keys():
             uses = {
                 name: (
-                    any(cluster.variance.has(sp.Symbol(name)) for cluster in problem.clusters),
+                    any(variance.has(sp.Symbol(name)) for variance in problem.inputs.variances),
                     sum(other.formula.has(sp.Symbol(name)) for other in equations.definitions),
                 )
                 for name in scalars
@@ -136,8 +159,5 @@ def _solved(numbers: Numbers, name: str, formula: sp.Expr, parameter: str) -> np
     else:
         target = np.broadcast_to(numbers[name], low.shape)[np.isnan(low)][0]
         raise ModelError(f"{name}: no {parameter} makes {formula} equal to {target:g}")
-    for _ in range(64):
-        middle = (low + high) / 2
-        same = side(middle) * side(high) > 0
-        low, high = np.where(same, low, middle), np.where(same, middle, high)
-    return low
+    beyond = side(high)
+    return bisect(lambda x: side(x) * beyond > 0, low, high)[0]

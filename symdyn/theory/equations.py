@@ -3,98 +3,51 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Self
 
 import sympy as sp
 from sympy.core.function import AppliedUndef
 
-from symdyn.model.declaration import Declaration, I, J, LearningProblem, Variable, entry
+from symdyn.gaussian.average import Average
+from symdyn.model.axes import NamedArray, list_indices
+from symdyn.model.declaration import Declaration, LearningProblem, ParameterLayout, Variable
 from symdyn.theory.fields import FieldLaw, sorted_indices
 
 
 @dataclass(frozen=True)
-class Quantity:
-    """A named formula; with a ``shape``, one for each value of the indices `I` and `J`."""
+class Quantity(NamedArray):
+    """A named formula; with a ``shape``, one for each value of its `axes`.
+
+    If it is ``symmetric``, its last two axes can be exchanged.
+    """
 
     name: str
     formula: sp.Expr
     shape: tuple[sp.Expr, ...] = ()
     symmetric: bool = False
 
-    @property
-    def symbol(self) -> sp.Expr:
-        return entry(self.name, *(I, J)[: len(self.shape)])
-
 
 @dataclass(frozen=True)
-class Conditioning:
-    """Steps of an average that are 0/0 at a singular covariance if evaluated as written.
+class Signature:
+    """What is known of equations before they are derived: their unknowns and their parameters.
 
-    Each of ``entries`` is a mean ``(given, i)`` or a covariance ``(given, i, j)`` of normal
-    variables, conditioned on those among the first ``len(widths)`` in the bit mask ``given``.
+    Equal signatures have equal equations. ``widths`` are those that had to be fixed to derive
+    them; all others are free. ``declaration`` gives the fields their meaning.
     """
 
-    means: tuple[sp.Expr, ...]
-    covariances: tuple[sp.Expr, ...]
-    widths: tuple[sp.Expr, ...]
-    entries: Mapping[sp.Symbol, tuple[int, ...]]
+    fingerprint: str
+    widths: tuple[tuple[sp.Expr, int], ...]
+    declaration: Declaration = field(compare=False)
+    variables: tuple[Variable, ...] = field(compare=False)
+    parameters: ParameterLayout = field(compare=False)
 
-    def renamed(self, names: Mapping[sp.Symbol, sp.Expr]) -> "Conditioning":
-        return Conditioning(
-            tuple(mean.xreplace(names) for mean in self.means),
-            tuple(covariance.xreplace(names) for covariance in self.covariances),
-            self.widths,
-            {names[name]: where for name, where in self.entries.items()},
+    @classmethod
+    def of(cls, declaration: Declaration, widths: Mapping[sp.Expr, int] | None = None) -> Self:
+        """The signature of a declaration's equations, with no reduction."""
+        fixed = tuple((widths or {}).items())
+        return cls(
+            declaration.fingerprint, fixed, declaration, declaration.variables, declaration.layout
         )
-
-
-@dataclass(frozen=True)
-class Quadrature:
-    """An average left to numerical integration, over normal ``variables``.
-
-    ``kinds`` says how the integrand depends on each (see `symdyn.codegen.runtime.quadrature`), and
-    it has further kinks where one of ``kinks`` changes sign.
-    """
-
-    variables: tuple[sp.Symbol, ...]
-    means: tuple[sp.Expr, ...]
-    covariances: tuple[sp.Expr, ...]
-    kinds: tuple[int, ...]
-    integrand: sp.Expr
-    kinks: tuple[sp.Expr, ...]
-
-
-@dataclass(frozen=True, eq=False)
-class Average:
-    """A named Gaussian average, ``name(*fields, *extras)`` in the equations.
-
-    It is the mean of ``integrand`` over jointly normal ``fields``, and a function of ``moments``
-    (their means, unless ``centred``, and covariances) and ``extras``. If it is exact, assign each
-    of ``steps`` in turn, and the last is the value. With several clusters the call's first
-    argument is the cluster's position. Fields in the same one of ``groups`` can be swapped.
-    """
-
-    name: str
-    integrand: sp.Expr
-    fields: tuple[sp.Symbol, ...]
-    extras: tuple[sp.Symbol, ...]
-    centred: bool
-    moments: tuple[sp.Symbol, ...]
-    groups: tuple[tuple[int, ...], ...]
-    steps: tuple[tuple[sp.Symbol, sp.Expr], ...] = ()
-    conditionings: tuple[Conditioning, ...] = ()
-    quadrature: Quadrature | None = None
-
-    @property
-    def exact(self) -> bool:
-        return self.quadrature is None
-
-    @cached_property
-    def formula(self) -> sp.Expr:
-        """An exact average as one expression in ``moments`` and ``extras``."""
-        values: dict[sp.Symbol, sp.Expr] = {}
-        for name, value in self.steps:
-            values[name] = value.xreplace(values)
-        return values[self.steps[-1][0]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,16 +58,32 @@ class Equations:
     may use earlier ones), sums over units, and calls of ``averages``.
     """
 
-    declaration: Declaration
-    variables: tuple[Variable, ...]
+    signature: Signature
     rates: tuple[Quantity, ...]
     observables: tuple[Quantity, ...]
     definitions: tuple[Quantity, ...] = ()
     averages: tuple[Average, ...] = ()
-    widths: Mapping[sp.Expr, int] = field(default_factory=dict)
-    """The widths that were fixed to derive these equations; all others are free."""
+    outputs: Mapping[str, tuple[Quantity, ...]] = field(default_factory=dict)
+    """Further groups of quantities. Each is compiled to a function of its name."""
     kinked: bool = False
     """Whether a kink in a trained field makes the formulas singular where a vector is zero."""
+
+    @property
+    def declaration(self) -> Declaration:
+        return self.signature.declaration
+
+    @property
+    def variables(self) -> tuple[Variable, ...]:
+        return self.signature.variables
+
+    @property
+    def holds_variances(self) -> bool:
+        """Whether roots and divisors are variances, which rounding may leave at or below zero."""
+        return isinstance(self.declaration, LearningProblem)
+
+    @property
+    def starts(self) -> tuple[Quantity, ...]:
+        return tuple(Quantity(v.name, v.start, v.shape, v.symmetric) for v in self.variables)
 
     def average_of(self, expr: sp.Basic) -> Average | None:
         """The average that ``expr`` calls, if it is such a call."""
@@ -125,8 +94,9 @@ class Equations:
         """The values of an average's ``moments`` and ``extras`` in one call of it."""
         problem, average = self.declaration, self.average_of(call)
         assert isinstance(problem, LearningProblem) and average
-        position, *rest = call.args if len(problem.clusters) > 1 else (0, *call.args)
-        law, count = FieldLaw(problem, problem.clusters[position]), len(average.fields)
+        clusters = problem.inputs.clusters
+        position, *rest = call.args if len(clusters) > 1 else (0, *call.args)
+        law, count = FieldLaw(problem, clusters[position]), len(average.fields)
         return [*law.moments(rest[:count], average.centred), *rest[count:]]
 
     def explicit(self, expr: sp.Expr) -> sp.Expr:
@@ -172,4 +142,6 @@ def instance_of(quantity: Quantity, *indices: sp.Expr) -> sp.Expr:
     """A quantity's formula at other indices, its sums renamed so that they capture none."""
     bound = sorted({v for s in quantity.formula.atoms(sp.Sum) for v in s.variables}, key=str)
     renaming = {index: sp.Dummy(index.name, integer=True) for index in bound}
-    return quantity.formula.xreplace(renaming | dict(zip((I, J), indices, strict=False)))
+    return quantity.formula.xreplace(
+        renaming | dict(zip(list_indices(len(indices)), indices, strict=True))
+    )

@@ -6,14 +6,16 @@ from dataclasses import dataclass
 
 import sympy as sp
 
-from symdyn.model.declaration import NOISE, Cluster, Declaration, LearningProblem, name_of
+from symdyn.model.axes import name_of
+from symdyn.model.declaration import NOISE, Declaration, LearningProblem
+from symdyn.model.inputs import Cluster
 from symdyn.theory.sums import without_empty_sums
 
 
 def overlap(problem: LearningProblem, left: sp.Expr, right: sp.Expr) -> sp.Expr:
     """As the declaration has it, but a vector on the sphere keeps its length."""
-    rule = next(vector.rule for vector in problem.vectors if vector.name == name_of(left))
-    return problem.overlap(left, right, start=left == right and bool(rule and rule.spherical))
+    is_constant = left == right and problem.step.keeps_length(name_of(left))
+    return problem.overlap(left, right, start=is_constant)
 
 
 def sorted_indices(declaration: Declaration, expr: sp.Expr) -> sp.Expr:
@@ -48,7 +50,7 @@ class FieldLaw:
         def of_fields(a: sp.Expr, b: sp.Expr) -> sp.Expr:
             if NOISE in (a, b):
                 return sp.Integer(a == b)
-            return self.cluster.variance * overlap(self.problem, a, b)
+            return self.problem.inputs.field_covariance(self.cluster, overlap(self.problem, a, b))
 
         bound = {index for total in right.atoms(sp.Sum) for index in total.variables}
         right = right.xreplace({k: sp.Symbol(f"{k.name}b", integer=True) for k in bound})

@@ -13,7 +13,7 @@ def aligned_optimum(equations: Equations, observable: str, direction: str) -> di
     """
     problem, scale = equations.declaration, sp.Dummy("scale")
     assert isinstance(problem, LearningProblem)
-    trained = {vector.name for vector in problem.vectors if vector.rule}
+    trained = {vector.name for vector in problem.vectors if vector.trained}
     if len(trained) > 1 or problem.scalars or equations.has_layers:
         raise UnsupportedError("an aligned optimum needs a student with one vector")
     state = {}

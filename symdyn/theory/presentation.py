@@ -1,14 +1,16 @@
 """Making derived formulas read well. Nothing here changes a value."""
 
-import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 
 import sympy as sp
 
+from symdyn.core.names import choose_numbered_name
+from symdyn.gaussian.average import Average
 from symdyn.gaussian.orthants import Orthant
-from symdyn.model.declaration import Cluster, LearningProblem
+from symdyn.model.declaration import LearningProblem
+from symdyn.model.inputs import Cluster
 from symdyn.model.limits import MAX_TERMS, has_long_numbers, term_count
-from symdyn.theory.equations import Average, Quantity
+from symdyn.theory.equations import Quantity
 
 Substitution = dict[sp.Expr, sp.Expr]
 
@@ -26,9 +28,9 @@ def is_short(average: Average, polynomial: bool) -> bool:
     return sizes[average.steps[-1][0]] <= (_LONGEST_POLYNOMIAL if polynomial else _LONGEST)
 
 
-def written_out(average: Average, arguments: Substitution, variance: sp.Expr) -> sp.Expr:
+def written_out(average: Average, arguments: Substitution, variances: Iterable[sp.Expr]) -> sp.Expr:
     """An exact average at given moments, with squares taken out of its roots."""
-    positive = {variance}
+    positive = set(variances)
 
     def root(radicand: sp.Expr, exponent: sp.Expr) -> sp.Expr:
         """A radicand is a variance, so a lone factor of unknown sign is positive too."""
@@ -125,17 +127,21 @@ def collected(expr: sp.Expr) -> sp.Expr:
     return sp.Add(*polynomial, *gathered)
 
 
-class Abbreviations:
-    """Names for the constants that steps and bumps with a mean bring: alpha and beta."""
+class ConstantNames:
+    """Names for the constants that steps and bumps with a mean bring.
 
-    def __init__(self, problem: LearningProblem, taken: set[str]) -> None:
-        self.problem, self.taken = problem, taken
+    One that the model ``declared`` has that name, and any other is called alpha or beta.
+    """
+
+    def __init__(
+        self, problem: LearningProblem, taken: set[str], declared: Mapping[str, sp.Expr]
+    ) -> None:
+        self.problem, self.taken, self.declared = problem, taken, declared
         self.definitions: list[Quantity] = []
         self._values: dict[sp.Expr, sp.Expr] = {}
 
     def numbered(self, stem: str) -> str:
-        candidates = (f"{stem}_{number}" for number in itertools.count(1))
-        name = next(name for name in candidates if name not in self.taken)
+        name = choose_numbered_name(f"{stem}_", self.taken)
         self.taken.add(name)
         return name
 
@@ -150,15 +156,32 @@ class Abbreviations:
                 new = isinstance(atom, sp.erf | sp.exp) and atom not in self._values
                 if not new or atom.is_number or not self._is_constant(atom):
                     continue
-                roots = (f for f in factors if f.is_Pow and not f.exp.is_Integer)
-                stem, scale = "beta", sp.Mul(*filter(self._is_constant, roots))
-                if isinstance(atom, sp.erf):
-                    # SymPy pulled the mean's sign out of erf; with it, alpha is a sign's mean.
-                    stem, scale = "alpha", -1 if cluster.mean.could_extract_minus_sign() else 1
-                named = len(self.problem.clusters) > 1 and f"_{cluster.name}".isidentifier()
-                stem = f"{stem}_{cluster.name}" if named else stem
-                name = stem if stem not in self.taken else self.numbered(stem)
+                name, scale = self._find_declared(atom) or self._invent_name(atom, factors, cluster)
                 self.taken.add(name)
                 self.definitions.append(Quantity(name, scale * atom))
                 self._values[atom] = sp.Symbol(name) / scale
         return expr.xreplace(self._values)
+
+    def _find_declared(self, atom: sp.Expr) -> tuple[str, sp.Expr] | None:
+        """A declared constant that is a multiple of ``atom``, and the multiple."""
+        for name, formula in self.declared.items():
+            scale = formula / atom
+            if (
+                formula.has(atom)
+                and not scale.atoms(sp.Function, sp.Add)
+                and self._is_constant(scale)
+            ):
+                return name, scale
+        return None
+
+    def _invent_name(
+        self, atom: sp.Expr, factors: list[sp.Expr], cluster: Cluster
+    ) -> tuple[str, sp.Expr]:
+        roots = (f for f in factors if f.is_Pow and not f.exp.is_Integer)
+        stem, scale = "beta", sp.Mul(*filter(self._is_constant, roots))
+        if isinstance(atom, sp.erf):
+            # SymPy pulled the mean's sign out of erf; with it, alpha is a sign's mean.
+            stem, scale = "alpha", -1 if cluster.mean.could_extract_minus_sign() else 1
+        if len(self.problem.inputs.clusters) > 1 and f"_{cluster.name}".isidentifier():
+            stem = f"{stem}_{cluster.name}"
+        return stem if stem not in self.taken else self.numbered(stem), scale

@@ -8,39 +8,17 @@ from typing import NamedTuple
 import sympy as sp
 
 from symdyn.core.errors import UnsupportedError
-from symdyn.model.declaration import atoms_named, is_linear
+from symdyn.model.axes import Axis, atoms_named, axes_of, free_indices, is_linear, sum_over
 from symdyn.model.limits import MAX_SLOPE_NODES, MAX_TERMS, slope_count
 
 MAX_NESTED_SUMS = 6
-
-Loop = tuple[sp.Symbol, sp.Expr]
-"""An index, and the number of values that it takes."""
 
 
 class Term(NamedTuple):
     """``value`` summed over ``loops``."""
 
-    loops: tuple[Loop, ...]
+    loops: tuple[Axis, ...]
     value: sp.Expr
-
-
-def loops_of(total: sp.Sum) -> tuple[Loop, ...]:
-    """Outermost first."""
-    return tuple((index, last + 1) for index, _, last in reversed(total.limits))
-
-
-def summed(value: sp.Expr, loops: Collection[Loop]) -> sp.Expr:
-    if not loops or value == 0:
-        return value
-    return sp.Sum(value, *reversed([(index, 0, size - 1) for index, size in loops]))
-
-
-def free_indices(expr: sp.Basic) -> set[sp.Symbol]:
-    if isinstance(expr, sp.Symbol):
-        return {expr} if expr.is_integer else set()
-    if isinstance(expr, sp.Sum):
-        return free_indices(expr.function) - set(expr.variables)
-    return set().union(*map(free_indices, expr.args))
 
 
 @lru_cache(maxsize=256)
@@ -59,11 +37,11 @@ def partial(expr: sp.Expr, target: sp.Expr) -> sp.Expr:
 
     def contracted(total: sp.Sum) -> sp.Expr:
         value, mark = total.function, sp.Dummy()
-        for loop in reversed(loops_of(total)):
+        for loop in reversed(axes_of(total)):
             delta = sp.KroneckerDelta(loop[0], target.indices[0])
             marked = value.xreplace({delta: mark})
             picked = marked.diff(mark).xreplace({loop[0]: target.indices[0]})
-            value = picked + summed(without_empty_sums(marked.xreplace({mark: 0})), [loop])
+            value = picked + sum_over(without_empty_sums(marked.xreplace({mark: 0})), [loop])
         return value
 
     slope = derivative(expr, target)
@@ -97,7 +75,7 @@ def unrolled(expr: sp.Expr, fields: Collection[str], widths: Mapping[sp.Expr, in
     """``expr`` with its buried sums written out term by term."""
     if not _is_polynomial_node(expr):
         while (total := next(buried_sums(expr, fields), None)) is not None:
-            indices, sizes = zip(*loops_of(total), strict=True)
+            indices, sizes = zip(*axes_of(total), strict=True)
             if sp.prod(widths[size] for size in sizes) > 64:
                 raise UnsupportedError("a sum inside a nonlinear function has over 64 terms")
             values = itertools.product(*(map(sp.Integer, range(widths[size])) for size in sizes))
@@ -120,7 +98,7 @@ def separated(expr: sp.Expr, fields: Collection[str]) -> list[Term]:
         return [term for argument in expr.args for term in separated(argument, fields)]
     if isinstance(expr, sp.Sum):
         fresh = {index: sp.Dummy("k", integer=True) for index in expr.variables}
-        loops = tuple((fresh[index], size) for index, size in loops_of(expr))
+        loops = tuple(Axis(fresh[index], size) for index, size in axes_of(expr))
         inner = separated(expr.function.xreplace(fresh), fields)
         return [Term(loops + term.loops, term.value) for term in inner]
     product = [Term((), sp.S.One)]
@@ -153,7 +131,7 @@ def standardised(term: Term, taken: Collection[str], tidy: Callable[[sp.Expr], s
         return term
     ordered = sorted(term.loops, key=lambda loop: sp.default_sort_key(loop[1]))
     names = index_names({*taken, *map(str, free_indices(term.value) - dict(ordered).keys())})
-    loops = tuple((next(names), size) for _, size in ordered)
+    loops = tuple(Axis(next(names), size) for _, size in ordered)
     candidates = (
         tidy(
             term.value.xreplace({old: new for (old, _), (new, _) in zip(order, loops, strict=True)})

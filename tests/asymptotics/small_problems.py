@@ -6,11 +6,11 @@ import numpy as np
 from scipy.integrate import solve_ivp
 
 import symdyn
-from symdyn.asymptotics.composite import composite
 from symdyn.asymptotics.report import Asymptotics
 from symdyn.core.errors import SymdynWarning
 from symdyn.model.build import declare
 from symdyn.model.instance import instantiate
+from symdyn.pipeline import Pipeline, solve_model
 
 
 def plain(equations, initial, observables=None, **parameters):
@@ -30,7 +30,10 @@ def exponents(found):
 def values(declaration, eps, times):
     with warnings.catch_warnings():
         warnings.simplefilter("error", SymdynWarning)
-        return composite(instantiate(declaration, {"eps": eps}), np.asarray(times, float)).values
+        found = solve_model(
+            Pipeline(instantiate(declaration, {"eps": eps})), times, method="composite"
+        )
+        return {name: found[name].values for name in found}
 
 
 def error(declaration, rates, start, eps, times):

@@ -15,6 +15,7 @@ from symdyn.core.errors import ArgumentError, SymdynWarning, UnsupportedError
 from symdyn.model.build import declare
 from symdyn.model.functions import absolute
 from symdyn.model.instance import instantiate
+from symdyn.pipeline import Pipeline, solve_model
 
 eps, kappa, lam, g = sp.symbols("eps kappa lam g")
 
@@ -168,11 +169,13 @@ def test_the_check_withholds_a_wrongly_matched_expansion(monkeypatch):
 def test_times_past_the_range_of_validity_are_warned_of_and_then_refused():
     instance = instantiate(plain({"y": "(sin(t) - y)/eps"}, {"y": 1}))
     with pytest.warns(SymdynWarning, match="holds only for t up to about 30"):
-        composite.composite(instance, np.array([40.0]))
+        solve_model(Pipeline(instance), [40.0], method="composite")
     instance = instantiate(plain({"u": "u^2"}, {"u": "eps"}))
-    assert composite.composite(instance, np.array([50.0])).values["u"] == pytest.approx([0.02])
+    assert solve_model(Pipeline(instance), [50.0], method="composite")["u"].values == pytest.approx(
+        [0.02]
+    )
     with pytest.raises(UnsupportedError, match="holds only for t up to about 100"):
-        composite.composite(instance, np.array([101.0]))
+        solve_model(Pipeline(instance), [101.0], method="composite")
 
 
 def test_the_commands(command):

@@ -21,7 +21,7 @@ eps, l = sp.symbols("eps l")  # noqa: E741
 sigma_1, phi_1 = sp.symbols("sigma_1 phi_1")
 N = Mean(Centred("a0_perp") ** 2)
 
-pytestmark = pytest.mark.filterwarnings("ignore::symdyn.errors.SymdynWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::symdyn.SymdynWarning")
 
 
 @cache

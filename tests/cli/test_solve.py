@@ -101,7 +101,7 @@ def test_models(command):
 def test_a_warm_solve_derives_nothing(tmp_path):
     (tmp_path / "m.toml").write_text('[equations]\nx = "-x^3"\n[initial]\nx = 1\n')
     solve = "import symdyn; print(symdyn.load('m.toml').solve(4).x.item())"
-    forbid = "import symdyn.theory.code.loading as t; t.derive_equations = None; "
+    forbid = "import symdyn.solve.formulation as f; f.derive_equations = None; "
     for program in (solve, forbid + solve):
         done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True)
         assert float(done.stdout) == pytest.approx(1 / 3), done.stderr

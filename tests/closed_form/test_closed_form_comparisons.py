@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import symdyn
 from symdyn.simulator.simulate import sample_runs
 
-pytestmark = pytest.mark.filterwarnings("ignore::symdyn.errors.SymdynWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::symdyn.SymdynWarning")
 STATE = ("M", "R_plus", "R_minus", "Q")
 TIMES = (0.5, 1.5, 3.0)
 MODEL = symdyn.load("teacher_mixture")

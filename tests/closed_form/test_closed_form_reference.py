@@ -7,9 +7,9 @@ from mixture_models import REFERENCE, random_mixture, settings_of, three_cluster
 from scipy.integrate import solve_ivp
 
 import symdyn
-from symdyn.solve.dynamics import Dynamics
+from symdyn.pipeline import bind_dynamics
 
-pytestmark = pytest.mark.filterwarnings("ignore::symdyn.errors.SymdynWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::symdyn.SymdynWarning")
 CASES = REFERENCE["cases"]
 
 
@@ -64,10 +64,10 @@ def test_small_times_keep_their_relative_accuracy(mixture, solution, t):
 
 
 def test_decay_rates_and_overflow(mixture):
-    dynamics = Dynamics.of(mixture.set(settings_of(CASES["above_critical"]))._instance)
-    rates = dynamics.module.decay_rates(dynamics.p)
+    dynamics = bind_dynamics(mixture.set(settings_of(CASES["above_critical"]))._instance)
+    rates = dynamics.decay_rates()
     assert sorted(rates.real) == pytest.approx(1.25 * np.array([-0.75, 1.5, 3.5, 7]))
-    *settled, Q = dynamics.module.closed_form(1e9, dynamics.p)
+    *settled, Q = dynamics.closed_form(1e9)
     assert np.isfinite(settled).all() and not np.isfinite(Q)
 
 
@@ -93,8 +93,8 @@ def test_three_clusters():
     shifts = K + np.linalg.eigvalsh(np.sqrt(np.outer(rho, rho)) * case["params"]["shift_gram"])
     sums = (shifts[:, None] + shifts)[np.triu_indices(3)]
     expected = 0.4 * np.array([K, 2 * K - 0.4 * rho @ delta**2, *shifts, *sums])
-    dynamics = Dynamics.of(system._instance)
-    distances = np.abs(dynamics.module.decay_rates(dynamics.p)[:, None] - expected)
+    dynamics = bind_dynamics(system._instance)
+    distances = np.abs(dynamics.decay_rates()[:, None] - expected)
     assert max(distances.min(axis=0).max(), distances.min(axis=1).max()) < 1e-12
     critical = solution.evaluate(solution.critical_learning_rate, at_one)
     assert gap(critical, 2 * K / (rho @ delta**2)) < 1e-14

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from symdyn.core.errors import SymdynWarning
-from symdyn.forecasting.api import forecast
+from symdyn.forecasting.forecast import forecast
 
 
 def quiet(*arguments, **options):

@@ -16,7 +16,7 @@ from forecast_cases import (
 
 from symdyn.core.errors import ArgumentError, SymdynWarning, UnsupportedError
 from symdyn.core.roots import sign_changes
-from symdyn.forecasting.api import forecast
+from symdyn.forecasting.forecast import forecast
 
 DATA = X, Y, GROUPS = anisotropic(20, offset=0.2)
 SHORT = {"lr": 0.02, "steps": range(300)}

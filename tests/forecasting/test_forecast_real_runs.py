@@ -6,7 +6,7 @@ from forecast_cases import anisotropic, group_losses, limit_of, mixture_data, qu
 
 import symdyn
 from symdyn.core.errors import SymdynError, SymdynWarning, UnsupportedError
-from symdyn.forecasting.api import forecast
+from symdyn.forecasting.forecast import forecast
 from symdyn.papers.images import readers
 from symdyn.papers.perceptron import tasks
 

@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 
 from symdyn.core.errors import ArgumentError, DivergenceError
-from symdyn.forecasting.api import forecast_spectrum
-from symdyn.forecasting.spectrum import Spectrum
+from symdyn.forecasting.spectrum import Spectrum, forecast_spectrum
 from symdyn.model.build import declare
 from symdyn.model.instance import instantiate
 from symdyn.simulator.simulate import sample_runs

@@ -17,7 +17,7 @@ from symdyn.gaussian.methods import kernel, slots
 from symdyn.model.evaluate import evaluate
 from symdyn.model.formula import Scope, parse
 from symdyn.model.functions import sign
-from symdyn.theory.code.kernels import kernel_sections
+from symdyn.theory.code.kernels import write_kernels
 
 Z = slots("z", 4)
 
@@ -28,7 +28,7 @@ def formula(text):
 
 def compiled(text, size, centred):
     average = kernel(formula(text), size, 0, centred)
-    function = import_text(module_text("A test.", "", kernel_sections([average]))).I
+    function = import_text(module_text("A test.", "", write_kernels([average]))).I
 
     def call(mean, cov):
         return function(*([] if centred else mean), *cov[np.triu_indices(size)])

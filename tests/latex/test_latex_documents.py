@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 import sympy as sp
-from laplace.mixture_models import three_clusters
+from closed_form.mixture_models import three_clusters
 
 import symdyn
 

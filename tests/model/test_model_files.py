@@ -39,8 +39,8 @@ def test_files_as_people_save_them(saved, encode):
     text = text.replace("[parameters]", '[parameters]\n"côté" = 1')
     clean, other = read(saved(text)), read(saved(encode(text)))
     assert other.parameters == clean.parameters
-    assert (other.clusters, other.loss, other.observables) == (
-        clean.clusters,
+    assert (other.inputs, other.loss, other.observables) == (
+        clean.inputs,
         clean.loss,
         clean.observables,
     )

@@ -7,19 +7,16 @@ import sympy as sp
 import symdyn
 from symdyn import single_index
 from symdyn.codegen.cache import import_text
-from symdyn.codegen.parameters import pack
+from symdyn.codegen.parameters import pack_parameters
 from symdyn.codegen.runtime.packing import differences
-from symdyn.latex.model import printer_for
-from symdyn.networks import latex
+from symdyn.networks.latex import write_network_document
 from symdyn.networks.mean_field import CarriedFlow
-from symdyn.networks.reduction import hermite_form, reduced
+from symdyn.networks.reduction import hermite_form, reduce_network
 from symdyn.networks.structure import network_of
-from symdyn.solve.dynamics import Dynamics
-from symdyn.solve.integrate import integrate
-from symdyn.solve.solution import ode_of
-from symdyn.theory.averager import Averager
-from symdyn.theory.code.module import theory_module
-from symdyn.theory.derivation import averaged
+from symdyn.pipeline import bind_dynamics
+from symdyn.solve.formulation import Formulation
+from symdyn.solve.integrate import Ode, integrate
+from symdyn.theory.code.module import write_module
 
 pytestmark = pytest.mark.filterwarnings("ignore:Mean field describes")
 
@@ -71,17 +68,21 @@ def state(dynamics, **values):
 
 def test_kernel_form_equals_the_general_rules(own):
     instance = own[0]._instance
-    dynamics = Dynamics.of(instance)
-    assert reduced(instance).series
-    general = import_text(theory_module(averaged(Averager(instance.declaration, {})), None))
+    dynamics = bind_dynamics(instance)
+    assert reduce_network(instance).series
+    general = import_text(
+        write_module(Formulation.of(instance).derive_equations(), instance.numbers)
+    )
     y = state(dynamics, v_v=[[1, 0.3, -0.2], [0.3, 1, 0.1], [-0.2, 0.1, 1]])
     for name in ("rhs", "observables"):
-        expected = getattr(general, name)(0.5, y, pack(instance))
+        expected = getattr(general, name)(
+            0.5, y, pack_parameters(instance.declaration.layout, instance.numbers)
+        )
         np.testing.assert_allclose(getattr(dynamics, name)(0.5, y), expected, 1e-11, 1e-12)
 
 
 def test_mean_field_is_the_exact_system_at_its_closure(own):
-    exact, wide = (Dynamics.of(model._instance) for model in own)
+    exact, wide = (bind_dynamics(model._instance) for model in own)
     s = own[0]._instance.start()["v_teacher"]
     y = state(exact, v_v=np.outer(s, s))
     expected = exact.named(exact.rhs(0.5, y))
@@ -94,12 +95,12 @@ def test_mean_field_is_the_exact_system_at_its_closure(own):
 
 def test_carried_coefficients_change_nothing(own):
 
-    dynamics, times = Dynamics.of(own[1]._instance), np.array([0.1, 2])
-    plain = dynamics.observed(times, integrate(ode_of(dynamics, 2), times))
+    dynamics, times = bind_dynamics(own[1]._instance), np.array([0.1, 2])
+    plain = dynamics.observed(times, integrate(Ode(dynamics.rhs, dynamics.start()), times))
     np.testing.assert_allclose(own[1].solve(times).loss, plain["loss"], 1e-8)
-    flow = CarriedFlow(reduced(own[1]._instance))
-    y = flow.module.start(flow.p)
-    slopes = differences(flow.module.rhs, 0.5, y, flow.p)
+    flow = CarriedFlow(dynamics.formulation, dynamics.formulation.network)
+    y = flow.code.start(flow.p)
+    slopes = differences(flow.code.rhs, 0.5, y, flow.p)
     np.testing.assert_allclose(flow.jacobian(0.5, y), slopes, 1e-6, 1e-6)
 
 
@@ -136,7 +137,7 @@ def test_derived_formulas_are_the_known_ones():
     assert law.velocities[1] == (V(x) - sp.Integral(body, (x2, -1, 1), (y2, -sp.oo, sp.oo))) / eps
     assert law.equation.lhs.has(sp.Derivative(law.density * law.velocities[0], x))
 
-    equations, numbers = hermite_form(model._instance, 1)
+    equations, numbers = hermite_form(model._pipeline.formulation, 1)
     e0, e1, sigma0, sigma1 = sp.symbols("e_0 e_1 sigma_0 sigma_1")
     assert equations.rates[1].formula == (sigma0 * e0 + sigma1 * e1 * s[i]) / eps
     assert (numbers["phi_1"], numbers["tail"]) == (-1, pytest.approx(4 / 9))
@@ -144,11 +145,11 @@ def test_derived_formulas_are_the_known_ones():
 
 def test_latex_counts_degrees_from_zero(own):
     network = network_of(symdyn.load("single_index_mean_field")._instance)
-    text = latex.document(network, printer_for(network.problem))
+    text = write_network_document(network)
     assert r"\sum_{k=0}^{\infty} e_{k}^{2}" in text and r"\sum_{k=1}^{\infty}" not in text
     assert r"\partial_{t} \rho + \partial_{s}" in text and r"\arcsin" in text
     network = network_of(own[1]._instance)
-    assert "continuity" not in latex.document(network, printer_for(network.problem))
+    assert "continuity" not in write_network_document(network)
     with pytest.raises(symdyn.UnsupportedError, match="belong to units"):
         single_index.continuity_equation(own[1])
 
@@ -176,7 +177,7 @@ def test_unsuitable_models_are_refused_or_left_to_the_general_rules(tmp_path, ch
     with pytest.raises(symdyn.UnsupportedError, match=f"reduction.mean_field: .*{reason}"):
         symdyn.load(path).derive()
     path.write_text(f'extends = "single_index"\n{change}')
-    assert reduced(symdyn.load(path)._instance) is None
+    assert reduce_network(symdyn.load(path)._instance) is None
 
 
 @pytest.mark.parametrize(

@@ -12,12 +12,11 @@ from hypothesis import strategies as st
 
 import symdyn
 from symdyn import single_index
+from symdyn.codegen.runtime.series import terms_needed
 from symdyn.networks.degrees import drop_times
 from symdyn.papers.catalogue import find
-from symdyn.solve.dynamics import Dynamics
+from symdyn.pipeline import bind_dynamics
 from symdyn.solve.integrate import integrate
-from symdyn.solve.solution import ode_of
-from symdyn.theory.code.loading import load_theory
 
 pytestmark = pytest.mark.filterwarnings("ignore:Mean field describes")
 
@@ -51,7 +50,7 @@ def test_reference(command, name, kind):
 
 @pytest.mark.parametrize(("eps", "scaled"), [(1e-10, 3.495), (1e-20, 3.706)])
 def test_degree_two_at_tiny_eps(eps, scaled):
-    drops = drop_times(MEAN_FIELD.set(eps=eps)._instance)
+    drops = drop_times(MEAN_FIELD.set(eps=eps)._pipeline.dynamics)
     assert drops[2] / eps**0.25 == pytest.approx(scaled, abs=5e-4)
     assert drops[0] == pytest.approx(eps * np.pi * np.log(2), rel=1e-6)
 
@@ -97,9 +96,9 @@ def test_risk_never_rises(model, sigma, phi, a0, digits, seed):
 
 
 def test_series_is_as_long_as_the_overlaps_need():
-    module = load_theory(MEAN_FIELD._instance)
-    arrays = [np.array(module.DEFAULTS[name]) for name in ("sigma", "phi", "envelope")]
-    counts = [module.terms_needed(np.array([0.0, x]), *arrays) for x in (1e-6, 0.1, -0.5)]
+    defaults = MEAN_FIELD._pipeline.formulation.list_defaults()
+    arrays = [defaults[name] for name in ("sigma", "phi", "envelope")]
+    counts = [terms_needed(np.array([0.0, x]), *arrays) for x in (1e-6, 0.1, -0.5)]
     assert counts[0] < 6 < counts[1] < 20 < counts[2] < 64
     # Close to 1, hundreds of terms make up the closed form of the ReLU kernel.
     s, phi = 0.995, [0.3, 1]
@@ -116,7 +115,7 @@ def test_a_series_that_is_too_short_warns():
 
 def test_new_functions_need_no_new_module():
     def module(model, **settings):
-        return load_theory(model.set(settings)._instance)
+        return model.set(settings)._pipeline.code.rhs
 
     assert module(MEAN_FIELD) is module(MEAN_FIELD, sigma="tanh(z)", phi="sign(z)")
     assert module(MEAN_FIELD) is module(MEAN_FIELD, phi="relu(z)")
@@ -174,8 +173,8 @@ def test_the_sparse_solver_agrees_with_the_dense():
 
 
 def test_a_wide_exact_flow_needs_only_the_readouts_jacobian():
-    dynamics = Dynamics.of(EXACT.set(a0=np.linspace(-1, 1, 24))._instance)
-    ode, times = ode_of(dynamics, 0.5), np.array([0.5])
+    dynamics = bind_dynamics(EXACT.set(a0=np.linspace(-1, 1, 24))._instance)
+    ode, times = dynamics.ode(0.5), np.array([0.5])
     assert ode.sparse
     dense = replace(ode, jacobian=None, sparse=False)
     (y,) = integrate(ode, times)

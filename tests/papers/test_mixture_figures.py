@@ -12,6 +12,7 @@ from symdyn.analysis.diagram import phase_diagram
 from symdyn.model.reader import read
 from symdyn.papers import catalogue, mixture_data
 from symdyn.papers.recipe import Setting
+from symdyn.pipeline import bind_dynamics
 from symdyn.theory.constants import configure
 
 DOUBLE = {"rho": 0.75, "delta_minus": 0.5, "v": 100, "eta": 0.03}
@@ -19,7 +20,9 @@ DOUBLE |= {"alpha_plus": 0.343, "alpha_minus": 0.12}
 
 
 def diagram(axes, observable=None, **settings):
-    return phase_diagram(configure(read("teacher_mixture"), settings), axes, observable=observable)
+    return phase_diagram(
+        bind_dynamics(configure(read("teacher_mixture"), settings)), axes, observable=observable
+    )
 
 
 @pytest.mark.parametrize(
@@ -48,7 +51,7 @@ def test_arrays_among_the_parameters():
         observables={"loss_a": "x", "loss_b": "0.5"},
     )
     for axes in ({"goal": [0.2, 0.8]}, {"pace": [-1, 3]}):
-        data = phase_diagram(model._instance, axes)
+        data = phase_diagram(model._pipeline.dynamics, axes)
         assert (data["last"].values.tolist(), data["changes"].values.tolist()) == (
             ["a", "b"],
             [0, 1],

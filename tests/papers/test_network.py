@@ -69,7 +69,7 @@ def test_a_network_of_zeros_tosses_a_coin():
         ({"hidden": (4, 0)}, "positive widths"),
         ({"hidden": 128}, "positive widths"),
         ({"hidden": (10**5, 10**5)}, "the limit is"),
-        ({"lr": float("nan")}, "lr must be finite"),
+        ({"lr": float("nan")}, "lr must be from 0"),
     ],
 )
 def test_bad_learners_are_refused(options, message):

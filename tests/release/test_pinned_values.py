@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import symdyn
-from symdyn.solve.dynamics import Dynamics
+from symdyn.pipeline import bind_dynamics
 
 PINNED = Path(__file__).parents[1] / "reference" / "built-ins-0.1.0.json"
 CASES = json.loads(PINNED.read_text())["cases"]
@@ -19,7 +19,7 @@ def load_case(name):
 
 @pytest.mark.parametrize("name", CASES)
 def test_rates_and_observables_at_random_states(name):
-    dynamics = Dynamics.of(load_case(name)._instance)
+    dynamics = bind_dynamics(load_case(name)._instance)
     for point in CASES[name]["points"]:
         t, y = point["t"], np.array(point["state"])
         np.testing.assert_allclose(dynamics.rhs(t, y), point["rates"], 1e-12, 1e-14)

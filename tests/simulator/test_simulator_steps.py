@@ -45,7 +45,7 @@ def narrow(name):
 @pytest.mark.parametrize("name", LEARNING)
 def test_the_engines_agree_in_distribution(name, random_start):
     instance = narrow(name)
-    flow = {"flow_step": 1e-3} if instance.declaration.gradient_flow else {}
+    flow = {"flow_step": 1e-3} if instance.declaration.step.gradient_flow else {}
     times = np.array([0, 1, 4, 20]) / 10 * flow.get("flow_step", 1)
     options = {"dim": 10, "runs": 4000 if random_start else 20_000, "observables": False, **flow}
     full, reduced = (

@@ -7,10 +7,9 @@ import sympy as sp
 from scipy.integrate import solve_ivp
 
 import symdyn
+from symdyn.pipeline import bind_dynamics
 from symdyn.simulator.simulate import one_step_rates
 from symdyn.solve import spread
-from symdyn.solve.dynamics import Dynamics
-from symdyn.solve.geometry import Geometry
 from symdyn.solve.noise import Noise
 
 SHIFTED = {"v": 1, "m_star_plus": 0.3, "m_star_minus": 0.2, "eta": 0.5}
@@ -78,13 +77,13 @@ def test_its_latex_compiles_without_overflow(command, tmp_path):
 def test_sampled_noise_is_the_covariance_of_real_steps():
     """Clusters with means, a kink, a layer and scalars, all at once."""
     instance = symdyn.load("xor_mixture", K=2, eta=2, delta=0.5)._instance
-    dynamics, count = Dynamics.of(instance), 40_000
+    dynamics, count = bind_dynamics(instance), 40_000
     steps = np.empty((count, len(dynamics.start())))
     for name, rates in one_step_rates(instance, dim=10**6, count=count, seed=0).items():
         steps[:, dynamics.positions[name]] = rates
     steps -= steps.mean(axis=0)
     products = steps[:, :, None] * steps[:, None, :]
-    gap = Noise(Geometry(dynamics))(0, dynamics.start()) - products.mean(axis=0)
+    gap = Noise(dynamics)(0, dynamics.start()) - products.mean(axis=0)
     assert (np.abs(gap) < 4.5 * products.std(axis=0) / np.sqrt(count) + 1e-9).all()
 
 
@@ -133,7 +132,7 @@ def test_escape_from_a_saddle_is_flagged():
         (["enzyme", "--dim", 100], "plain system"),
         (["single_index", "--dim", 100], "gradient flow"),
         (["committee", "--dim", 100, "--set", "K=100"], f"at most {spread.MAX_STATE}"),
-        (["committee", "--dim", 0], "positive whole number"),
+        (["committee", "--dim", 0], "dim must be a whole number from 1"),
     ],
 )
 def test_refusals(command, arguments, cause):

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 import symdyn
 from symdyn.model.instance import instantiate
 from symdyn.model.reader import builtin_models, read
+from symdyn.pipeline import bind_dynamics
 from symdyn.simulator.simulate import one_step_rates
-from symdyn.solve.dynamics import Dynamics
 
 LIMIT = 5  # standard errors: a false alarm once in 1.7 million comparisons
 
@@ -33,8 +33,8 @@ MARGINS = ["relu(1 - y*yhat)", "softplus(-y*yhat)", "exp(-y*yhat/4)", "abs(y - y
 
 def derived_rates(instance):
     """One call is not worth compiling, so rhs and the exact averages run as plain Python."""
-    dynamics = Dynamics.of(instance)
-    scope = dict(vars(dynamics.module))
+    dynamics = bind_dynamics(instance)
+    scope = dict(dynamics.code.rhs.py_func.__globals__)
     for name in ("start", "rhs", *(n for n, kind in scope["AVERAGES"].items() if kind == "exact")):
         scope[name] = FunctionType(scope[name].py_func.__code__, scope)
     return dynamics.named(scope["rhs"](0.0, scope["start"](dynamics.p), dynamics.p))
@@ -42,7 +42,7 @@ def derived_rates(instance):
 
 def gaps(instance, count=100_000, scale=1.0):
     """The largest gap between a derived rate and SGD's, in standard errors."""
-    flow = {"flow_step": 1e-4} if instance.declaration.gradient_flow else {}
+    flow = {"flow_step": 1e-4} if instance.declaration.step.gradient_flow else {}
     theory, found = derived_rates(instance), []
     for name, sample in one_step_rates(instance, dim=10**6, count=count, seed=1, **flow).items():
         error = sample.std(axis=0) / np.sqrt(count) + 1e-5  # the bias is of order 1/dim

@@ -51,6 +51,21 @@ def take_symmetric(y: np.ndarray, at: int, size: int) -> tuple[np.ndarray, int]:
 
 
 @compiled
+def number_parameters(p: np.ndarray, ranks: np.ndarray) -> np.ndarray:
+    """A copy of p in which each value is replaced by its position, and the shapes are kept."""
+    places, at = p.copy(), 0
+    for rank in ranks:
+        size = 1
+        for axis in range(rank):
+            size *= int(p[at + axis])
+        at += rank
+        for _ in range(size):
+            places[at] = at
+            at += 1
+    return places
+
+
+@compiled
 def index_pairs(rows: int, columns: int, triangular: bool) -> np.ndarray:
     """The two indices of each entry of a matrix, or of its upper triangle, row by row.
 
@@ -72,12 +87,13 @@ def check_shapes(shapes: dict[str, tuple[Any, ...]], values: dict[str, Any]) -> 
             raise ValueError(f"{name} must have shape {sizes}, not {np.shape(values[name])}")
 
 
+def difference_along(function: Any, y: np.ndarray, shifts: np.ndarray) -> tuple[Any, Any]:
+    """Half the difference and the sum of function(y ± shift), with a column for each shift."""
+    up, down = (np.column_stack([function(y + sign * each) for each in shifts]) for sign in (1, -1))
+    return (up - down) / 2, up + down
+
+
 def differences(function: Any, t: float, y: np.ndarray, p: np.ndarray) -> np.ndarray:
     """The Jacobian of function(t, y, p) in y by central differences, good to about 1e-9."""
-    columns = []
-    for k, size in enumerate(4e-6 * np.maximum(np.abs(y), 0.1 * np.abs(y).max() or 1.0)):
-        up, down = y.copy(), y.copy()
-        up[k] += size
-        down[k] -= size
-        columns.append((function(t, up, p) - function(t, down, p)) / (up[k] - down[k]))
-    return np.column_stack(columns)
+    sizes = (y + 4e-6 * np.maximum(np.abs(y), 0.1 * np.abs(y).max() or 1.0)) - y
+    return difference_along(lambda x: function(t, x, p), y, np.diag(sizes))[0] / sizes

@@ -50,11 +50,14 @@ def carried_or(carried: np.ndarray, k: int, afresh: float) -> float:
 
 @compiled
 def own_kernel(sigma: np.ndarray, count: float, order: int, r: float) -> float:
-    """The sum of sigma_k^2 r^k over ``count`` degrees, or its derivative if ``order`` is 1."""
+    """The sum of sigma_k^2 r^k over ``count`` degrees, differentiated ``order`` times."""
     total, size = 0.0, 1.0
     r = min(max(r, -1.0), 1.0)
     for k in range(order, int(count)):
-        total += (k if order else 1) * sigma[k] ** 2 * size
+        falling = 1.0
+        for lower in range(order):
+            falling *= k - lower
+        total += falling * sigma[k] ** 2 * size
         size *= r
         if abs(size) < 1e-30:
             break

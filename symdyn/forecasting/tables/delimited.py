@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from symdyn.core.errors import ArgumentError, UnsupportedError
+from symdyn.core.files import Text, decode_text
 from symdyn.forecasting.tables.source import Batch, Source, loose, missing_column
 
 DELIMITERS = ",;\t|"
@@ -22,12 +23,6 @@ HEADER_LINES = 100
 BLOCK_BYTES = 4 << 20
 _NO_ROWS = ("Empty CSV file", "Could not skip initial")
 _NUMERAL = re.compile(r"[-+.,]*\d[-+.,\deE]*")
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 @dataclass(frozen=True)
@@ -41,9 +36,7 @@ class _Header:
 
 def open_delimited(path: Path, wanted: list[str]) -> Source:
     """The header is the first line that has the ``wanted`` names."""
-    encoding = _encoding(path)
-    with pa.input_stream(path) as stream:
-        head = stream.read(BLOCK_BYTES).decode(encoding, errors="replace").removeprefix("\ufeff")
+    head, encoding = _read_head(path)
     if "\0" in head:
         raise ArgumentError(f"{path} is not text. Tables may be CSV, TSV, Parquet or NPZ")
     lines = list(islice(io.StringIO(head, newline=None), HEADER_LINES))
@@ -61,21 +54,21 @@ def open_delimited(path: Path, wanted: list[str]) -> Source:
     return Source(str(path), [header.names[i] for i in named], batches, header.delimiter)
 
 
-def _encoding(path: Path) -> str:
-    """By the byte-order mark; else UTF-8 if the whole file is that; else Windows Western."""
+def _read_block(stream: pa.NativeFile) -> bytes:
+    """The next block, continued until it does not end inside a character."""
+    block = bytearray(stream.read(BLOCK_BYTES))
+    while len(block) < 2 * BLOCK_BYTES and not block[-4:].isascii() and (more := stream.read(4)):
+        block += more
+    return bytes(block)
+
+
+def _read_head(path: Path) -> Text:
+    """The first block of a file, and the encoding of the first block that is more than ASCII."""
     with pa.input_stream(path) as stream:
-        block = stream.read(BLOCK_BYTES)
-        for mark, name in _MARKS:
-            if block.startswith(mark):
-                return name
-        decoder = codecs.getincrementaldecoder("utf-8")()
-        try:
-            while block:
-                decoder.decode(block)
-                block = stream.read(BLOCK_BYTES)
-        except UnicodeDecodeError:
-            return "cp1252"
-    return "utf8"
+        head = block = _read_block(stream)
+        while block and block.isascii():
+            block = _read_block(stream)
+    return Text(decode_text(head, path).content, decode_text(block, path).encoding)
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
@@ -156,7 +149,7 @@ def _batches(path: Path, encoding: str, header: _Header, positions: list[int]) -
                 block_size=BLOCK_BYTES,
                 skip_rows=header.line,
                 column_names=names,
-                encoding=encoding,
+                encoding=codecs.lookup(encoding).name,
             ),
             arrow_csv.ParseOptions(
                 delimiter=header.delimiter,

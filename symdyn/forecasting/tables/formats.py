@@ -12,7 +12,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from symdyn.core.errors import ArgumentError
+from symdyn.core.errors import ArgumentError, excerpt
+from symdyn.core.files import decode_text
 from symdyn.forecasting.tables.delimited import open_delimited
 from symdyn.forecasting.tables.parquet import open_parquet
 from symdyn.forecasting.tables.source import Batch, Column, Source, batch_rows
@@ -147,6 +148,10 @@ def _column(array: np.ndarray) -> Column:
 
 def text_column(cells: np.ndarray) -> pa.Array:
     def text(cell: Any) -> str:
-        return cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell)
+        return (
+            decode_text(cell, f"the cell {excerpt(cell)}").content
+            if isinstance(cell, bytes)
+            else str(cell)
+        )
 
     return pa.array([text(cell) for cell in cells], pa.string(), mask=pd.isna(cells))

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy as sp
 
-from symdyn.core.errors import ArgumentError, UnsupportedError, excerpt
+from symdyn.core.arguments import check_whole_number
+from symdyn.core.errors import UnsupportedError
 from symdyn.gaussian.hermite.exact import K, exact_coefficients, general_term
 from symdyn.gaussian.hermite.panels import Z, gaussian_panels, with_numbers
 from symdyn.gaussian.hermite.precise import precise_coefficients
@@ -128,15 +129,8 @@ def read_function(given: Any, parameters: Mapping[str, Any] | None = None) -> sp
 
 def expand(formula: sp.Expr, degree: int = 8, digits: int = 17) -> HermiteExpansion:
     """Exact wherever the Gaussian rules reach, and otherwise by quadrature."""
-    for name, value, least, most in (
-        ("degree", degree, 0, MAX_DEGREE),
-        ("digits", digits, 3, MAX_DIGITS),
-    ):
-        if not isinstance(value, int | np.integer) or not least <= value <= most:
-            raise ArgumentError(
-                f"{name} must be a whole number from {least} to {most}, not {excerpt(value)}"
-            )
-    count, digits = int(degree) + 1, int(digits)
+    count = check_whole_number(degree, "degree", 0, MAX_DEGREE) + 1
+    digits = check_whole_number(digits, "digits", 3, MAX_DIGITS)
     if polynomial_degree(formula, [Z]) is not None:
         every = polynomial_coefficients(formula)
         listed = (*every, *[sp.S.Zero] * count)[:count]

@@ -7,7 +7,8 @@ import sympy as sp
 from numpy.polynomial.legendre import leggauss
 
 from symdyn.core.errors import ModelError, UnsupportedError, excerpt
-from symdyn.model.declaration import atoms_named
+from symdyn.core.roots import bracket_switches
+from symdyn.model.axes import atoms_named
 from symdyn.model.evaluate import evaluate
 from symdyn.model.functions import Kinked
 from symdyn.model.instance import Instance
@@ -40,14 +41,7 @@ def kinks(formula: sp.Expr, low: float, high: float) -> dict[float, sp.Expr]:
     found: dict[float, sp.Expr] = {}
     grid = np.linspace(low, high, 40_001)
     for kink in sorted({node.kink for node in formula.atoms(Kinked)}, key=sp.default_sort_key):
-        sample = sampler(kink)
-        side = sample(grid) > 0
-        changes = np.flatnonzero(side[1:] != side[:-1])
-        left, right = grid[changes], grid[changes + 1]
-        for _ in range(70):
-            middle = (left + right) / 2
-            same = (sample(middle) > 0) == side[changes]
-            left, right = np.where(same, middle, left), np.where(same, right, middle)
+        left, _ = bracket_switches(sampler(kink), grid, halvings=70)
         found |= dict.fromkeys(np.where(np.abs(left) < 1e-20, 0.0, left).tolist(), kink)
     return found
 

@@ -10,26 +10,19 @@ import sympy as sp
 from mpmath.calculus.quadrature import TanhSinh
 
 from symdyn.core.errors import RunError
+from symdyn.core.roots import bisect
 from symdyn.gaussian.hermite.panels import Z, gaussian_panels, kinks
+from symdyn.model.evaluate import make_function
 
 _GUARD_DIGITS = 10
 _LEVELS = 6
 _MOST_PANELS = 300
-_POINTWISE = {
-    "step": lambda x: (1 + mpmath.sign(x)) / 2,
-    "sign": mpmath.sign,
-    "relu": lambda x: max(x, 0),
-    "absolute": abs,
-    "where": lambda test, above, below: above if test > 0 else below,
-    "sigmoid": mpmath.sigmoid,
-    "softplus": lambda x: mpmath.log1p(mpmath.exp(x)),
-}
 
 Function = Callable[[Any], Any]
 
 
 def _function(formula: sp.Expr) -> Function:
-    return sp.lambdify(Z, formula, [_POINTWISE, "mpmath"], use_imps=False)
+    return make_function([Z], formula, "mpmath")
 
 
 def _root(function: Function, near: float) -> Any:
@@ -38,10 +31,7 @@ def _root(function: Function, near: float) -> Any:
         return mpmath.mpf(near)
     left, right = mpmath.mpf(near) - 1e-9, mpmath.mpf(near) + 1e-9
     side = function(left) > 0
-    for _ in range(mpmath.mp.prec):
-        middle = (left + right) / 2
-        left, right = (middle, right) if (function(middle) > 0) == side else (left, middle)
-    return left
+    return bisect(lambda z: (function(z) > 0) != side, left, right, mpmath.mp.prec)[0]
 
 
 def _edges(formula: sp.Expr, function: Function) -> list[Any]:

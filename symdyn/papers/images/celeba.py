@@ -1,6 +1,5 @@
 """A reader for CelebA: its lists of attributes and partitions, and its aligned faces."""
 
-import codecs
 import re
 import zipfile
 import zlib
@@ -12,6 +11,7 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from symdyn.core.errors import excerpt, suggestion
+from symdyn.core.files import decode_text
 from symdyn.papers.images.sources import DataError, Folder, Source
 
 FACES, ATTRIBUTES = "img_align_celeba.zip", "list_attr_celeba.txt"
@@ -104,9 +104,7 @@ def celeba(folder: Folder = None, download: bool = False) -> Faces:
 def _rows(path: Path) -> Iterator[Row]:
     if path.stat().st_size > MAX_LIST_BYTES:
         raise ValueError(f"it is larger than the limit of {MAX_LIST_BYTES:,} bytes")
-    content = path.read_bytes()
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = content.decode("utf-16" if wide else "utf-8-sig", errors="replace")
+    text = decode_text(path.read_bytes(), "it").content
     for number, line in enumerate(text.translate(_SEPARATORS).splitlines(), start=1):
         if (fields := line.split()) and not fields[0].startswith("#"):
             yield number, fields

@@ -11,9 +11,9 @@ import numpy as np
 from PIL import Image
 
 from symdyn.codegen import cache
-from symdyn.core.dataset import Progress
 from symdyn.core.errors import ArgumentError
 from symdyn.core.files import replacing
+from symdyn.core.workers import Progress
 from symdyn.papers.images.sources import DataError, extra
 
 WEIGHTS = "resnet18.a1_in1k"

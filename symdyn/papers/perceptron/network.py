@@ -5,6 +5,7 @@ flat array: for each layer the weights, one row a unit, and then the biases.
 """
 
 import math
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
@@ -15,6 +16,7 @@ import numpy as np
 from scipy.special import expit
 
 from symdyn.codegen.machine_code import kept
+from symdyn.core.arguments import check_number
 from symdyn.core.errors import ArgumentError, suggestion
 
 LOSSES = ("cross-entropy", "squared")
@@ -47,8 +49,7 @@ class Learner:
         ):
             raise ArgumentError(f"hidden must list positive widths, as (128, 64): {self.hidden}")
         for name in ("lr", "weight_decay", "init_scale"):
-            if not 0 <= getattr(self, name) < math.inf:
-                raise ArgumentError(f"{name} must be finite and not negative")
+            check_number(getattr(self, name), name, 0, sys.float_info.max)
 
 
 class Network:

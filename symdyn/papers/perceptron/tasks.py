@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from scipy import ndimage
 from scipy.special import ndtri
 
+from symdyn.core.arguments import check_number
 from symdyn.core.errors import ArgumentError, suggestion
 from symdyn.papers.images.readers import CLASSES, Images, ImageSet
 from symdyn.papers.images.sources import DataError
@@ -38,8 +39,8 @@ class Task:
 
 def _check_shares(**shares: float | Pair) -> None:
     for name, share in shares.items():
-        if not np.all((np.asarray(share) >= 0) & (np.asarray(share) <= 1)):
-            raise ArgumentError(f"{name} must be from 0 to 1, not {share}")
+        for each in np.ravel(share):
+            check_number(each, name, 0, 1)
 
 
 def teacher_mixture(

@@ -1,9 +1,8 @@
 """Online training over many seeds, and the steps at which the favoured group changes."""
 
-import threading
 import warnings
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -11,10 +10,16 @@ import xarray as xr
 from scipy.special import stdtrit
 from threadpoolctl import threadpool_limits
 
-from symdyn.core.arguments import checked_seed, thread_count, whole_number
-from symdyn.core.counts import MAX_RUNS, whole_steps
-from symdyn.core.dataset import Progress, stamped
+from symdyn.core.arguments import (
+    MAX_TRAINING_RUNS,
+    check_seed,
+    check_steps,
+    check_whole_number,
+    count_threads,
+)
+from symdyn.core.dataset import stamped
 from symdyn.core.errors import ArgumentError, SymdynWarning
+from symdyn.core.workers import Progress, WorkerPool
 from symdyn.papers.perceptron.network import Learner, Network
 from symdyn.papers.perceptron.tasks import GROUPS, Task
 
@@ -43,12 +48,12 @@ def train(
     ``task`` may be a function of a random generator, to give each run its own. The result does
     not depend on ``jobs``. A run that diverges is NaN from there on, with a warning.
     """
-    marks = whole_steps(steps)
+    marks = check_steps(steps)
     if (np.diff(marks) <= 0).any():
         raise ArgumentError("the steps must rise")
-    runs, seed = whole_number(runs, "runs", 1, MAX_RUNS), checked_seed(seed)
+    runs, seed = check_whole_number(runs, "runs", 1, MAX_TRAINING_RUNS), check_seed(seed)
     scores = np.full((2, runs, len(marks), len(GROUPS)), np.nan)
-    taken, stop = np.zeros(runs), threading.Event()
+    pool = WorkerPool(count_threads(jobs), runs * int(marks[-1]), progress)
 
     def run(index: int) -> None:
         for_task, for_start, for_data = np.random.default_rng([seed, index]).spawn(3)
@@ -56,26 +61,21 @@ def train(
         network = Network(learner, own.tests[0].x.shape[1], for_start)
         for place, mark in enumerate(marks):
             while network.steps < mark:
-                if stop.is_set():
+                if pool.stopped:
                     return
                 # Whole blocks, so that a run does not depend on where it is measured.
                 if (used := network.steps % BLOCK) == 0:
                     block = own.draw(for_data, BLOCK)
                 rows = slice(used, used + mark - network.steps)
                 network.learn(block.x[rows], block.y[rows])
-                taken[index] = network.steps
-                if progress:
-                    progress(float(taken.mean() / marks[-1]))
+                pool.record_work(len(block.y[rows]))
             measured = _measure(network, own)
             if not np.isfinite(measured).all():
                 return
             scores[:, index, place] = measured
 
-    with threadpool_limits(1), ThreadPoolExecutor(thread_count(jobs)) as pool:
-        try:
-            list(pool.map(run, range(runs)))
-        finally:
-            stop.set()  # or an interruption would wait for the runs under way
+    with threadpool_limits(1):
+        pool.run(partial(run, index) for index in range(runs))
     if diverged := int(np.isnan(scores[0, :, -1, 0]).sum()):
         message = f"{diverged} of {runs} runs diverged at the rate {learner.lr:g}"
         warnings.warn(message, SymdynWarning, stacklevel=2)

@@ -4,20 +4,20 @@ A sum or a function's value is computed once: into a variable, or into a row of 
 depends on one index. So a network's loss and all its derivatives cost one pass over the units.
 """
 
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Mapping
 
 import sympy as sp
 
+from symdyn.codegen.lower import Body
 from symdyn.codegen.printer import CodePrinter, Names
-from symdyn.codegen.source import Lines
-from symdyn.model.declaration import I, atoms_named
-from symdyn.model.functions import CALLABLE
+from symdyn.codegen.statements import snippet
+from symdyn.model.axes import Axes, atoms_named, axes_of, free_indices
+from symdyn.model.functions import FUNCTIONS
+from symdyn.model.limits import node_count
 from symdyn.simulator.code import maths
 
-_CALLS = {
-    name: f"maths.{name}" for name in (*CALLABLE, "absolute", "where") if hasattr(maths, name)
-} | {"Abs": "maths.absolute"}
+_CALLS = {name: f"maths.{name}" for name in FUNCTIONS if hasattr(maths, name)}
+_CALLS["Abs"] = "maths.absolute"
 
 
 class LanePrinter(CodePrinter):
@@ -31,151 +31,62 @@ class LanePrinter(CodePrinter):
         return text if exponent.p == 1 else f"maths.whole_power({text}, {exponent.p})"
 
 
-def free_indices(expr: sp.Basic) -> set[sp.Symbol]:
-    if isinstance(expr, sp.Symbol):
-        return {expr} if expr.is_integer else set()
-    inside = set().union(*map(free_indices, expr.args))
-    return inside - set(expr.variables) if isinstance(expr, sp.Sum) else inside
+class LaneBody(Body):
+    """The body of one routine. It allocates nothing: ``tables`` counts the rows that it needs."""
 
-
-def _peeled(total: sp.Sum) -> tuple[sp.Expr, sp.Symbol, sp.Expr]:
-    """The body, the index and the length of a sum's outermost loop."""
-    *inner, (index, _, last) = total.limits
-    return sp.Sum(total.function, *inner) if inner else total.function, index, last + 1
-
-
-class Program:
-    """The body of one routine. ``place`` gives the code that reads a name of the model."""
-
-    def __init__(self, names: Names, place: Callable[[sp.Expr], str]) -> None:
-        self.names, self.place, self.printer = names, place, LanePrinter(names)
-        self.finished: list[str] = []
+    def __init__(self, names: Names) -> None:
+        super().__init__(LanePrinter(names))
         self.tables = 0
-        self._lines = Lines(1)
-        self._lengths: dict[sp.Symbol, sp.Expr] = {}
-        self._known: dict[tuple[sp.Expr, sp.Expr | None], str] = {}
+        self._widths: dict[sp.Expr, sp.Symbol] = {}
 
-    def add(self, statement: str) -> None:
-        self._lines.add(statement)
-        if self._lines.depth == 1:
-            self._flush()
+    def is_costly(self, node: sp.Basic) -> bool:
+        is_function = type(node).__name__ in FUNCTIONS
+        return (is_function or (node.is_Pow and not node.exp.is_Integer)) and not node.is_number
 
-    def _flush(self) -> None:
-        self.finished += self._lines.lines
-        self._lines = Lines(1)
+    def is_worth_a_table(self, axes: Axes) -> bool:
+        return len(axes) == 1
 
-    @contextmanager
-    def loop(self, index: sp.Symbol, length: sp.Expr) -> Iterator[None]:
-        outer, self._lengths = self._lengths, {**self._lengths, index: length}
-        with self._lines.block(f"for {self.names[index]} in range({self.count(length)})"):
-            yield
-        self._lengths = outer
-        if self._lines.depth == 1:
-            self._flush()
+    def allocate_table(self, table: sp.Symbol, axes: Axes) -> None:
+        self.assign(table, snippet(f"{self.tables} * widest"))
+        self.names.arrays[table] = f"tables[{self.names[table]} + {{}}]"
+        self.tables += 1
 
-    @contextmanager
-    def _hoisted(self) -> Iterator[None]:
-        """What is added here comes before the loops that are still open."""
-        saved = self._lines, self._lengths
-        self._lines, self._lengths = Lines(1), {}
-        yield
-        self._lines, self._lengths = saved
-
-    def count(self, length: sp.Expr) -> str:
-        """A width as an integer."""
-        if length.is_Integer:
-            return str(length)
-        key = (length, sp.S.Zero)
-        if key not in self._known:
-            with self._hoisted():
-                value = self.code(length)
-                value = value if length.is_Symbol else f"lanes.lane({value}, 0) + 0.5"
-                self._known[key] = self.assign("width", f"int({value})")
-        return self._known[key]
-
-    def assign(self, wish: str, code: str) -> str:
-        name = self.names.fresh(wish)
-        self.add(f"{name} = {code}")
-        return name
-
-    def operand(self, code: str) -> sp.Symbol:
-        """A symbol that prints as ``code``. No user's name can hold the mark it starts with."""
-        symbol = sp.Symbol(f"#{code}")
-        self.names.bind(symbol, code)
-        return symbol
-
-    def code(self, expr: sp.Expr) -> str:
-        """Code for the value of ``expr``, after the statements that it needs."""
-        return self.printer(self._lowered(expr))
-
-    def _lowered(self, expr: sp.Expr) -> sp.Expr:
-        if isinstance(expr, sp.Symbol) and (expr.is_integer or expr.name.startswith("#")):
-            return expr
-        if isinstance(expr, sp.Symbol | sp.Indexed):
-            return self.operand(self.place(expr))
-        if expr.is_Atom or (expr.is_number and not expr.has(sp.Sum)):
-            return expr
-        if expr.is_Add or expr.is_Mul or (expr.is_Pow and expr.exp.is_Integer):
-            return expr.func(*map(self._lowered, expr.args))
-        indices = free_indices(expr)
-        if len(indices) > 1 or isinstance(expr, sp.KroneckerDelta):
-            return self.operand(self._computed(expr))
-        return self.operand(self._tabulated(expr, *indices) if indices else self._stored(expr))
-
-    def _computed(self, expr: sp.Expr) -> str:
-        if not isinstance(expr, sp.Sum):
-            return f"({self.printer(expr.func(*map(self._lowered, expr.args)))})"
-        body, index, length = _peeled(expr)
-        total = self.assign("total", "0.0")
-        with self.loop(index, length):
-            self.add(f"{total} += {self.code(body)}")
-        return total
-
-    def _stored(self, expr: sp.Expr) -> str:
-        if (expr, None) not in self._known:
-            with self._hoisted():
-                code = self._computed(expr)
-                self._known[expr, None] = code if code.isidentifier() else self.assign("term", code)
-        return self._known[expr, None]
-
-    def _tabulated(self, expr: sp.Expr, index: sp.Symbol) -> str:
-        key = generic, length = expr.xreplace({index: I}), self._lengths[index]
-        if key not in self._known:
-            with self._hoisted():
-                start = self._known[key] = self.assign("table", f"{self.tables} * widest")
-                self.tables += 1
-                with self.loop(I, length):
-                    self.add(f"tables[{start} + {self.names[I]}] = {self._computed(generic)}")
-        return f"tables[{self._known[key]} + {self.names[index]}]"
+    def count(self, size: sp.Expr) -> sp.Expr:
+        if size.is_Integer:
+            return size
+        if size not in self._widths:
+            template = "int({})" if size.is_Symbol else "int(lanes.lane({}, 0) + 0.5)"
+            with self.hoist():
+                self._widths[size] = self.name_value("width", snippet(template, size))
+        return self._widths[size]
 
     def differentiate(
-        self, expr: sp.Expr, names: Collection[str], target: Callable[[sp.Expr], str]
+        self, expr: sp.Expr, names: Collection[str], target: Callable[[sp.Expr], sp.Expr]
     ) -> None:
         """Add the derivative of ``expr`` by each unit of ``names`` to the unit's ``target``."""
-        pending: dict[sp.Expr, str] = {}
+        pending: dict[sp.Expr, sp.Symbol] = {}
 
         def spread(expr: sp.Expr, seed: sp.Expr) -> None:
             for part, slope in _partials(expr, names).items():
-                code = self.code(seed * slope)
                 if not isinstance(part, sp.Sum):
-                    self.add(f"{target(part)} += {code}")
+                    self.accumulate(target(part), seed * slope)
                 elif free_indices(part):
-                    through(part, self.assign("slope", code))
+                    spread_through(part, self.name_value("slope", seed * slope))
                 else:
                     if part not in pending:
-                        with self._hoisted():
-                            pending[part] = self.assign("slope", "0.0")
-                    self.add(f"{pending[part]} += {code}")
+                        with self.hoist():
+                            pending[part] = self.name_value("slope", snippet("0.0"))
+                    self.accumulate(pending[part], seed * slope)
 
-        def through(total: sp.Sum, seed: str) -> None:
-            body, index, length = _peeled(total)
-            with self.loop(index, length):
-                spread(body, self.operand(seed))
+        def spread_through(total: sp.Sum, seed: sp.Symbol) -> None:
+            total = self.avoid_open_indices(total)
+            with self.loop(axes_of(total)):
+                spread(total.function, seed)
 
         spread(expr, sp.S.One)
         while pending:  # a sum is done after all that hold it, which are larger
-            total = max(pending, key=lambda part: len(list(sp.preorder_traversal(part))))
-            through(total, pending.pop(total))
+            total = max(pending, key=node_count)
+            spread_through(total, pending.pop(total))
 
 
 def _partials(expr: sp.Expr, names: Collection[str]) -> Mapping[sp.Expr, sp.Expr]:

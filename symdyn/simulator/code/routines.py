@@ -4,145 +4,164 @@ Each routine reads rows of ``values``: the noise, the cluster, then the field of
 vector and every trained scalar, in the declared order.
 
 choose   turns a uniform number into a cluster, and writes the step's setting: the deviation of the
-         input, then two rows for each unit and scalar. They hold the learning rate and the weight
-         decay of a trained one; for a fixed one, the first is its coefficient in the input's mean
-respond  writes minus the loss's derivative, or the declared update, for each unit and scalar
+         input, then two rows for each unit and scalar. They hold the rate and minus the own
+         coefficient of a trained one; for a fixed one, the first is its share in the input's mean
+respond  writes the drive of each unit and scalar
 observe  writes each observable
 """
 
 import hashlib
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
-from functools import cache
+from collections.abc import Callable, Mapping
+from functools import cache, partial
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import sympy as sp
 from numba.core.ccallback import CFunc
 
 from symdyn.codegen.cache import cached_module
+from symdyn.codegen.lower import look_up
 from symdyn.codegen.machine_code import kept
-from symdyn.codegen.parameters import layout
 from symdyn.codegen.printer import Names
 from symdyn.codegen.source import module_text
-from symdyn.model.declaration import (
-    LABEL,
-    NOISE,
-    TIME,
-    I,
-    Layer,
-    LearningProblem,
-    indices_of,
-    name_of,
-)
+from symdyn.codegen.statements import snippet
+from symdyn.core.errors import UnsupportedError
+from symdyn.model.axes import indices_of, name_of
+from symdyn.model.declaration import LABEL, NOISE, TIME, LearningProblem
 from symdyn.model.functions import where
+from symdyn.model.inputs import Cluster
+from symdyn.model.step import Gradient, Update
 from symdyn.simulator.code import lanes
 from symdyn.simulator.code.kernels import CLUSTER_ROW, FIRST_FIELD, NOISE_ROW
-from symdyn.simulator.code.program import Program
+from symdyn.simulator.code.program import LaneBody
 
 _ARGUMENTS = ("t", "p", "gram", "values", "out", "tables")
 _IMPORTS = "from symdyn.simulator.code import draws, lanes, maths"
+_CLUSTER = snippet(f"values[{CLUSTER_ROW}]")
+_KERNELS = [Path(__file__).with_name("kernels.py")]
 _lock = threading.Lock()
 
 
 class _Routine:
-    """A `Program` that knows where the names of ``problem`` are kept."""
+    """A `LaneBody` that knows where the names of ``problem`` are kept."""
 
     def __init__(self, problem: LearningProblem) -> None:
         self.problem, self.layers = problem, (*problem.vectors, *problem.scalars)
         self.names = Names({*_ARGUMENTS, "widest", "draws", "lanes", "maths"})
-        self.program = program = Program(self.names, self.place)
-        self.arrays: dict[str, tuple[str, str]] = {}
-        self.numbers = {str(TIME): "t", str(NOISE): f"values[{NOISE_ROW}]"}
-        program.add("lanes.keep_loops_rolled()")
-        program.add("widest = int(p[0])")
-        end = str(1 + sum(not rank for rank in layout(problem).values()))
-        for position, (name, rank) in enumerate(layout(problem).items(), 1):
+        self.body = LaneBody(self.names)
+        self.names.bind(TIME, "t")
+        self.names.bind(NOISE, f"values[{NOISE_ROW}]")
+        self.body.write("lanes.keep_loops_rolled()")
+        self.body.write("widest = int(p[0])")
+        self._locate_parameters()
+        self._starts: dict[str, str] = {}
+        self._locate_state()
+
+    def _name_code(self, wish: str, code: str) -> str:
+        name = self.names.fresh(wish)
+        self.body.write(f"{name} = {code}")
+        return name
+
+    def _locate(self, name: str, template: str) -> None:
+        """Read ``name`` as ``template``, which has a pair of braces for each index."""
+        if "{" in template:
+            self.names.arrays[sp.Symbol(name)] = template
+        else:
+            self.names.bind(sp.Symbol(name), template)
+
+    def _locate_parameters(self) -> None:
+        ranks = self.problem.layout.ranks
+        end = str(1 + sum(not rank for rank in ranks.values()))
+        for position, (name, rank) in enumerate(ranks.items(), 1):
             if not rank:
-                self.numbers[name] = program.assign(name, f"p[{position}]")
+                self._locate(name, self._name_code(name, f"p[{position}]"))
                 continue
-            start = program.assign(f"{name}_at", f"{end} + {rank}")
-            self.arrays[name] = start, f"int(p[{start} - 1])"
+            start = self._name_code(f"{name}_at", f"{end} + {rank}")
+            row = f"{{}} * int(p[{start} - 1]) + " if rank == 2 else ""
+            self._locate(name, f"p[{start} + {row}{{}}]")
             end = f"{start} + " + " * ".join(f"int(p[{start} - {k + 1}])" for k in range(rank))
-        self.starts: dict[str, str] = {}
-        end = "0"
+
+    def _locate_state(self) -> None:
+        end, units = "0", ""
         for layer in self.layers:
-            self.starts[layer.name] = program.assign(f"{layer.name}_at", end)
-            end = f"{self.starts[layer.name]} + {program.count((*layer.shape, sp.S.One)[0])}"
-            if layer is problem.vectors[-1]:
-                self.units = program.assign("units", end)
+            start = self._name_code(f"{layer.name}_at", end)
+            self._starts[layer.name] = f"{start} + {{}}" if layer.shape else start
+            self._locate(layer.name, f"values[{FIRST_FIELD} + {self._starts[layer.name]}]")
+            width = self.body.count(*layer.shape) if layer.shape else sp.S.One
+            end = f"{start} + {self.body.printer(width)}"
+            if layer is self.problem.vectors[-1]:
+                units = self._name_code("units", end)
+        for variable in self.problem.variables:
+            if variable.pair:
+                left, right = (self._starts[name] for name in variable.pair)
+                self._locate(variable.name, f"gram[({left}) * {units} + {right}]")
 
-    def position(self, name: str, *index: sp.Expr) -> str:
-        return " + ".join([self.starts[name], *map(self.program.printer, index)])
+    def _find_output(self, unit: sp.Expr, template: str = "{}") -> sp.Expr:
+        """The row of ``out`` that ``template`` gives from the unit's position."""
+        return snippet(f"out[{template.format(self._starts[name_of(unit)])}]", *indices_of(unit))
 
-    def row(self, atom: sp.Expr) -> str:
-        return self.position(name_of(atom), *indices_of(atom))
-
-    def place(self, atom: sp.Expr) -> str:
-        name, indices = name_of(atom), indices_of(atom)
-        if name in self.numbers:
-            return self.numbers[name]
-        if name in self.starts:
-            return f"values[{FIRST_FIELD} + {self.row(atom)}]"
-        if name in self.arrays:
-            start, columns = self.arrays[name]
-            *line, column = map(self.program.printer, indices)
-            return f"p[{' + '.join([start, *(f'{i} * {columns}' for i in line), column])}]"
-        pair = next(v.pair for v in self.problem.variables if v.name == name and v.pair)
-        split = next(len(v.shape) for v in self.problem.vectors if v.name == pair[0])
-        left = self.position(pair[0], *indices[:split])
-        return f"gram[({left}) * {self.units} + {self.position(pair[1], *indices[split:])}]"
-
-    def by_cluster(self, part: str) -> sp.Expr:
-        """The ``part`` of whichever cluster each lane has drawn."""
-        first, *others = (getattr(cluster, part) for cluster in self.problem.clusters)
-        for number, formula in enumerate(others):
-            first = where(self.program.operand(f"values[{CLUSTER_ROW}]") - number, formula, first)
-        return first
-
-    def label(self) -> None:
-        code = self.program.code(self.by_cluster("label"))
-        self.numbers[str(LABEL)] = self.program.assign("label", code)
-
-    @contextmanager
-    def each_unit(self, layer: Layer) -> Iterator[str]:
-        """A loop over the units of ``layer``, if it has a width; gives the unit's row."""
-        with self.program.loop(I, *layer.shape) if layer.shape else nullcontext():
-            yield self.row(layer.unit())
+    def _select(self, part_of: Callable[[Cluster], sp.Expr]) -> sp.Expr:
+        """A part of whichever cluster each lane has drawn."""
+        return self.problem.inputs.select(_CLUSTER, part_of)
 
     def choose(self) -> None:
-        program, clusters = self.program, self.problem.clusters
-        share = program.operand(program.assign("share", f"values[{CLUSTER_ROW}]"))
-        passed = [sp.Add(*(c.weight for c in clusters[:k])) for k in range(1, len(clusters))]
-        number = sp.Add(*(where(share - weight, 1, 0) for weight in passed))
-        program.add(f"values[{CLUSTER_ROW}] = {program.code(number)}")
-        program.add(f"out[0] = maths.sqrt({program.code(self.by_cluster('variance'))})")
+        body, inputs = self.body, self.problem.inputs
+        share, weights = body.name_value("share", _CLUSTER), [c.weight for c in inputs.clusters]
+        passed = (where(share - sp.Add(*weights[:k]), 1, 0) for k in range(1, len(weights)))
+        body.assign(_CLUSTER, sp.Add(*passed))
+        body.write("out[0] = maths.sqrt({})", self._select(inputs.coordinate_variance))
         for layer in self.layers:
-            rule = layer.rule
-            setting = (rule.learning_rate, rule.weight_decay) if rule else (sp.S.Zero,)
-            with self.each_unit(layer) as row:
+            update = self.problem.step.find_update(layer.name)
+            setting = (update.rate, _read_shrinkage(update)) if update else (sp.S.Zero,)
+            with body.loop(layer.axes):
                 for offset, formula in enumerate(setting, 1):
-                    program.add(f"out[{offset} + 2 * ({row})] = {program.code(formula)}")
-        fixed = {layer.name for layer in self.layers if not layer.rule}
-        mean = self.by_cluster("mean")
-        program.differentiate(mean, fixed, lambda unit: f"out[1 + 2 * ({self.row(unit)})]")
+                    body.assign(self._find_output(layer.unit(), f"{offset} + 2 * ({{}})"), formula)
+        fixed = {layer.name for layer in self.layers if not layer.trained}
+        mean = self._select(lambda cluster: cluster.mean)
+        body.differentiate(mean, fixed, partial(self._find_output, template="1 + 2 * ({})"))
 
     def respond(self) -> None:
-        program, loss = self.program, self.problem.loss
-        self.label()
-        updates = {layer: layer.rule.update for layer in self.layers if layer.rule}
-        for layer, update in updates.items():
-            with self.each_unit(layer) as row:
-                program.add(f"out[{row}] = {0 if update is None else program.code(update)}")
-        if loss is not None:
-            names = {layer.name for layer, update in updates.items() if update is None}
-            program.differentiate(-loss, names, lambda unit: f"out[{self.row(unit)}]")
+        body, updates = self.body, self.problem.step.updates
+        body.assign(LABEL, self._select(lambda cluster: cluster.label))
+        gradients = self._differentiate_loss()
+        for update in updates:
+            drive = update.drive.replace(Gradient, lambda unit: _look_up_unit(gradients, unit))
+            with body.loop(update.layer.axes):
+                body.assign(self._find_output(update.layer.unit()), drive)
+
+    def _differentiate_loss(self) -> dict[str, sp.Symbol]:
+        """A variable or a table for each layer whose gradient some drive reads."""
+        body, drives = self.body, sp.Tuple(*(each.drive for each in self.problem.step.updates))
+        wanted = {name_of(gradient.args[0]) for gradient in drives.atoms(Gradient)}
+        tables = {}
+        for layer in self.layers:
+            if layer.name in wanted:
+                tables[layer.name] = body.make_local("gradient")
+                if layer.shape:
+                    body.allocate_table(tables[layer.name], layer.axes)
+                with body.loop(layer.axes):
+                    body.assign(_look_up_unit(tables, layer.unit()), snippet("0.0"))
+        if tables:
+            body.differentiate(self.problem.loss, wanted, partial(_look_up_unit, tables))
+        return tables
 
     def observe(self) -> None:
-        self.label()
+        self.body.assign(LABEL, self._select(lambda cluster: cluster.label))
         for row, formula in enumerate(self.problem.observables.values()):
-            self.program.add(f"out[{row}] = {self.program.code(formula)}")
+            self.body.assign(snippet(f"out[{row}]"), formula)
+
+
+def _look_up_unit(tables: Mapping[str, sp.Symbol], unit: sp.Expr) -> sp.Expr:
+    return look_up(tables[name_of(unit)], indices_of(unit))
+
+
+def _read_shrinkage(update: Update) -> sp.Expr:
+    """Minus the unit's own coefficient. The engines move a unit along no other."""
+    if any(unit != update.layer.unit() for unit, _ in update.along):
+        raise UnsupportedError(f"the simulator cannot move {update.layer.name} along another unit")
+    return -update.own_coefficient
 
 
 @cache
@@ -158,14 +177,20 @@ def source(problem: LearningProblem) -> str:
     for write in (_Routine.choose, _Routine.respond, _Routine.observe):
         routine = _Routine(problem)
         write(routine)
-        header = f"def {write.__name__}({', '.join(_ARGUMENTS)}):"
-        sections.append("\n".join([header, *routine.program.finished]))
-        tables = max(tables, routine.program.tables)
+        sections.append(
+            routine.body.print(f"{write.__name__}({', '.join(_ARGUMENTS)})", decorator=None)
+        )
+        tables = max(tables, routine.body.tables)
     return module_text(_stamp(), f"{_IMPORTS}\n\nTABLES = {tables}", sections)
 
 
-def model_module(problem: LearningProblem) -> Any:
+def _load_module(problem: LearningProblem) -> ModuleType:
     return cached_module(("sgd", problem.fingerprint), lambda: source(problem))
+
+
+def count_tables(problem: LearningProblem) -> int:
+    """The rows of scratch memory that the routines need, each as long as the largest width."""
+    return int(_load_module(problem).TABLES)
 
 
 @cache
@@ -179,11 +204,13 @@ def _compiled(function: Callable[..., None]) -> Any:
 def address(problem: LearningProblem, name: str) -> int:
     """Where a routine's machine code is. It is compiled when first asked for."""
     with _lock:
-        return int(_compiled(getattr(model_module(problem), name)).address)
+        return int(_compiled(getattr(_load_module(problem), name)).address)
 
 
 def kernel(name: str) -> Any:
-    """A kernel of `symdyn.codegen.runtime`, from a module whose machine code numba can keep."""
+    """One of the `kernels`, from a module whose machine code numba can keep."""
     getter = f"def kernel():\n    return {name}"
-    module = cached_module(("sgd kernel", name), lambda: module_text(_stamp(), _IMPORTS, [getter]))
+    module = cached_module(
+        ("sgd kernel", name), lambda: module_text(_stamp(), _IMPORTS, [getter], _KERNELS)
+    )
     return module.kernel()

@@ -4,127 +4,130 @@ from collections.abc import Iterable, Sequence
 
 import sympy as sp
 
-from symdyn.codegen.printer import CodePrinter, Names
-from symdyn.codegen.source import Lines
+from symdyn.codegen.lower import Body
+from symdyn.codegen.printer import CodePrinter, Names, as_float
+from symdyn.codegen.statements import join_snippets, snippet
+from symdyn.gaussian.average import Average, Conditioning, Quadrature
 from symdyn.gaussian.normal_law import needed
-from symdyn.theory.code.statements import floating
-from symdyn.theory.equations import Average, Conditioning
 
 
-def kernel_sections(averages: Sequence[Average]) -> list[str]:
-    numerical = [average for average in averages if not average.exact]
-    sections = []
+def write_kernels(averages: Sequence[Average]) -> list[str]:
+    """A function for each average, and then those that quadrature calls back."""
+    sections, integrals = [], list[tuple[Quadrature, tuple[sp.Symbol, ...]]]()
     for average in averages:
-        printer = CodePrinter(Names(("means", "covs")), guarded=True)
-        out = Lines()
-        out.add("@compiled" if average.exact else "@embedded")
-        arguments = ", ".join(map(printer, (*average.moments, *average.extras)))
-        with out.block(f"def {average.name}({arguments})"):
-            method = "exact" if average.exact else "by quadrature"
-            out.add(f'"""The mean of {average.integrand}, {method}."""')
-            if average.exact:
-                _exact(average, printer, out)
-            else:
-                _numerical(average, numerical.index(average), printer, out)
-        sections.append(str(out))
-    return sections + (_integrands(numerical) if numerical else [])
+        body = Body(CodePrinter(Names(("mean", "cov")), guarded=True))
+        arguments = ", ".join(map(body.printer, (*average.moments, *average.extras)))
+        if average.exact:
+            _write_exact(average, body)
+        else:
+            _write_quadratures(average, len(integrals), body)
+            integrals += [(quadrature, average.extras) for quadrature in average.quadratures]
+        method, decorator = (
+            ("exact", "compiled") if average.exact else ("by quadrature", "embedded")
+        )
+        docstring = f"The mean of {average.integrand}, {method}."
+        sections.append(body.print(f"{average.name}({arguments})", docstring, decorator))
+    return sections + (_write_integrands(integrals) if integrals else [])
 
 
-def _integer(value: int) -> str:
+def _as_int64(value: int) -> sp.Expr:
     """Not a bare literal, for each of which numba would compile the callee again."""
-    return f"np.int64({value})"
+    return snippet(f"np.int64({value})")
 
 
-def _array(values: Iterable[sp.Expr], printer: CodePrinter) -> str:
-    items = [printer(floating(value)) for value in values]
-    return f"np.array(({', '.join(items)}{',' * (len(items) == 1)}))" if items else "np.zeros(0)"
+def _as_array(values: Iterable[sp.Expr]) -> sp.Expr:
+    items = [as_float(value) for value in values]
+    if not items:
+        return snippet("np.zeros(0)")
+    return join_snippets("np.array(({},))" if len(items) == 1 else "np.array(({}))", items)
 
 
-def _law(
-    means: Sequence[sp.Expr], covs: Sequence[sp.Expr], printer: CodePrinter, out: Lines
-) -> None:
-    out.add(f"mean = {_array(means, printer)}")
-    out.add(f"cov = {_array(covs, printer)}.reshape({len(means)}, {len(means)})")
+def _assign_law(means: Sequence[sp.Expr], covs: Sequence[sp.Expr], body: Body) -> None:
+    body.assign(snippet("mean"), _as_array(means))
+    body.assign(
+        snippet("cov"), snippet(f"{{}}.reshape({len(means)}, {len(means)})", _as_array(covs))
+    )
 
 
-def _exact(average: Average, printer: CodePrinter, out: Lines) -> None:
+def _write_exact(average: Average, body: Body) -> None:
     sources: dict[sp.Symbol, Conditioning] = {}
     for conditioning in average.conditionings:
         sources |= {name: conditioning for name in conditioning.entries if name not in sources}
     # A looked-up value depends on the inputs of its table, and no longer on its own formula.
-    steps = tuple(
-        (
-            name,
-            sp.Tuple(*sources[name].means, *sources[name].covariances)
-            if name in sources
-            else value,
-        )
-        for name, value in average.steps
-    )
-    result = average.steps[-1][0]
-    formulas, tables = dict(steps), dict[int, tuple[str, str]]()
-    done: set[sp.Symbol] = set()
-    wanted = [name for name, _ in needed(steps, [result])]
+    formulas = dict(average.steps)
+    formulas |= {name: sp.Tuple(*c.means, *c.covariances) for name, c in sources.items()}
+    result, done = average.steps[-1][0], set[sp.Symbol]()
+    tables: dict[int, tuple[sp.Symbol, sp.Symbol]] = {}
 
     def assign(name: sp.Symbol) -> None:
         done.add(name)
+        inputs = formulas[name].free_symbols
         for earlier in formulas:
-            if earlier not in done and formulas[name].has(earlier):
+            if earlier in inputs and earlier not in done:
                 assign(earlier)
-        if name not in sources:
-            lead = "return" if name == result else f"{printer(name)} ="
-            out.add(f"{lead} {printer(formulas[name])}")
-            return
-        table = sources[name]
-        if id(table) not in tables:
-            tables[id(table)] = printer.names.fresh("given_mean"), printer.names.fresh("given_cov")
-            depth = max(given.bit_count() for given, *_ in table.entries.values())
-            _law(table.means, table.covariances, printer, out)
-            widths = _array(table.widths, printer)
-            call = f"conditioned(mean, cov, {widths}, {_integer(depth)})"
-            out.add(f"{', '.join(tables[id(table)])} = {call}")
-        given, *where = table.entries[name]
-        position = ", ".join([f"0b{given:0{len(table.widths)}b}", *map(str, where)])
-        out.add(f"{printer(name)} = {tables[id(table)][len(where) - 1]}[{position}]")
+        if name == result:
+            body.write("return {}", formulas[name])
+        elif name not in sources:
+            body.assign(name, formulas[name])
+        else:
+            source = sources[name]
+            if id(source) not in tables:
+                tables[id(source)] = _write_conditioning(source, body)
+            given, *where = source.entries[name]
+            mask = snippet(f"0b{given:0{len(source.widths)}b}")
+            body.assign(
+                name,
+                snippet(
+                    "{}{}",
+                    tables[id(source)][len(where) - 1],
+                    join_snippets("[{}]", [mask, *where]),
+                ),
+            )
 
-    for name in wanted:
+    for name, _ in needed(tuple(formulas.items()), [result]):
         if name not in done:
             assign(name)
 
 
-def _numerical(average: Average, which: int, printer: CodePrinter, out: Lines) -> None:
-    rule = average.quadrature
-    assert rule
-    _law(rule.means, rule.covariances, printer, out)
-    extras = _array(average.extras, printer)
-    out.add(f"kinds = np.array({rule.kinds})")
-    kinks = _integer(len(rule.kinks))
-    out.add(f"return quadrature({_integer(which)}, mean, cov, kinds, {extras}, {kinks})")
+def _write_conditioning(source: Conditioning, body: Body) -> tuple[sp.Symbol, sp.Symbol]:
+    """The tables of conditional means and of conditional covariances."""
+    tables = body.make_local("given_mean"), body.make_local("given_cov")
+    depth = _as_int64(max(given.bit_count() for given, *_ in source.entries.values()))
+    _assign_law(source.means, source.covariances, body)
+    call = snippet("conditioned(mean, cov, {}, {})", _as_array(source.widths), depth)
+    body.assign(snippet("{}, {}", *tables), call)
+    return tables
 
 
-def _integrands(averages: Sequence[Average]) -> list[str]:
+def _write_quadratures(average: Average, first: int, body: Body) -> None:
+    terms = []
+    for which, rule in enumerate(average.quadratures, first):
+        _assign_law(rule.means, rule.covariances, body)
+        template = f"quadrature({{}}, mean, cov, np.array({rule.kinds}), {{}}, {{}})"
+        call = snippet(
+            template, _as_int64(which), _as_array(average.extras), _as_int64(len(rule.kinks))
+        )
+        terms.append(rule.weight * body.name_value("integral", call))
+    body.write("return {}", sp.Add(*terms))
+
+
+def _write_integrands(integrals: Sequence[tuple[Quadrature, tuple[sp.Symbol, ...]]]) -> list[str]:
     """The two functions that the quadrature routine calls back."""
-    integrand, kink = Lines(), Lines()
-    integrand.add("@compiled")
-    kink.add("@compiled")
-    with (
-        integrand.block("def integrand(which, z, extra)"),
-        kink.block("def kink(which, k, z, extra)"),
-    ):
-        for which, average in enumerate(averages):
-            rule, names = average.quadrature, Names()
-            assert rule
-            for array, symbols in (("z", rule.variables), ("extra", average.extras)):
-                for position, symbol in enumerate(symbols):
-                    names.bind(symbol, f"{array}[{position}]")
-            printer = CodePrinter(names)
-            with integrand.block(f"if which == {which}"):
-                shared, (value,) = sp.cse(rule.integrand, sp.numbered_symbols("part"))
-                integrand.add(*(f"{printer(name)} = {printer(part)}" for name, part in shared))
-                integrand.add(f"return {printer(value)}")
-            for k, curve in enumerate(rule.kinks):
-                with kink.block(f"if which == {which} and k == {k}"):
-                    kink.add(f"return {printer(curve)}")
-        integrand.add("return math.nan")
-        kink.add("return math.nan")
-    return [str(integrand), str(kink)]
+    integrand, kink = (Body(CodePrinter(Names(("which", "k", "z", "extra")))) for _ in range(2))
+    for which, (rule, extras) in enumerate(integrals):
+        entries = {
+            symbol: snippet(f"{array}[{position}]")
+            for array, symbols in (("z", rule.variables), ("extra", extras))
+            for position, symbol in enumerate(symbols)
+        }
+        with integrand.open_block(snippet(f"if which == {which}")):
+            shared, (value,) = sp.cse(rule.integrand, sp.numbered_symbols("part"))
+            for name, part in shared:
+                integrand.assign(name, part.xreplace(entries))
+            integrand.write("return {}", as_float(value).xreplace(entries))
+        for k, curve in enumerate(rule.kinks):
+            with kink.open_block(snippet(f"if which == {which} and k == {k}")):
+                kink.write("return {}", curve.xreplace(entries))
+    integrand.write("return math.nan")
+    kink.write("return math.nan")
+    return [integrand.print("integrand(which, z, extra)"), kink.print("kink(which, k, z, extra)")]

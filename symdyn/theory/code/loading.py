@@ -1,56 +1,106 @@
-"""Getting a model's compiled module: committed if it is a built-in, else derived and cached."""
+"""Compiled equations as typed functions. Nothing else looks inside their generated modules."""
 
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
 from types import ModuleType
+from typing import Any, Self
 
-from symdyn.closed_form.solution import ClosedForm, closed_form
+import numpy as np
+
 from symdyn.codegen.cache import cached_module, import_text
-from symdyn.core.errors import UnsupportedError
-from symdyn.model.instance import Instance
+from symdyn.codegen.source import module_text
+from symdyn.core.files import read_own_text
 from symdyn.model.reader import BUILTIN, builtin_models
-from symdyn.networks.hermite_form import carried_system
-from symdyn.networks.reduction import Reduction, as_solved
-from symdyn.theory.code.module import theory_module
-from symdyn.theory.derivation import derive_equations, fixed_widths
-from symdyn.theory.equations import Equations
+from symdyn.theory.code.kernels import write_kernels
+from symdyn.theory.code.sensitivity import write_jacobian
+from symdyn.theory.equations import Equations, Signature
+from symdyn.theory.sensitivity import Group, Variables, differentiate_equations
 
-_committed: dict[str, ModuleType | None] = {}
-
-
-def solution_of(equations: Equations) -> ClosedForm | None:
-    with suppress(UnsupportedError):
-        return closed_form(equations)
-    return None
+Compiled = Callable[[float, np.ndarray, np.ndarray], np.ndarray]
+"""A function of (t, y, p)."""
 
 
-def theory_text(instance: Instance) -> str:
-    equations = derive_equations(instance)
-    return theory_module(equations, solution_of(equations))
+@dataclass(frozen=True)
+class CompiledClosedForm:
+    """``state(t, p)``, and ``decay_rates(p)``: minus the poles of its transform."""
+
+    state: Callable[[float, np.ndarray], np.ndarray]
+    decay_rates: Callable[[np.ndarray], np.ndarray]
 
 
-def load_theory(instance: Instance) -> ModuleType:
-    declaration, widths = as_solved(instance).declaration, fixed_widths(instance)
-    fingerprint = declaration.fingerprint
-    if fingerprint not in _committed:
-        _committed[fingerprint] = None
-        path = BUILTIN / "generated" / f"{declaration.name}.py"
-        if declaration.name in builtin_models() and path.is_file():
-            text = path.read_text(encoding="utf-8")
-            if f'\nFINGERPRINT = "{fingerprint}"\n' in text:
-                _committed[fingerprint] = import_text(text)
-    module = _committed[fingerprint]
-    if module and {str(size): width for size, width in widths.items()} == module.FIXED_WIDTHS:
-        return module
-    return cached_module(("theory", fingerprint, str(widths)), lambda: theory_text(instance))
+@dataclass(frozen=True, eq=False)
+class CompiledEquations:
+    """Each function is compiled when it is first called."""
+
+    start: Callable[[np.ndarray], np.ndarray]
+    rhs: Compiled
+    observables: Compiled
+    observable_names: tuple[str, ...]
+    jacobian: Compiled | None
+    """The exact one, if the module holds it."""
+    has_quick_jacobian: bool
+    """Whether that compiles as fast as the rates do, and so always pays."""
+    closed_form: CompiledClosedForm | None
+    averages: Mapping[str, str]
+    """Whether each named average is "exact" or "numerical"."""
+    kinked: bool
+    """Whether the rates are singular where vectors become dependent."""
+    routines: Mapping[str, Callable[..., Any]]
+    """By name: the named averages, the orthant probabilities and any further outputs."""
+
+    def compile_rates(self) -> None:
+        """Compile ``rhs`` without calling it, so that its first call can be timed."""
+        self.routines["rhs"].compile("float64, float64[::1], float64[::1]")  # type: ignore[attr-defined]
+
+    @classmethod
+    def of(cls, module: ModuleType) -> Self:
+        closed_form = None
+        if hasattr(module, "closed_form"):
+            closed_form = CompiledClosedForm(module.closed_form, module.decay_rates)
+        return cls(
+            module.start,
+            module.rhs,
+            module.observables,
+            module.OBSERVABLES,
+            module.jacobian if module.EXACT_JACOBIAN else None,
+            module.EXACT_JACOBIAN and module.QUICK_JACOBIAN,
+            closed_form,
+            module.AVERAGES,
+            module.KINKED,
+            {name: value for name, value in vars(module).items() if callable(value)},
+        )
 
 
-def load_carried(reduction: Reduction) -> ModuleType:
-    """The module of a mean-field model's `carried_system`."""
-    declaration = reduction.instance.declaration
+def load_equations(signature: Signature, write_source: Callable[[], str]) -> CompiledEquations:
+    """A built-in's committed module, or else the cached one, which is written only if it is new."""
+    module = _import_committed(signature)
+    key = "theory", signature.fingerprint, str(signature.widths)
+    return CompiledEquations.of(module or cached_module(key, write_source))
 
-    def text() -> str:
-        equations = replace(carried_system(reduction.network), declaration=declaration)
-        return theory_module(equations, None)
 
-    return cached_module(("carried", declaration.fingerprint), text)
+@lru_cache(maxsize=64)
+def _import_committed(signature: Signature) -> ModuleType | None:
+    name = signature.declaration.name
+    text = read_own_text(BUILTIN / "generated" / f"{name}.py") if name in builtin_models() else None
+    if text is None or f'\nFINGERPRINT = "{signature.fingerprint}"\n' not in text:
+        return None
+    module = import_text(text)
+    widths = {str(size): width for size, width in signature.widths}
+    return module if widths == module.FIXED_WIDTHS else None
+
+
+def load_derivative(
+    signature: Signature, of: Group, by: Variables, derive: Callable[[], Equations]
+) -> Compiled:
+    """The derivative of a group of quantities, from a module of its own."""
+
+    def write_source() -> str:
+        sensitivity = differentiate_equations(derive(), of, by)
+        sections = [write_jacobian(sensitivity), *write_kernels(sensitivity.list_used_averages())]
+        return module_text(
+            "Generated by symdyn: a derivative of a model's equations.", "", sections
+        )
+
+    key = "derivative", of, by, signature.fingerprint, str(signature.widths)
+    return cached_module(key, write_source).jacobian

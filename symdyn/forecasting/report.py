@@ -1,5 +1,6 @@
 """What a forecast found, as data and in words."""
 
+import os
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self
@@ -7,13 +8,17 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import xarray as xr
 
+from symdyn.core import dataset
 from symdyn.core.dataset import stamped
+from symdyn.core.report import Report
 from symdyn.forecasting.landmarks import MAX_CROSSING_GROUPS, Stop
 from symdyn.forecasting.mixture import Mixture
 from symdyn.forecasting.moments import MomentEquations
 from symdyn.forecasting.verify import Gap, worst_gap
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
     from symdyn.forecasting.phases import Explanation
 
 
@@ -22,7 +27,7 @@ def over_steps(steps: np.ndarray, values: Mapping[str, np.ndarray]) -> xr.Datase
 
 
 @dataclass(frozen=True, repr=False)
-class Outcome:
+class Forecast(Report):
     """``data`` holds the losses at the steps asked for, and ``curve`` on a fine grid up to them.
 
     ``classes`` are the labels that became -1 and +1; there are none for numeric targets.
@@ -43,8 +48,34 @@ class Outcome:
     def __getitem__(self, name: str) -> xr.DataArray:
         return self.data[name]
 
-    def __repr__(self) -> str:
-        return "\n".join([self.data.to_dataframe().to_string(max_rows=20), *self.summary()])
+    def plot(self, path: str | os.PathLike[str] | None = None) -> "Figure":
+        from symdyn.forecasting import plot
+        from symdyn.plots import style
+
+        figure = plot.draw(self)
+        if path:
+            style.save_figure(figure, path)
+        return figure
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a .csv or a .nc (NetCDF) file."""
+        data = self.data
+        if str(path).lower().endswith(".nc"):
+            # NetCDF reads a slash in a name as a folder. The attribute `groups` has the true names.
+            data = data.rename({name: str(name).replace("/", "∕") for name in data})
+        dataset.save(data, path)
+
+    def latex(self) -> str:
+        """A document with the derivation and this forecast's figures."""
+        from symdyn.forecasting.latex import document
+
+        return document(self.equations, dataset.columns(self.data), self.summary())
+
+    def _collect_content(self) -> dict[str, Any]:
+        return dataset.arrays(self.data) | self.findings()
+
+    def _write_lines(self) -> list[str]:
+        return [self.data.to_dataframe().to_string(max_rows=20), *self.summary()]
 
     def verified(self, names: list[str], real: tuple[np.ndarray, np.ndarray]) -> Self:
         """With the real runs' mean and standard error, which have a column for each name."""

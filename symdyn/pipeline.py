@@ -1,0 +1,168 @@
+"""The way from a declared model to its results. This is the only place that connects the stages.
+
+    Instance ─formulate─► Formulation ─average─► Equations ─lower─► source ─bind─► Dynamics
+
+Set the logger ``symdyn.pipeline`` to DEBUG to see how long each stage takes.
+"""
+
+import logging
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property, wraps
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import xarray as xr
+
+from symdyn.closed_form.code import write_closed_form
+from symdyn.closed_form.solution import ClosedForm, find_closed_form
+from symdyn.codegen.parameters import pack_parameters
+from symdyn.core.arguments import check_choice, check_times
+from symdyn.core.errors import ArgumentError, UnsupportedError
+from symdyn.core.workers import Progress
+from symdyn.model.instance import Instance
+from symdyn.networks.reduction import NetworkFormulation, reduce_network
+from symdyn.solve.dynamics import Dynamics, check_state_size
+from symdyn.solve.formulation import Formulation
+from symdyn.solve.solution import METHODS, label_solution, solve_dynamics
+from symdyn.solve.spread import check_spread, with_spread
+from symdyn.theory.code.loading import CompiledEquations, load_equations
+from symdyn.theory.code.module import write_module
+from symdyn.theory.code.sensitivity import has_quick_jacobian
+from symdyn.theory.diffusion import derive_diffusion
+from symdyn.theory.equations import Equations
+from symdyn.theory.sensitivity import Sensitivity, differentiate_equations
+
+if TYPE_CHECKING:
+    from symdyn.analysis.report import Analysis
+
+T = TypeVar("T")
+_log = logging.getLogger(__name__)
+_ARTICLE, _NUMBER = 345.0, 20.0
+"""The text width of a plain article, and the room for an equation's number, in points."""
+
+
+def _stage(compute: Callable[["Pipeline"], T]) -> cached_property[T]:
+    """A stage runs when its result is first needed, and is timed. Its result is kept."""
+
+    @wraps(compute)
+    def run(pipeline: "Pipeline") -> T:
+        begun = time.perf_counter()
+        result = compute(pipeline)
+        _log.debug("%s: %.3f s", compute.__name__, time.perf_counter() - begun)
+        return result
+
+    return cached_property(run)
+
+
+@dataclass(frozen=True, eq=False)
+class Pipeline:
+    """The stages of one model. A built-in or cached model skips `equations` and `lower`."""
+
+    instance: Instance
+
+    @_stage
+    def formulation(self) -> Formulation:
+        """Choose the unknowns: those of a reduction if one applies, or else all."""
+        return reduce_network(self.instance) or Formulation.of(self.instance)
+
+    @_stage
+    def equations(self) -> Equations:
+        """Average one step over the inputs."""
+        return self.formulation.derive_equations()
+
+    @_stage
+    def closed_form(self) -> ClosedForm | None:
+        """Solve by Laplace transform, if the equations are linear."""
+        return find_closed_form(self.equations)
+
+    @_stage
+    def jacobian(self) -> Sensitivity | None:
+        """Differentiate the rates, unless an average has no exact derivative."""
+        with suppress(UnsupportedError):
+            return differentiate_equations(self.equations, "rates", "state")
+        return None
+
+    def lower(self, complete: bool = True) -> str:
+        """Write the numba module. Unless ``complete``, a slow Jacobian waits until it is used."""
+        jacobian = self.jacobian if complete or has_quick_jacobian(self.equations) else None
+        solution = write_closed_form(self.closed_form) if self.closed_form else None
+        return write_module(self.equations, self.formulation.list_defaults(), jacobian, solution)
+
+    @_stage
+    def code(self) -> CompiledEquations:
+        """Load the module, which is lowered only if it is neither committed nor cached."""
+        check_state_size(self.formulation)
+        return load_equations(self.formulation.signature, lambda: self.lower(complete=False))
+
+    @_stage
+    def dynamics(self) -> Dynamics:
+        """Bind the code to this model's numbers."""
+        p = pack_parameters(self.formulation.signature.parameters, self.formulation.numbers)
+        return Dynamics(self.formulation, self.code, p, bind_dynamics)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Pipeline, (self.instance,)  # compiled code is not pickled
+
+
+def bind_dynamics(instance: Instance) -> Dynamics:
+    return Pipeline(instance).dynamics
+
+
+def solve_model(
+    pipeline: Pipeline,
+    times: Any,
+    *,
+    method: str = "auto",
+    rates: bool = False,
+    dim: int | None = None,
+    tolerance: float | None = None,
+    progress: Progress | None = None,
+) -> xr.Dataset:
+    """The state and the observables at ``times``; with ``dim``, their spread between runs too."""
+    times, method = check_times(times), check_choice(method, "method", METHODS)
+    if dim is not None:
+        check_spread(pipeline.instance, dim)
+    if method == "composite":
+        from symdyn.asymptotics.composite import solve_composite  # the engine is slow to import
+
+        if rates:
+            raise ArgumentError("a composite expansion gives no rates; use the method ode")
+        solved = solve_composite(pipeline.formulation, times, lambda: pipeline.dynamics, progress)
+    else:
+        solved = solve_dynamics(pipeline.dynamics, times, method, rates, tolerance, progress)
+    data = label_solution(pipeline.formulation, times, solved)
+    return data if dim is None else with_spread(data, pipeline.dynamics, dim, progress)
+
+
+def analyze_model(pipeline: Pipeline, **options: Any) -> "Analysis":
+    from symdyn.analysis.analyze import analyze
+
+    dynamics = pipeline.dynamics
+    return analyze(dynamics, pipeline.closed_form if dynamics.has_closed_form else None, **options)
+
+
+def typeset_model(pipeline: Pipeline, names: Sequence[str] = (), width: float | None = None) -> str:
+    """A whole document, or the named equations. ``D`` or ``diffusion`` is the diffusion matrix."""
+    from symdyn.closed_form.latex import ClosedFormLatex
+    from symdyn.latex.diffusion import diffusion_equations
+    from symdyn.latex.model import excerpts, write_document
+    from symdyn.networks.latex import write_network_document, write_network_excerpts
+
+    formulation, equations = pipeline.formulation, pipeline.equations
+    network = formulation.network if isinstance(formulation, NetworkFormulation) else None
+    solution = ClosedFormLatex(pipeline.closed_form) if pipeline.closed_form else None
+    if not names:
+        return write_network_document(network) if network else write_document(equations, solution)
+    taken = (*equations.rates, *equations.observables, *equations.definitions)
+    of_diffusion = {"D", "diffusion"} - {quantity.name for quantity in taken}
+    others = [name for name in names if name not in of_diffusion]
+    text, line = "", (width or _ARTICLE) - _NUMBER
+    if others and network:
+        text = write_network_excerpts(network, others, line)
+    elif others:
+        text = excerpts(equations, solution, others, line)
+    if len(others) < len(names):
+        text += diffusion_equations(derive_diffusion(pipeline.instance.declaration), line) + "\n"
+    return text

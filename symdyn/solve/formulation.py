@@ -1,0 +1,74 @@
+"""The choice of which equations to solve for a model. This is where a reduction plugs in."""
+
+import math
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from symdyn.model.instance import Instance, instantiate
+from symdyn.model.values import Numbers
+from symdyn.solve.integrate import Ode
+from symdyn.theory.derivation import derive_equations, fixed_widths
+from symdyn.theory.equations import Equations, Signature
+
+
+@dataclass(frozen=True, eq=False)
+class Formulation:
+    """A model's unknowns and numbers, before anything is derived. This base reduces nothing.
+
+    A reduction has a ``signature`` of its own, may add data to ``numbers``, and overrides methods.
+    """
+
+    instance: Instance
+    signature: Signature
+    numbers: Numbers
+
+    @classmethod
+    def of(cls, instance: Instance) -> "Formulation":
+        signature = Signature.of(instance.declaration, fixed_widths(instance))
+        return Formulation(instance, signature, instance.numbers)
+
+    def derive_equations(self) -> Equations:
+        return derive_equations(self.signature)
+
+    def list_defaults(self) -> Numbers:
+        """The numbers that a generated module takes if it is given none."""
+        return instantiate(self.instance.declaration).numbers
+
+    def improve_ode(self, ode: Ode, horizon: float, from_own_start: bool) -> Ode:
+        """A form of ``ode`` that is better conditioned, or quicker to integrate."""
+        return ode
+
+    def list_caveats(self, values: Mapping[str, np.ndarray]) -> Iterable[str]:
+        """What the user of a solution with these ``values`` should be told."""
+        return ()
+
+    def list_notes(self, method: Literal["analysis", "check"]) -> Iterable[str]:
+        """What the reader of that method's report should know about these equations."""
+        return ()
+
+    @property
+    def rates_cancel(self) -> bool:
+        """Whether the rates are differences of large terms, too rough to show a slow drift."""
+        return False
+
+    @property
+    def absorbed_parameters(self) -> Collection[str]:
+        """Those that reach the equations through added data, and so have no derivative."""
+        return ()
+
+    @cached_property
+    def positions(self) -> dict[str, np.ndarray]:
+        """Where in the flat state ``y`` each entry of each variable is."""
+        positions, at = {}, 0
+        for variable in self.signature.variables:
+            shape = self.instance.shape(variable)
+            where = at + np.arange(math.prod(shape)).reshape(shape)
+            if variable.symmetric:
+                rows, columns = np.triu_indices(shape[0])
+                where[rows, columns] = where[columns, rows] = at + np.arange(len(rows))
+            positions[variable.name], at = where, where.max() + 1
+        return positions

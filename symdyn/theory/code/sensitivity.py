@@ -1,0 +1,88 @@
+"""Derivatives of a group of quantities as a generated function that returns a matrix."""
+
+from collections.abc import Sequence
+
+import sympy as sp
+
+from symdyn.codegen.lower import look_up
+from symdyn.codegen.parameters import unpack_parameters
+from symdyn.codegen.statements import snippet
+from symdyn.gaussian.orthants import Orthant
+from symdyn.model.axes import indices_of, name_of
+from symdyn.model.limits import MAX_SLOPE_NODES, slope_count
+from symdyn.theory.code.body import AT, OUT, EquationsBody
+from symdyn.theory.equations import Equations
+from symdyn.theory.sensitivity import Partial, Sensitivity
+
+_LARGEST_QUICK_STATE = 60
+
+
+def has_quick_jacobian(equations: Equations) -> bool:
+    """Whether the rates are of moderate size and all written out, with no loop and no call."""
+    if equations.has_layers or len(equations.variables) > _LARGEST_QUICK_STATE:
+        return False
+    rates = [equations.written_out(rate.formula) for rate in equations.rates]
+    calls = [sp.Function(average.name) for average in equations.averages]
+    if any(rate.has(Orthant, *calls) for rate in rates):
+        return False
+    state = [variable.symbol for variable in equations.variables]
+    return sum(slope_count(rate, symbol) for rate in rates for symbol in state) <= MAX_SLOPE_NODES
+
+
+def write_jacobian(sensitivity: Sensitivity) -> str:
+    """``jacobian(t, y, p)``: a row for each entry of the quantities, a column for each of y or p.
+
+    Each term adds to the columns of the entries that it reads. The cost is thus a multiple of
+    that of the quantities themselves, and not one evaluation for each unknown.
+    """
+    body = EquationsBody(sensitivity.equations, reserved=["places"])
+    quantities, vector = sensitivity.quantities, "y" if sensitivity.by == "state" else "p"
+    rows = body.count_entries(quantities) if quantities else sp.S.Zero
+    body.assign(OUT, snippet(f"np.zeros(({{}}, len({vector})))", rows))
+    places = _unpack_places(body, sensitivity)
+    partials = _name_shared_parts(body, sensitivity.partials)
+    body.assign(AT, sp.S.Zero)
+    for quantity, own in zip(quantities, partials, strict=True):
+        body.write_comment(quantity.name)
+        with body.loop(quantity.axes, quantity.symmetric):
+            for axes in dict.fromkeys(partial.axes for partial in own):
+                with body.loop(axes):
+                    for entry, _, formula in (partial for partial in own if partial.axes == axes):
+                        place = look_up(places[name_of(entry)], indices_of(entry))
+                        body.accumulate(snippet("out[at, int({})]", place), formula)
+            body.accumulate(AT, sp.S.One)
+    formulas = [partial.formula for own in sensitivity.partials for partial in own]
+    title = f"The derivative of the {sensitivity.of} in {vector}"
+    return body.finish("jacobian(t, y, p)", title, formulas)
+
+
+def _unpack_places(body: EquationsBody, sensitivity: Sensitivity) -> dict[str, sp.Symbol]:
+    """For each variable or parameter, an array of its shape that holds its entries' columns."""
+    names = dict.fromkeys(name_of(each.entry) for own in sensitivity.partials for each in own)
+    places = {name: sp.Symbol(f"{name}'place") for name in names}
+    layout = body.equations.signature.parameters
+    if sensitivity.by == "state":
+        numbering = "np.arange(float(len(y)))"
+        statements = body.unpack_state(places, "places")
+    else:
+        numbering = f"number_parameters(p, np.array({list(layout.ranks.values())}))"
+        statements = unpack_parameters(layout, places, "places")
+    if places:
+        body.assign(snippet("places"), snippet(numbering))
+    for statement in statements:
+        body.add(statement)
+    return places
+
+
+def _name_shared_parts(
+    body: EquationsBody, partials: Sequence[Sequence[Partial]]
+) -> list[list[Partial]]:
+    """Without loops, what several derivatives have in common is computed once."""
+    if body.equations.has_layers or any(each.axes for own in partials for each in own):
+        return [list(own) for own in partials]
+    formulas = [body.lower(each.formula) for own in partials for each in own]
+    shared, short = sp.cse(formulas, iter(lambda: body.make_local("common"), None))
+    for name, part in shared:
+        body.assign(name, part)
+    shortened = iter(short)
+    return [[each._replace(formula=next(shortened)) for each in own] for own in partials]
