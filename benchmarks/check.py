@@ -8,7 +8,7 @@ import sympy as sp
 
 import symdyn
 from symdyn.check.claims import read_claims
-from symdyn.check.plan import planned
+from symdyn.check.plan import make_plan
 from symdyn.check.substitute import substitute_claims
 from symdyn.check.trial import Trial
 from symdyn.pipeline import bind_dynamics
@@ -34,7 +34,7 @@ def false_alarms(trials: int) -> None:
     print(f"false alarms in {trials} checks of a correct theory, at significance {LEVELS}")
     for name, parameters, options in CORRECT:
         dynamics = bind_dynamics(symdyn.load(name, **parameters)._instance)
-        plan = planned(dynamics, **options)
+        plan = make_plan(dynamics, **options)
         tests = (Trial(dynamics, plan, seed, 1).judge(dynamics, 0.001) for seed in range(trials))
         least = np.array([min((each.p for each in test.findings), default=1) for test in tests])
         counts = " ".join(f"{np.sum(least < level):3}" for level in LEVELS)
@@ -68,7 +68,7 @@ def power(trials: int) -> None:
             planted(model, state, sp.Symbol(factor)),
         )
         for count, options in ((trials // 5, {}), (trials // 2, SMALL)):
-            plan, found = planned(dynamics, **options), dict.fromkeys(["none", *theories], 0)
+            plan, found = make_plan(dynamics, **options), dict.fromkeys(["none", *theories], 0)
             for seed in range(count):
                 trial = Trial(dynamics, plan, seed, 1)
                 for title, theory in {"none": dynamics, **theories}.items():

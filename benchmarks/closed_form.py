@@ -11,7 +11,7 @@ import numpy as np
 
 import symdyn
 from symdyn.model.instance import instantiate
-from symdyn.model.reader import read
+from symdyn.model.reader import read_model
 from symdyn.pipeline import bind_dynamics
 
 CALLS = 200_000
@@ -32,7 +32,7 @@ def main() -> None:
     print(f"proof: {seconds(system.closed_form().verify):.2f} s")
     print(f"document: {seconds(system.latex):.2f} s")
 
-    dynamics = bind_dynamics(instantiate(read("teacher_mixture"), SETTINGS))
+    dynamics = bind_dynamics(instantiate(read_model("teacher_mixture"), SETTINGS))
     assert dynamics.code.closed_form
     closed_form, p = dynamics.code.closed_form.state, dynamics.p
     print(f"first call: {seconds(lambda: closed_form(1.0, p)):.2f} s")

@@ -11,8 +11,8 @@ import numpy as np
 from sklearn.datasets import load_digits
 
 from symdyn import forecast
-from symdyn.papers.images.readers import fashion_mnist, mnist_sample
-from symdyn.papers.perceptron.tasks import rotated
+from symdyn.papers.images.readers import read_fashion_mnist, read_mnist_sample
+from symdyn.papers.perceptron.tasks import rotate_images
 
 FRACTIONS = (0.01, 0.1, 0.3, 0.6, 0.9)
 STEPS = (1, 3, 10, 30, 100, 300, 1000, 3000, 10_000, 30_000)
@@ -23,7 +23,7 @@ Problem = tuple[str, np.ndarray, np.ndarray, np.ndarray]
 def two_groups(title: str, pixels: np.ndarray, classes: np.ndarray) -> Iterator[Problem]:
     """A tenth of the images upright; the rest turned by 45 degrees and, if centred, scaled down."""
     upright = np.random.default_rng(0).random(len(pixels)) < 0.1
-    images = np.where(upright[:, None, None], pixels, rotated(pixels, 45))
+    images = np.where(upright[:, None, None], pixels, rotate_images(pixels, 45))
     x = images.reshape(len(pixels), -1).astype(float)
     groups = np.where(upright, "upright", "turned")
     yield f"{title}, raw", x, classes % 2, groups
@@ -32,7 +32,7 @@ def two_groups(title: str, pixels: np.ndarray, classes: np.ndarray) -> Iterator[
 
 
 def problems() -> Iterator[Problem]:
-    mnist, digits, fashion = mnist_sample().train, load_digits(), fashion_mnist().test
+    mnist, digits, fashion = read_mnist_sample().train, load_digits(), read_fashion_mnist().test
     yield from two_groups("MNIST", mnist.pixels, mnist.classes)
     yield from two_groups("digits", (digits.images * 15).astype(np.uint8), digits.target)
     yield from two_groups("Fashion-MNIST", fashion.pixels[:5000], fashion.classes[:5000])

@@ -8,28 +8,28 @@ import time
 import numpy as np
 
 from symdyn import forecast
-from symdyn.forecasting.training import LoadedRows, train
-from symdyn.papers.images.readers import mnist_sample
-from symdyn.papers.perceptron.tasks import rotated
+from symdyn.forecasting.training import LoadedRows, train_once
+from symdyn.papers.images.readers import read_mnist_sample
+from symdyn.papers.perceptron.tasks import rotate_images
 
 RUNS, STEPS, RATE = 100, np.array([10, 100, 1000, 10_000, 100_000]), 0.2 / 784
 
 
 def main() -> None:
-    images = mnist_sample().train
+    images = read_mnist_sample().train
     count = len(images.pixels)
     order = np.random.default_rng(0).permutation(count)
     upright = np.arange(count) < count // 10
     pixels, y = images.pixels[order], 2.0 * (images.classes[order] % 2) - 1
-    x = np.where(upright[:, None, None], pixels, rotated(pixels, 45)).reshape(count, -1) / 1.0
+    x = np.where(upright[:, None, None], pixels, rotate_images(pixels, 45)).reshape(count, -1) / 1.0
     x = (x - x.mean(axis=0)) / x.std() * np.where(upright, 1, 0.2)[:, None]
 
     rows = LoadedRows(x, y, np.array([upright.sum(), (~upright).sum()]))
     sampler = rows.sampler(rows.counts / count)
-    train(sampler, 784, STEPS[:1], RATE, 0.0, np.random.default_rng(0))  # compile
+    train_once(sampler, 784, STEPS[:1], RATE, 0.0, np.random.default_rng(0))  # compile
     start = time.process_time()
     for rng in np.random.default_rng(0).spawn(RUNS):
-        rows.losses(train(sampler, 784, STEPS, RATE, 0.0, rng))
+        rows.losses(train_once(sampler, 784, STEPS, RATE, 0.0, rng))
     real = time.process_time() - start
     print(f"{RUNS} real runs on {count} rows: {real:.2f} s")
 

@@ -7,8 +7,8 @@ import time
 
 import numpy as np
 
-from symdyn.analysis.diagram import phase_diagram
-from symdyn.model.reader import read
+from symdyn.analysis.diagram import compute_phase_diagram
+from symdyn.model.reader import read_model
 from symdyn.pipeline import Pipeline, analyze_model, bind_dynamics
 from symdyn.theory.constants import configure
 
@@ -21,13 +21,13 @@ CASES = {
 
 def main() -> None:
     axes = {"rho": np.linspace(0.01, 0.99, SIDE), "delta_minus": np.geomspace(0.1, 100, SIDE)}
-    declaration = read("teacher_mixture")
+    declaration = read_model("teacher_mixture")
     start = time.process_time()
-    phase_diagram(bind_dynamics(configure(declaration, {})), {"rho": [0.5]})
+    compute_phase_diagram(bind_dynamics(configure(declaration, {})), {"rho": [0.5]})
     print(f"deriving and compiling: {time.process_time() - start:.1f} s of CPU")
     for title, settings in CASES.items():
         start, clock = time.process_time(), time.perf_counter()
-        data = phase_diagram(bind_dynamics(configure(declaration, settings)), axes)
+        data = compute_phase_diagram(bind_dynamics(configure(declaration, settings)), axes)
         batched, waited = time.process_time() - start, time.perf_counter() - clock
 
         start, agreeing = time.process_time(), 0

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from symdyn.model.instance import Instance, instantiate
-from symdyn.model.reader import read
+from symdyn.model.reader import read_model
 from symdyn.simulator.simulate import sample_runs
 
 
@@ -32,7 +32,7 @@ def draw_time() -> float:
 
 
 def committee(width: int) -> Instance:
-    return instantiate(read("committee"), {"K": width, "M": width, "eta": 1 / width})
+    return instantiate(read_model("committee"), {"K": width, "M": width, "eta": 1 / width})
 
 
 def training(instance: Instance, steps: int, dim: int, **options: Any) -> Callable[[], Any]:
@@ -52,11 +52,11 @@ def step_time(instance: Instance, engine: str, dim: int = 1000, runs: int = 32) 
 def against_the_draw() -> None:
     print("d = 1000, one thread")
     for title, instance, engine, runs, target in (
-        ("teacher_mixture", instantiate(read("teacher_mixture")), "reduced", 32, "100"),
+        ("teacher_mixture", instantiate(read_model("teacher_mixture")), "reduced", 32, "100"),
         ("committee", committee(2), "reduced", 32, "50, aim 400"),
-        ("teacher_mixture", instantiate(read("teacher_mixture")), "reduced", 1, "none"),
+        ("teacher_mixture", instantiate(read_model("teacher_mixture")), "reduced", 1, "none"),
         ("committee", committee(2), "reduced", 1, "none"),
-        ("teacher_mixture", instantiate(read("teacher_mixture")), "full", 1, "1"),
+        ("teacher_mixture", instantiate(read_model("teacher_mixture")), "full", 1, "1"),
         ("committee", committee(2), "full", 1, "1"),
     ):
         tries = [(step_time(instance, engine, runs=runs), draw_time()) for _ in range(3)]
@@ -80,7 +80,9 @@ def measuring() -> None:
     print("share of the time that goes into observables, 32 runs seen at 11 times up to t = 100")
     for name in ("teacher_mixture", "committee"):
         for dim in (1000, 30_000):
-            print(f"  {name:16}d = {dim:<8,}{measuring_share(instantiate(read(name)), dim):.0%}")
+            print(
+                f"  {name:16}d = {dim:<8,}{measuring_share(instantiate(read_model(name)), dim):.0%}"
+            )
 
 
 def measuring_share(instance: Instance, dim: int) -> float:

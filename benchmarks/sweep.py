@@ -8,15 +8,15 @@ from pathlib import Path
 import numpy as np
 
 from symdyn.model.instance import instantiate
-from symdyn.model.reader import read
+from symdyn.model.reader import read_model
 from symdyn.pipeline import Pipeline, solve_model
-from symdyn.sweep.sweep import sweep
+from symdyn.sweep.sweep import run_sweep
 
 TIMES = np.linspace(0, 100, 11)
 
 
 def main(side: int) -> None:
-    declaration = read("teacher_mixture")
+    declaration = read_model("teacher_mixture")
     grid = {"eta": np.linspace(0.01, 1, side), "rho": np.linspace(0, 1, side)}
     solve_model(Pipeline(instantiate(declaration)), TIMES)
     marks = [time.process_time()]
@@ -26,7 +26,7 @@ def main(side: int) -> None:
         solve_model(Pipeline(instance), TIMES)
     marks.append(time.process_time())
     with tempfile.TemporaryDirectory() as folder:
-        sweep(declaration, {}, grid, TIMES, out=Path(folder) / "grid.nc")
+        run_sweep(declaration, {}, grid, TIMES, out=Path(folder) / "grid.nc")
     marks.append(time.process_time())
     setting, solving, whole = np.diff(marks) / [side, side, side**2]
     print(f"{side} x {side} points in {whole * side**2:.1f} CPU seconds")

@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING, Any, Self
 
 import sympy as sp
 
-from symdyn.closed_form.solution import ClosedForm, closed_form
+from symdyn.closed_form.solution import ClosedForm, derive_closed_form
 from symdyn.core.errors import ArgumentError
 from symdyn.core.workers import Progress
 from symdyn.gaussian import methods
 from symdyn.gaussian.average import Average
-from symdyn.gaussian.hermite.expansion import HermiteExpansion, expand, read_function
+from symdyn.gaussian.hermite.expansion import HermiteExpansion, expand_in_hermite, read_function
 from symdyn.model.build import declare
-from symdyn.model.formula import Scope, parse
+from symdyn.model.formula import Scope, parse_formula
 from symdyn.model.instance import Instance, instantiate
-from symdyn.model.reader import builtin_models, read
+from symdyn.model.reader import list_builtin_models, read_model
 from symdyn.model.spelling import as_data
 from symdyn.pipeline import Pipeline, analyze_model, solve_model, typeset_model
 from symdyn.result import Result, as_result
@@ -31,12 +31,12 @@ if TYPE_CHECKING:
 
 def load(model: str | os.PathLike[str], /, **parameters: Any) -> "Model":
     """A built-in model by name, or a model file by path."""
-    return Model._of(Pipeline(configure(read(model), parameters)))
+    return Model._of(Pipeline(configure(read_model(model), parameters)))
 
 
 def models() -> dict[str, str]:
     """The description of each built-in model."""
-    return {name: read(name).description for name in builtin_models()}
+    return {name: read_model(name).description for name in list_builtin_models()}
 
 
 def expectation(
@@ -47,15 +47,15 @@ def expectation(
     fields, cov = list(symbols.values()), sp.Matrix(cov)
     known = sp.Tuple(cov, *mean, *([] if isinstance(formula, str) else [formula]))
     symbols |= {str(symbol): symbol for symbol in known.free_symbols}
-    integrand = parse(as_data(formula), Scope(values=symbols), "formula")
-    return methods.expectation(integrand, fields, mean, cov)
+    integrand = parse_formula(as_data(formula), Scope(values=symbols), "formula")
+    return methods.derive_expectation(integrand, fields, mean, cov)
 
 
 def hermite(
     formula: Any, /, degree: int = 8, digits: int = 17, **parameters: Any
 ) -> HermiteExpansion:
     """Expand a formula in z, given as text or in SymPy, in the orthonormal Hermite basis."""
-    return expand(read_function(formula, parameters), degree, digits)
+    return expand_in_hermite(read_function(formula, parameters), degree, digits)
 
 
 class Model:
@@ -154,9 +154,9 @@ class Model:
 
         With ``each_run``, every run's own values instead.
         """
-        from symdyn.simulator.simulate import simulate
+        from symdyn.simulator.simulate import simulate_runs
 
-        data = simulate(
+        data = simulate_runs(
             self._with(parameters).instance,
             times,
             dim=dim,
@@ -190,9 +190,9 @@ class Model:
         **parameters: Any,
     ) -> "Verdict":
         """Test the theory against SGD, or compare one's own ``equations`` with the derived ones."""
-        from symdyn.check.check import check
+        from symdyn.check.check import check_theory
 
-        return check(
+        return check_theory(
             self._with(parameters).dynamics,
             times,
             equations=equations,
@@ -226,9 +226,9 @@ class Model:
         **parameters: Any,
     ) -> Result:
         """Theory or simulation at every point of a grid. With ``out``, a killed sweep resumes."""
-        from symdyn.sweep.sweep import sweep
+        from symdyn.sweep.sweep import run_sweep
 
-        data = sweep(
+        data = run_sweep(
             self._instance.declaration,
             {**self._instance.settings, **parameters},  # only the grid's points must be possible
             grid,
@@ -257,11 +257,13 @@ class Model:
         **parameters: Any,
     ) -> Result:
         """Which of two groups is favoured first and last, over a grid of parameters."""
-        from symdyn.analysis.diagram import phase_diagram
+        from symdyn.analysis.diagram import compute_phase_diagram
 
         dynamics = self._with(parameters).dynamics
         return as_result(
-            phase_diagram(dynamics, grid, observable=observable, jobs=jobs, progress=progress)
+            compute_phase_diagram(
+                dynamics, grid, observable=observable, jobs=jobs, progress=progress
+            )
         )
 
     def analyze(
@@ -333,7 +335,7 @@ class System(Model):
 
     def closed_form(self) -> ClosedForm:
         """The solution by Laplace transform. Raises `UnsupportedError` if there is none."""
-        return self._pipeline.closed_form or closed_form(self._equations)  # for the reason
+        return self._pipeline.closed_form or derive_closed_form(self._equations)  # for the reason
 
     def diffusion(self) -> Diffusion:
         """The covariance of one step's change in the state, which sets the spread between runs."""

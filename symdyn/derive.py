@@ -13,18 +13,18 @@ from symdyn.cli.app import main, new_app
 from symdyn.core.errors import ArgumentError
 from symdyn.core.files import read_own_text, write_texts
 from symdyn.model.instance import instantiate
-from symdyn.model.reader import builtin_models, read
+from symdyn.model.reader import list_builtin_models, read_model
 from symdyn.pipeline import Pipeline, typeset_model
 
 app = new_app()
 _OWN_HEADER = re.compile(r".*symdyn.*Do not edit")
 
 
-def _generated(models: list[str]) -> dict[str, str]:
+def _generate_files(models: list[str]) -> dict[str, str]:
     """The text of each file, by its name."""
-    instances = [instantiate(read(model)) for model in models]
+    instances = [instantiate(read_model(model)) for model in models]
     files: dict[str, str] = {}
-    with common.progress_bar("deriving") as progress:
+    with common.show_progress("deriving") as progress:
         for done, instance in enumerate(instances, 1):
             stem = re.sub(r"[^A-Za-z0-9_-]+", "_", instance.declaration.name).strip("_-") or "model"
             if f"{stem}.py" in files:
@@ -47,7 +47,7 @@ def derive(
     ] = False,
 ) -> None:
     """Write each model's numba module and LaTeX document."""
-    wanted = _generated(list(dict.fromkeys(models or builtin_models())))
+    wanted = _generate_files(list(dict.fromkeys(models or list_builtin_models())))
     stale = {name: text for name, text in wanted.items() if read_own_text(out / name) != text}
     others = (
         [] if models else sorted(path for end in ("py", "tex") for path in out.glob(f"*.{end}"))

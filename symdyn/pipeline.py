@@ -137,17 +137,19 @@ def solve_model(
 
 
 def analyze_model(pipeline: Pipeline, **options: Any) -> "Analysis":
-    from symdyn.analysis.analyze import analyze
+    from symdyn.analysis.analyze import analyze_dynamics
 
     dynamics = pipeline.dynamics
-    return analyze(dynamics, pipeline.closed_form if dynamics.has_closed_form else None, **options)
+    return analyze_dynamics(
+        dynamics, pipeline.closed_form if dynamics.has_closed_form else None, **options
+    )
 
 
 def typeset_model(pipeline: Pipeline, names: Sequence[str] = (), width: float | None = None) -> str:
     """A whole document, or the named equations. ``D`` or ``diffusion`` is the diffusion matrix."""
     from symdyn.closed_form.latex import ClosedFormLatex
-    from symdyn.latex.diffusion import diffusion_equations
-    from symdyn.latex.model import excerpts, write_document
+    from symdyn.latex.diffusion import typeset_diffusion
+    from symdyn.latex.model import write_document, write_excerpts
     from symdyn.networks.latex import write_network_document, write_network_excerpts
 
     formulation, equations = pipeline.formulation, pipeline.equations
@@ -162,7 +164,7 @@ def typeset_model(pipeline: Pipeline, names: Sequence[str] = (), width: float | 
     if others and network:
         text = write_network_excerpts(network, others, line)
     elif others:
-        text = excerpts(equations, solution, others, line)
+        text = write_excerpts(equations, solution, others, line)
     if len(others) < len(names):
-        text += diffusion_equations(derive_diffusion(pipeline.instance.declaration), line) + "\n"
+        text += typeset_diffusion(derive_diffusion(pipeline.instance.declaration), line) + "\n"
     return text

@@ -28,16 +28,18 @@ class Result(xr.Dataset):
         from symdyn.plots import curves, diagram, style
 
         if self.attrs.get("kind") == "phase diagram":
-            figure = diagram.draw(self)
+            figure = diagram.draw_diagram(self)
         else:
-            figure = curves.draw(self, *others, names=[names] if isinstance(names, str) else names)
+            figure = curves.draw_curves(
+                self, *others, names=[names] if isinstance(names, str) else names
+            )
         if path:
             style.save_figure(figure, path)
         return figure
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a .csv or a .nc (NetCDF) file. `open_result` reads the latter."""
-        dataset.save(self, path)
+        dataset.save_dataset(self, path)
 
 
 def as_result(data: xr.Dataset) -> Result:

@@ -9,8 +9,8 @@ from symdyn.core.workers import Progress
 from symdyn.networks import continuity, degrees, diagnosis
 from symdyn.networks.continuity import Continuity
 from symdyn.networks.diagnosis import Diagnosis
-from symdyn.networks.particles import COUNT, particles, settings_for
-from symdyn.networks.structure import network_of
+from symdyn.networks.particles import COUNT, make_settings, particles
+from symdyn.networks.structure import recognise_network
 from symdyn.result import Result, as_result
 
 __all__ = ["by_degree", "continuity_equation", "diagnose", "kernel_form", "particles", "with_law"]
@@ -18,7 +18,7 @@ __all__ = ["by_degree", "continuity_equation", "diagnose", "kernel_form", "parti
 
 def diagnose(model: Model, /, **parameters: Any) -> Diagnosis:
     """Which degrees of the target can be learnt, and what stands in the way. Nothing is solved."""
-    return diagnosis.diagnose(model._with(parameters).instance)
+    return diagnosis.diagnose_network(model._with(parameters).instance)
 
 
 def by_degree(
@@ -32,20 +32,22 @@ def by_degree(
 ) -> Result:
     """Solve, and add each degree's ``part`` of the risk and its ``half_drop_time``."""
     pipeline = model._with(parameters)
-    network_of(pipeline.instance)  # any other model is refused before it is derived
-    return as_result(degrees.by_degree(pipeline.dynamics, times, degree, progress))
+    recognise_network(pipeline.instance)  # any other model is refused before it is derived
+    return as_result(degrees.solve_by_degree(pipeline.dynamics, times, degree, progress))
 
 
 def with_law(model: Model, law: Any, count: int = COUNT) -> Model:
     """A mean-field model whose readout starts as ``count`` weighted `particles` of a law."""
-    return model.set(settings_for(network_of(model._instance), particles(law, count)))
+    return model.set(make_settings(recognise_network(model._instance), particles(law, count)))
 
 
 def kernel_form(model: Model, /) -> dict[str, sp.Expr]:
     """Rates and observables by name, in the kernels V and U and their slopes dV and dU."""
-    network = network_of(model._instance)
+    network = recognise_network(model._instance)
     derive = (
-        continuity.mean_field_kernels if network.problem.mean_field else continuity.exact_kernels
+        continuity.derive_mean_field_kernels
+        if network.problem.mean_field
+        else continuity.derive_exact_kernels
     )
     system = derive(network)
     return {each.name: each.formula for each in (*system.rates, *system.observables)}
@@ -53,4 +55,4 @@ def kernel_form(model: Model, /) -> dict[str, sp.Expr]:
 
 def continuity_equation(model: Model, /) -> Continuity:
     """The partial differential equation for the law of a unit, in the mean-field limit."""
-    return continuity.continuity(network_of(model._instance))
+    return continuity.derive_continuity(recognise_network(model._instance))

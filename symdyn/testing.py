@@ -8,10 +8,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from symdyn.api import Model, load
-from symdyn.check.check import check
-from symdyn.check.points import free_parameters
+from symdyn.check.check import check_theory
+from symdyn.check.points import list_free_parameters
 from symdyn.check.verdict import Verdict
-from symdyn.core.errors import ArgumentError, ModelError, UnsupportedError, suggestion
+from symdyn.core.errors import (
+    ArgumentError,
+    ModelError,
+    UnsupportedError,
+    check_known,
+)
 
 if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy
@@ -27,7 +32,7 @@ def assert_agrees(
 ) -> Verdict:
     """Fail unless the check passes, with enough power to mean it. Options are `Model.check`'s."""
     __tracebackhide__ = True  # pytest then shows the caller's line
-    verdict = check(_loaded(model)._pipeline.dynamics, times, **options)
+    verdict = check_theory(_load_model(model)._pipeline.dynamics, times, **options)
     if not (verdict.agrees and (verdict.conclusive or allow_inconclusive)):
         raise AssertionError(f"{verdict.model} with {verdict.parameters}\n{verdict}")
     return verdict
@@ -45,23 +50,24 @@ def models(model: ModelLike, /, **ranges: Any) -> "SearchStrategy[Model]":
         raise UnsupportedError(
             'strategies need Hypothesis; in a clone of symdyn, run pip install ".[testing]"'
         ) from error
-    base = _loaded(model)
+    base = _load_model(model)
     values = base.parameters
     if not ranges:
-        names = (name for name in free_parameters(base._instance) if not np.ndim(values[name]))
+        names = (name for name in list_free_parameters(base._instance) if not np.ndim(values[name]))
         ranges = {n: sorted((values[n] / 2, 1.5 * values[n] or 0.5)) for n in names}
     choices = {}
     for name, given in ranges.items():
-        if name not in values:
-            raise ModelError(f"unknown parameter {name!r}{suggestion(name, values)}")
+        check_known([name], values, "parameter", ModelError)
         if isinstance(given, strategies.SearchStrategy):
             choices[name] = given
         elif np.shape(given) == (2,) and given[0] <= given[1]:
-            choices[name] = strategies.integers(0, _STEPS).map(partial(_between, *given))
+            choices[name] = strategies.integers(0, _STEPS).map(partial(_interpolate, *given))
         else:
             raise ArgumentError(f"{name}: expected (low, high) or a strategy, not {given!r}")
     drawn = strategies.fixed_dictionaries(choices)
-    return drawn.map(lambda wish: _possible(base, wish, ranges)).filter(lambda x: x is not None)
+    return drawn.map(lambda wish: _find_possible_model(base, wish, ranges)).filter(
+        lambda x: x is not None
+    )
 
 
 def parameters(model: ModelLike, /, **ranges: Any) -> "SearchStrategy[dict[str, Any]]":
@@ -69,16 +75,16 @@ def parameters(model: ModelLike, /, **ranges: Any) -> "SearchStrategy[dict[str, 
     return models(model, **ranges).map(lambda drawn: dict(drawn._instance.settings))
 
 
-def _loaded(model: ModelLike) -> Model:
+def _load_model(model: ModelLike) -> Model:
     return model if isinstance(model, Model) else load(model)
 
 
-def _between(low: float, high: float, step: int) -> float:
+def _interpolate(low: float, high: float, step: int) -> float:
     """Even steps: Hypothesis' own floats crowd at 1e-300, where all models look alike."""
     return min(low + (high - low) * step / _STEPS, high)
 
 
-def _possible(base: Model, wish: dict[str, Any], ranges: dict[str, Any]) -> Any:
+def _find_possible_model(base: Model, wish: dict[str, Any], ranges: dict[str, Any]) -> Any:
     """``base`` at ``wish``, or as near as it gets one parameter at a time, within the ranges.
 
     Feasible overlaps are a thin set, so rejecting whole draws would leave too few.

@@ -8,21 +8,21 @@ import numpy as np
 import sympy as sp
 
 from symdyn.analysis import groups, rates
-from symdyn.analysis.points import FixedPoint, fixed_points
+from symdyn.analysis.points import FixedPoint, find_fixed_points
 from symdyn.analysis.report import Analysis, Formulas
-from symdyn.analysis.trajectory import NEVER_STEADY, Budget, Trajectory, follow
+from symdyn.analysis.trajectory import NEVER_STEADY, SearchBudget, Trajectory, follow_path
 from symdyn.closed_form.solution import ClosedForm
 from symdyn.core.arguments import check_positive_number
-from symdyn.core.errors import ArgumentError, UnsupportedError, excerpt
+from symdyn.core.errors import ArgumentError, UnsupportedError, quote
 from symdyn.model.instance import Instance
 from symdyn.solve.dynamics import Dynamics
-from symdyn.theory.constants import parameter_values
+from symdyn.theory.constants import list_parameter_values
 
 MAX_UNKNOWNS = 1000
 SECONDS = 10.0
 
 
-def analyze(
+def analyze_dynamics(
     dynamics: Dynamics,
     solution: ClosedForm | None,
     *,
@@ -46,7 +46,7 @@ def analyze(
             check_positive_number(number, label)
     if (minimize is None) != (at is None):
         raise ArgumentError("minimize and at go together: the observable, and the time")
-    rate = rates.rate_parameter(instance, learning_rate_name)
+    rate = rates.find_rate_parameter(instance, learning_rate_name)
     if minimize and not rate:
         raise ArgumentError("no parameter is plainly the learning rate; give its name")
     if (size := len(dynamics.start())) > MAX_UNKNOWNS:
@@ -54,23 +54,23 @@ def analyze(
             f"the state has {size:,} entries, and analysis takes at most {MAX_UNKNOWNS:,}; "
             "choose smaller widths"
         )
-    compared = groups.families(instance.declaration) | _pairs(dynamics, compare)
+    compared = groups.list_families(instance.declaration) | _list_pairs(dynamics, compare)
     if minimize is not None:
-        groups.column_of(dynamics, minimize)
+        groups.find_column(dynamics, minimize)
 
-    path = follow(dynamics, seconds, until)
-    points, notes = fixed_points(path, Budget(seconds))
+    path = follow_path(dynamics, seconds, until)
+    points, notes = find_fixed_points(path, SearchBudget(seconds))
     crossings, phases = groups.compare_groups(path, compared)
-    formulas = _formulas(instance, solution, rate)
+    formulas = _collect_formulas(instance, solution, rate)
     critical, reason = None, "no parameter is plainly the learning rate"
     if solution and formulas.critical_learning_rate is not None:
-        critical = _value(solution, formulas.critical_learning_rate, instance)
+        critical = _evaluate_formula(solution, formulas.critical_learning_rate, instance)
     if critical is not None and math.isnan(critical):
         critical = None
     if critical is None and rate:
-        whole = path if until is None else follow(dynamics, seconds)
-        critical, reason = rates.critical_rate(whole, rate, Budget(seconds))
-    notes = [*_caveats(path, points, bool(compared)), *notes]
+        whole = path if until is None else follow_path(dynamics, seconds)
+        critical, reason = rates.find_critical_rate(whole, rate, SearchBudget(seconds))
+    notes = [*_list_caveats(path, points, bool(compared)), *notes]
     if critical is None or math.isinf(critical):
         notes.append(
             f"No critical learning rate: {'every rate is stable' if critical else reason}."
@@ -78,7 +78,7 @@ def analyze(
     best = None
     if minimize is not None and at and rate:
         centre = critical if critical and critical < math.inf else instance.numbers[rate]
-        best, more = rates.best_rate(
+        best, more = rates.find_best_rate(
             dynamics, rate, minimize, float(at), abs(centre) or 1.0, seconds
         )
         notes += more
@@ -88,29 +88,29 @@ def analyze(
         fate=path.fate,
         horizon=math.inf if path.fate == "settles" else float(path.times[-1]),
         fixed_points=points,
-        timescales=_timescales(instance, solution, formulas, points),
+        timescales=_find_timescales(instance, solution, formulas, points),
         learning_rate_name=rate,
         critical_learning_rate=critical,
         best_learning_rate=best,
         crossings=crossings,
         phases=phases,
-        initial_slopes=groups.initial_slopes(path),
+        initial_slopes=groups.compute_initial_slopes(path),
         formulas=formulas,
         notes=notes,
     )
 
 
-def _pairs(dynamics: Dynamics, compare: Any) -> dict[str, dict[str, str]]:
+def _list_pairs(dynamics: Dynamics, compare: Any) -> dict[str, dict[str, str]]:
     pairs = [compare] if compare and isinstance(compare[0], str) else compare
     for pair in pairs:
         if isinstance(pair, str) or len(pair) != 2 or pair[0] == pair[1]:
-            raise ArgumentError(f"compare: expected two different names, not {excerpt(pair)}")
+            raise ArgumentError(f"compare: expected two different names, not {quote(pair)}")
         for name in pair:
-            groups.column_of(dynamics, name)
+            groups.find_column(dynamics, name)
     return {f"{a}-{b}": {a: a, b: b} for a, b in pairs}
 
 
-def _value(solution: ClosedForm, formula: sp.Expr, instance: Instance) -> float:
+def _evaluate_formula(solution: ClosedForm, formula: sp.Expr, instance: Instance) -> float:
     """The real part of a formula at the model's parameters; infinite at a division by zero."""
     try:
         value = solution.evaluate(formula, instance.numbers)
@@ -119,10 +119,12 @@ def _value(solution: ClosedForm, formula: sp.Expr, instance: Instance) -> float:
     return math.inf if value.has(sp.zoo) else complex(value).real
 
 
-def _formulas(instance: Instance, solution: ClosedForm | None, rate: str | None) -> Formulas:
+def _collect_formulas(
+    instance: Instance, solution: ClosedForm | None, rate: str | None
+) -> Formulas:
     if solution is None:
         return Formulas()
-    values = parameter_values(instance.declaration, instance.settings).values()
+    values = list_parameter_values(instance.declaration, instance.settings).values()
     tied = any(isinstance(x, sp.Basic) and x.has(sp.Symbol(rate or "")) for x in values)
     own = not tied and str(solution.learning_rate) == rate
     uncoupled = all(len(block) == 1 for block in solution.system.blocks)
@@ -132,22 +134,25 @@ def _formulas(instance: Instance, solution: ClosedForm | None, rate: str | None)
         critical_learning_rate=solution.critical_learning_rate if own else None,
         initial_slopes=solution.initial_slopes,
     )
-    needed = solution.names.needed(formula for _, formula in formulas.items())
+    needed = solution.names.list_needed(formula for _, formula in formulas.items())
     formulas.definitions.update({str(symbol): value for symbol, value in needed.items()})
     return formulas
 
 
-def _timescales(
+def _find_timescales(
     instance: Instance, solution: ClosedForm | None, formulas: Formulas, points: list[FixedPoint]
 ) -> dict[str, float]:
     """By unknown where each has a rate of its own, and otherwise by mode, the slowest first."""
     if solution and formulas.timescales:
-        return {name: _value(solution, tau, instance) for name, tau in formulas.timescales.items()}
+        return {
+            name: _evaluate_formula(solution, tau, instance)
+            for name, tau in formulas.timescales.items()
+        }
     ends = [point.timescales for point in points if point.role == "end"]
     return {f"mode_{k}": tau for each in ends for k, tau in enumerate(each, 1)}
 
 
-def _caveats(path: Trajectory, points: list[FixedPoint], compared: bool) -> list[str]:
+def _list_caveats(path: Trajectory, points: list[FixedPoint], compared: bool) -> list[str]:
     notes, last = [], f"t = {path.times[-1]:.4g}"
     if path.fate == "diverges":
         notes.append(f"Training diverges; it was followed to {last}.")
@@ -180,5 +185,5 @@ def _caveats(path: Trajectory, points: list[FixedPoint], compared: bool) -> list
                 "Some modes at the end neither grow nor decay: the point is one of a family, or is "
                 "approached more slowly than exponentially."
             )
-    formulation, values = path.dynamics.formulation, path.dynamics.named(path.states)
+    formulation, values = path.dynamics.formulation, path.dynamics.split_state(path.states)
     return [*notes, *formulation.list_notes("analysis"), *formulation.list_caveats(values)]

@@ -8,32 +8,38 @@ import sympy as sp
 
 from symdyn.codegen.runtime.core import compiled
 from symdyn.model.instance import Instance
-from symdyn.model.schedule import schedules
+from symdyn.model.schedule import find_schedules
 from symdyn.model.values import Numbers
 from symdyn.solve.dynamics import Dynamics
-from symdyn.theory.constants import constants, parameter_values, solved_numbers
+from symdyn.theory.constants import (
+    list_parameter_values,
+    list_settable_constants,
+    solve_for_numbers,
+)
 
 SETTLES, DIVERGES, INFEASIBLE, UNDECIDED = range(4)
 PER_DECADE = 5
 
 
-def batched(instance: Instance, grid: Mapping[str, np.ndarray]) -> Numbers | None:
+def resolve_on_grid(instance: Instance, grid: Mapping[str, np.ndarray]) -> Numbers | None:
     """Every parameter over a grid of broadcasting arrays; None if arrays would have to vary."""
     declaration = instance.declaration
-    values = parameter_values(declaration, instance.settings) | dict(grid)
-    named = constants(instance) if values.keys() - declaration.parameters.keys() else {}
+    values = list_parameter_values(declaration, instance.settings) | dict(grid)
+    named = (
+        list_settable_constants(instance) if values.keys() - declaration.parameters.keys() else {}
+    )
     targets = {name: each for name, each in named.items() if name in values and each[1] not in grid}
     varying = {*grid, *(parameter for _, parameter in targets.values())}
     formulas = values | {name: table.value for name, table in declaration.tables.items()}
     for _ in formulas:
         symbols = [sp.Symbol(name) for name in varying]
         varying |= {k for k, x in formulas.items() if isinstance(x, sp.Basic) and x.has(*symbols)}
-    if any(np.ndim(instance.numbers.get(name, 0)) for name in varying) or schedules(instance):
+    if any(np.ndim(instance.numbers.get(name, 0)) for name in varying) or find_schedules(instance):
         return None
-    return instance.numbers | solved_numbers(values, targets)
+    return instance.numbers | solve_for_numbers(values, targets)
 
 
-def packed_rows(dynamics: Dynamics, numbers: Numbers, shape: tuple[int, ...]) -> np.ndarray:
+def pack_rows(dynamics: Dynamics, numbers: Numbers, shape: tuple[int, ...]) -> np.ndarray:
     """The vector ``p`` of each point."""
     rows = np.tile(dynamics.p, (*shape, 1))
     for column, (name, rank) in enumerate(dynamics.formulation.signature.parameters.ranks.items()):
@@ -43,7 +49,7 @@ def packed_rows(dynamics: Dynamics, numbers: Numbers, shape: tuple[int, ...]) ->
 
 
 @compiled
-def _standing(values: np.ndarray, columns: np.ndarray) -> tuple[int, float]:
+def _find_lowest_group(values: np.ndarray, columns: np.ndarray) -> tuple[int, float]:
     """The group that is lowest by more than rounding, or -1, and its lead over the next."""
     best, least, runner_up = -1, np.inf, np.inf
     for group, column in enumerate(columns):
@@ -56,7 +62,7 @@ def _standing(values: np.ndarray, columns: np.ndarray) -> tuple[int, float]:
 
 
 @compiled
-def scan(
+def scan_grid(
     closed_form: Callable[..., Any],
     observables: Callable[..., Any],
     decay_rates: Callable[..., Any],
@@ -90,7 +96,7 @@ def scan(
         while True:
             y = closed_form(t, p)
             values = observables(t, y, p)
-            group, lead = _standing(values, columns)
+            group, lead = _find_lowest_group(values, columns)
             if group >= 0 and group != leader:
                 first, changes = (group, 0) if leader < 0 else (first, changes + 1)
                 leader, before = group, 0.0
@@ -98,8 +104,8 @@ def scan(
                 low, high = then / ratio, t
                 for _ in range(24):
                     a, b = low + 0.382 * (high - low), low + 0.618 * (high - low)
-                    at_a = _standing(observables(a, closed_form(a, p), p), columns)
-                    at_b = _standing(observables(b, closed_form(b, p), p), columns)
+                    at_a = _find_lowest_group(observables(a, closed_form(a, p), p), columns)
+                    at_b = _find_lowest_group(observables(b, closed_form(b, p), p), columns)
                     if 0 <= at_a[0] != leader or 0 <= at_b[0] != leader:
                         changes += 2
                         break

@@ -10,23 +10,23 @@ import numpy as np
 import xarray as xr
 
 from symdyn.analysis import batch, groups
-from symdyn.analysis.points import end_point
-from symdyn.analysis.trajectory import follow
+from symdyn.analysis.points import find_end_point
+from symdyn.analysis.trajectory import follow_path
 from symdyn.core.arguments import count_threads
-from symdyn.core.dataset import stamped
+from symdyn.core.dataset import record_provenance
 from symdyn.core.errors import (
     ArgumentError,
     ModelError,
     RunError,
     UnsupportedError,
-    excerpt,
-    suggestion,
+    quote,
+    suggest_name,
 )
 from symdyn.core.workers import Progress, WorkerPool
 from symdyn.model.feasibility import find_feasible_points
 from symdyn.model.instance import Instance
 from symdyn.solve.dynamics import Dynamics
-from symdyn.theory.constants import constants, continuous_parameters
+from symdyn.theory.constants import list_continuous_parameters, list_settable_constants
 
 MAX_POINTS = 4_000_000
 MAX_SINGLE = 10_000
@@ -36,7 +36,7 @@ _CHUNK = 2000
 _SECONDS = 2.0  # for one point that is analysed by itself
 
 
-def phase_diagram(
+def compute_phase_diagram(
     dynamics: Dynamics,
     grid: Mapping[str, Any],
     *,
@@ -48,23 +48,23 @@ def phase_diagram(
     ``first`` and ``last``, the number of ``changes`` of that group, and each ``final_`` value.
     """
     instance = dynamics.instance
-    families = groups.families(instance.declaration)
+    families = groups.list_families(instance.declaration)
     if not families:
         raise UnsupportedError("a phase diagram compares groups, and this model reports on none")
     observable = observable or next(iter(families))
     if observable not in families:
-        hint = suggestion(observable, families)
-        raise ArgumentError(f"no observable {excerpt(observable)} is reported by group{hint}")
+        hint = suggest_name(observable, families)
+        raise ArgumentError(f"no observable {quote(observable)} is reported by group{hint}")
     jobs = count_threads(jobs)
-    members, coords = families[observable], _checked_grid(instance, grid)
+    members, coords = families[observable], _check_grid(instance, grid)
     shape = tuple(map(len, coords.values()))
-    names = groups.scalar_names(dynamics)
+    names = groups.list_scalar_names(dynamics)
     verdicts = np.tile([batch.UNDECIDED, -1, -1, 0], (math.prod(shape), 1))
     ends = np.full((len(verdicts), len(names)), np.nan)
     report = progress or (lambda _: None)
     if dynamics.has_closed_form:
         columns = np.array([names.index(name) for name in members.values()])
-        _in_batches(dynamics, coords, columns, verdicts, ends, jobs, report)
+        _classify_in_batches(dynamics, coords, columns, verdicts, ends, jobs, report)
     left = np.flatnonzero(verdicts[:, 0] == batch.UNDECIDED)
     if len(left) > MAX_SINGLE:
         raise UnsupportedError(
@@ -74,7 +74,7 @@ def phase_diagram(
     for done, row in enumerate(left, 1):
         where = zip(coords.items(), np.unravel_index(row, shape), strict=True)
         point = {name: float(values[k]) for (name, values), k in where}
-        verdicts[row] = _one_point(dynamics, point, members, ends[row])
+        verdicts[row] = _classify_point(dynamics, point, members, ends[row])
         report(done / len(left))
 
     labels = np.array([*members, ""])
@@ -86,7 +86,7 @@ def phase_diagram(
     }
     variables |= {f"final_{name}": column for name, column in zip(names, ends.T, strict=True)}
     data = xr.Dataset({k: (tuple(coords), x.reshape(shape)) for k, x in variables.items()}, coords)
-    return stamped(
+    return record_provenance(
         data,
         "phase diagram",
         model=instance.declaration.name,
@@ -96,16 +96,16 @@ def phase_diagram(
     )
 
 
-def _checked_grid(instance: Instance, grid: Mapping[str, Any]) -> dict[str, np.ndarray]:
+def _check_grid(instance: Instance, grid: Mapping[str, Any]) -> dict[str, np.ndarray]:
     if not isinstance(grid, Mapping) or not grid:
         raise ArgumentError("a phase diagram needs at least one parameter with a list of values")
-    known = set(continuous_parameters(instance))
-    behind = {} if grid.keys() <= known else constants(instance)
+    known = set(list_continuous_parameters(instance))
+    behind = {} if grid.keys() <= known else list_settable_constants(instance)
     coords = {}
     for name, values in grid.items():
         if name not in known | behind.keys():
-            hint = suggestion(str(name), known | behind.keys())
-            raise ArgumentError(f"cannot vary {excerpt(name)}: it is no real parameter{hint}")
+            hint = suggest_name(str(name), known | behind.keys())
+            raise ArgumentError(f"cannot vary {quote(name)}: it is no real parameter{hint}")
         if name in ("fate", "first", "last", "changes"):
             raise ArgumentError(f"cannot vary {name}: a result has that name")
         if name in behind and behind[name][1] in grid:
@@ -121,7 +121,7 @@ def _checked_grid(instance: Instance, grid: Mapping[str, Any]) -> dict[str, np.n
     return coords
 
 
-def _in_batches(
+def _classify_in_batches(
     dynamics: Dynamics,
     coords: Mapping[str, np.ndarray],
     columns: np.ndarray,
@@ -132,10 +132,12 @@ def _in_batches(
 ) -> None:
     instance, code, shape = dynamics.instance, dynamics.code, tuple(map(len, coords.values()))
     assert code.closed_form
-    numbers = batch.batched(instance, dict(zip(coords, np.ix_(*coords.values()), strict=True)))
+    numbers = batch.resolve_on_grid(
+        instance, dict(zip(coords, np.ix_(*coords.values()), strict=True))
+    )
     if numbers is None:
         return
-    rows = batch.packed_rows(dynamics, numbers, shape)
+    rows = batch.pack_rows(dynamics, numbers, shape)
     fine = find_feasible_points(instance.declaration, numbers, shape).ravel()
     verdicts[~fine, 0] = batch.INFEASIBLE
     functions = code.closed_form.state, code.observables, code.closed_form.decay_rates
@@ -144,7 +146,7 @@ def _in_batches(
 
     def run(chunk: np.ndarray) -> None:
         found, final = verdicts[chunk], ends[chunk]
-        batch.scan(*functions, rows[chunk], columns, found, final)
+        batch.scan_grid(*functions, rows[chunk], columns, found, final)
         verdicts[chunk], ends[chunk] = found, final
         pool.record_work(len(chunk))
 
@@ -152,16 +154,16 @@ def _in_batches(
     pool.run(partial(run, chunk) for chunk in chunks)
 
 
-def _one_point(
+def _classify_point(
     base: Dynamics, point: Mapping[str, float], members: Mapping[str, str], end: np.ndarray
 ) -> tuple[int, int, int, int]:
     try:
         dynamics = base.with_parameters(point)
-        path = follow(dynamics, _SECONDS)
+        path = follow_path(dynamics, _SECONDS)
     except (ModelError, RunError) as error:
         return FATES.index("fails" if isinstance(error, RunError) else "infeasible"), -1, -1, 0
-    if (y := end_point(path)) is not None:
-        end[:] = groups.readings(dynamics, path.times[-1], y)
+    if (y := find_end_point(path)) is not None:
+        end[:] = groups.take_readings(dynamics, path.times[-1], y)
     (phases,) = groups.compare_groups(path, {"": members})[1].values()
     favoured = (list(members).index(phase.favoured) for phase in phases if phase.favoured)
     leaders = [group for group, _ in itertools.groupby(favoured)] or [-1]

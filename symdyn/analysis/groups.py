@@ -9,10 +9,10 @@ from functools import cached_property
 import numpy as np
 from scipy.ndimage import maximum_filter1d
 
-from symdyn.analysis.landscape import wobble
+from symdyn.analysis.landscape import make_generic_direction
 from symdyn.analysis.trajectory import Trajectory
-from symdyn.core.errors import ArgumentError, excerpt, suggestion
-from symdyn.core.roots import all_sign_changes
+from symdyn.core.errors import ArgumentError, quote, suggest_name
+from symdyn.core.roots import find_all_sign_changes
 from symdyn.model.declaration import Declaration, LearningProblem
 from symdyn.solve.dynamics import Dynamics
 
@@ -27,7 +27,7 @@ class Phase:
     order: tuple[str, ...]
 
 
-def families(declaration: Declaration) -> dict[str, dict[str, str]]:
+def list_families(declaration: Declaration) -> dict[str, dict[str, str]]:
     """For each observable that is reported by group, the name of each group's.
 
     Plain equations have no clusters, so there ``loss_a`` and ``loss_b`` make the family ``loss``.
@@ -42,8 +42,8 @@ def families(declaration: Declaration) -> dict[str, dict[str, str]]:
     return {name: members for name, members in found.items() if name and len(members) > 1}
 
 
-def scalar_names(dynamics: Dynamics) -> list[str]:
-    """What `readings` gives: the observables, then the entries of the state."""
+def list_scalar_names(dynamics: Dynamics) -> list[str]:
+    """What `take_readings` gives: the observables, then the entries of the state."""
     entries = {}
     for name, where in dynamics.positions.items():
         for index in reversed(list(np.ndindex(where.shape))):
@@ -51,29 +51,29 @@ def scalar_names(dynamics: Dynamics) -> list[str]:
     return [*dynamics.observable_names, *(entries[k] for k in sorted(entries))]
 
 
-def readings(dynamics: Dynamics, t: float, y: np.ndarray) -> np.ndarray:
+def take_readings(dynamics: Dynamics, t: float, y: np.ndarray) -> np.ndarray:
     return np.concatenate([dynamics.observables(t, y), y])
 
 
-def column_of(dynamics: Dynamics, name: str) -> int:
-    names = scalar_names(dynamics)
+def find_column(dynamics: Dynamics, name: str) -> int:
+    names = list_scalar_names(dynamics)
     if name not in names:
-        hint = suggestion(str(name), names)
-        raise ArgumentError(f"there is no observable or state {excerpt(name)}{hint}")
+        hint = suggest_name(str(name), names)
+        raise ArgumentError(f"there is no observable or state {quote(name)}{hint}")
     return names.index(name)
 
 
-class Comparison:
+class GroupComparison:
     """Differences between readings along a path, and the noise below which they have no sign."""
 
     def __init__(self, path: Trajectory, names: Iterable[str]) -> None:
         self.path = path
-        self.columns = {name: column_of(path.dynamics, name) for name in names}
+        self.columns = {name: find_column(path.dynamics, name) for name in names}
 
     def _along(self, states: np.ndarray) -> dict[str, np.ndarray]:
         path, columns = self.path, list(self.columns.values())
         rows = zip(path.times, states, strict=True)
-        table = np.array([readings(path.dynamics, t, y)[columns] for t, y in rows])
+        table = np.array([take_readings(path.dynamics, t, y)[columns] for t, y in rows])
         return dict(zip(self.columns, table.T, strict=True))
 
     @cached_property
@@ -86,7 +86,8 @@ class Comparison:
         path = self.path
         errors = path.accuracy * np.maximum.accumulate(np.abs(path.states))
         shaken = self._along(
-            path.states + errors * np.sign(wobble(errors.size)).reshape(errors.shape)
+            path.states
+            + errors * np.sign(make_generic_direction(errors.size)).reshape(errors.shape)
         )
         own = 1e-14 if path.dynamics.is_exact else 1e-8
         return {
@@ -100,7 +101,7 @@ class Comparison:
         path, a, b = self.path, self.columns[first], self.columns[second]
 
         def gap(t: float) -> float:
-            values = readings(path.dynamics, t, path.state(t))
+            values = take_readings(path.dynamics, t, path.state(t))
             return values[a] - values[b]
 
         gaps, noise = (
@@ -109,7 +110,7 @@ class Comparison:
         )
         usable = np.isfinite(gaps)
         signs = np.sign(gaps[np.abs(gaps) > noise])
-        times = all_sign_changes(gap, path.times[usable], gaps[usable], noise[usable])
+        times = find_all_sign_changes(gap, path.times[usable], gaps[usable], noise[usable])
         return times, int(signs[0]) if len(signs) else 0
 
 
@@ -117,7 +118,9 @@ def compare_groups(
     path: Trajectory, compared: Mapping[str, Mapping[str, str]]
 ) -> tuple[dict[str, list[float]], dict[str, list[Phase]]]:
     """The crossings of each pair within each family, and each family's phases."""
-    comparison = Comparison(path, (name for each in compared.values() for name in each.values()))
+    comparison = GroupComparison(
+        path, (name for each in compared.values() for name in each.values())
+    )
     last = math.inf if path.fate == "settles" else float(path.times[-1])
     crossings, phases = {}, {}
     for family, members in compared.items():
@@ -125,11 +128,11 @@ def compare_groups(
         for a, b in itertools.combinations(members, 2):
             pairs[a, b] = comparison.crossings(members[a], members[b])
             crossings[f"{members[a]}-{members[b]}"] = pairs[a, b][0]
-        phases[family] = _phases(list(members), pairs, last)
+        phases[family] = _list_phases(list(members), pairs, last)
     return crossings, phases
 
 
-def _phases(
+def _list_phases(
     groups: Sequence[str], pairs: Mapping[tuple[str, str], tuple[list[float], int]], last: float
 ) -> list[Phase]:
     moments = np.sort([t for times, _ in pairs.values() for t in times])
@@ -147,7 +150,7 @@ def _phases(
     return phases
 
 
-def initial_slopes(path: Trajectory) -> dict[str, float]:
+def compute_initial_slopes(path: Trajectory) -> dict[str, float]:
     """Each observable's derivative at t = 0: infinite if it starts like a root or with a jump."""
     dynamics, start = path.dynamics, path.states[0]
     velocity = dynamics.rhs(0, start)

@@ -15,13 +15,13 @@ _HALVINGS = 8
 _TILTS = (1.6e-4, 4e-5, 1e-5)  # their roots halve
 
 
-def wobble(count: int, pattern: int = 1) -> np.ndarray:
+def make_generic_direction(count: int, pattern: int = 1) -> np.ndarray:
     """A fixed direction with no symmetry, its entries between -1 and 1."""
     return np.random.default_rng(pattern).uniform(-1, 1, count)
 
 
 @dataclass(frozen=True, eq=False)
-class Landscape:
+class FixedPointSearch:
     """``reach`` is the size that each unknown takes in training, and ``pace`` a typical rate.
 
     They set what counts as near and as slow, also at a point where state and rates are all zero.
@@ -33,7 +33,7 @@ class Landscape:
     pace: float
     start: np.ndarray
 
-    def of(self, dynamics: Dynamics, pace: float) -> "Landscape":
+    def of(self, dynamics: Dynamics, pace: float) -> "FixedPointSearch":
         return replace(self, dynamics=dynamics, pace=pace)
 
     @property
@@ -68,7 +68,9 @@ class Landscape:
     def moving(self) -> np.ndarray:
         """Which unknowns are not constants, as a layer with rate 0 or a length on a sphere is."""
         size = self.size(self.start)
-        probes = (self.start + 0.03 * size * np.abs(wobble(len(size), k)) for k in (1, 2))
+        probes = (
+            self.start + 0.03 * size * np.abs(make_generic_direction(len(size), k)) for k in (1, 2)
+        )
         speeds = np.abs([self.rates(y) / size for y in (self.start, *probes)])
         return ~(speeds <= 1e-15 * np.nan_to_num(speeds, posinf=0).max()).all(axis=0)
 
@@ -135,7 +137,7 @@ class Landscape:
         """Opposite nudges must have opposite effects, which fails at a kink or under a root."""
         size, step, here = self.size(y), 1e-6 if self.dynamics.is_exact else 1e-5, self.rates(y)
         for pattern in (1, 2):
-            nudge = step * size * wobble(len(y), pattern) * self.moving
+            nudge = step * size * make_generic_direction(len(y), pattern) * self.moving
             up, down = ((self.rates(y + sign * nudge) - here) / size for sign in (1, -1))
             effect = max(np.abs(up).max(), step * self.pace)
             if not np.abs(up + down).max() <= 200 * step * effect:

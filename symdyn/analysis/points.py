@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from symdyn.analysis import symmetry
-from symdyn.analysis.landscape import Landscape, wobble
-from symdyn.analysis.trajectory import Budget, Trajectory
+from symdyn.analysis.landscape import FixedPointSearch, make_generic_direction
+from symdyn.analysis.trajectory import SearchBudget, Trajectory
 from symdyn.model.declaration import LearningProblem
 from symdyn.solve.dynamics import Dynamics
 
@@ -42,12 +42,12 @@ class FixedPoint:
     span: tuple[float, float] | None
 
 
-def fixed_points(path: Trajectory, budget: Budget) -> tuple[list[FixedPoint], list[str]]:
+def find_fixed_points(path: Trajectory, budget: SearchBudget) -> tuple[list[FixedPoint], list[str]]:
     """The points in the order in which they are met, and notes on what was not found."""
     here, notes = path.landscape(), []
-    end = end_point(path)
+    end = find_end_point(path)
     known = [] if end is None else [end]
-    slow = _slow_moments(path)
+    slow = _find_slow_moments(path)
 
     def add(y: np.ndarray | None) -> None:
         new = y is not None and all(here.distance(y, other) > symmetry.SAME for other in known)
@@ -62,7 +62,7 @@ def fixed_points(path: Trajectory, budget: Budget) -> tuple[list[FixedPoint], li
             earlier[index] = path.landscape(path.times[index]).root(path.states[index])
         elif budget.left > 0:
             add(here.root(path.states[index]))
-    for guess, classes in _guesses(path, here, [index for index, _ in slow]):
+    for guess, classes in _list_guesses(path, here, [index for index, _ in slow]):
         if budget.left < 0:
             break
         add(here.root(guess, classes))
@@ -81,25 +81,25 @@ def fixed_points(path: Trajectory, budget: Budget) -> tuple[list[FixedPoint], li
                 notes.append(f"Training slows down near t = {t:.4g}, at no fixed point found.")
         elif not any(nearest is other for other in met):
             frozen = path.landscape(t) if t < path.steady else here
-            point = _described(path, frozen, nearest, "plateau", index)
+            point = _describe_point(path, frozen, nearest, "plateau", index)
             there, passing = (np.abs(frozen.rates(x)).max() for x in (nearest, y))
             # In a valley where training creeps on, every state passes for a fixed point.
             if point.stability != "neutral" or there <= 1e-3 * passing:
                 met.append(nearest)
                 points.append(point)
     if end is not None:
-        points.append(_described(path, here, end, "end", len(path.times) - 1))
+        points.append(_describe_point(path, here, end, "end", len(path.times) - 1))
     others: list[np.ndarray] = []
     for y in sorted(known, key=lambda y: here.distance(path.states, y).min()):
         if not any(symmetry.are_copies(here, y, other) for other in (*met, *others)):
             others.append(y)
-    described = (_described(path, here, y, "elsewhere") for y in others[: 2 * MAX_OTHERS])
+    described = (_describe_point(path, here, y, "elsewhere") for y in others[: 2 * MAX_OTHERS])
     # Where a mode is neutral, a guess lands on an arbitrary point of a whole family.
     points += [p for p in described if (p.branch if p.eigenvalues is None else p.eigenvalues.all())]
     return points[: len(met) + MAX_OTHERS], notes
 
 
-def end_point(path: Trajectory) -> np.ndarray | None:
+def find_end_point(path: Trajectory) -> np.ndarray | None:
     if path.fate != "settles":
         return None
     here, y = path.landscape(), path.states[-1]
@@ -107,7 +107,7 @@ def end_point(path: Trajectory) -> np.ndarray | None:
     return root if root is not None and here.distance(y, root) < 2e-3 else y
 
 
-def _slow_moments(path: Trajectory) -> list[tuple[int, float]]:
+def _find_slow_moments(path: Trajectory) -> list[tuple[int, float]]:
     """Samples at which the speed is least before it picks up again, and by what factor."""
     here, states = path.landscape(), path.states
     # Rates by differences would be rounding noise on the finest part of a closed form's grid.
@@ -129,7 +129,9 @@ def _slow_moments(path: Trajectory) -> list[tuple[int, float]]:
             chosen.append(int(k))
     slow = [(int(kept[k]), speeds[k] / ahead[k]) for k in sorted(chosen)]
     lingers = path.fate == "unsettled" and speeds[-1] < 0.01 * ahead[0]
-    return slow + [(len(states) - 1, 1.0)] * bool(lingers)
+    if lingers:
+        slow.append((len(states) - 1, 1.0))
+    return slow
 
 
 def _is_level(path: Trajectory, index: int) -> bool:
@@ -139,8 +141,8 @@ def _is_level(path: Trajectory, index: int) -> bool:
     return np.array_equal(before, now) and bool(now.any())
 
 
-def _guesses(
-    path: Trajectory, here: Landscape, slow: list[int]
+def _list_guesses(
+    path: Trajectory, here: FixedPointSearch, slow: list[int]
 ) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
     """Where to look for more points: along the path, made symmetric, and around it."""
     if math.isinf(path.steady):
@@ -148,14 +150,14 @@ def _guesses(
     tame = path.states[np.abs(path.states).max(axis=1) <= 1e3 * max(here.reach.max(), 1)]
     walked = np.cumsum(np.abs(np.diff(tame, axis=0, prepend=tame[:1]) / here.size(tame)).max(1))
     spaced = tame[np.unique(np.searchsorted(walked, np.linspace(0, walked[-1], 5)))]
-    for classes in symmetry.subspaces(here.dynamics):
+    for classes in symmetry.list_symmetric_subspaces(here.dynamics):
         for y in (*path.states[slow], *spaced):
-            yield symmetry.averaged(y, classes, here.moving), classes
+            yield symmetry.symmetrise_state(y, classes, here.moving), classes
     if here.moving.sum() <= _FEW_UNKNOWNS:
         yield from ((y, None) for y in spaced)
         size = here.size(spaced[-1] if path.fate != "diverges" else spaced[0])
         for pattern in range(30 * here.dynamics.is_exact):
-            y = size * wobble(len(size), pattern) * (0.3, 1.5, 5)[pattern % 3]
+            y = size * make_generic_direction(len(size), pattern) * (0.3, 1.5, 5)[pattern % 3]
             yield np.where(here.moving, y, here.start), None
 
 
@@ -173,7 +175,7 @@ def is_possible(dynamics: Dynamics, y: np.ndarray) -> bool:
     return bool(np.linalg.eigvalsh(gram)[0] >= -1e-7 * np.abs(gram).max())
 
 
-def _stability(values: np.ndarray | None, attracts: bool) -> str:
+def _classify_stability(values: np.ndarray | None, attracts: bool) -> str:
     if values is None:
         return "stable" if attracts else "unknown"
     if (values.real > 0).any():
@@ -181,8 +183,8 @@ def _stability(values: np.ndarray | None, attracts: bool) -> str:
     return "stable" if len(values) and (values.real < 0).all() else "neutral"
 
 
-def _described(
-    path: Trajectory, here: Landscape, y: np.ndarray, role: str, index: int | None = None
+def _describe_point(
+    path: Trajectory, here: FixedPointSearch, y: np.ndarray, role: str, index: int | None = None
 ) -> FixedPoint:
     frozen = role == "end" and math.isinf(path.steady)
     modes = None if frozen else here.modes(y)
@@ -198,7 +200,9 @@ def _described(
             index = first + int(distances[first : last + 1].argmin())
         span = float(path.times[first]), math.inf if role == "end" else float(path.times[last])
     if values is None:
-        timescales = _measured(path.times, distances) if role == "end" and not frozen else []
+        timescales = (
+            _measure_last_timescale(path.times, distances) if role == "end" and not frozen else []
+        )
     else:
         decays = np.sort(-values.real[values.real < 0])
         timescales = (1 / decays[np.diff(decays, prepend=0) > 1e-3 * decays]).tolist()
@@ -208,9 +212,11 @@ def _described(
     growth = 0.0 if values is None else float(values.real.max(initial=0))
     return FixedPoint(
         role=role,
-        stability=_stability(values, role == "end" and not frozen and distances.max() > 1e-4),
-        branch=symmetry.branch(here, y),
-        state={k: x if x.ndim else float(x) for k, x in here.dynamics.named(y).items()},
+        stability=_classify_stability(
+            values, role == "end" and not frozen and distances.max() > 1e-4
+        ),
+        branch=symmetry.name_branch(here, y),
+        state={k: x if x.ndim else float(x) for k, x in here.dynamics.split_state(y).items()},
         observables=dict(zip(here.dynamics.observable_names, seen.tolist(), strict=True)),
         escape_rate=growth or None,
         timescales=timescales,
@@ -221,7 +227,7 @@ def _described(
     )
 
 
-def _measured(times: np.ndarray, distances: np.ndarray) -> list[float]:
+def _measure_last_timescale(times: np.ndarray, distances: np.ndarray) -> list[float]:
     """The timescale of the last approach, read off the path if that is exponential."""
     lasts = [np.flatnonzero(distances > level) for level in (1e-4, 1e-5, 1e-6)]
     if not len(lasts[0]):

@@ -8,17 +8,23 @@ import numpy as np
 import sympy as sp
 from scipy.optimize import minimize_scalar
 
-from symdyn.analysis.groups import column_of, readings
-from symdyn.analysis.landscape import Landscape
-from symdyn.analysis.points import end_point, is_possible
-from symdyn.analysis.trajectory import NEVER_STEADY, OUT_OF_TIME, Budget, Trajectory, follow
-from symdyn.core.errors import ArgumentError, ModelError, RunError, excerpt, suggestion
+from symdyn.analysis.groups import find_column, take_readings
+from symdyn.analysis.landscape import FixedPointSearch
+from symdyn.analysis.points import find_end_point, is_possible
+from symdyn.analysis.trajectory import (
+    NEVER_STEADY,
+    OUT_OF_TIME,
+    SearchBudget,
+    Trajectory,
+    follow_path,
+)
+from symdyn.core.errors import ArgumentError, ModelError, RunError, quote, suggest_name
 from symdyn.core.roots import find_root
 from symdyn.model.declaration import LearningProblem
 from symdyn.model.instance import Instance
 from symdyn.solve.dynamics import Dynamics
-from symdyn.solve.integrate import HUGE, steps
-from symdyn.theory.constants import continuous_parameters
+from symdyn.solve.integrate import HUGE, take_steps
+from symdyn.theory.constants import list_continuous_parameters
 
 USUAL_NAMES = ("eta", "η", "learning_rate", "lr")
 """What plain equations, which declare no training, may call their learning rate."""
@@ -27,13 +33,13 @@ HIGHEST = 1e6
 _LOWERINGS = 4
 
 
-def rate_parameter(instance: Instance, asked: str | None = None) -> str | None:
+def find_rate_parameter(instance: Instance, asked: str | None = None) -> str | None:
     """The parameter to which the first trained layer's rate is proportional, unless ``asked``."""
-    problem, scalars = instance.declaration, continuous_parameters(instance)
+    problem, scalars = instance.declaration, list_continuous_parameters(instance)
     if asked is not None:
         if asked not in scalars:
-            hint = suggestion(str(asked), scalars)
-            raise ArgumentError(f"the rate {excerpt(asked)} is no parameter that can vary{hint}")
+            hint = suggest_name(str(asked), scalars)
+            raise ArgumentError(f"the rate {quote(asked)} is no parameter that can vary{hint}")
         return asked
     if not isinstance(problem, LearningProblem):
         return next((name for name in USUAL_NAMES if name in scalars), None)
@@ -45,7 +51,7 @@ def rate_parameter(instance: Instance, asked: str | None = None) -> str | None:
     return None
 
 
-def at_rate(dynamics: Dynamics, name: str, rate: float) -> Dynamics:
+def set_rate(dynamics: Dynamics, name: str, rate: float) -> Dynamics:
     return dynamics.with_parameters({name: float(rate)})
 
 
@@ -56,7 +62,9 @@ class _NotFoundError(Exception):
 class _Branch:
     """A stable fixed point, carried along as the rate changes."""
 
-    def __init__(self, here: Landscape, y: np.ndarray, name: str, budget: Budget) -> None:
+    def __init__(
+        self, here: FixedPointSearch, y: np.ndarray, name: str, budget: SearchBudget
+    ) -> None:
         self.here, self.y, self.name, self.budget = here, y, name, budget
         self.rate = self.first = here.dynamics.instance.numbers[name]
         if (modes := here.modes(y)) is None:
@@ -69,7 +77,7 @@ class _Branch:
         if self.budget.left < 0:
             raise _NotFoundError(f"the search used up its seconds at {self.name} = {self.rate:.4g}")
         try:
-            dynamics = at_rate(self.here.dynamics, self.name, rate)
+            dynamics = set_rate(self.here.dynamics, self.name, rate)
         except ModelError as error:
             raise _NotFoundError(f"at {self.name} = {rate:.4g}, {error}") from None
         here = self.here.of(dynamics, self.here.pace * min(rate / self.first, 1))
@@ -111,9 +119,9 @@ class _Branch:
         return None
 
 
-def _stable_branch(path: Trajectory, name: str, budget: Budget) -> _Branch | None:
+def _find_stable_branch(path: Trajectory, name: str, budget: SearchBudget) -> _Branch | None:
     """Where the path ends; or, if symmetry holds it on a saddle, where it would go from there."""
-    if (y := end_point(path)) is None:
+    if (y := find_end_point(path)) is None:
         return None
     here = path.landscape()
     if (modes := here.modes(y)) is None or modes[0].real.max(initial=0) <= 0:
@@ -122,13 +130,15 @@ def _stable_branch(path: Trajectory, name: str, budget: Budget) -> _Branch | Non
     direction *= 1e-4 / np.abs(direction / here.size(y)).max()
     for nudged in (y + direction, y - direction):
         if is_possible(path.dynamics, nudged) and path.steady == 0 and budget.left > 0:
-            onward = follow(path.dynamics, budget.left / 3, start=nudged)
-            if (end := end_point(onward)) is not None and here.distance(end, y) > 1e-3:
-                return _stable_branch(onward, name, budget)
+            onward = follow_path(path.dynamics, budget.left / 3, start=nudged)
+            if (end := find_end_point(onward)) is not None and here.distance(end, y) > 1e-3:
+                return _find_stable_branch(onward, name, budget)
     return None
 
 
-def critical_rate(path: Trajectory, name: str, budget: Budget) -> tuple[float | None, str]:
+def find_critical_rate(
+    path: Trajectory, name: str, budget: SearchBudget
+) -> tuple[float | None, str]:
     """The rate at which the end point of slow training stops being stable, or why there is none.
 
     At a rate that is already too high, training may end somewhere else. So the end point is first
@@ -143,7 +153,7 @@ def critical_rate(path: Trajectory, name: str, budget: Budget) -> tuple[float | 
         for lowerings in range(_LOWERINGS + 1):
             if path.fate == "unsettled" and path.reason == OUT_OF_TIME:
                 return None, f"{OUT_OF_TIME} at {name} = {rate:.3g}"
-            branch, lost = _stable_branch(path, name, budget), None
+            branch, lost = _find_stable_branch(path, name, budget), None
             if branch and (lost := branch.walk(rate / 15, 0.1)) is None:
                 found = branch.walk(HIGHEST * rate, 1e-8 if path.dynamics.is_exact else 1e-5)
                 return (
@@ -153,7 +163,7 @@ def critical_rate(path: Trajectory, name: str, budget: Budget) -> tuple[float | 
             if budget.left < 0 or lowerings >= (2 if path.fate == "grows" else _LOWERINGS):
                 break
             rate = lost / 2 if lost else rate / 10
-            path = follow(at_rate(path.dynamics, name, rate), budget.left / 2)
+            path = follow_path(set_rate(path.dynamics, name, rate), budget.left / 2)
     except (_NotFoundError, ModelError, RunError) as error:
         return None, str(error)
     return None, f"training reached no stable point at the rates tried, down to {name} = {rate:.3g}"
@@ -169,39 +179,39 @@ class BestRate:
     value: float
 
 
-def _outcome(dynamics: Dynamics, time: float, column: int, seconds: float) -> float:
+def _measure_outcome(dynamics: Dynamics, time: float, column: int, seconds: float) -> float:
     """A reading at ``time``: infinite if training fails, NaN if it takes too long to tell."""
     if dynamics.has_closed_form:
         y = dynamics.closed_form(time)
     else:
-        budget = Budget(seconds)
+        budget = SearchBudget(seconds)
         try:
-            for step in steps(dynamics.ode(time), time):
+            for step in take_steps(dynamics.ode(time), time):
                 y = step.y
                 if budget.left < 0 and step.end < time:
                     return math.nan
         except RunError:
             return math.inf
-    value = float(readings(dynamics, time, y)[column])
+    value = float(take_readings(dynamics, time, y)[column])
     return value if np.abs(y).max() < HUGE and math.isfinite(value) else math.inf
 
 
-def best_rate(
+def find_best_rate(
     dynamics: Dynamics, name: str, observable: str, time: float, centre: float, seconds: float
 ) -> tuple[BestRate | None, list[str]]:
     """Scan the rates around ``centre``, further out while that pays, and refine the best dips."""
-    column = column_of(dynamics, observable)
+    column = find_column(dynamics, observable)
     tried: dict[float, float] = {}
 
     def outcome(power: float) -> float:
         try:
-            changed = at_rate(dynamics, name, centre * 2**power)
-            tried[power] = _outcome(changed, time, column, seconds / 4)
+            changed = set_rate(dynamics, name, centre * 2**power)
+            tried[power] = _measure_outcome(changed, time, column, seconds / 4)
         except ModelError:
             tried[power] = math.inf
         return float(np.fmin(tried[power], HUGE))
 
-    powers, values = _scanned(outcome, 0.25 if dynamics.has_closed_form else 0.5)
+    powers, values = _scan_rates(outcome, 0.25 if dynamics.has_closed_form else 0.5)
     noise = (1e-13 if dynamics.has_closed_form else 1e-10) * abs(values[0])
     ties = np.flatnonzero(values <= values.min() + noise)
     low, high = centre * 2 ** powers[ties[[0, -1]]]
@@ -220,11 +230,11 @@ def best_rate(
         minimize_scalar(outcome, bounds=powers[[k - 1, k + 1]], options={"xatol": 1e-8})
     power = min(tried, key=lambda power: np.fmin(tried[power], HUGE))
     slow = [centre * 2**power for power, value in tried.items() if math.isnan(value)]
-    notes = [f"The best rate leaves out {len(slow)} rates that took too long."] * bool(slow)
+    notes = [f"The best rate leaves out {len(slow)} rates that took too long."] if slow else []
     return BestRate(observable, time, float(centre * 2**power), tried[power]), notes
 
 
-def _scanned(outcome: Callable[[float], float], spacing: float) -> tuple[np.ndarray, np.ndarray]:
+def _scan_rates(outcome: Callable[[float], float], spacing: float) -> tuple[np.ndarray, np.ndarray]:
     values = {power: outcome(power) for power in np.arange(-6, 1 + spacing, spacing).tolist()}
     for _ in range(24):
         best = min(sorted(values), key=values.__getitem__)

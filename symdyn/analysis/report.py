@@ -94,19 +94,29 @@ class Analysis(Report):
         """A summary to read, with the `formulas` if asked."""
         lines = [f"{self.model}: training {self.fate.replace('unsettled', 'does not settle')}"]
         for title, body in (
-            ("Fixed points", [line for point in self.fixed_points for line in _point(point)]),
-            ("Timescales", [_values(self.timescales)] * bool(self.timescales)),
+            (
+                "Fixed points",
+                [line for point in self.fixed_points for line in _describe_point(point)],
+            ),
+            ("Timescales", [_format_values(self.timescales)] if self.timescales else []),
             ("Learning rate", list(self._rates())),
             (
                 "Crossings",
-                [f"{pair}: {_list(ts) or 'none'}" for pair, ts in self.crossings.items()],
+                [f"{pair}: {_format_list(ts) or 'none'}" for pair, ts in self.crossings.items()],
             ),
-            ("Lowest group", [f"{name}: {_phases(each)}" for name, each in self.phases.items()]),
-            ("Initial slopes", [_values(self.initial_slopes)] * bool(self.initial_slopes)),
+            (
+                "Lowest group",
+                [f"{name}: {_describe_phases(each)}" for name, each in self.phases.items()],
+            ),
+            (
+                "Initial slopes",
+                [_format_values(self.initial_slopes)] if self.initial_slopes else [],
+            ),
             ("Formulas", [f"{name} = {x}" for name, x in self.formulas.items() if formulas]),
             ("Notes", self.notes),
         ):
-            lines += ["", title] * bool(body)
+            if body:
+                lines += ["", title]
             for line in body:
                 wrapped = textwrap.wrap(
                     f"  {line}", 100, subsequent_indent=" " * 6, break_on_hyphens=False
@@ -127,34 +137,35 @@ class Analysis(Report):
 _GLUE = "\N{NO-BREAK SPACE}"
 
 
-def _list(values: Any) -> str:
+def _format_list(values: Any) -> str:
     if not np.ndim(values):
         return f"{values:.6g}"
-    shown = (f"[{_list(x)}]" if np.ndim(x) else _list(x) for x in values[:_SHOWN])
+    shown = (f"[{_format_list(x)}]" if np.ndim(x) else _format_list(x) for x in values[:_SHOWN])
     return ", ".join(shown) + (f", ... ({len(values)} in all)" if len(values) > _SHOWN else "")
 
 
-def _values(values: Mapping[str, Any]) -> str:
+def _format_values(values: Mapping[str, Any]) -> str:
     def shown(x: Any) -> str:
         if np.size(x) > 16:
             return f"{' x '.join(map(str, x.shape))} entries from {x.min():.6g} to {x.max():.6g}"
-        return f"[{_list(x)}]" if np.ndim(x) else _list(x)
+        return f"[{_format_list(x)}]" if np.ndim(x) else _format_list(x)
 
     return ", ".join(f"{name}{_GLUE}={_GLUE}{shown(x)}" for name, x in values.items())
 
 
-def _point(point: FixedPoint) -> Iterator[str]:
+def _describe_point(point: FixedPoint) -> Iterator[str]:
     where = {"end": "end", "elsewhere": "not passed"}.get(point.role, "")
     if point.role == "plateau" and point.span:
         where = f"plateau from t = {point.span[0]:.4g} to {point.span[1]:.4g}"
     escape = f"escape rate {point.escape_rate:.6g}" if point.escape_rate else None
     yield f"{where}: {', '.join(filter(None, (point.stability, point.branch, escape)))}"
-    yield from (f"  {_values(each)}" for each in (point.state, point.observables) if each)
+    yield from (f"  {_format_values(each)}" for each in (point.state, point.observables) if each)
 
 
-def _phases(phases: list[Phase]) -> str:
+def _describe_phases(phases: list[Phase]) -> str:
     names = [phase.favoured or "no single one" for phase in phases]
     changes = [k for k in range(len(names) - 1) if names[k] != names[k + 1]]
     parts = [f"{names[k]} until t{_GLUE}={_GLUE}{phases[k].end:.6g}" for k in changes[:_SHOWN]]
-    parts += ["..."] * (len(changes) > _SHOWN)
+    if len(changes) > _SHOWN:
+        parts.append("...")
     return ", ".join([*parts, f"then {names[-1]}"]) if parts else f"{names[0]} throughout"

@@ -6,49 +6,53 @@ from typing import NamedTuple
 import numpy as np
 import sympy as sp
 
-from symdyn.analysis.landscape import Landscape, wobble
+from symdyn.analysis.landscape import FixedPointSearch, make_generic_direction
 from symdyn.model.declaration import LearningProblem, Variable
 from symdyn.solve.dynamics import Dynamics
 
 SAME = 1e-6
 
 
-class _Units(NamedTuple):
+class _UnitRange(NamedTuple):
     """What an axis runs over. Trained layers of one width are exchanged together."""
 
     width: sp.Expr
     trained: bool
 
 
-def _axes(dynamics: Dynamics, variable: Variable) -> list[_Units]:
+def _list_axes(dynamics: Dynamics, variable: Variable) -> list[_UnitRange]:
     problem = dynamics.instance.declaration
     if not (isinstance(problem, LearningProblem) and variable.pair):
-        return [_Units(width, True) for width in variable.shape]
+        return [_UnitRange(width, True) for width in variable.shape]
     layers = {layer.name: layer for layer in problem.vectors}
-    return [_Units(n, layers[v].trained) for v in variable.pair for n in layers[v].shape]
+    return [_UnitRange(n, layers[v].trained) for v in variable.pair for n in layers[v].shape]
 
 
-def _counts(dynamics: Dynamics) -> dict[_Units, int]:
+def _count_units(dynamics: Dynamics) -> dict[_UnitRange, int]:
     instance = dynamics.instance
     return {
         units: count
         for variable in dynamics.variables
-        for units, count in zip(_axes(dynamics, variable), instance.shape(variable), strict=True)
+        for units, count in zip(
+            _list_axes(dynamics, variable), instance.shape(variable), strict=True
+        )
         if count > 1
     }
 
 
-def _size(dynamics: Dynamics) -> int:
+def _count_unknowns(dynamics: Dynamics) -> int:
     return 1 + max(int(where.max()) for where in dynamics.positions.values())
 
 
-def subspaces(dynamics: Dynamics) -> Iterator[np.ndarray]:
+def list_symmetric_subspaces(dynamics: Dynamics) -> Iterator[np.ndarray]:
     """Classes of unknowns that are equal if all trained units are identical, and if only alike."""
-    for identical in (True, False) if any(units.trained for units in _counts(dynamics)) else ():
+    for identical in (
+        (True, False) if any(units.trained for units in _count_units(dynamics)) else ()
+    ):
         keys: dict[tuple[object, ...], int] = {}
-        classes = np.zeros(_size(dynamics), int)
+        classes = np.zeros(_count_unknowns(dynamics), int)
         for variable in dynamics.variables:
-            axes, where = _axes(dynamics, variable), dynamics.positions[variable.name]
+            axes, where = _list_axes(dynamics, variable), dynamics.positions[variable.name]
             square = len(axes) == 2 and axes[0].trained and axes[0] == axes[1]
             for index in np.ndindex(where.shape):
                 fixed = (k for k, axis in zip(index, axes, strict=True) if not axis.trained)
@@ -57,31 +61,35 @@ def subspaces(dynamics: Dynamics) -> Iterator[np.ndarray]:
         yield classes
 
 
-def averaged(y: np.ndarray, classes: np.ndarray, moving: np.ndarray | bool = True) -> np.ndarray:
+def symmetrise_state(
+    y: np.ndarray, classes: np.ndarray, moving: np.ndarray | bool = True
+) -> np.ndarray:
     """The nearest state in which each class is equal. Constants keep their values."""
     return np.where(moving, np.bincount(classes, y)[classes] / np.bincount(classes)[classes], y)
 
 
-def _exchange(dynamics: Dynamics, units: _Units, count: int, a: int, b: int) -> np.ndarray:
+def _exchange_units(
+    dynamics: Dynamics, units: _UnitRange, count: int, a: int, b: int
+) -> np.ndarray:
     """The order of the unknowns once two units have changed places."""
-    order, result = np.arange(count), np.arange(_size(dynamics))
+    order, result = np.arange(count), np.arange(_count_unknowns(dynamics))
     order[[a, b]] = b, a
     for variable in dynamics.variables:
         where = source = dynamics.positions[variable.name]
-        for axis, each in enumerate(_axes(dynamics, variable)):
+        for axis, each in enumerate(_list_axes(dynamics, variable)):
             source = source.take(order, axis) if each == units else source
         result[where] = source
     return result
 
 
-def _alike(
-    dynamics: Dynamics, units: _Units, count: int, same: Callable[[np.ndarray], bool]
+def _group_alike_units(
+    dynamics: Dynamics, units: _UnitRange, count: int, same: Callable[[np.ndarray], bool]
 ) -> list[list[int]]:
     """The sets of units whose exchange passes the test ``same``."""
     sets: list[list[int]] = []
     for unit in range(count):
         for members in sets:
-            if same(_exchange(dynamics, units, count, members[0], unit)):
+            if same(_exchange_units(dynamics, units, count, members[0], unit)):
                 members.append(unit)
                 break
         else:
@@ -89,12 +97,12 @@ def _alike(
     return sets
 
 
-def preserved(dynamics: Dynamics, start: np.ndarray) -> np.ndarray | None:
+def find_preserved_classes(dynamics: Dynamics, start: np.ndarray) -> np.ndarray | None:
     """Classes of unknowns that stay equal because start and equations share a symmetry.
 
     Left alone, rounding errors would grow and break it, at a time that means nothing.
     """
-    probe = start + 0.01 * (np.abs(start).max() or 1) * np.abs(wobble(len(start)))
+    probe = start + 0.01 * (np.abs(start).max() or 1) * np.abs(make_generic_direction(len(start)))
 
     def same(order: np.ndarray) -> bool:
         if not np.array_equal(start[order], start):
@@ -103,9 +111,9 @@ def preserved(dynamics: Dynamics, start: np.ndarray) -> np.ndarray | None:
         return bool(np.abs(rates[order] - exchanged).max() <= 1e-13 * np.abs(rates).max())
 
     orders = [
-        _exchange(dynamics, units, count, members[0], unit)
-        for units, count in _counts(dynamics).items()
-        for members in _alike(dynamics, units, count, same)
+        _exchange_units(dynamics, units, count, members[0], unit)
+        for units, count in _count_units(dynamics).items()
+        for members in _group_alike_units(dynamics, units, count, same)
         for unit in members[1:]
     ]
     classes = np.arange(len(start))
@@ -117,7 +125,7 @@ def preserved(dynamics: Dynamics, start: np.ndarray) -> np.ndarray | None:
     return None
 
 
-def are_copies(here: Landscape, y: np.ndarray, other: np.ndarray) -> bool:
+def are_copies(here: FixedPointSearch, y: np.ndarray, other: np.ndarray) -> bool:
     """Whether two points hold the same numbers, as they do if units have only changed places."""
     parts = here.dynamics.positions.values()
     gaps = (np.sort(y[where], None) - np.sort(other[where], None) for where in parts)
@@ -125,22 +133,26 @@ def are_copies(here: Landscape, y: np.ndarray, other: np.ndarray) -> bool:
     return all(np.abs(gap).max() < SAME * size for gap, size in zip(gaps, sizes, strict=True))
 
 
-def branch(here: Landscape, y: np.ndarray) -> str | None:
+def name_branch(here: FixedPointSearch, y: np.ndarray) -> str | None:
     """A name for the symmetry of a point, if the model has trained units to exchange."""
     dynamics = here.dynamics
-    counts = {units: count for units, count in _counts(dynamics).items() if units.trained}
+    counts = {units: count for units, count in _count_units(dynamics).items() if units.trained}
     if not counts:
         return None
     learning = isinstance(dynamics.instance.declaration, LearningProblem)
     noun = "students" if learning else "units"
-    for classes, name in zip(subspaces(dynamics), ("identical", "distinct"), strict=True):
-        if here.distance(averaged(y, classes, here.moving), y) < SAME:
+    for classes, name in zip(
+        list_symmetric_subspaces(dynamics), ("identical", "distinct"), strict=True
+    ):
+        if here.distance(symmetrise_state(y, classes, here.moving), y) < SAME:
             return f"{name} {noun}"
 
     def same(order: np.ndarray) -> bool:
         return bool(here.distance(np.where(here.moving, y[order], y), y) < SAME)
 
-    sets = (members for each in counts.items() for members in _alike(dynamics, *each, same))
+    sets = (
+        members for each in counts.items() for members in _group_alike_units(dynamics, *each, same)
+    )
     sizes = sorted(map(len, sets), reverse=True)
     if sizes[0] == 1:
         return f"specialised {noun}"

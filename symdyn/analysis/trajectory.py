@@ -9,14 +9,14 @@ from functools import partial
 import numpy as np
 
 from symdyn.analysis import symmetry
-from symdyn.analysis.landscape import Landscape, wobble
+from symdyn.analysis.landscape import FixedPointSearch, make_generic_direction
 from symdyn.core.errors import DivergenceError, ModelError, RunError, UnsupportedError
 from symdyn.model.declaration import LearningProblem
 from symdyn.model.instance import Instance
-from symdyn.model.schedule import breaks, schedules
+from symdyn.model.schedule import find_breaks, find_schedules
 from symdyn.solve.dynamics import Dynamics
 from symdyn.solve.ending import SampledPath, classify_ending, keeps_swelling
-from symdyn.solve.integrate import HUGE, Ode, SolverStep, steps
+from symdyn.solve.integrate import HUGE, Ode, SolverStep, take_steps
 
 LONGEST = 1e12
 """How far a trajectory is followed, in units of its first timescale or of 1 if that is longer."""
@@ -28,7 +28,7 @@ _STALLED = 200  # steps that hardly advance the clock
 _MAX_STORED = 2_000_000  # samples times unknowns
 
 
-class Budget:
+class SearchBudget:
     """CPU seconds that a search may still use. What it cuts short is always reported."""
 
     def __init__(self, seconds: float) -> None:
@@ -57,21 +57,23 @@ class Trajectory:
     fate: str = "unsettled"
     reason: str = ""
 
-    def landscape(self, at: float | None = None) -> Landscape:
+    def landscape(self, at: float | None = None) -> FixedPointSearch:
         at = self.times[-1] if at is None else at
-        return _landscape(self.dynamics, at, self.states, self.pace)
+        return _make_search(self.dynamics, at, self.states, self.pace)
 
 
-def _landscape(dynamics: Dynamics, at: float, states: np.ndarray, pace: float) -> Landscape:
+def _make_search(
+    dynamics: Dynamics, at: float, states: np.ndarray, pace: float
+) -> FixedPointSearch:
     largest = np.abs(states).max(axis=0)
     reach = np.minimum(largest, max(np.abs(states[0]).max(), 1))
-    return Landscape(dynamics, at, reach, pace, states[0])
+    return FixedPointSearch(dynamics, at, reach, pace, states[0])
 
 
-def first_pace(dynamics: Dynamics, start: np.ndarray) -> float:
+def estimate_first_pace(dynamics: Dynamics, start: np.ndarray) -> float:
     """A rate that is typical of the beginning of training."""
     size = np.abs(start).max() or 1.0
-    nudge = 0.01 * size * np.abs(wobble(len(start)))
+    nudge = 0.01 * size * np.abs(make_generic_direction(len(start)))
     rates = [dynamics.rhs(0, start + k * nudge) for k in (0, 1, 2)]
     dynamics.observables(0, start)  # compiled now, so that no budget pays for it
     if dynamics.has_quick_jacobian:
@@ -82,7 +84,7 @@ def first_pace(dynamics: Dynamics, start: np.ndarray) -> float:
     return float(change or np.abs(rates[0]).max() / size or 1.0)
 
 
-def follow(
+def follow_path(
     dynamics: Dynamics,
     seconds: float,
     until: float | None = None,
@@ -90,17 +92,20 @@ def follow(
 ) -> Trajectory:
     """The path from the model's start, or from ``start``, until it settles or ``until``."""
     first = dynamics.start() if start is None else start
-    pace = first_pace(dynamics, first)
+    pace = estimate_first_pace(dynamics, first)
     horizon = until or LONGEST / min(pace, 1.0)
-    marks, steady, limit, reason = _timetable(dynamics.instance, horizon)
-    if steady and not dynamics.rhs(limit, first + 1e-3 * np.abs(wobble(len(first)))).any():
+    marks, steady, limit, reason = _read_timetable(dynamics.instance, horizon)
+    if (
+        steady
+        and not dynamics.rhs(limit, first + 1e-3 * np.abs(make_generic_direction(len(first)))).any()
+    ):
         steady = math.inf  # the rates die away, so training stops wherever it is by then
     if dynamics.has_closed_form and start is None:
-        path = _sampled(dynamics, limit, steady, pace)
+        path = _sample_closed_form(dynamics, limit, steady, pace)
     else:
         ode = replace(dynamics.ode(0, start=first), breaks=marks)
         patient = bool(until) or not isinstance(dynamics.instance.declaration, LearningProblem)
-        path = _integrated(dynamics, ode, limit, steady, pace, Budget(seconds), patient)
+        path = _integrate_path(dynamics, ode, limit, steady, pace, SearchBudget(seconds), patient)
     if path.fate != "unsettled":
         return path
     ended = limit == horizon and not until
@@ -112,15 +117,15 @@ def follow(
     return replace(path, fate=fate, reason=path.reason or reason)
 
 
-def _timetable(instance: Instance, horizon: float) -> tuple[np.ndarray, float, float, str]:
+def _read_timetable(instance: Instance, horizon: float) -> tuple[np.ndarray, float, float, str]:
     """The schedules' breaks, when they stop changing, how far they can be followed and why."""
-    if not (parts := schedules(instance)):
+    if not (parts := find_schedules(instance)):
         return np.zeros(0), 0.0, horizon, ""
     found, reached, reason = [np.zeros(0)], 0.0, ""
     ends = [*(10.0**k for k in range(0, math.ceil(math.log10(horizon)), 2)), horizon]
     while ends:
         try:
-            marks = breaks(instance, ends[0])
+            marks = find_breaks(instance, ends[0])
         except (ModelError, UnsupportedError) as error:
             reason = str(error).removesuffix("; end sooner")
             if ends[0] - reached < 1e-3 * ends[0] or ends[0] < 1e-9:
@@ -146,7 +151,9 @@ def _timetable(instance: Instance, horizon: float) -> tuple[np.ndarray, float, f
     return marks, math.inf if reason or steady > reached / 2 else steady, reached, reason
 
 
-def _sampled(dynamics: Dynamics, horizon: float, steady: float, pace: float) -> Trajectory:
+def _sample_closed_form(
+    dynamics: Dynamics, horizon: float, steady: float, pace: float
+) -> Trajectory:
     """A closed form, on a grid that its own rates decide."""
 
     state, rates = dynamics.closed_form, dynamics.decay_rates()
@@ -171,31 +178,33 @@ def _sampled(dynamics: Dynamics, horizon: float, steady: float, pace: float) -> 
     return Trajectory(dynamics, times[tame], states[tame], state, 2e-14, steady, pace, fate, reason)
 
 
-def _steps(dynamics: Dynamics, ode: Ode, horizon: float, steady: float) -> Iterator[SolverStep]:
+def _take_steps(
+    dynamics: Dynamics, ode: Ode, horizon: float, steady: float
+) -> Iterator[SolverStep]:
     """Steps in which units that start equal stay so."""
     if (
         ode.places is None
         and not steady
-        and (classes := symmetry.preserved(dynamics, ode.start)) is not None
+        and (classes := symmetry.find_preserved_classes(dynamics, ode.start)) is not None
     ):
-        ode = _kept_equal(ode, classes)
-    return steps(ode, horizon)
+        ode = _keep_equal(ode, classes)
+    return take_steps(ode, horizon)
 
 
-def _kept_equal(ode: Ode, classes: np.ndarray) -> Ode:
+def _keep_equal(ode: Ode, classes: np.ndarray) -> Ode:
     def rhs(t: float, y: np.ndarray) -> np.ndarray:
-        return symmetry.averaged(ode.rhs(t, symmetry.averaged(y, classes)), classes)
+        return symmetry.symmetrise_state(ode.rhs(t, symmetry.symmetrise_state(y, classes)), classes)
 
     return replace(ode, rhs=rhs, jacobian=None)
 
 
-def _integrated(
+def _integrate_path(
     dynamics: Dynamics,
     ode: Ode,
     horizon: float,
     steady: float,
     pace: float,
-    budget: Budget,
+    budget: SearchBudget,
     patient: bool,
 ) -> Trajectory:
     """Unless ``patient``, give up on weights that have long been growing as a power of time."""
@@ -206,21 +215,21 @@ def _integrated(
     # Rates that cancel cannot show a slow drift, but then long steps are cheap.
     earliest_rest = math.inf if dynamics.formulation.rates_cancel else steady
     try:
-        for step in _steps(dynamics, ode, horizon, steady):
+        for step in _take_steps(dynamics, ode, horizon, steady):
             if step.end == times[-1]:
                 continue
             pieces.append(step.interpolant())
             times.append(step.end)
             states.append(step.y)
             if (len(times) - checked) % _STALLED == 0 and step.end >= earliest_rest:
-                here = _landscape(dynamics, step.end, np.array(states), pace)
+                here = _make_search(dynamics, step.end, np.array(states), pace)
                 if _is_held(here, states[-_STALLED], step.y) and not keeps_swelling(times, states):
                     fate = "settles"
                     break
             if step.end > 1.5 * times[checked]:
                 if times[checked] >= earliest_rest and checked:
-                    here = _landscape(dynamics, step.end, np.array(states), pace)
-                    if _rests(here, states[checked], step.y, accuracy):
+                    here = _make_search(dynamics, step.end, np.array(states), pace)
+                    if _is_at_rest(here, states[checked], step.y, accuracy):
                         fate = "settles"
                         break
                 now, before = np.abs(step.y).max(), np.abs(states[checked]).max()
@@ -252,27 +261,32 @@ def _integrated(
     )
 
 
-def _rests(here: Landscape, earlier: np.ndarray, y: np.ndarray, accuracy: float) -> bool:
+def _is_at_rest(
+    here: FixedPointSearch, earlier: np.ndarray, y: np.ndarray, accuracy: float
+) -> bool:
     """Whether the state has stopped at a point from which nothing tiny can still grow."""
     sizes = np.maximum(np.abs(y), here.reach)
     if not (np.abs(y - earlier) <= accuracy * np.maximum(sizes, 1e-4 * sizes.max())).all():
         return False
     if (modes := here.modes(y)) is None:
         return bool(np.abs(here.rates(y) / here.size(y)).max() <= 10 * accuracy * here.pace)
-    if modes[0].real.max(initial=0) > 0 or _drifts(here, y, 1e3 * accuracy):
+    if modes[0].real.max(initial=0) > 0 or _is_drifting(here, y, 1e3 * accuracy):
         return False
     root = here.root(y)
     return root is not None and bool(here.distance(y, root) <= 1e3 * accuracy)
 
 
-def _drifts(here: Landscape, y: np.ndarray, error: float) -> bool:
+def _is_drifting(here: FixedPointSearch, y: np.ndarray, error: float) -> bool:
     """Whether some rate, however small next to the others, is more than ``error`` in y explains."""
-    rates, nudges = here.rates(y), (error * here.size(y) * wobble(len(y), k) for k in (1, 2, 3))
+    rates, nudges = (
+        here.rates(y),
+        (error * here.size(y) * make_generic_direction(len(y), k) for k in (1, 2, 3)),
+    )
     explained = np.abs([here.rates(y + nudge) - rates for nudge in nudges]).max(axis=0)
     return bool((np.abs(rates) > 100 * explained).any())
 
 
-def _is_held(here: Landscape, earlier: np.ndarray, y: np.ndarray) -> bool:
+def _is_held(here: FixedPointSearch, earlier: np.ndarray, y: np.ndarray) -> bool:
     """Whether steps have become short only because the rates are rough next to a stable point."""
     if here.distance(earlier, y) > 1e-4 or (root := here.root(y)) is None:
         return False

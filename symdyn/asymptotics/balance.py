@@ -33,7 +33,7 @@ def is_negligible(exponent: Fraction) -> bool:
     return exponent > NEGLIGIBLE / 2
 
 
-class Line(NamedTuple):
+class AffineExponent(NamedTuple):
     """An exponent along a ray."""
 
     start: Fraction
@@ -50,9 +50,9 @@ class Ray:
     A damped unknown follows what drives it within its time of ``response``.
     """
 
-    time: Line
-    sizes: Mapping[sp.Symbol, Line]
-    response: Mapping[sp.Symbol, Line]
+    time: AffineExponent
+    sizes: Mapping[sp.Symbol, AffineExponent]
+    response: Mapping[sp.Symbol, AffineExponent]
 
     def sizes_at(self, theta: Fraction, small: sp.Symbol) -> Sizes:
         return {x: line.at(theta) for x, line in self.sizes.items()} | {small: Fraction(1)}
@@ -75,15 +75,15 @@ class _Row(NamedTuple):
     weights: Degrees
 
 
-def balances(rates: Rates, ray: Ray, context: Context) -> list[Balance]:
+def find_balances(rates: Rates, ray: Ray, context: Context) -> list[Balance]:
     """The consistent scalings on ``ray``, the furthest first. There are none if it never ends.
 
     At the furthest, some unknowns act back on themselves. A nearer one is where an unknown is
     first driven off its course, which changes nothing else yet.
     """
-    rows, found = _rows(rates, ray, context), []
-    for held in (rows, rows | _on_course(rates, ray)):
-        balance = _furthest(held, ray, FAR)
+    rows, found = _list_rows(rates, ray, context), []
+    for held in (rows, rows | _keep_on_course(rates, ray)):
+        balance = _find_furthest(held, ray, FAR)
         if 0 < balance.theta < FAR and balance not in found:
             found.append(balance)
         elif balance.theta == 0 and not found:
@@ -91,17 +91,17 @@ def balances(rates: Rates, ray: Ray, context: Context) -> list[Balance]:
     return found
 
 
-def resting(rates: Rates, ray: Ray, context: Context) -> Balance:
+def find_resting_balance(rates: Rates, ray: Ray, context: Context) -> Balance:
     """The scaling at times of order one, for a problem that singles out none."""
-    return _furthest(_rows(rates, ray, context), ray, float(ray.time.start))
+    return _find_furthest(_list_rows(rates, ray, context), ray, float(ray.time.start))
 
 
-def _rows(rates: Rates, ray: Ray, context: Context) -> set[_Row]:
+def _list_rows(rates: Rates, ray: Ray, context: Context) -> set[_Row]:
     small = context.small
     expander = Expander(context, ray.sizes_at(NUDGE, small))
     rows, divisors = set(), set()
 
-    def row(degrees: Degrees, line: Line, minus: sp.Symbol | None = None) -> _Row:
+    def row(degrees: Degrees, line: AffineExponent, minus: sp.Symbol | None = None) -> _Row:
         weights = dict(degrees)
         constant = line.start + weights.pop(small, 0)
         if minus is not None:
@@ -113,20 +113,20 @@ def _rows(rates: Rates, ray: Ray, context: Context) -> set[_Row]:
             rows.add(row(term.degrees, ray.response.get(x, ray.time), x))
             divisors |= {y for y, power in term.degrees if power < 0 and y != small}
     level = expander.level | {frozenset((x, -n) for x, n in each) for each in expander.level}
-    rows |= {row(degrees, Line(Fraction())) for degrees in expander.small | level}
+    rows |= {row(degrees, AffineExponent(Fraction())) for degrees in expander.small | level}
     rows |= {row(frozenset(), line, x) for x, line in ray.sizes.items()}
     for line in ray.response.values():
         rows.add(_Row(line.start - ray.time.start, line.slope - ray.time.slope, frozenset()))
-    return rows | _on_course(divisors, ray)
+    return rows | _keep_on_course(divisors, ray)
 
 
-def _on_course(unknowns: Iterable[sp.Symbol], ray: Ray) -> set[_Row]:
+def _keep_on_course(unknowns: Iterable[sp.Symbol], ray: Ray) -> set[_Row]:
     """Keep ``unknowns`` from being larger than the ray has them."""
     lines = ((x, ray.sizes[x]) for x in unknowns if not is_negligible(ray.sizes[x].start))
     return {_Row(-a, -b, frozenset({(x, Fraction(1))})) for x, (a, b) in lines}
 
 
-def _furthest(rows: set[_Row], ray: Ray, reach: float) -> Balance:
+def _find_furthest(rows: set[_Row], ray: Ray, reach: float) -> Balance:
     """The largest distance, and there the smallest unknowns. The vertex is solved exactly."""
     unknowns = list(ray.sizes)
     table = sorted(

@@ -11,9 +11,9 @@ from sympy.utilities.iterables import strongly_connected_components
 
 from symdyn.asymptotics.context import Context
 from symdyn.asymptotics.orbit import Orbit
-from symdyn.asymptotics.records import Amplitude, Entry, Formulas, Solved
-from symdyn.asymptotics.reduction import tidy
-from symdyn.asymptotics.units import Mean, varies
+from symdyn.asymptotics.records import Amplitude, Entry, Formulas, LayerSolution
+from symdyn.asymptotics.reduction import tidy_formula
+from symdyn.asymptotics.units import Mean, varies_by_unit
 from symdyn.closed_form.divided import Eigenvalue
 from symdyn.closed_form.laplace import solve_linear
 from symdyn.core.errors import UnsupportedError
@@ -24,16 +24,16 @@ MAX_OPERATIONS = 400
 MAX_ABBREVIATED = 1200
 """Operations times parameters beyond which a Laplace solution takes too long to write out."""
 
-Block = dict[sp.Symbol, Solved]
+Block = dict[sp.Symbol, LayerSolution]
 
 
-def closed_forms(orbit: Orbit, entry: Entry, time: sp.Symbol) -> Block:
+def find_closed_forms(orbit: Orbit, entry: Entry, time: sp.Symbol) -> Block:
     """Solve what can be solved, drivers before the driven."""
     rates, context = orbit.rates, orbit.context
     edges = [(x, y) for x in rates for y in rates if rates[x].has(y)]
     solved: Block = {}
     for unknowns in strongly_connected_components((list(rates), edges)):
-        context.tick()
+        context.work.spend()
         known = {x: found.formula for x, found in solved.items() if not found.implicit}
         block = {x: rates[x].xreplace(known) for x in rates if x in unknowns}
         if any(rate.has(*(rates.keys() - block.keys())) for rate in block.values()):
@@ -41,41 +41,43 @@ def closed_forms(orbit: Orbit, entry: Entry, time: sp.Symbol) -> Block:
         if sum(map(sp.count_ops, block.values())) > MAX_OPERATIONS:
             continue
         block = {x: sp.expand(rate) if rate.has(Mean) else rate for x, rate in block.items()}
-        attempts = _attempts(block, entry, time, context)
-        solved |= next((found for found in attempts if _agrees(found, orbit, time)), {})
+        attempts = _list_attempts(block, entry, time, context)
+        solved |= next((found for found in attempts if _agrees_with_orbit(found, orbit, time)), {})
     for fact in (fact for found in solved.values() for fact in found.provided):
-        context.assume(fact)
+        context.log.assume(fact)
     return solved
 
 
-def _attempts(block: Formulas, entry: Entry, time: sp.Symbol, context: Context) -> Iterator[Block]:
+def _list_attempts(
+    block: Formulas, entry: Entry, time: sp.Symbol, context: Context
+) -> Iterator[Block]:
     starts = {x: entry.starts.get(x, sp.S.Zero) for x in block}
-    if all(context.vanishes(rate.xreplace(starts)) for rate in block.values()):
-        yield {x: Solved("constant", start) for x, start in starts.items()}
+    if all(context.numbers.vanishes(rate.xreplace(starts)) for rate in block.values()):
+        yield {x: LayerSolution("constant", start) for x, start in starts.items()}
     if entry.is_regular and len(block) <= 3:
-        yield _linear(block, starts, time, context)
+        yield _solve_linear(block, starts, time, context)
         numbers = {
             symbol: sp.Rational(str(value))
-            for symbol, value in context.values.items()
-            if not varies(symbol) and len(str(value)) < 10
+            for symbol, value in context.numbers.values.items()
+            if not varies_by_unit(symbol) and len(str(value)) < 10
             if any(rate.has(symbol) for rate in block.values())
         }
         if numbers:
             facts = tuple(sp.Eq(*pair, evaluate=False) for pair in numbers.items())
             special = {x: rate.xreplace(numbers) for x, rate in block.items()}
-            found = _linear(special, starts, time, context)
+            found = _solve_linear(special, starts, time, context)
             yield {x: each._replace(provided=facts) for x, each in found.items()}
     if entry.passage == "exponential growth":
-        yield _along_a_line(block, entry, time, context)
+        yield _solve_along_a_line(block, entry, time, context)
     if len(block) == 1:
         ((x, rate),) = block.items()
         if entry.is_regular:
-            yield _bernoulli(x, rate, starts[x], time, context)
-            yield _homogeneous(x, rate, starts[x], time, context)
-        yield _separable(x, rate, entry, time, context)
+            yield _solve_bernoulli(x, rate, starts[x], time, context)
+            yield _solve_homogeneous(x, rate, starts[x], time, context)
+        yield _solve_separable(x, rate, entry, time, context)
 
 
-def _agrees(found: Block, orbit: Orbit, time: sp.Symbol) -> bool:
+def _agrees_with_orbit(found: Block, orbit: Orbit, time: sp.Symbol) -> bool:
     if not found or any(sp.count_ops(each.formula) > MAX_OPERATIONS for each in found.values()):
         return False
     times = orbit.landmarks()[1:-3]
@@ -88,36 +90,41 @@ def _agrees(found: Block, orbit: Orbit, time: sp.Symbol) -> bool:
             continue
         values = orbit.sample(x, times)
         with np.errstate(all="ignore"):
-            function = orbit.context.function([time], formula)
+            function = orbit.context.numbers.make_function([time], formula)
             errors = [np.abs(function(t) - value) for t, value in zip(times, values, strict=True)]
         if not all(np.all(error <= 1e-6 * np.abs(values).max() + 1e-11) for error in errors):
             return False
     return True
 
 
-def _linear(block: Formulas, starts: Formulas, time: sp.Symbol, context: Context) -> Block:
-    parameters = set().union(*(f.free_symbols for f in block.values())) & context.values.keys()
+def _solve_linear(block: Formulas, starts: Formulas, time: sp.Symbol, context: Context) -> Block:
+    parameters = (
+        set().union(*(f.free_symbols for f in block.values())) & context.numbers.values.keys()
+    )
     try:
-        solution = solve_linear(block, starts, time, taken=context.taken)
+        solution = solve_linear(block, starts, time, taken=context.log.taken)
         short = solution.definitions(*solution.exponentials.values())
         if sum(map(sp.count_ops, short.values())) * (1 + len(parameters)) > MAX_ABBREVIATED:
             return {}
         explicit = solution.explicit
     except UnsupportedError:
         return {}
-    return {x: Solved("linear", by_modes(context.rooted(f), time)) for x, f in explicit.items()}
+    return {
+        x: LayerSolution("linear", collect_modes(context.simplify_square_roots(f), time))
+        for x, f in explicit.items()
+    }
 
 
-def by_modes(expr: sp.Expr, time: sp.Symbol) -> sp.Expr:
+def collect_modes(expr: sp.Expr, time: sp.Symbol) -> sp.Expr:
     """A sum of exponentials with one short coefficient each."""
     modes: dict[sp.Expr, sp.Expr] = {}
     for term in sp.Add.make_args(expr):
         coefficient, mode = term.as_independent(time, as_Add=False)
         modes[mode] = modes.get(mode, 0) + coefficient
-    return sp.Add(*(tidy(coefficient) * mode for mode, coefficient in modes.items()))
+    return sp.Add(*(tidy_formula(coefficient) * mode for mode, coefficient in modes.items()))
 
 
-def _two_powers(x: sp.Symbol, rate: sp.Expr, time: sp.Symbol) -> tuple[sp.Expr, ...] | None:
+def _match_two_powers(x: sp.Symbol, rate: sp.Expr, time: sp.Symbol) -> tuple[sp.Expr, ...] | None:
     """``(a, b, n)`` if ``rate`` is ``a*x + b*x**n`` with constant coefficients."""
     parts: dict[sp.Expr, sp.Expr] = {}
     for term in sp.Add.make_args(sp.expand(rate)):
@@ -125,33 +132,33 @@ def _two_powers(x: sp.Symbol, rate: sp.Expr, time: sp.Symbol) -> tuple[sp.Expr, 
         if coefficient.has(x, time):
             return None
         parts[power] = parts.get(power, 0) + coefficient
-    linear = tidy(parts.pop(sp.S.One, sp.S.Zero))
+    linear = tidy_formula(parts.pop(sp.S.One, sp.S.Zero))
     if len(parts) > 1:
         return None
     n, b = next(iter(parts.items()), (sp.Integer(2), sp.S.Zero))
-    return linear, tidy(b), n
+    return linear, tidy_formula(b), n
 
 
-def _bernoulli(
+def _solve_bernoulli(
     x: sp.Symbol, rate: sp.Expr, start: sp.Expr, time: sp.Symbol, context: Context
 ) -> Block:
     """``x**(1 - n)`` solves a linear equation. Only decaying exponentials are written."""
-    if not (form := _two_powers(x, rate, time)) or varies(form[0]):
+    if not (form := _match_two_powers(x, rate, time)) or varies_by_unit(form[0]):
         return {}
     a, b, n = form
     push = b * start ** (n - 1)
     if a == 0:
         formula = start * (1 - (n - 1) * push * time) ** (1 / (1 - n))
-    elif context.sign(a) * (n - 1) > 0:
-        inside = tidy(1 + push / a) * sp.exp((1 - n) * a * time) - tidy(push / a)
+    elif context.assume_sign(a) * (n - 1) > 0:
+        inside = tidy_formula(1 + push / a) * sp.exp((1 - n) * a * time) - tidy_formula(push / a)
         formula = start * inside ** (1 / (1 - n))
     else:
-        inside = tidy(1 + push / a) - tidy(push / a) * sp.exp((n - 1) * a * time)
+        inside = tidy_formula(1 + push / a) - tidy_formula(push / a) * sp.exp((n - 1) * a * time)
         formula = start * sp.exp(a * time) * inside ** (1 / (1 - n))
-    return {x: Solved("Bernoulli", formula)}
+    return {x: LayerSolution("Bernoulli", formula)}
 
 
-def _along_a_line(block: Formulas, entry: Entry, time: sp.Symbol, context: Context) -> Block:
+def _solve_along_a_line(block: Formulas, entry: Entry, time: sp.Symbol, context: Context) -> Block:
     """Unknowns that leave along a growing mode, if the line of that mode is invariant.
 
     They are then fixed multiples of one amplitude, for which there is a single equation.
@@ -159,33 +166,39 @@ def _along_a_line(block: Formulas, entry: Entry, time: sp.Symbol, context: Conte
     tails = [entry.tails[x] for x in block if x in entry.tails]
     if len(tails) < len(block) or len({tail.rate for tail in tails}) > 1 or tails[0].rate == 0:
         return {}
-    size = sp.Symbol(context.name("lambda"))
+    size = sp.Symbol(context.log.claim_name("lambda"))
     scale = abs(tails[0].amplitude.as_coeff_Mul()[0])
     line = {x: tail.amplitude / scale * size for x, tail in zip(block, tails, strict=True)}
     rates = [sp.expand(sp.expand(block[x].xreplace(line)) * size / line[x]) for x in block]
-    invariant = not varies(rates[0]) and all(context.vanishes(r - rates[0]) for r in rates)
-    if not invariant or not (form := _two_powers(size, rates[0], time)):
-        context.taken.remove(size.name)
+    invariant = not varies_by_unit(rates[0]) and all(
+        context.numbers.vanishes(r - rates[0]) for r in rates
+    )
+    if not invariant or not (form := _match_two_powers(size, rates[0], time)):
+        context.log.taken.remove(size.name)
         return {}
     a, b, n = form
-    formula = (scale ** (1 - n) * sp.exp((1 - n) * a * time) - tidy(b / a)) ** (1 / (1 - n))
-    shared = Amplitude(size, line, tidy(a * size + b * size**n), scale * sp.exp(a * time), formula)
+    formula = (scale ** (1 - n) * sp.exp((1 - n) * a * time) - tidy_formula(b / a)) ** (1 / (1 - n))
+    shared = Amplitude(
+        size, line, tidy_formula(a * size + b * size**n), scale * sp.exp(a * time), formula
+    )
     if len(block) == 1:
-        context.taken.remove(size.name)
+        context.log.taken.remove(size.name)
     method, amplitude = "Bernoulli" if b != 0 else "linear", shared if len(block) > 1 else None
-    return {x: Solved(method, line[x].xreplace({size: formula}), False, amplitude) for x in block}
+    return {
+        x: LayerSolution(method, line[x].xreplace({size: formula}), False, amplitude) for x in block
+    }
 
 
-def _homogeneous(
+def _solve_homogeneous(
     x: sp.Symbol, rate: sp.Expr, start: sp.Expr, time: sp.Symbol, context: Context
 ) -> Block:
     factor = sp.expand(rate / x)
-    if factor.has(x) or not (found := _linear({x: factor}, {x: sp.S.Zero}, time, context)):
+    if factor.has(x) or not (found := _solve_linear({x: factor}, {x: sp.S.Zero}, time, context)):
         return {}
-    return {x: Solved("separable", start * sp.exp(found[x].formula))}
+    return {x: LayerSolution("separable", start * sp.exp(found[x].formula))}
 
 
-def antiderivative(integrand: sp.Expr, x: sp.Symbol) -> sp.Expr | None:
+def integrate_rational(integrand: sp.Expr, x: sp.Symbol) -> sp.Expr | None:
     """The integral of a rational function with real, explicit poles. Logarithms are of moduli."""
     if not integrand.is_rational_function(x) or sp.count_ops(integrand) > 60:
         return None
@@ -205,16 +218,16 @@ def antiderivative(integrand: sp.Expr, x: sp.Symbol) -> sp.Expr | None:
     return total
 
 
-def _separable(
+def _solve_separable(
     x: sp.Symbol, rate: sp.Expr, entry: Entry, time: sp.Symbol, context: Context
 ) -> Block:
     """The time as a function of the unknown, which is then inverted numerically."""
-    if rate == 0 or rate.has(time) or varies(x) or x not in entry.starts:
+    if rate == 0 or rate.has(time) or varies_by_unit(x) or x not in entry.starts:
         return {}
-    if (integral := antiderivative(1 / rate, x)) is None:
+    if (integral := integrate_rational(1 / rate, x)) is None:
         return {}
     constant = -integral.xreplace({x: entry.starts[x]})
     if not entry.is_regular:
-        number = entry.first + context.value(constant)
-        constant = context.constant(number) if abs(number) > 1e-6 else sp.S.Zero
-    return {x: Solved("separable", integral + constant, True)}
+        number = entry.first + context.numbers.evaluate(constant)
+        constant = context.name_constant(number) if abs(number) > 1e-6 else sp.S.Zero
+    return {x: LayerSolution("separable", integral + constant, True)}

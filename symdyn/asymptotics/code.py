@@ -15,11 +15,11 @@ import sympy as sp
 
 from symdyn.asymptotics.context import Context
 from symdyn.asymptotics.expansion import Expansion
-from symdyn.asymptotics.pieces import Piece, pieces
-from symdyn.asymptotics.units import Mean, PerUnit, varies
+from symdyn.asymptotics.pieces import CompositePiece, list_pieces
+from symdyn.asymptotics.units import Mean, PerUnit, varies_by_unit
 from symdyn.codegen.lower import Body
 from symdyn.codegen.printer import CodePrinter, Names
-from symdyn.codegen.source import module_text
+from symdyn.codegen.source import assemble_module
 from symdyn.codegen.statements import snippet
 from symdyn.model.axes import Axis, I, sum_over
 from symdyn.model.declaration import TIME
@@ -32,40 +32,46 @@ have no closed form, as a function of (time, y); its part of the outputs, as a f
 parts. PLACES says where in it each entry of a variable, and each observable, is."""
 
 
-def composite_module(expansion: Expansion) -> str:
+def write_composite_module(expansion: Expansion) -> str:
     context, problem = expansion.context, expansion.problem
     observables = expansion.observables
     labels = [*problem.states, *((name, ()) for name in observables)]
     formulas = [*problem.states.values(), *observables.values()]
-    slots = [PerUnit(f"o{k}") if varies(f) else sp.Symbol(f"o{k}") for k, f in enumerate(formulas)]
+    slots = [
+        PerUnit(f"o{k}") if varies_by_unit(f) else sp.Symbol(f"o{k}")
+        for k, f in enumerate(formulas)
+    ]
     zero = dict.fromkeys(expansion.series[0], sp.S.Zero)
     arrays: dict[sp.Symbol, str] = {}
     sections, rows = [], []
-    for number, piece in enumerate(pieces(expansion), 1):
+    for number, piece in enumerate(list_pieces(expansion), 1):
         parts = [f.xreplace(piece.outputs) - int(number > 1) * f.xreplace(zero) for f in formulas]
         sections += _write_layer(
             number, piece, dict(zip(slots, parts, strict=True)), context, arrays
         )
         functions = ", ".join(f"{name}_{number}" for name in ("time", "rates", "part"))
-        rows.append(f"    ({functions}, {_array(piece.start)}, {float(piece.first)!r}),")
+        rows.append(f"    ({functions}, {_write_array(piece.start)}, {float(piece.first)!r}),")
     for name in ("valid_until", "meaningless_after"):
         body = _ExpansionBody(context, arrays)
         body.write("return {}", body.translate(getattr(expansion, name)))
         sections.append(body.print(f"{name}(eps)", decorator=None))
     sections.append("LAYERS = (\n" + "\n".join(rows) + "\n)")
-    places = zip(labels, context.places(slots), strict=True)
+    places = zip(labels, context.numbers.find_places(slots), strict=True)
     constants = [
-        f"WIDTH = {context.width}",
-        f"WEIGHTS = {_array(context.weights)}",
+        f"WIDTH = {context.numbers.width}",
+        f"WEIGHTS = {_write_array(context.numbers.weights)}",
         f"PLACES = {[(name, tuple(index), at) for (name, index), at in places]!a}",
         f"ERROR_ORDER = {expansion.error_order and str(expansion.error_order)!a}",
         f"OBSTACLE = {expansion.chain.obstacle!a}",
-        *(f"{name} = {_array(context.values[symbol])}" for symbol, name in arrays.items()),
+        *(
+            f"{name} = {_write_array(context.numbers.values[symbol])}"
+            for symbol, name in arrays.items()
+        ),
     ]
-    return module_text(_DOCSTRING, "\n".join(constants), sections)
+    return assemble_module(_DOCSTRING, "\n".join(constants), sections)
 
 
-def _array(values: Iterable[float]) -> str:
+def _write_array(values: Iterable[float]) -> str:
     return f"np.array([{', '.join(repr(float(x)) for x in values)}], dtype=np.float64)"
 
 
@@ -75,12 +81,12 @@ class _ExpansionBody(Body):
     def __init__(self, context: Context, arrays: dict[sp.Symbol, str]) -> None:
         super().__init__(CodePrinter(Names(("t", "eps", "time", "y", "out"))))
         self.context, self._arrays = context, arrays
-        self._units = Axis(I, sp.Integer(context.width))
+        self._units = Axis(I, sp.Integer(context.numbers.width))
         self.known: dict[sp.Expr, sp.Expr] = {TIME: snippet("t"), context.small: snippet("eps")}
 
     def locate(self, unknowns: Sequence[sp.Symbol], vector: str) -> dict[sp.Symbol, sp.Expr]:
         """The entry of ``vector`` that holds each unknown, or its unit `I`."""
-        places = zip(unknowns, self.context.places(unknowns), strict=True)
+        places = zip(unknowns, self.context.numbers.find_places(unknowns), strict=True)
         return {
             x: snippet(f"{vector}[{{}}]", at.start + I if isinstance(at, slice) else at)
             for x, at in places
@@ -92,8 +98,8 @@ class _ExpansionBody(Body):
             return snippet("math.inf")
         if expr.is_Rational:
             return expr
-        if self.context.knows(expr) and not varies(expr):
-            return sp.Float(float(self.context.value(expr)), 17)
+        if self.context.numbers.knows(expr) and not varies_by_unit(expr):
+            return sp.Float(float(self.context.numbers.evaluate(expr)), 17)
         if expr in self.known:
             return self.known[expr]
         if isinstance(expr, PerUnit):
@@ -108,16 +114,18 @@ class _ExpansionBody(Body):
 
     def fill(self, formulas: Mapping[sp.Symbol, sp.Expr]) -> None:
         """Return the formulas as one vector."""
-        self.write(f"out = np.empty({len(self.context.flat(formulas, [0.0] * len(formulas)))})")
+        self.write(
+            f"out = np.empty({len(self.context.numbers.flatten(formulas, [0.0] * len(formulas)))})"
+        )
         for x, target in self.locate(list(formulas), "out").items():
-            with self.loop([self._units] if varies(x) else []):
+            with self.loop([self._units] if varies_by_unit(x) else []):
                 self.assign(target, self.translate(formulas[x]))
         self.write("return out")
 
 
 def _write_layer(
     number: int,
-    piece: Piece,
+    piece: CompositePiece,
     outputs: Mapping[sp.Symbol, sp.Expr],
     context: Context,
     arrays: dict[sp.Symbol, str],

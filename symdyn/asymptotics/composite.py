@@ -11,16 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from symdyn.asymptotics.code import CompiledComposite, composite_module
-from symdyn.asymptotics.composite_reference import full_solution, trial_values
+from symdyn.asymptotics.code import CompiledComposite, write_composite_module
+from symdyn.asymptotics.composite_reference import choose_trial_values, solve_full_problem
 from symdyn.asymptotics.context import OutOfReach
 from symdyn.asymptotics.engine import Chain, find_layers
-from symdyn.asymptotics.expansion import Expansion, assemble
-from symdyn.asymptotics.following import states_at
-from symdyn.asymptotics.reading import read_problem, small_parameter
-from symdyn.codegen.cache import cached_module, import_text
+from symdyn.asymptotics.expansion import Expansion, assemble_expansion
+from symdyn.asymptotics.following import sample_orbit
+from symdyn.asymptotics.reading import find_small_parameter, read_problem
+from symdyn.codegen.cache import import_text, load_cached_module
 from symdyn.core.arguments import check_whole_number
-from symdyn.core.dataset import plain
+from symdyn.core.dataset import as_plain_data
 from symdyn.core.errors import ArgumentError, RunError, SymdynWarning, UnsupportedError
 from symdyn.core.workers import Progress
 from symdyn.solve.dynamics import Dynamics
@@ -45,17 +45,19 @@ def solve_composite(
     The full dynamics is needed only for observables that the expansion does not cover.
     """
     instance = formulation.instance
-    declaration, name = instance.declaration, small_parameter(instance, None)
+    declaration, name = instance.declaration, find_small_parameter(instance, None)
     small = float(instance.numbers[name])
     if not 0 < small < 1:
         raise ArgumentError(f"an expansion needs 0 < {name} < 1, not {small:g}")
-    settings = json.dumps(plain({k: v for k, v in instance.settings.items() if k != name}))
+    settings = json.dumps(as_plain_data({k: v for k, v in instance.settings.items() if k != name}))
     key = ("composite", declaration.fingerprint, settings)
     composite = CompiledComposite.of(
-        cached_module(key, lambda: composite_module(expand(formulation)))
+        load_cached_module(key, lambda: write_composite_module(derive_expansion(formulation)))
     )
-    until, validity = _validity(composite, name, small, times.max())
-    rows = evaluate(composite, times, small, compiled=len(times) * composite.width > 20_000)
+    until, validity = _find_validity(composite, name, small, times.max())
+    rows = evaluate_composite(
+        composite, times, small, compiled=len(times) * composite.width > 20_000
+    )
     if progress:
         progress(1.0)
     variables = formulation.signature.variables
@@ -71,13 +73,13 @@ def solve_composite(
         states = np.empty((len(times), len(dynamics.start())))
         for label, where in dynamics.positions.items():
             states[:, where] = values[label]
-        values = dynamics.observed(times, states) | values
+        values = dynamics.observe_path(times, states) | values
     return Prediction(
         values, {"method": "composite", "valid_until": until, "validity": f"holds {validity}"}
     )
 
 
-def _validity(
+def _find_validity(
     composite: CompiledComposite, name: str, small: float, latest: float
 ) -> tuple[float, str]:
     """Up to when a composite holds, as a number and in words. Later times are objected to."""
@@ -96,7 +98,7 @@ def _validity(
     return until, span + (f", with a relative error of order {name}^({order})" if order else "")
 
 
-def evaluate(
+def evaluate_composite(
     composite: CompiledComposite, times: np.ndarray, small: float, compiled: bool
 ) -> np.ndarray:
     """The outputs of a composite's module, time first. A few are quicker to get uncompiled."""
@@ -105,12 +107,12 @@ def evaluate(
         functions: list[Any] = [layer.time, layer.rates, layer.part]
         clock, rates, part = (f if compiled else getattr(f, "py_func", f) for f in functions)
         local = np.array([clock(float(t), small) for t in times])
-        rows = zip(times, local, states_at(rates, layer.first, layer.start, local), strict=True)
+        rows = zip(times, local, sample_orbit(rates, layer.first, layer.start, local), strict=True)
         total += np.array([part(float(t), small, time, y) for t, time, y in rows])
     return total
 
 
-def expand(
+def derive_expansion(
     formulation: Formulation,
     small: str | None = None,
     order: int | None = None,
@@ -127,51 +129,51 @@ def expand(
     if layers is not None:
         layers = check_whole_number(layers, "the number of layers", 1, 2**63)
     chain = find_layers(read_problem(formulation, small), balances or {}, layers)
-    expansion = _best(chain, order)
-    expansion.context.deadline = np.inf  # the limit is on deriving, not on later use
+    expansion = _choose_best_expansion(chain, order)
+    expansion.context.work.lift()
     return expansion
 
 
 def _load_composite(expansion: Expansion) -> CompiledComposite:
-    return CompiledComposite.of(import_text(composite_module(expansion)))
+    return CompiledComposite.of(import_text(write_composite_module(expansion)))
 
 
-def _best(chain: Chain, order: int | None) -> Expansion:
+def _choose_best_expansion(chain: Chain, order: int | None) -> Expansion:
     """Give up corrections that were not asked for, and then last layers, until the check passes."""
     if order is None:
         with suppress(OutOfReach):
-            return _checked(chain, 1)
+            return _check_error_order(chain, 1)
     while not order and not all(layer.entry.is_regular for layer in chain.layers[:-1]):
         try:
-            return _checked(chain, 0)
+            return _check_error_order(chain, 0)
         except OutOfReach as failure:
             beyond = chain.layers[-1].balance
             chain = Chain(chain.problem, chain.layers[:-1], f"with one more, {failure}", beyond)
-    return _checked(chain, order or 0)
+    return _check_error_order(chain, order or 0)
 
 
-def measured_error(
+def measure_error(
     expansion: Expansion, small: float, composite: CompiledComposite | None = None
 ) -> float:
     """The largest error of the composite, each output relative to its largest size."""
     composite = composite or _load_composite(expansion)
-    times, exact, scales = full_solution(expansion, small)
-    rows = evaluate(composite, times, small, compiled=composite.width > 200)
+    times, exact, scales = solve_full_problem(expansion, small)
+    rows = evaluate_composite(composite, times, small, compiled=composite.width > 200)
     return max(
         float(np.abs(rows[:, place] - values).max() / scale)
         for (_, _, place), values, scale in zip(composite.places, exact, scales, strict=True)
     )
 
 
-def _checked(chain: Chain, order: int) -> Expansion:
+def _check_error_order(chain: Chain, order: int) -> Expansion:
     """The expansion, if its error falls at the predicted order between two small values."""
-    expansion = assemble(chain, order)
+    expansion = assemble_expansion(chain, order)
     composite = _load_composite(expansion)
     errors: dict[float, float] = {}
-    for small in trial_values(expansion):
-        expansion.context.tick()
+    for small in choose_trial_values(expansion):
+        expansion.context.work.spend()
         with suppress(RunError, ArithmeticError, ValueError, TypeError):
-            errors[small] = measured_error(expansion, small, composite)
+            errors[small] = measure_error(expansion, small, composite)
         slopes = [
             np.log(errors[a] / errors[b]) / np.log(a / b) for a, b in pairwise(errors) if errors[b]
         ]

@@ -8,17 +8,25 @@ from itertools import pairwise
 import numpy as np
 import sympy as sp
 
-from symdyn.asymptotics.balance import FAR, NEGLIGIBLE, Balance, Line, Ray, balances, resting
-from symdyn.asymptotics.closed import closed_forms
+from symdyn.asymptotics.balance import (
+    FAR,
+    NEGLIGIBLE,
+    AffineExponent,
+    Balance,
+    Ray,
+    find_balances,
+    find_resting_balance,
+)
+from symdyn.asymptotics.closed import find_closed_forms
 from symdyn.asymptotics.context import Context, OutOfReach
-from symdyn.asymptotics.matching import matched
+from symdyn.asymptotics.matching import match_layers
 from symdyn.asymptotics.orbit import HORIZON, Orbit
-from symdyn.asymptotics.passage import Handover, hand_over
+from symdyn.asymptotics.passage import Handover, find_handover
 from symdyn.asymptotics.problem import Problem
-from symdyn.asymptotics.records import Chart, Entry, Layer, Reduced
-from symdyn.asymptotics.reduction import common_step, reduce
+from symdyn.asymptotics.records import Chart, Entry, LayerEquations, TimeLayer
+from symdyn.asymptotics.reduction import find_common_step, reduce_layer
 from symdyn.asymptotics.tails import LayerTails, is_stable
-from symdyn.asymptotics.terms import rational
+from symdyn.asymptotics.terms import as_rational
 from symdyn.core.errors import ArgumentError, UnsupportedError
 
 MAX_LAYERS = 8
@@ -35,22 +43,22 @@ class Chain:
     """
 
     problem: Problem
-    layers: tuple[Layer, ...]
+    layers: tuple[TimeLayer, ...]
     obstacle: str | None = None
     beyond: Balance | None = None
 
 
 def find_layers(problem: Problem, choices: Mapping[int, int], limit: int | None = None) -> Chain:
     """The leading order of every layer. ``choices`` picks a layer's balance; both count from 1."""
-    problem, first = _first_layer(problem, choices)
+    problem, first = _find_first_layer(problem, choices)
     layers, obstacle = [first], None
     found: list[Balance] = []
     _refuse_trouble(problem, first, 1)
     while True:
         found.clear()
-        forget = problem.context.checkpoint()
+        forget = problem.context.log.make_checkpoint()
         try:
-            if (following := _next_layer(problem, layers, choices, found, limit)) is None:
+            if (following := _find_next_layer(problem, layers, choices, found, limit)) is None:
                 break
             _refuse_trouble(problem, following, len(layers) + 1)
         except UnsupportedError as reason:
@@ -64,75 +72,76 @@ def find_layers(problem: Problem, choices: Mapping[int, int], limit: int | None 
     only_initial = len(layers) == 1 and first.time_exponent > 0 and not problem.is_cut_off
     if obstacle and only_initial and not limit:
         raise UnsupportedError(f"the initial layer cannot be continued: {obstacle}")
-    for number in (number for number in choices if not 1 <= number <= len(layers)):
-        raise ArgumentError(f"there is no layer {number} to choose a balance for")
+    for number in choices:
+        if not 1 <= number <= len(layers):
+            raise ArgumentError(f"there is no layer {number} to choose a balance for")
     return Chain(problem, tuple(layers), obstacle, found[0] if found else None)
 
 
-def _chosen(options: list[Balance], choices: Mapping[int, int], number: int) -> Balance:
+def _choose_balance(options: list[Balance], choices: Mapping[int, int], number: int) -> Balance:
     choice = choices.get(number, 1)
     if not 1 <= choice <= len(options):
         raise ArgumentError(f"layer {number} has no balance {choice}, only {len(options)}")
     return options[choice - 1]
 
 
-def _solved(
+def _solve_layer(
     time: sp.Symbol,
     chart: Chart,
     balance: Balance,
     options: tuple[Balance, ...],
     entry: Entry,
-    reduced: Reduced,
+    reduced: LayerEquations,
     context: Context,
     horizon: float = HORIZON,
-) -> Layer:
-    starts = (context.value(entry.starts.get(x, sp.S.Zero)) for x in reduced.rates)
-    start = context.flat(reduced.rates, starts)
+) -> TimeLayer:
+    starts = (context.numbers.evaluate(entry.starts.get(x, sp.S.Zero)) for x in reduced.rates)
+    start = context.numbers.flatten(reduced.rates, starts)
     if not len(start) or np.iscomplexobj(start):
         raise OutOfReach("nothing would be left to evolve in the next layer")
     orbit = Orbit(context, reduced.rates, entry.first, start, horizon)
-    return Layer(
-        time, chart, balance, options, entry, reduced, closed_forms(orbit, entry, time), orbit
+    return TimeLayer(
+        time, chart, balance, options, entry, reduced, find_closed_forms(orbit, entry, time), orbit
     )
 
 
-def _is_still(layer: Layer) -> bool:
+def _is_still(layer: TimeLayer) -> bool:
     return bool(np.ptp(layer.orbit.path.states, axis=0).max() < 1e-9)
 
 
-def _first_layer(problem: Problem, choices: Mapping[int, int]) -> tuple[Problem, Layer]:
+def _find_first_layer(problem: Problem, choices: Mapping[int, int]) -> tuple[Problem, TimeLayer]:
     """Follow the start from very short times on. A start at an unstable rest is re-centred."""
     context = problem.context
-    time = sp.Symbol(context.name("t_1"))
+    time = sp.Symbol(context.log.claim_name("t_1"))
     for _ in range(3):
-        series = {x: problem.expanded(start) for x, start in problem.start.items()}
-        sizes = {x: Line(min(terms, default=NEGLIGIBLE)) for x, terms in series.items()}
-        ray = Ray(Line(Fraction(FAR, 2), Fraction(-1)), sizes, {})
-        options = balances(problem.chart.rates, ray, context) or [
-            resting(problem.chart.rates, ray, context)
+        series = {x: problem.expand_constant(start) for x, start in problem.start.items()}
+        sizes = {x: AffineExponent(min(terms, default=NEGLIGIBLE)) for x, terms in series.items()}
+        ray = Ray(AffineExponent(Fraction(FAR, 2), Fraction(-1)), sizes, {})
+        options = find_balances(problem.chart.rates, ray, context) or [
+            find_resting_balance(problem.chart.rates, ray, context)
         ]
         options.sort(key=lambda option: option.time != 0)  # the model's own time, if it will do
-        balance = _chosen(options, choices, 1)
+        balance = _choose_balance(options, choices, 1)
         problem.check_reach(problem.chart, balance)
         starts = {x: series[x][size] for x, size in balance.sizes.items() if size in series[x]}
         entry = Entry("start", sp.S.Zero, {}, 0.0, starts)
-        reduced = reduce(problem.chart, balance, context)
-        layer = _solved(time, problem.chart, balance, tuple(options), entry, reduced, context)
+        reduced = reduce_layer(problem.chart, balance, context)
+        layer = _solve_layer(time, problem.chart, balance, tuple(options), entry, reduced, context)
         moving = [x for x in starts if reduced.rates[x] != 0]
         if not moving or not _is_still(layer):
             break
         roots = layer.orbit.eigenvalues(0.0)
         if roots.real.max() < 1e-6 and roots.real.min() < -1e-6:
             break
-        scale = {x: context.small ** rational(balance.sizes[x]) for x in moving}
-        problem = problem.centred({x: starts[x] * scale[x] for x in moving})
+        scale = {x: context.small ** as_rational(balance.sizes[x]) for x in moving}
+        problem = problem.centre_on({x: starts[x] * scale[x] for x in moving})
     return problem, layer
 
 
-def _refuse_trouble(problem: Problem, layer: Layer, number: int) -> None:
+def _refuse_trouble(problem: Problem, layer: TimeLayer, number: int) -> None:
     """Refuse a layer with a turning point, or with oscillations that small terms would detune."""
     orbit, reduced = layer.orbit, layer.reduced
-    where = f"the layer at t ~ {problem.context.small ** rational(layer.time_exponent)}"
+    where = f"the layer at t ~ {problem.context.small ** as_rational(layer.time_exponent)}"
     turn = orbit.last if orbit.end == "stall" else None
     if reduced.constraints:
         times = orbit.landmarks(120)
@@ -163,44 +172,44 @@ def _refuse_trouble(problem: Problem, layer: Layer, number: int) -> None:
         )
 
 
-def _next_layer(
+def _find_next_layer(
     problem: Problem,
-    layers: list[Layer],
+    layers: list[TimeLayer],
     choices: Mapping[int, int],
     found: list[Balance],
     limit: int | None,
-) -> Layer | None:
+) -> TimeLayer | None:
     """The layer after the last, or None. Its balance goes into ``found`` as soon as it is known."""
     context, ending, number = problem.context, LayerTails(layers[-1]), len(layers) + 1
     if ending.layer.orbit.end == "oscillation":
         raise OutOfReach("it oscillates, and following that for long needs multiple scales")
     for insist in (False, True):
-        forget = context.checkpoint()
-        handover = hand_over(ending, insist)
+        forget = context.log.make_checkpoint()
+        handover = find_handover(ending, insist)
         rates, ray = handover.chart.rates, handover.ray
-        if not (options := balances(rates, ray, context) or _unmarked(handover)):
+        if not (options := find_balances(rates, ray, context) or _find_unmarked_scaling(handover)):
             problem.check_reach(handover.chart, None)
             return None
-        balance = _chosen(options, choices, number)
-        found[:] = [balance] * (balance.time >= 0 or not problem.is_cut_off)
+        balance = _choose_balance(options, choices, number)
+        found[:] = [balance] if balance.time >= 0 or not problem.is_cut_off else []
         problem.check_reach(handover.chart, balance)
-        reduced = reduce(handover.chart, balance, context)
+        reduced = reduce_layer(handover.chart, balance, context)
         if (
             insist
             or not handover.cancelling
-            or not all(map(context.vanishes, reduced.rates.values()))
+            or not all(map(context.numbers.vanishes, reduced.rates.values()))
         ):
             break
         forget()
         ending = LayerTails(layers[-1])
     if number > (limit or MAX_LAYERS):
         raise OutOfReach(f"no more than {number - 1} were to be derived")
-    entry = matched(handover, balance, reduced, problem.start)
-    time = sp.Symbol(context.name(f"t_{number}"))
-    return _solved(time, handover.chart, balance, tuple(options), entry, reduced, context)
+    entry = match_layers(handover, balance, reduced, problem.start)
+    time = sp.Symbol(context.log.claim_name(f"t_{number}"))
+    return _solve_layer(time, handover.chart, balance, tuple(options), entry, reduced, context)
 
 
-def _unmarked(handover: Handover) -> list[Balance]:
+def _find_unmarked_scaling(handover: Handover) -> list[Balance]:
     """The scaling that follows a layer although no neglected term catches up, if one does."""
     ending, rates, ray = handover.ending, handover.chart.rates, handover.ray
     growths = {x: growth for x in rates if (growth := ending.growth(handover.formula(x)))}
@@ -214,7 +223,7 @@ def _unmarked(handover: Handover) -> list[Balance]:
         )
     outlasts = ray.response and any(growth.power > 0 for growth in growths.values())
     if outlasts and ray.time.start > 0 and ray.time.slope < 0:  # a drift after a fast transient
-        return [resting(rates, ray, ending.context)]
+        return [find_resting_balance(rates, ray, ending.context)]
     return []
 
 
@@ -227,14 +236,14 @@ def with_corrections(chain: Chain, order: int) -> tuple[Chain, list[dict[sp.Symb
     problem, context, layers = chain.problem, chain.problem.context, chain.layers
     if not all(layer.entry.is_regular for layer in layers):
         raise OutOfReach("corrections are derived only where each layer settles into the next")
-    starts = {x: problem.expanded(start, order) for x, start in problem.start.items()}
+    starts = {x: problem.expand_constant(start, order) for x, start in problem.start.items()}
     gaps = problem.start_gaps(layers[0].balance).union(*(layer.reduced.gaps for layer in layers))
     gaps |= {a.time_exponent - b.time_exponent for a, b in pairwise(layers)}
     if not gaps:
         raise OutOfReach("the leading order is exact")
     sizes = [layer.balance.sizes for layer in layers]
     drifts = {abs(a[x] - b[x]) for a, b in pairwise(sizes) for x in a.keys() & b}
-    step = common_step(gaps | {drift for drift in drifts if 0 < drift < FAR})
+    step = find_common_step(gaps | {drift for drift in drifts if 0 < drift < FAR})
     firsts = [min(layer.reduced.gaps, default=min(gaps)) for layer in layers]
     depth = int(order * max(firsts) / step)  # enough for every layer's own first correction
     if depth > MAX_STEPS or max(firsts) > 2 * min(gaps):
@@ -242,10 +251,10 @@ def with_corrections(chain: Chain, order: int) -> tuple[Chain, list[dict[sp.Symb
     if depth > MAX_STEPS:
         raise OutOfReach(f"the corrections would span more than {MAX_STEPS} orders")
 
-    corrected: list[Layer] = []
+    corrected: list[TimeLayer] = []
     commons: list[dict[sp.Symbol, sp.Expr]] = []
     for layer in layers:
-        reduced = reduce(layer.chart, layer.balance, context, step, depth)
+        reduced = reduce_layer(layer.chart, layer.balance, context, step, depth)
         values = {
             y: starts[x][power]
             for x, ys in reduced.orders.items()
@@ -256,16 +265,16 @@ def with_corrections(chain: Chain, order: int) -> tuple[Chain, list[dict[sp.Symb
         entry = replace(layer.entry, starts={**layer.entry.starts, **values})
         horizon = HORIZON if layer is layers[-1] else 2 * layer.orbit.settled
         scaling = layer.time, layer.chart, layer.balance, layer.alternatives
-        new = _solved(*scaling, entry, reduced, context, horizon)
+        new = _solve_layer(*scaling, entry, reduced, context, horizon)
         corrected.append(new)
         if layer is not layers[-1]:
-            starts, common = _settled(new, depth)
+            starts, common = _find_settled_values(new, depth)
             commons.append(common)
     return replace(chain, layers=tuple(corrected)), commons
 
 
-def _settled(
-    layer: Layer, depth: int
+def _find_settled_values(
+    layer: TimeLayer, depth: int
 ) -> tuple[dict[sp.Symbol, dict[Fraction, sp.Expr]], dict[sp.Symbol, sp.Expr]]:
     """The constant terms of the polynomials that a layer settles on, and the polynomials whole."""
     ending = LayerTails(layer)

@@ -12,9 +12,9 @@ import numpy as np
 import sympy as sp
 from scipy.integrate import quad
 
-from symdyn.asymptotics.closed import antiderivative
+from symdyn.asymptotics.closed import integrate_rational
 from symdyn.asymptotics.records import Formulas
-from symdyn.asymptotics.units import Mean, like
+from symdyn.asymptotics.units import Mean, make_symbol_like
 from symdyn.core.errors import UnsupportedError
 from symdyn.model.evaluate import make_function
 from symdyn.model.functions import absolute
@@ -103,7 +103,7 @@ class _Ladder:
         return sp.Add(*(powers.get(x, 0) * size for x, size in sizes.items()))
 
 
-def escape(rates: Formulas, small: sp.Symbol, degree: sp.Symbol, lowest: int = 2) -> Escape:
+def derive_escape(rates: Formulas, small: sp.Symbol, degree: sp.Symbol, lowest: int = 2) -> Escape:
     """Derive the escape of ``x' = rates[x]``, for every ``degree`` from ``lowest`` on."""
     if len(rates) != 2:
         _refuse("each unit must have two unknowns")
@@ -137,15 +137,23 @@ def escape(rates: Formulas, small: sp.Symbol, degree: sp.Symbol, lowest: int = 2
     if len(delays) != 1:
         _refuse("one degree does not end on the family of scalings of the next")
 
-    equations = {x: _rescaled(rate, sizes, small, width - sizes[x]) for x, rate in rates.items()}
+    equations = {
+        x: _rescale_rate(rate, sizes, small, width - sizes[x]) for x, rate in rates.items()
+    }
     unit_free = {x: term.xreplace({small: 1}) for x, term in driving.items()}
     handicap = {x: sp.factor(before[x] - sizes[x]) for x in rates}
     return Escape(
-        sizes, width, handicap, delays.pop(), equations, conserved(rates), *_fates(unit_free)
+        sizes,
+        width,
+        handicap,
+        delays.pop(),
+        equations,
+        find_first_integral(rates),
+        *_find_fates(unit_free),
     )
 
 
-def _rescaled(rate: sp.Expr, sizes: Formulas, small: sp.Symbol, lead: sp.Expr) -> sp.Expr:
+def _rescale_rate(rate: sp.Expr, sizes: Formulas, small: sp.Symbol, lead: sp.Expr) -> sp.Expr:
     """``small**lead * rate`` with each unknown multiplied by its size."""
     powers = {
         p: p * small ** (sizes[p.base] * p.exp) for p in rate.atoms(sp.Pow) if p.base in sizes
@@ -156,13 +164,13 @@ def _rescaled(rate: sp.Expr, sizes: Formulas, small: sp.Symbol, lead: sp.Expr) -
     )
 
 
-def conserved(rates: Formulas) -> sp.Expr:
+def find_first_integral(rates: Formulas) -> sp.Expr:
     """The first integral of two equations whose ratio separates."""
     (x, f), (y, g) = rates.items()
     parts = sp.separatevars(sp.powsimp(sp.factor(g / f)), [x, y], dict=True)
     if parts is None or parts["coeff"].has(Mean):
         _refuse("the ratio of the two rates does not separate")
-    left, right = antiderivative(1 / parts[y], y), antiderivative(parts[x], x)
+    left, right = integrate_rational(1 / parts[y], y), integrate_rational(parts[x], x)
     if left is None or right is None:
         _refuse("the separated equation has no elementary integral")
     total = sp.expand(left - parts["coeff"] * right, log=False).replace(absolute, lambda z: z)
@@ -176,21 +184,21 @@ def conserved(rates: Formulas) -> sp.Expr:
     return total
 
 
-def _fates(driving: Formulas) -> tuple[Formulas, tuple[Fate, ...]]:
+def _find_fates(driving: Formulas) -> tuple[Formulas, tuple[Fate, ...]]:
     """Follow the unknown whose rate has one sign along a level of the first integral."""
     pairs = [(x, y) for x in driving for y in driving if x != y and not driving[x].has(x)]
     if not pairs:
         _refuse("neither unknown has a rate that is free of it")
     x, y = pairs[0]
     gain, power = driving[x].as_coeff_exponent(y)
-    integral = conserved({x: driving[x], y: driving[y]})
+    integral = find_first_integral({x: driving[x], y: driving[y]})
     integral = sp.expand(integral / integral.coeff(y, 2))
     level, progress, position = sp.Symbol("C"), sp.Symbol("b"), sp.Symbol("x", real=True)
     square = (level - integral + y**2).xreplace({x: position})
     curvature = square.coeff(position, 2)
     if square != level + curvature * position**2 or not sp.posify(curvature)[0].is_positive:
         _refuse("the levels of the first integral are no hyperbolas")
-    start = {z: like(z, f"{z}_0") for z in driving}
+    start = {z: make_symbol_like(z, f"{z}_0") for z in driving}
     definitions = {
         level: integral.xreplace(start),
         progress: (sp.sign(driving[x]) * x).xreplace(start),

@@ -14,10 +14,15 @@ from symdyn.asymptotics.balance import is_negligible
 from symdyn.asymptotics.context import Context, OutOfReach
 from symdyn.asymptotics.engine import Chain, with_corrections
 from symdyn.asymptotics.problem import Problem
-from symdyn.asymptotics.records import Layer, Tail
-from symdyn.asymptotics.reduction import collected, common_step, expander_at, tidy
+from symdyn.asymptotics.records import Tail, TimeLayer
+from symdyn.asymptotics.reduction import (
+    collect_orders,
+    find_common_step,
+    make_expander,
+    tidy_formula,
+)
 from symdyn.asymptotics.tails import LayerTails
-from symdyn.asymptotics.terms import rational
+from symdyn.asymptotics.terms import as_rational
 
 WINDOW = 30
 """For how many units of its time a layer is trusted if nothing is known of what follows it."""
@@ -26,7 +31,7 @@ Series = dict[sp.Symbol, sp.Expr]
 
 
 @dataclass(frozen=True)
-class Common:
+class CommonPart:
     """What an output has in common in two layers, in the time of the ``earlier`` one.
 
     At the leading order it is ``eps**size`` times a ``tail`` in the time of the later one.
@@ -48,7 +53,7 @@ class Expansion:
     chain: Chain
     order: int
     series: tuple[Series, ...]
-    commons: tuple[Mapping[sp.Symbol, Common], ...]
+    commons: tuple[Mapping[sp.Symbol, CommonPart], ...]
     sizes: tuple[Mapping[sp.Symbol, Fraction], ...]
     error_order: Fraction | None
     """The error, relative to an output's largest size, is of this order, up to logarithms."""
@@ -69,14 +74,14 @@ class Expansion:
         return self.problem.context
 
     @property
-    def layers(self) -> tuple[Layer, ...]:
+    def layers(self) -> tuple[TimeLayer, ...]:
         return self.chain.layers
 
-    def local_time(self, layer: Layer, time: sp.Expr) -> sp.Expr:
-        return (time - layer.entry.shift) / self.context.small ** rational(layer.time_exponent)
+    def local_time(self, layer: TimeLayer, time: sp.Expr) -> sp.Expr:
+        return (time - layer.entry.shift) / self.context.small ** as_rational(layer.time_exponent)
 
-    def global_time(self, layer: Layer, time: sp.Expr) -> sp.Expr:
-        return layer.entry.shift + time * self.context.small ** rational(layer.time_exponent)
+    def global_time(self, layer: TimeLayer, time: sp.Expr) -> sp.Expr:
+        return layer.entry.shift + time * self.context.small ** as_rational(layer.time_exponent)
 
     @cached_property
     def reach(self) -> sp.Expr:
@@ -84,7 +89,7 @@ class Expansion:
         layer, beyond, small = self.layers[-1], self.chain.beyond, self.context.small
         if layer.pole is not None:
             gap = beyond.theta if beyond else self.error_order
-            margin = small ** rational(gap / 2) if gap else sp.Float(1e-4)
+            margin = small ** as_rational(gap / 2) if gap else sp.Float(1e-4)
             return layer.pole * (1 - margin) if layer.entry.first >= 0 else layer.pole - margin
         if self.chain.obstacle is None:
             ending = LayerTails(layer)
@@ -92,9 +97,11 @@ class Expansion:
             rests = all(not growth or (growth.power <= 0 and not growth.rate) for growth in growths)
             return sp.oo if rests else sp.Float(layer.orbit.last, 3)
         if beyond and layer.orbit.end == "power":
-            return small ** -rational(beyond.theta / 2)
+            return small ** -as_rational(beyond.theta / 2)
         if beyond and layer.orbit.end == "exponential":
-            return rational(beyond.theta / 2) * sp.log(1 / small) / LayerTails(layer).fastest.rate
+            return (
+                as_rational(beyond.theta / 2) * sp.log(1 / small) / LayerTails(layer).fastest.rate
+            )
         if layer.orbit.end == "exponential":
             return sp.Float(layer.orbit.last / WINDOW, 3)
         return sp.Integer(min(WINDOW, int(layer.orbit.last)))
@@ -114,48 +121,48 @@ class Expansion:
         return self.global_time(layer, grace if layer.pole is None else layer.pole)
 
 
-def assemble(chain: Chain, order: int) -> Expansion:
+def assemble_expansion(chain: Chain, order: int) -> Expansion:
     """Join the layers. Raises `OutOfReach` if corrections are asked for and cannot be had."""
-    return _corrected(chain, order) if order else _leading(chain)
+    return _assemble_corrected(chain, order) if order else _assemble_leading(chain)
 
 
-def _corrected(chain: Chain, order: int) -> Expansion:
+def _assemble_corrected(chain: Chain, order: int) -> Expansion:
     chain, polynomials = with_corrections(chain, order)
     context, keys = chain.problem.context, chain.problem.chart.rates
     series, sizes = [], []
     for layer in chain.layers:
         step, orders = layer.reduced.step, layer.reduced.orders
         depth = len(next(iter(orders.values()))) - 1
-        expander = expander_at(layer.balance, context, depth)
+        expander = make_expander(layer.balance, context, depth)
         terms = {key: expander.series(layer.chart.outputs[key]) for key in keys}
         bases = {key: min(each) for key, each in terms.items() if not is_negligible(min(each))}
         sizes.append(bases)
         series.append(dict.fromkeys(keys, sp.S.Zero))
         for key, base in bases.items():
             series[-1][key] = sum(
-                context.small ** rational(base + k * step)
-                * collected(terms[key], base, step, orders, k)
+                context.small ** as_rational(base + k * step)
+                * collect_orders(terms[key], base, step, orders, k)
                 for k in range(depth + 1)
             )
     commons = [
-        {key: Common(formula.xreplace(tails)) for key, formula in each.items()}
+        {key: CommonPart(formula.xreplace(tails)) for key, formula in each.items()}
         for each, tails in zip(series, polynomials, strict=False)
     ]
     return Expansion(chain, order, tuple(series), tuple(commons), tuple(sizes), step * (depth + 1))
 
 
-def _leading(chain: Chain) -> Expansion:
+def _assemble_leading(chain: Chain) -> Expansion:
     problem, layers = chain.problem, chain.layers
     endings = [LayerTails(layer) for layer in layers]
     series: list[Series] = [{} for _ in layers]
     sizes: list[dict[sp.Symbol, Fraction]] = [{} for _ in layers]
-    commons: list[dict[sp.Symbol, Common]] = [{} for _ in layers[1:]]
+    commons: list[dict[sp.Symbol, CommonPart]] = [{} for _ in layers[1:]]
     gaps = problem.start_gaps(layers[0].balance).union(*(layer.reduced.gaps for layer in layers))
 
     def add(key: sp.Symbol) -> None:
         leads = [ending.leading(ending.layer.chart.outputs[key]) for ending in endings]
         shared = [
-            _common(ending, *lead, following, size)
+            _find_common_part(ending, *lead, following, size)
             for ending, lead, following, (size, _) in zip(
                 endings, leads, layers[1:], leads[1:], strict=False
             )
@@ -163,7 +170,7 @@ def _leading(chain: Chain) -> Expansion:
         for k, (size, formula) in enumerate(leads):
             series[k][key] = sp.S.Zero
             if not is_negligible(size):
-                series[k][key] = problem.context.small ** rational(size) * formula
+                series[k][key] = problem.context.small ** as_rational(size) * formula
                 sizes[k][key] = size
                 orders = endings[k].expander.series(layers[k].chart.outputs[key])
                 gaps.update(o - size for o in orders if o > size and not is_negligible(o))
@@ -176,35 +183,37 @@ def _leading(chain: Chain) -> Expansion:
         with suppress(OutOfReach):  # it is then computed from the composite of the state
             add(key)
     for ending, (_, following) in zip(endings, pairwise(layers), strict=False):
-        gaps |= _passage_gaps(ending, following)
+        gaps |= _list_passage_gaps(ending, following)
     error = min(gaps, default=None)
     return Expansion(chain, 0, tuple(series), tuple(commons), tuple(sizes), error)
 
 
-def _common(
-    ending: LayerTails, order: Fraction, lead: sp.Expr, following: Layer, size: Fraction
-) -> Common:
+def _find_common_part(
+    ending: LayerTails, order: Fraction, lead: sp.Expr, following: TimeLayer, size: Fraction
+) -> CommonPart:
     """The tail of ``eps**order * lead``, if it grows to the ``size`` of the next layer."""
     if ending.line(order, lead).at(following.balance.theta) != size or is_negligible(size):
-        return Common(sp.S.Zero)
+        return CommonPart(sp.S.Zero)
     tail, layer = ending.tail(lead), ending.layer
     assert tail
     time = layer.time + int(following.entry.passage == "power law")
     if following.entry.passage == "blow-up":
         time = layer.pole - time
-    return Common(ending.context.small ** rational(order) * tidy(tail.at(time)), tail, size)
+    return CommonPart(
+        ending.context.small ** as_rational(order) * tidy_formula(tail.at(time)), tail, size
+    )
 
 
-def _passage_gaps(ending: LayerTails, following: Layer) -> set[Fraction]:
+def _list_passage_gaps(ending: LayerTails, following: TimeLayer) -> set[Fraction]:
     """The orders, relative to the next layer, of what a layer leaves behind at its end."""
     theta, layer, context = following.balance.theta, ending.layer, ending.context
     if following.entry.passage == "blow-up":
-        step = common_step(layer.reduced.gaps)  # the time of the blow-up is a series in it
+        step = find_common_step(layer.reduced.gaps)  # the time of the blow-up is a series in it
         return {theta, step - theta % step}
     if following.entry.passage != "exponential growth":
         return {theta}
     gaps = set()
-    fastest = context.value(ending.fastest.rate)
+    fastest = context.numbers.evaluate(ending.fastest.rate)
     for x, size in following.balance.sizes.items():
         if x in layer.orbit.rates and not is_negligible(size) and (growth := ending.growth(x)):
             if x not in following.entry.tails:
@@ -214,7 +223,8 @@ def _passage_gaps(ending: LayerTails, following: Layer) -> set[Fraction]:
             elif growth.rate:
                 powers = layer.explicit[x].atoms(sp.exp)
                 rates = [
-                    np.max(context.value(p.exp.diff(layer.time), {layer.time: 1e3})) for p in powers
+                    np.max(context.numbers.evaluate(p.exp.diff(layer.time), {layer.time: 1e3}))
+                    for p in powers
                 ]
                 lags = [(growth.rate - rate) / fastest for rate in rates]
                 gaps |= {theta * Fraction(lag).limit_denominator(50) for lag in lags if lag > 0.02}

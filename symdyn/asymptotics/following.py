@@ -10,7 +10,7 @@ from scipy.integrate import OdeSolution
 from symdyn.asymptotics.context import OutOfReach
 from symdyn.core.errors import RunError
 from symdyn.solve.ending import SampledPath
-from symdyn.solve.integrate import Field, Ode, steps
+from symdyn.solve.integrate import Field, Ode, take_steps
 
 HUGE = 1e30
 MAX_STEPS = 15_000
@@ -26,7 +26,7 @@ def follow_orbit(rates: Field, first: float, start: np.ndarray, last: float) -> 
     times, states, pieces = [first], [start], []
     stopped: Any = None
     try:
-        for time, state, piece in _steps(rates, first, start, last):
+        for time, state, piece in _take_steps(rates, first, start, last):
             times.append(time)
             states.append(state)
             pieces.append(piece)
@@ -42,23 +42,23 @@ def follow_orbit(rates: Field, first: float, start: np.ndarray, last: float) -> 
         stopped = "stuck"
     if not pieces:
         raise OutOfReach("its equations are singular where it starts")
-    return SampledPath(np.array(times), np.array(states), _joined(times, pieces), stopped)
+    return SampledPath(np.array(times), np.array(states), _join_pieces(times, pieces), stopped)
 
 
-def states_at(rates: Field, first: float, start: np.ndarray, times: np.ndarray) -> np.ndarray:
+def sample_orbit(rates: Field, first: float, start: np.ndarray, times: np.ndarray) -> np.ndarray:
     """The orbit at ``times`` that it is known to reach, time first."""
     if not len(start) or times.max() <= first:
         return np.tile(start, (len(times), 1))
-    ends, _, pieces = zip(*_steps(rates, first, start, times.max()), strict=True)
-    return _joined([first, *ends], list(pieces))(times).T
+    ends, _, pieces = zip(*_take_steps(rates, first, start, times.max()), strict=True)
+    return _join_pieces([first, *ends], list(pieces))(times).T
 
 
-def _joined(times: list[float], pieces: list[_Piece]) -> _Piece:
+def _join_pieces(times: list[float], pieces: list[_Piece]) -> _Piece:
     solution = OdeSolution(times, pieces)
     return lambda at: solution(np.clip(at, times[0], times[-1]))
 
 
-def _steps(
+def _take_steps(
     rates: Field, first: float, start: np.ndarray, last: float
 ) -> Iterator[tuple[float, np.ndarray, _Piece]]:
     """The integrator's steps, but for two things that would keep them short for ever.
@@ -70,12 +70,14 @@ def _steps(
     scale = np.where(start == 0, 1, np.minimum(peak, 1))
     while first < last:
         origin, floor = first, 1e-14 * scale
-        ode = Ode(partial(_delayed, rates, origin), start, rtol=TOLERANCE, atol=floor)
+        ode = Ode(
+            partial(_evaluate_shifted_rates, rates, origin), start, rtol=TOLERANCE, atol=floor
+        )
         times, states = [origin], [start]
-        for step in steps(ode, last - origin):
+        for step in take_steps(ode, last - origin):
             if (time := origin + step.end) == times[-1]:
                 continue
-            yield time, step.y, partial(_advanced, step.interpolant(), origin)
+            yield time, step.y, partial(_evaluate_shifted_piece, step.interpolant(), origin)
             times.append(time)
             states.append(step.y)
             peak = np.maximum(peak, np.abs(step.y))
@@ -88,22 +90,26 @@ def _steps(
             if _is_held_back(rates, times, states, noise):
                 change = states[-1] - states[-40]
                 speed = np.where(np.abs(change) > noise, change, 0) / (time - times[-40])
-                line = partial(_straight, time, step.y, speed)
+                line = partial(_extrapolate_linearly, time, step.y, speed)
                 yield last, line(last), line
                 return
         else:
             return
 
 
-def _delayed(rates: Field, origin: float, time: float, state: np.ndarray) -> np.ndarray:
+def _evaluate_shifted_rates(
+    rates: Field, origin: float, time: float, state: np.ndarray
+) -> np.ndarray:
     return rates(origin + time, state)
 
 
-def _advanced(piece: _Piece, origin: float, time: Any) -> np.ndarray:
+def _evaluate_shifted_piece(piece: _Piece, origin: float, time: Any) -> np.ndarray:
     return piece(time - origin)
 
 
-def _straight(first: float, start: np.ndarray, speed: np.ndarray, time: Any) -> np.ndarray:
+def _extrapolate_linearly(
+    first: float, start: np.ndarray, speed: np.ndarray, time: Any
+) -> np.ndarray:
     return (start + np.multiply.outer(time - first, speed)).T
 
 

@@ -12,19 +12,19 @@ from symdyn.asymptotics.escape import Escape
 from symdyn.asymptotics.expansion import Expansion
 from symdyn.asymptotics.summary import (
     LayerSummary,
-    composite_formulas,
-    local_times,
-    scaling_of,
-    summarise,
+    describe_scaling,
+    summarise_layer,
+    write_composite_formulas,
+    write_local_times,
 )
-from symdyn.asymptotics.terms import rational
+from symdyn.asymptotics.terms import as_rational
 from symdyn.asymptotics.units import Mean
 from symdyn.latex.frame import Document
 from symdyn.latex.layout import Row
-from symdyn.latex.model import printer_for
+from symdyn.latex.model import make_printer
 from symdyn.latex.names import Glyph
 from symdyn.latex.printer import mean
-from symdyn.latex.text import escape
+from symdyn.latex.text import escape_text
 from symdyn.model.declaration import TIME, Declaration
 
 LONGEST = 250
@@ -78,35 +78,39 @@ class _Page(Document):
             self.equations(rows)
 
 
-def _derivative(x: sp.Symbol, time: sp.Symbol) -> sp.Expr:
+def _make_derivative(x: sp.Symbol, time: sp.Symbol) -> sp.Expr:
     return sp.Derivative(x, time, evaluate=False)
 
 
-def document(expansion: Expansion, declaration: Declaration, single: Escape | None) -> str:
+def write_asymptotics_document(
+    expansion: Expansion, declaration: Declaration, single: Escape | None
+) -> str:
     """A document for pdflatex: scaling, reduced equations, matching, solution and composite."""
     problem, small = expansion.problem, expansion.context.small
     page = _Page(
-        f"{declaration.name}: matched expansion", declaration.description, printer_for(declaration)
+        f"{declaration.name}: matched expansion", declaration.description, make_printer(declaration)
     )
     page.section("Problem")
     original = problem.original or problem
-    rates = [(_derivative(x, TIME), rate) for x, rate in original.chart.rates.items()]
-    averages = " Angle brackets are averages over units." * (expansion.context.width > 1)
+    rates = [(_make_derivative(x, TIME), rate) for x, rate in original.chart.rates.items()]
+    averages = (
+        " Angle brackets are averages over units." if expansion.context.numbers.width > 1 else ""
+    )
     page.step(f"We let ${page.printer(small)} \\to 0$.{averages} The equations are", rates)
     page.step("At $t = 0$,", original.start.items())
     page.step("We write", problem.definitions.items())
-    times = local_times(expansion)
+    times = write_local_times(expansion)
     for k in range(len(expansion.layers)):
-        layer = summarise(expansion, k)
+        layer = summarise_layer(expansion, k)
         page.section(f"Layer {k + 1}: $t \\sim {page.printer(small**layer.time_exponent)}$")
-        _layer(page, layer, times[layer.time], small)
-    _composite(page, expansion)
+        _write_layer(page, layer, times[layer.time], small)
+    _write_composite(page, expansion)
     if single:
-        _single_degree(page, single, small)
+        _write_single_degree(page, single, small)
     return str(page)
 
 
-def _single_degree(page: _Page, found: Escape, small: sp.Symbol) -> None:
+def _write_single_degree(page: _Page, found: Escape, small: sp.Symbol) -> None:
     page.section("One degree alone")
     page.step(
         "Keep only the term of one degree, at least 2. Its neglected terms catch up where",
@@ -115,7 +119,7 @@ def _single_degree(page: _Page, found: Escape, small: sp.Symbol) -> None:
     tau = sp.Symbol("tau")
     page.step(
         f"In those units, and with time in units of {page.math(small**found.width)},",
-        [(_derivative(x, tau), rate) for x, rate in found.equations.items()],
+        [(_make_derivative(x, tau), rate) for x, rate in found.equations.items()],
     )
     page.text(f"Before scaling, each unit conserves {page.math(found.conserved)}.")
     page.step(
@@ -136,7 +140,7 @@ def _single_degree(page: _Page, found: Escape, small: sp.Symbol) -> None:
             )
 
 
-def _layer(page: _Page, layer: LayerSummary, own_time: sp.Expr, small: sp.Symbol) -> None:
+def _write_layer(page: _Page, layer: LayerSummary, own_time: sp.Expr, small: sp.Symbol) -> None:
     time = page.printer(layer.time)
     page.subsection("Scaling")
     page.step(
@@ -150,7 +154,7 @@ def _layer(page: _Page, layer: LayerSummary, own_time: sp.Expr, small: sp.Symbol
         page.text(f"There are consistent balances at times of order {' and '.join(scales)}.")
 
     page.subsection("Reduced equations")
-    rows = [(_derivative(x, layer.time), rate) for x, rate in layer.equations.items()]
+    rows = [(_make_derivative(x, layer.time), rate) for x, rate in layer.equations.items()]
     rows += [(sp.S.Zero, constraint) for constraint in layer.constraints.values()]
     page.step(f"Collecting powers of {page.math(small)},", rows)
     page.step("The constraints give", layer.slaved.items())
@@ -159,7 +163,8 @@ def _layer(page: _Page, layer: LayerSummary, own_time: sp.Expr, small: sp.Symbol
     if layer.passage in ("start", "settling"):
         source = "" if layer.passage == "start" else "the limits of the last layer give, "
         page.step(
-            f"At ${time} = 0$, {source}".rstrip(", ") + "," * (not source), layer.matching.items()
+            f"At ${time} = 0$, {source}".rstrip(", ") if source else f"At ${time} = 0$,",
+            layer.matching.items(),
         )
     else:
         limit = "0" if layer.passage == "power law" else r"-\infty"
@@ -169,7 +174,7 @@ def _layer(page: _Page, layer: LayerSummary, own_time: sp.Expr, small: sp.Symbol
     page.subsection("Solution")
     kinds = sorted({layer.methods[x] for x in layer.solution if x in layer.methods} - {"constant"})
     page.step(
-        f"In closed form{f' ({escape(chr(44).join(kinds))})' * bool(kinds)},",
+        f"In closed form ({escape_text(','.join(kinds))})," if kinds else "In closed form,",
         layer.solution.items(),
     )
     page.step("By separation of variables,", [(layer.time, f) for f in layer.implicit.values()])
@@ -184,35 +189,35 @@ def _layer(page: _Page, layer: LayerSummary, own_time: sp.Expr, small: sp.Symbol
         page.step("The solution blows up at", [(layer.time, layer.blow_up)])
 
 
-def _composite(page: _Page, expansion: Expansion) -> None:
+def _write_composite(page: _Page, expansion: Expansion) -> None:
     context, chain = expansion.context, expansion.chain
     page.section("Composite")
-    rows = [(sp.Symbol(n), r"\approx", f) for n, f in composite_formulas(expansion).items()]
+    rows = [(sp.Symbol(n), r"\approx", f) for n, f in write_composite_formulas(expansion).items()]
     page.step("The sum of the layers, less what each has in common with the next, is", rows)
     if expansion.valid_until == sp.oo:
         page.text("It holds at all times.")
     else:
         page.step("It holds while", [(TIME, r"\lesssim", expansion.valid_until)])
     if chain.obstacle:
-        page.text(f"The last layer is not continued: {escape(chain.obstacle)}.")
+        page.text(f"The last layer is not continued: {escape_text(chain.obstacle)}.")
     if chain.beyond:
-        scale = context.small ** scaling_of(chain.beyond).time_exponent
+        scale = context.small ** describe_scaling(chain.beyond).time_exponent
         page.text(f"The next one would last a time of order {page.math(scale)}.", False)
     if expansion.error_order:
-        order = page.math(context.small ** rational(expansion.error_order))
+        order = page.math(context.small ** as_rational(expansion.error_order))
         page.text(f"Up to logarithms, the composite's relative error is of order {order}.", False)
     measured = (
-        f"{page.math(sp.Float(f'{error:.2g}'))} at ${page.printer(context.small)} = "
-        f"{page.printer(sp.Float(f'{small:.2g}'))}$"
+        f"{page.math(sp.Float(format(error, '.2g')))} at ${page.printer(context.small)} = "
+        f"{page.printer(sp.Float(format(small, '.2g')))}$"
         for small, error in expansion.errors.items()
     )
     page.text(f"Against a numerical solution it is {' and '.join(measured)}.", False)
     scalars = [
         (x, r"\approx", sp.Float(f"{v:.8g}"))
-        for x, v in context.constants.items()
+        for x, v in context.log.constants.items()
         if not np.ndim(v)
     ]
     page.step("At the model's parameters, the constants that were found numerically are", scalars)
     relations = {"==": "=", ">": ">", "<": "<"}
-    rows = [(fact.lhs, relations[fact.rel_op], fact.rhs) for fact in context.assumptions]
+    rows = [(fact.lhs, relations[fact.rel_op], fact.rhs) for fact in context.log.assumptions]
     page.step("The layers are those for the model's parameters. The formulas assume that", rows)

@@ -9,13 +9,13 @@ import sympy as sp
 from scipy.optimize import root
 
 from symdyn.asymptotics.balance import Balance, is_negligible
-from symdyn.asymptotics.closed import antiderivative
+from symdyn.asymptotics.closed import integrate_rational
 from symdyn.asymptotics.context import Context, OutOfReach
 from symdyn.asymptotics.passage import Handover
-from symdyn.asymptotics.records import Entry, Formulas, Layer, Reduced, Tail
-from symdyn.asymptotics.reduction import expander_at
+from symdyn.asymptotics.records import Entry, Formulas, LayerEquations, Tail, TimeLayer
+from symdyn.asymptotics.reduction import make_expander
 from symdyn.asymptotics.tails import LayerTails
-from symdyn.asymptotics.terms import Expander, rational
+from symdyn.asymptotics.terms import Expander, as_rational
 from symdyn.model.functions import absolute
 
 FAINT = 1e-11
@@ -26,7 +26,9 @@ LONG_BEFORE = -1e4
 """The time at which the layer that resolves a blow-up is started."""
 
 
-def matched(handover: Handover, balance: Balance, reduced: Reduced, start: Formulas) -> Entry:
+def match_layers(
+    handover: Handover, balance: Balance, reduced: LayerEquations, start: Formulas
+) -> Entry:
     """The entry into the next layer. ``start`` is that of the whole problem."""
     ending, context = handover.ending, handover.ending.context
     layer = ending.layer
@@ -38,52 +40,55 @@ def matched(handover: Handover, balance: Balance, reduced: Reduced, start: Formu
     }
     if any(x in layer.entry.offsets and tail.is_constant for x, tail in tails.items()):
         raise OutOfReach("the next layer would start from a multiple of log(1/eps)")
-    unit = context.small ** rational(layer.time_exponent)
+    unit = context.small ** as_rational(layer.time_exponent)
     if layer.orbit.end == "exponential":
-        entry = _after_growth(ending, balance, reduced, tails)
+        entry = _match_after_growth(ending, balance, reduced, tails)
     elif layer.orbit.end == "blow-up":
-        entry = _after_blow_up(ending, balance, reduced, tails, start)
+        entry = _match_after_blow_up(ending, balance, reduced, tails, start)
     elif all(tail.power >= 0 and tail.power.denominator == 1 for tail in tails.values()):
         starts = {x: tail.amplitude for x, tail in tails.items() if tail.is_constant}
         entry = Entry("settling", layer.entry.shift, tails, 0.0, starts)
     else:
         starts = {x: tail.at(sp.Float(SOON)) for x, tail in tails.items()}
         entry = Entry("power law", layer.entry.shift - unit, tails, SOON, starts)
-    return on_manifold(entry, reduced, context)
+    return start_on_manifold(entry, reduced, context)
 
 
-def on_manifold(entry: Entry, reduced: Reduced, context: Context) -> Entry:
+def start_on_manifold(entry: Entry, reduced: LayerEquations, context: Context) -> Entry:
     """Start the unknowns that constraints define implicitly on those constraints."""
     implicit = [x for x in reduced.constraints if x in reduced.rates]
     if not implicit:
         return entry
-    point = {x: context.value(entry.starts.get(x, sp.S.Zero)) for x in reduced.rates}
-    places = context.places(implicit)
+    point = {x: context.numbers.evaluate(entry.starts.get(x, sp.S.Zero)) for x in reduced.rates}
+    places = context.numbers.find_places(implicit)
 
     def residuals(flat: np.ndarray) -> np.ndarray:
         moved = point | {x: flat[place] for x, place in zip(implicit, places, strict=True)}
-        return context.flat(
-            implicit, (context.value(reduced.constraints[x], moved) for x in implicit)
+        return context.numbers.flatten(
+            implicit, (context.numbers.evaluate(reduced.constraints[x], moved) for x in implicit)
         )
 
-    guess = context.flat(implicit, (point[x] for x in implicit))
+    guess = context.numbers.flatten(implicit, (point[x] for x in implicit))
     if np.abs(residuals(guess)).max() < 1e-13:
         return entry
     found = root(residuals, guess, tol=1e-14).x
     if not np.abs(residuals(found)).max() < 1e-10:
         raise OutOfReach("the next layer's constraints have no solution where it should begin")
-    starts = {x: context.named(found[at], 1e-13) for x, at in zip(implicit, places, strict=True)}
+    starts = {
+        x: context.name_number(found[at], 1e-13) for x, at in zip(implicit, places, strict=True)
+    }
     return replace(entry, starts={**entry.starts, **starts})
 
 
-def _after_growth(
-    ending: LayerTails, balance: Balance, reduced: Reduced, tails: Mapping[sp.Symbol, Tail]
+def _match_after_growth(
+    ending: LayerTails, balance: Balance, reduced: LayerEquations, tails: Mapping[sp.Symbol, Tail]
 ) -> Entry:
     context, rate = ending.context, ending.fastest.rate
-    delay = rational(balance.theta) * sp.log(1 / context.small) / rate
-    shift = ending.layer.entry.shift + context.small ** rational(balance.time) * delay
+    delay = as_rational(balance.theta) * sp.log(1 / context.small) / rate
+    shift = ending.layer.entry.shift + context.small ** as_rational(balance.time) * delay
     firsts = [
-        np.log(FAINT / np.abs(context.value(tail.amplitude)).max()) / context.value(tail.rate)
+        np.log(FAINT / np.abs(context.numbers.evaluate(tail.amplitude)).max())
+        / context.numbers.evaluate(tail.rate)
         for tail in tails.values()
         if tail.rate != 0
     ]
@@ -99,10 +104,10 @@ def _after_growth(
     return Entry("exponential growth", shift, tails, first, starts, rate, offsets)
 
 
-def _after_blow_up(
+def _match_after_blow_up(
     ending: LayerTails,
     balance: Balance,
-    reduced: Reduced,
+    reduced: LayerEquations,
     tails: Mapping[sp.Symbol, Tail],
     start: Formulas,
 ) -> Entry:
@@ -110,32 +115,34 @@ def _after_blow_up(
     layer, context = ending.layer, ending.context
     if len(layer.chart.rates) == len(tails) == 1 and layer.entry.passage == "start":
         ((x, tail),) = tails.items()
-        value = tail.amplitude * rational(Fraction((-LONG_BEFORE) ** tail.power))
-        shift = _time_to_escape(layer, x, start[x], balance) if x in layer.chart.rates else None
+        value = tail.amplitude * as_rational(Fraction((-LONG_BEFORE) ** tail.power))
+        shift = (
+            _expand_time_to_escape(layer, x, start[x], balance) if x in layer.chart.rates else None
+        )
         if shift is not None:
-            first = _time_at(reduced.rates[x], x, value, context)
+            first = _expand_time_at(reduced.rates[x], x, value, context)
             return Entry("blow-up", shift, tails, first, {x: value})
-    if context.width > 1:
+    if context.numbers.width > 1:
         raise OutOfReach("a blow-up is not matched where there are averages over units")
     if min(layer.reduced.gaps, default=np.inf) <= balance.theta:
         raise OutOfReach(
             "the time of its blow-up has corrections that are longer than the layer that follows"
         )
-    shift = layer.entry.shift + layer.pole * context.small ** rational(layer.time_exponent)
+    shift = layer.entry.shift + layer.pole * context.small ** as_rational(layer.time_exponent)
     ratio = min(min(layer.reduced.gaps, default=np.inf) / balance.theta, 4)
     first = -(1e12 ** float(1 / ratio))  # rounding and the neglected terms then err alike
-    exact = _self_similar(ending)
+    exact = _find_self_similar_tails(ending)
     tails = {x: exact.get(x, tail) for x, tail in tails.items()}
     starts = {x: tail.at(sp.Float(-first)) for x, tail in tails.items()}
     return Entry("blow-up", shift, tails, first, starts)
 
 
-def _self_similar(ending: LayerTails) -> dict[sp.Symbol, Tail]:
+def _find_self_similar_tails(ending: LayerTails) -> dict[sp.Symbol, Tail]:
     """The tails of a blow-up to full precision, from the equations that they solve."""
     orbit, context, left = ending.layer.orbit, ending.context, 1e-20
     tails = [ending.tail(x) or Tail(sp.S.Zero) for x in orbit.rates]
     powers = np.array([float(tail.power) for tail in tails])
-    amplitudes = np.array([context.value(tail.amplitude) for tail in tails])
+    amplitudes = np.array([context.numbers.evaluate(tail.amplitude) for tail in tails])
     growing = powers < 0
 
     def defects(trial: np.ndarray) -> np.ndarray:
@@ -145,23 +152,23 @@ def _self_similar(ending: LayerTails) -> dict[sp.Symbol, Tail]:
 
     defects(root(defects, amplitudes[growing], method="lm", tol=1e-15).x)
     return {
-        x: tail._replace(amplitude=context.named(amplitude, 1e-14))
+        x: tail._replace(amplitude=context.name_number(amplitude, 1e-14))
         for x, tail, amplitude in zip(orbit.rates, tails, amplitudes, strict=True)
         if tail.power < 0
     }
 
 
-def _integral(integrand: sp.Expr, x: sp.Symbol) -> sp.Expr | None:
+def _integrate_exactly(integrand: sp.Expr, x: sp.Symbol) -> sp.Expr | None:
     terms = [term.as_coeff_exponent(x) for term in sp.Add.make_args(sp.expand(integrand))]
     if any(coefficient.has(x) for coefficient, _ in terms):
-        return antiderivative(integrand, x)
+        return integrate_rational(integrand, x)
     return sp.Add(
         *(c * (sp.log(absolute(x)) if n == -1 else x ** (n + 1) / (n + 1)) for c, n in terms)
     )
 
 
-def _time_to_escape(
-    layer: Layer, x: sp.Symbol, start: sp.Expr, following: Balance
+def _expand_time_to_escape(
+    layer: TimeLayer, x: sp.Symbol, start: sp.Expr, following: Balance
 ) -> sp.Expr | None:
     """Expand t = ∫ dx/rate in the layer, and keep what stays finite as x grows without bound.
 
@@ -170,28 +177,28 @@ def _time_to_escape(
     context, size = layer.orbit.context, layer.balance.sizes[x]
     small = context.small
     depth = int(following.theta / min(layer.reduced.gaps)) + 1
-    series = expander_at(layer.balance, context, depth).series(1 / layer.chart.rates[x])
-    stretch = rational(size - following.sizes[x]) * sp.log(1 / small)
+    series = make_expander(layer.balance, context, depth).series(1 / layer.chart.rates[x])
+    stretch = as_rational(size - following.sizes[x]) * sp.log(1 / small)
     total = sp.S.Zero
     for order, integrand in series.items():
         if size + order > following.time:
             break
-        if (integral := _integral(integrand, x)) is None:
+        if (integral := _integrate_exactly(integrand, x)) is None:
             return None
         finite = sp.S.Zero
         for term in sp.Add.make_args(integral):
             coefficient, shape = term.as_independent(x, as_Add=False)
             if isinstance(shape, sp.log):
                 finite += coefficient * (stretch + sp.log(absolute(shape.args[0].args[0].diff(x))))
-        at_start = integral.xreplace({x: start / small ** rational(size)})
-        total += small ** rational(size + order) * (finite - at_start)
+        at_start = integral.xreplace({x: start / small ** as_rational(size)})
+        total += small ** as_rational(size + order) * (finite - at_start)
     return total
 
 
-def _time_at(rate: sp.Expr, x: sp.Symbol, value: sp.Expr, context: Context) -> float:
+def _expand_time_at(rate: sp.Expr, x: sp.Symbol, value: sp.Expr, context: Context) -> float:
     """The integral of 1/rate up to a small ``value``, with no constant in its series."""
     expander = Expander(context, {x: Fraction(1), context.small: Fraction(1)}, length=8)
-    integral = _integral(sp.Add(*expander.series(1 / rate).values()), x)
+    integral = _integrate_exactly(sp.Add(*expander.series(1 / rate).values()), x)
     if integral is None:
         raise OutOfReach("the layer after its blow-up has no power series where it begins")
-    return float(context.value(integral.xreplace({x: value})))
+    return float(context.numbers.evaluate(integral.xreplace({x: value})))

@@ -15,7 +15,7 @@ import sympy as sp
 from symdyn.asymptotics.context import Context, OutOfReach
 from symdyn.asymptotics.following import follow_orbit
 from symdyn.codegen.runtime.packing import difference_along
-from symdyn.core.errors import excerpt
+from symdyn.core.errors import quote
 from symdyn.solve.ending import Ending, SampledPath, classify_ending
 
 HORIZON = 1e8
@@ -44,7 +44,7 @@ class Orbit:
 
     @cached_property
     def velocity(self) -> Callable[[float, np.ndarray], np.ndarray]:
-        return self.context.velocity(self.rates)
+        return self.context.make_velocity(self.rates)
 
     @cached_property
     def path(self) -> SampledPath:
@@ -80,12 +80,12 @@ class Orbit:
 
     def point(self, time: float) -> dict[sp.Symbol, Any]:
         state = self.path.state_at(time)
-        places = self.context.places(self.rates)
+        places = self.context.numbers.find_places(self.rates)
         return {x: state[place] for x, place in zip(self.rates, places, strict=True)}
 
     def sample(self, expr: sp.Expr, times: np.ndarray) -> np.ndarray:
         """``expr`` at ``times``, time first."""
-        return np.array([self.context.value(expr, self.point(time)) for time in times])
+        return np.array([self.context.numbers.evaluate(expr, self.point(time)) for time in times])
 
     def landmarks(self, count: int = 12) -> np.ndarray:
         """Times spread over the part of the orbit where something happens."""
@@ -119,7 +119,7 @@ class Orbit:
             return None
         power = Fraction(slope).limit_denominator(1 if self.end == "exponential" else 8)
         if abs(slope - power) > (0.3 if self.end == "exponential" else 0.01):
-            raise OutOfReach(f"{excerpt(expr)} ends neither as a power nor as an exponential")
+            raise OutOfReach(f"{quote(expr)} ends neither as a power nor as an exponential")
         return Growth(values[k] / clock[k] ** float(power), power)
 
     def _collapses(self, expr: sp.Expr, time: float) -> bool:
@@ -133,7 +133,7 @@ class Orbit:
         logs = np.log(np.abs(values).reshape(3, -1).max(axis=1))
         earlier, rate = np.diff(logs) / np.diff(times)
         if abs(earlier / rate - 1) > 1e-4:
-            raise OutOfReach(f"{excerpt(expr)} grows, but not at one constant exponential rate")
+            raise OutOfReach(f"{quote(expr)} grows, but not at one constant exponential rate")
         return Growth(values[-1] * np.exp(-rate * times[-1]), rate=float(rate))
 
     @cached_property

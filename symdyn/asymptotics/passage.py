@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from symdyn.asymptotics.balance import NEGLIGIBLE, Line, Ray
+from symdyn.asymptotics.balance import NEGLIGIBLE, AffineExponent, Ray
 from symdyn.asymptotics.context import OutOfReach
 from symdyn.asymptotics.records import Chart, Formulas
-from symdyn.asymptotics.reduction import factors_of
+from symdyn.asymptotics.reduction import list_factors
 from symdyn.asymptotics.tails import LayerTails, is_stable
-from symdyn.asymptotics.terms import Expander, Term, rational
-from symdyn.asymptotics.units import Mean, along, varies
+from symdyn.asymptotics.terms import Expander, ExpansionTerm, as_rational
+from symdyn.asymptotics.units import Mean, differentiate_along, varies_by_unit
 
 MAX_RESIDUALS = 8
 
@@ -44,7 +44,7 @@ class Handover:
         return self._leading[x][1]
 
     @cached_property
-    def lines(self) -> dict[sp.Symbol, Line]:
+    def lines(self) -> dict[sp.Symbol, AffineExponent]:
         return {x: self.ending.line(*leading) for x, leading in self._leading.items()}
 
     @cached_property
@@ -53,7 +53,7 @@ class Handover:
         return Expander(self.ending.context, sizes | {self.ending.context.small: Fraction(1)})
 
     @cached_property
-    def _terms(self) -> dict[sp.Symbol, list[Term]]:
+    def _terms(self) -> dict[sp.Symbol, list[ExpansionTerm]]:
         """The monomials of each rate that matter in the layer."""
         sizes, kept = self.expander.sizes, {}
         for x, rate in self.chart.rates.items():
@@ -75,9 +75,9 @@ class Handover:
     @cached_property
     def point(self) -> dict[sp.Symbol, Any]:
         context, point = self.ending.context, self.ending.point(self.ending.layer.orbit.late)
-        return {x: context.value(self.formula(x), point) for x in self.chart.rates}
+        return {x: context.numbers.evaluate(self.formula(x), point) for x in self.chart.rates}
 
-    def _slope(self, term: Term, without: sp.Symbol | None = None) -> Fraction | None:
+    def _slope(self, term: ExpansionTerm, without: sp.Symbol | None = None) -> Fraction | None:
         """How a monomial's exponent changes along the ray; None if it has died out."""
         degrees = {x: n - (x == without) for x, n in term.degrees if x in self.lines}
         if any(n and self.lines[x].start == NEGLIGIBLE for x, n in degrees.items()):
@@ -85,7 +85,9 @@ class Handover:
         return sum((n * self.lines[x].slope for x, n in degrees.items()), Fraction())
 
     def _drives(self, x: sp.Symbol, driven: Iterable[sp.Symbol]) -> bool:
-        slopes = (self.ending.context.value(self.sides[y].diff(x), self.point) for y in driven)
+        slopes = (
+            self.ending.context.numbers.evaluate(self.sides[y].diff(x), self.point) for y in driven
+        )
         return any(np.abs(slope).max() > 1e-6 for slope in slopes)
 
     @cached_property
@@ -111,7 +113,7 @@ class Handover:
         others = [x for x in self.sides if x not in self._followers]
         fast = [*self._followers, *filter(cancels, others)]
         if self.ending.time.slope < 0:  # what has settled and acts on fast unknowns is one of them
-            settled = [x for x in others if self.lines[x].slope == 0 and not varies(x)]
+            settled = [x for x in others if self.lines[x].slope == 0 and not varies_by_unit(x)]
             while more := [x for x in settled if x not in fast and self._drives(x, fast)]:
                 fast += more
         return [x for x in others if x in fast]
@@ -132,7 +134,7 @@ class Handover:
         for x in (*self._followers, *self.cancelling):
             own = (self._slope(term, x) for term in self._terms[x] if term.body.has(x))
             slope = min((slope for slope in own if slope is not None), default=Fraction())
-            response[x] = Line(self.speeds[x], -slope)
+            response[x] = AffineExponent(self.speeds[x], -slope)
         return Ray(self.ending.time, self.lines, response)
 
     def vanishing_factor(self, x: sp.Symbol) -> sp.Expr:
@@ -140,12 +142,12 @@ class Handover:
             terms = np.broadcast_arrays(*(value(term, self.point) for term in factor.args))
             return float(np.abs(np.sum(terms, axis=0)).max() / (np.abs(terms).max() + 1e-300))
 
-        value = self.ending.context.value
-        sums = [factor for factor in factors_of(self.sides[x]) if factor.is_Add]
+        value = self.ending.context.numbers.evaluate
+        sums = [factor for factor in list_factors(self.sides[x]) if factor.is_Add]
         return min(sums, key=remainder, default=self.sides[x])
 
 
-def hand_over(ending: LayerTails, insist: bool = False) -> Handover:
+def find_handover(ending: LayerTails, insist: bool = False) -> Handover:
     """Add residuals until nothing cancels, or, unless ``insist``, until a manifold is found."""
     chart = ending.layer.chart
     handover = Handover(ending, Chart(chart.rates, chart.outputs))
@@ -153,7 +155,9 @@ def hand_over(ending: LayerTails, insist: bool = False) -> Handover:
         factors = {x: f for x in handover.cancelling if (f := handover.vanishing_factor(x)).is_Add}
         unknowns = handover.chart.rates.keys()
         alone = [
-            x for x, f in factors.items() if f.free_symbols & unknowns == {x} and not varies(x)
+            x
+            for x, f in factors.items()
+            if f.free_symbols & unknowns == {x} and not varies_by_unit(x)
         ]
         alone = [x for x in alone if x not in handover.chart.residuals]
         if alone:
@@ -179,12 +183,16 @@ def _from_root(handover: Handover, x: sp.Symbol, factor: sp.Expr) -> sp.Expr:
         return factor
     root = handover.point[x]
     for _ in range(60):
-        if value := context.value(factor, {x: root}):
-            root -= value / context.value(slope, {x: root})
+        if value := context.numbers.evaluate(factor, {x: root}):
+            root -= value / context.numbers.evaluate(slope, {x: root})
     tail = handover.ending.tail(x)
-    if tail and tail.is_constant and abs(context.value(tail.amplitude) - root) < 1e-13 * abs(root):
+    if (
+        tail
+        and tail.is_constant
+        and abs(context.numbers.evaluate(tail.amplitude) - root) < 1e-13 * abs(root)
+    ):
         return x - tail.amplitude
-    return x - context.named(root, 1e-13)
+    return x - context.name_number(root, 1e-13)
 
 
 def _with_residual(handover: Handover, factor: sp.Expr) -> Chart | None:
@@ -194,14 +202,16 @@ def _with_residual(handover: Handover, factor: sp.Expr) -> Chart | None:
     takes the place of an average.
     """
     chart, context = handover.chart, handover.ending.context
-    if varies(factor):
+    if varies_by_unit(factor):
         return None
-    pivots = [x for x in handover.cancelling if not varies(x) and x not in chart.residuals]
+    pivots = [x for x in handover.cancelling if not varies_by_unit(x) and x not in chart.residuals]
     pivots += sorted(factor.atoms(Mean), key=sp.default_sort_key)
     slot = sp.Dummy("slot")
     options = []
-    for residual in (*_written_sums(handover, factor), _unscaled(handover, factor)):
-        for pivot in (pivot for pivot in pivots if factor.has(pivot) and not context.knows(pivot)):
+    for residual in (*_find_written_sums(handover, factor), _remove_scale(handover, factor)):
+        for pivot in (
+            pivot for pivot in pivots if factor.has(pivot) and not context.numbers.knows(pivot)
+        ):
             line = residual.xreplace({pivot: slot})
             if (slope := line.diff(slot)) != 0 and not slope.has(slot):
                 options.append((residual, pivot, slope, line.xreplace({slot: sp.S.Zero})))
@@ -209,9 +219,9 @@ def _with_residual(handover: Handover, factor: sp.Expr) -> Chart | None:
         return None
     residual, pivot, slope, rest = min(options, key=lambda option: option[2].has(*chart.rates))
     count = 0
-    while f"e_{count}" in context.taken:
+    while f"e_{count}" in context.log.taken:
         count += 1
-    new = sp.Symbol(context.name(f"e_{count}"))
+    new = sp.Symbol(context.log.claim_name(f"e_{count}"))
 
     def rewritten(expr: sp.Expr) -> sp.Expr:
         expr = expr.xreplace({residual: new, pivot: (new - rest) / slope})
@@ -219,27 +229,27 @@ def _with_residual(handover: Handover, factor: sp.Expr) -> Chart | None:
         return sp.factor(expr) if divided and sp.count_ops(expr) < 300 else expr
 
     rates = {x: rewritten(rate) for x, rate in chart.rates.items()}
-    rates[new] = rewritten(along(residual, dict(chart.rates)))
+    rates[new] = rewritten(differentiate_along(residual, dict(chart.rates)))
     if rates.pop(pivot, None) is None:
-        context.identities[pivot] = (new - rest) / slope
+        context.log.identities[pivot] = (new - rest) / slope
     outputs = {key: rewritten(formula) for key, formula in chart.outputs.items()}
     return Chart(rates, outputs, {**chart.residuals, new: residual.xreplace(chart.residuals)})
 
 
-def _unscaled(handover: Handover, factor: sp.Expr) -> sp.Expr:
+def _remove_scale(handover: Handover, factor: sp.Expr) -> sp.Expr:
     small, sizes = handover.ending.context.small, handover.expander.sizes
-    return factor.xreplace({x: x / small ** rational(sizes[x]) for x in handover.chart.rates})
+    return factor.xreplace({x: x / small ** as_rational(sizes[x]) for x in handover.chart.rates})
 
 
-def _written_sums(handover: Handover, factor: sp.Expr) -> list[sp.Expr]:
+def _find_written_sums(handover: Handover, factor: sp.Expr) -> list[sp.Expr]:
     """The sums in the equations whose leading part is a multiple of ``factor``, shortest first."""
     context, unknowns = handover.ending.context, handover.chart.rates.keys()
     needed = factor.free_symbols & unknowns
     found = []
     for total in set().union(*(rate.atoms(sp.Add) for rate in handover.chart.rates.values())):
-        if needed <= total.free_symbols and not varies(total) and sp.count_ops(total) < 40:
+        if needed <= total.free_symbols and not varies_by_unit(total) and sp.count_ops(total) < 40:
             lead = next(iter(handover.expander.series(total).values()), sp.S.Zero)
             alike = (lead if len(needed) > 1 else total).free_symbols & unknowns == needed
-            if alike and context.knows(sp.cancel(lead / factor)):
+            if alike and context.numbers.knows(sp.cancel(lead / factor)):
                 found.append(total)
     return sorted(found, key=lambda total: (sp.count_ops(total), sp.default_sort_key(total)))

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 import sympy as sp
 
-from symdyn.asymptotics.expansion import Common, Expansion
-from symdyn.asymptotics.records import Formulas, Layer
+from symdyn.asymptotics.expansion import CommonPart, Expansion
+from symdyn.asymptotics.records import Formulas, TimeLayer
 from symdyn.asymptotics.tails import LayerTails
-from symdyn.asymptotics.terms import rational
+from symdyn.asymptotics.terms import as_rational
 from symdyn.model.declaration import TIME
 from symdyn.model.functions import where
 
@@ -21,7 +21,7 @@ GROWTH = 1e6
 
 
 @dataclass(frozen=True)
-class Piece:
+class CompositePiece:
     """``clocks`` are formulas in `TIME` and in earlier ones; the last is the layer's time, clamped.
 
     The unknowns of ``rates`` have no closed form; they are ``start`` at the time ``first``.
@@ -34,51 +34,55 @@ class Piece:
     outputs: Formulas
 
 
-def _least(a: sp.Expr, b: sp.Expr) -> sp.Expr:
+def _take_least(a: sp.Expr, b: sp.Expr) -> sp.Expr:
     return where(a - b, b, a)
 
 
-def _greatest(a: sp.Expr, b: sp.Expr) -> sp.Expr:
+def _take_greatest(a: sp.Expr, b: sp.Expr) -> sp.Expr:
     return where(a - b, a, b)
 
 
-def pieces(expansion: Expansion) -> list[Piece]:
-    return [_piece(expansion, k) for k in range(len(expansion.layers))]
+def list_pieces(expansion: Expansion) -> list[CompositePiece]:
+    return [_make_piece(expansion, k) for k in range(len(expansion.layers))]
 
 
-def _piece(expansion: Expansion, k: int) -> Piece:
+def _make_piece(expansion: Expansion, k: int) -> CompositePiece:
     layer, context = expansion.layers[k], expansion.context
     following = expansion.layers[k + 1] if k + 1 < len(expansion.layers) else None
     own, later, first = sp.Dummy("own"), sp.Dummy("later"), sp.Float(layer.entry.first)
     clocks = {own: expansion.local_time(layer, TIME)}
     clocks |= {later: expansion.local_time(following, TIME)} if following else {}
-    last, bound = _last_time(expansion, layer, following)
+    last, bound = _find_last_time(expansion, layer, following)
     outputs = {}
     for key, series in expansion.series[k].items():
         formula = series.xreplace(layer.reduced.slaved)
         formula = formula.xreplace({x: x + offset for x, offset in layer.entry.offsets.items()})
         formula = formula.xreplace(layer.explicit)
         if k and not layer.entry.is_regular:
-            formula = _extended(formula, expansion.commons[k - 1][key], layer, _least(own, first))
+            formula = _extend_by_tail(
+                formula, expansion.commons[k - 1][key], layer, _take_least(own, first)
+            )
         if following:
             common = expansion.commons[k][key]
-            time = _greatest(layer.time, sp.S.Zero) if layer.orbit.end == "power" else layer.time
+            time = (
+                _take_greatest(layer.time, sp.S.Zero) if layer.orbit.end == "power" else layer.time
+            )
             formula -= common.earlier.xreplace({layer.time: time} if first < 0 else {})
             if expansion.order:
                 formula = where(own - last, 0, formula)
             elif not _dies_out(expansion, k, key):
-                formula *= _fade(following, later)
+                formula *= _make_fade(following, later)
         outputs[key] = formula
     rates = {x: rate.xreplace(layer.explicit) for x, rate in layer.orbit.rates.items()}
     rates = {x: rate for x, rate in rates.items() if x not in layer.explicit}
     point = layer.orbit.point(layer.entry.first)
-    start = context.flat(rates, (point[x] for x in rates))
-    clocks[layer.time] = _least(_greatest(own, first), bound)
-    return Piece(clocks, layer.entry.first, rates, start, outputs)
+    start = context.numbers.flatten(rates, (point[x] for x in rates))
+    clocks[layer.time] = _take_least(_take_greatest(own, first), bound)
+    return CompositePiece(clocks, layer.entry.first, rates, start, outputs)
 
 
-def _last_time(
-    expansion: Expansion, layer: Layer, following: Layer | None
+def _find_last_time(
+    expansion: Expansion, layer: TimeLayer, following: TimeLayer | None
 ) -> tuple[float, sp.Expr]:
     """The latest time at which a layer is evaluated: for any small parameter, and for one."""
     orbit = layer.orbit
@@ -87,11 +91,11 @@ def _last_time(
         beyond = following.balance if following else expansion.chain.beyond
         if not (gap := beyond.theta if beyond else expansion.error_order):
             return last, sp.Float(last)
-        margin = 1 / (2 + expansion.context.small ** -rational(gap))
-        return last, _least(orbit.pole - orbit.approach * margin, sp.Float(last))
+        margin = 1 / (2 + expansion.context.small ** -as_rational(gap))
+        return last, _take_least(orbit.pole - orbit.approach * margin, sp.Float(last))
     last = orbit.last
     if following and orbit.end == "exponential":
-        last += np.log(GROWTH / 1e30) / orbit.context.value(following.entry.rate)
+        last += np.log(GROWTH / 1e30) / orbit.context.numbers.evaluate(following.entry.rate)
     elif orbit.end == "power" and not following:
         states = orbit.path.states
         moving = (np.abs(states - states[-1]) > 1e-12 * np.abs(states).max(axis=0)).any(axis=1)
@@ -101,16 +105,18 @@ def _last_time(
     return last, sp.Float(last)
 
 
-def _extended(formula: sp.Expr, common: Common, layer: Layer, early: sp.Expr) -> sp.Expr:
+def _extend_by_tail(
+    formula: sp.Expr, common: CommonPart, layer: TimeLayer, early: sp.Expr
+) -> sp.Expr:
     """``formula``, carried on by its tail to the times before the layer's first."""
     if not common.tail or common.tail.is_constant:
         return formula
     if layer.entry.passage != "exponential growth":
-        return formula * (early / layer.entry.first) ** rational(common.tail.power)
+        return formula * (early / layer.entry.first) ** as_rational(common.tail.power)
     if common.tail.rate != 0:
         return formula * sp.exp(common.tail.rate * (early - layer.entry.first), evaluate=False)
     change = common.tail.at(early) - common.tail.at(sp.Float(layer.entry.first))
-    return formula + layer.orbit.context.small ** rational(common.size) * change
+    return formula + layer.orbit.context.small ** as_rational(common.size) * change
 
 
 def _dies_out(expansion: Expansion, k: int, key: sp.Symbol) -> bool:
@@ -126,12 +132,12 @@ def _dies_out(expansion: Expansion, k: int, key: sp.Symbol) -> bool:
     )
 
 
-def _fade(following: Layer, time: sp.Expr) -> sp.Expr:
+def _make_fade(following: TimeLayer, time: sp.Expr) -> sp.Expr:
     """One until the next layer begins, and then zero. What it removes is below the error."""
     if following.entry.passage == "blow-up":
-        progress = sp.exp(_least(time, sp.Integer(5)))
+        progress = sp.exp(_take_least(time, sp.Integer(5)))
     elif following.entry.passage == "exponential growth":
-        progress = sp.exp(_least(following.entry.rate * time, sp.Integer(5)))
+        progress = sp.exp(_take_least(following.entry.rate * time, sp.Integer(5)))
     else:
-        progress = _least(_greatest(time, sp.S.Zero), sp.Integer(100))
+        progress = _take_least(_take_greatest(time, sp.S.Zero), sp.Integer(100))
     return sp.exp(-(progress**2))

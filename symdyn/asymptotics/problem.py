@@ -10,12 +10,12 @@ import sympy as sp
 from symdyn.asymptotics.balance import Balance
 from symdyn.asymptotics.context import Context, OutOfReach
 from symdyn.asymptotics.records import Chart, Formulas
-from symdyn.asymptotics.reduction import expander_at
+from symdyn.asymptotics.reduction import make_expander
 from symdyn.asymptotics.terms import TAYLOR_TERMS, Expander
-from symdyn.asymptotics.units import Centred, Mean, PerUnit, averaged, like
+from symdyn.asymptotics.units import Centred, Mean, PerUnit, average_over_units, make_symbol_like
 
 
-class Part(NamedTuple):
+class ModelPart(NamedTuple):
     """A variable of the model, or one entry of it. With units, ``where`` is empty."""
 
     name: str
@@ -29,7 +29,7 @@ class Problem:
     context: Context
     chart: Chart
     start: Formulas
-    states: Mapping[Part, sp.Expr]
+    states: Mapping[ModelPart, sp.Expr]
     observables: Mapping[str, sp.Symbol] = field(default_factory=dict)
     """The key of each observable among the chart's outputs."""
     definitions: Formulas = field(default_factory=dict)
@@ -41,7 +41,7 @@ class Problem:
     original: "Problem | None" = None
     """The problem before its unknowns were changed, if they were."""
 
-    def expanded(self, expr: sp.Expr, depth: int = 0) -> dict[Fraction, sp.Expr]:
+    def expand_constant(self, expr: sp.Expr, depth: int = 0) -> dict[Fraction, sp.Expr]:
         """A formula without unknowns as a series in the small parameter."""
         sizes = {self.context.small: Fraction(1)}
         return Expander(self.context, sizes, TAYLOR_TERMS + depth).series(expr)
@@ -49,7 +49,9 @@ class Problem:
     def start_gaps(self, balance: Balance) -> set[Fraction]:
         """By how many orders the terms of the start are smaller than their unknowns."""
         gaps = {
-            p - balance.sizes[x] for x, first in self.start.items() for p in self.expanded(first)
+            p - balance.sizes[x]
+            for x, first in self.start.items()
+            for p in self.expand_constant(first)
         }
         return gaps - {Fraction()}
 
@@ -63,12 +65,12 @@ class Problem:
         if not self.is_cut_off:
             return
         if balance and balance.time >= 0:
-            orders = expander_at(balance, self.context).series(chart.outputs[self.series_in])
+            orders = make_expander(balance, self.context).series(chart.outputs[self.series_in])
             if min(orders, default=1) > 0:
                 return
         raise OutOfReach(f"what follows depends on every term of the series in {self.series_in}")
 
-    def _substituted(
+    def _substitute(
         self, old: Formulas, new: Formulas, rates: Formulas, start: Formulas
     ) -> "Problem":
         """Put in ``old``, which writes some unknowns in terms of those that ``new`` defines."""
@@ -88,10 +90,10 @@ class Problem:
             original=self.original or self,
         )
 
-    def centred(self, points: Formulas) -> "Problem":
+    def centre_on(self, points: Formulas) -> "Problem":
         """The same problem in the distances of some unknowns from ``points``."""
-        names = {x: like(x, self.context.name(f"delta_{x}")) for x in points}
-        return self._substituted(
+        names = {x: make_symbol_like(x, self.context.log.claim_name(f"delta_{x}")) for x in points}
+        return self._substitute(
             {x: points[x] + y for x, y in names.items()},
             {y: x - points[x] for x, y in names.items()},
             {y: self.chart.rates[x] for x, y in names.items()},
@@ -103,24 +105,27 @@ class Problem:
         context = self.context
         new, rates, start, old = (dict[sp.Symbol, sp.Expr]() for _ in range(4))
         for x in (x for x in self.chart.rates if isinstance(x, PerUnit)):
-            mean, rest = sp.Symbol(context.name(f"{x}_mean")), Centred(context.name(f"{x}_perp"))
+            mean, rest = (
+                sp.Symbol(context.log.claim_name(f"{x}_mean")),
+                Centred(context.log.claim_name(f"{x}_perp")),
+            )
             old[x] = mean + rest
             rate, first = self.chart.rates[x], self.start[x]
             new |= {mean: Mean(x), rest: x - Mean(x)}
             rates |= {mean: Mean(rate), rest: rate - Mean(rate)}
             scale, shape = first.as_independent(PerUnit, as_Add=False)
             if first.has(PerUnit) and shape.has(context.small):
-                start |= {mean: averaged(first), rest: first - averaged(first)}
+                start |= {mean: average_over_units(first), rest: first - average_over_units(first)}
                 continue
-            start[mean] = sp.S.Zero if context.vanishes(Mean(first)) else Mean(first)
+            start[mean] = sp.S.Zero if context.numbers.vanishes(Mean(first)) else Mean(first)
             start[rest] = sp.S.Zero
-            if not context.vanishes(first - Mean(first), {context.small: 0.5}):
-                data = Centred(context.name(f"{shape if shape.is_Symbol else x}_perp"))
-                context.values[data] = context.value(shape - Mean(shape))
+            if not context.numbers.vanishes(first - Mean(first), {context.small: 0.5}):
+                data = Centred(context.log.claim_name(f"{shape if shape.is_Symbol else x}_perp"))
+                context.numbers.values[data] = context.numbers.evaluate(shape - Mean(shape))
                 new[data], start[rest] = shape - Mean(shape), scale * data
-        problem = self._substituted(old, new, rates, start)
+        problem = self._substitute(old, new, rates, start)
         inner = {
-            mean: averaged(mean.args[0])
+            mean: average_over_units(mean.args[0])
             for rate in self.chart.rates.values()
             for mean in (whole.xreplace(old) for whole in rate.atoms(Mean))
             if isinstance(mean, Mean) and not mean.args[0].has(Mean)
@@ -135,15 +140,20 @@ class Problem:
 
     def without_constants(self) -> "Problem":
         """Drop the unknowns that nothing ever moves from their start."""
-        still = {x: first if self.expanded(first) else sp.S.Zero for x, first in self.start.items()}
+        still = {
+            x: first if self.expand_constant(first) else sp.S.Zero
+            for x, first in self.start.items()
+        }
         while moved := [x for x in still if not self._rests(x, still)]:
             still = {x: first for x, first in still.items() if x not in moved}
         if len(still) == len(self.start):
             raise OutOfReach("every unknown stays at its start; there is nothing to expand")
-        return self._substituted(still, still, {}, {})
+        return self._substitute(still, still, {}, {})
 
     def _rests(self, x: sp.Symbol, still: Formulas) -> bool:
         rate = self.chart.rates[x].xreplace(still)
         if rate.has(sp.nan, sp.zoo):
             return False
-        return all(self.context.vanishes(rate, {self.context.small: e}) for e in (0.37, 0.81))
+        return all(
+            self.context.numbers.vanishes(rate, {self.context.small: e}) for e in (0.37, 0.81)
+        )

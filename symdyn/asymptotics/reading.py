@@ -12,20 +12,21 @@ import numpy as np
 import sympy as sp
 from sympy.core.function import AppliedUndef
 
-from symdyn.asymptotics.context import Context
-from symdyn.asymptotics.problem import Part, Problem
+from symdyn.asymptotics.context import AssumptionLog, Context
+from symdyn.asymptotics.numbers import KnownNumbers
+from symdyn.asymptotics.problem import ModelPart, Problem
 from symdyn.asymptotics.records import Chart, Formulas
-from symdyn.asymptotics.terms import rational
-from symdyn.asymptotics.units import Mean, PerUnit, averaged
-from symdyn.core.errors import ArgumentError, UnsupportedError, excerpt, suggestion
+from symdyn.asymptotics.terms import as_rational
+from symdyn.asymptotics.units import Mean, PerUnit, average_over_units
+from symdyn.core.errors import ArgumentError, UnsupportedError, quote, suggest_name
 from symdyn.gaussian.orthants import Orthant
-from symdyn.model.axes import I, at, name_of
+from symdyn.model.axes import I, move_to_indices, name_of
 from symdyn.model.declaration import TIME, Table, Value, Variable
 from symdyn.model.instance import Instance
-from symdyn.model.values import read_value, resolve, stretched
-from symdyn.networks.hermite_form import residual_coefficient, state_of, velocity
-from symdyn.networks.kernel_form import DEGREE, own_kernel, weighted
-from symdyn.networks.reduction import find_mean_field, hermite_form
+from symdyn.model.values import read_value, resolve_parameters, stretch_tables
+from symdyn.networks.hermite_form import derive_residual_coefficient, derive_velocity, list_state
+from symdyn.networks.kernel_form import DEGREE, own_kernel, weight_units
+from symdyn.networks.reduction import find_mean_field, write_hermite_form
 from symdyn.solve.formulation import Formulation
 from symdyn.theory.equations import Equations, Quantity
 
@@ -39,7 +40,7 @@ LAST_DEGREE = 3
 """Where the Hermite series of a mean-field model is cut off."""
 
 
-def small_parameter(instance: Instance, small: str | None) -> str:
+def find_small_parameter(instance: Instance, small: str | None) -> str:
     declaration = instance.declaration
     name = small or declaration.small
     if name is None:
@@ -47,11 +48,11 @@ def small_parameter(instance: Instance, small: str | None) -> str:
         raise ArgumentError(
             'the model names no small parameter; put small = "NAME" on the first line of its '
             "file, or of a file that extends it, or give the command asymptotics --small NAME"
-            + suggestion("", scalars)
+            + suggest_name("", scalars)
         )
     if name not in declaration.parameters:
         raise ArgumentError(
-            f"no parameter {excerpt(name)}{suggestion(name, declaration.parameters)}"
+            f"no parameter {quote(name)}{suggest_name(name, declaration.parameters)}"
         )
     if np.ndim(instance.numbers[name]):
         raise ArgumentError(f"the small parameter {name} must be one number")
@@ -59,26 +60,26 @@ def small_parameter(instance: Instance, small: str | None) -> str:
 
 
 def read_problem(formulation: Formulation, small: str | None = None) -> Problem:
-    name = small_parameter(formulation.instance, small)
+    name = find_small_parameter(formulation.instance, small)
     if series := find_mean_field(formulation):
-        equations, numbers = hermite_form(series, LAST_DEGREE)
+        equations, numbers = write_hermite_form(series, LAST_DEGREE)
     else:
         equations, numbers = formulation.derive_equations(), formulation.numbers
     instance = replace(formulation.instance, numbers=numbers)
     shapes = {instance.shape(variable) for variable in equations.variables} - {()}
     if len(shapes) == 1 and len(shape := shapes.pop()) == 1:
         with suppress(_NotExchangeable):
-            problem = _Reader(instance, equations, name, shape[0], bool(series)).problem()
+            problem = _ProblemReader(instance, equations, name, shape[0], bool(series)).problem()
             means = set().union(*(rate.atoms(Mean) for rate in problem.chart.rates.values()))
             firsts = [Mean(x) for x in problem.chart.rates if isinstance(x, PerUnit)]
-            if series or any(averaged(mean.args[0]).has(*firsts) for mean in means):
+            if series or any(average_over_units(mean.args[0]).has(*firsts) for mean in means):
                 return problem.split().without_constants()
             if means or shape[0] * len(equations.variables) > MAX_UNKNOWNS:
                 return problem.without_constants()
     if series:
         raise UnsupportedError("the units of this mean-field model do not meet through averages")
     try:
-        return _Reader(instance, equations, name, None).problem().without_constants()
+        return _ProblemReader(instance, equations, name, None).problem().without_constants()
     except _NotExchangeable:
         raise UnsupportedError(
             "an index is used in a way that an expansion cannot follow"
@@ -92,17 +93,17 @@ def read_single_degree(formulation: Formulation, small: str) -> tuple[Formulas, 
     network, instance = reduction.network, reduction.instance
     degree = sp.Symbol(network.name("l"))
     names = {a[DEGREE]: sp.Symbol(network.name(f"{a}_l")) for a in network.coefficients}
-    residual = weighted(network, residual_coefficient(network))
+    residual = weight_units(network, derive_residual_coefficient(network))
     replacements = {**names, sp.KroneckerDelta(DEGREE, 0): sp.S.Zero, DEGREE: degree}
-    variables, rates = state_of(network), []
+    variables, rates = list_state(network), []
     for variable in variables:
-        alone, coupled = velocity(network, variable)
+        alone, coupled = derive_velocity(network, variable)
         formula = (alone + residual * coupled).xreplace(replacements)
         rates.append(Quantity(variable.name, formula, variable.shape))
     numbers = instance.numbers | {str(symbol): 1.0 for symbol in (degree, *names.values())}
     equations = Equations(network.mean_field_signature, tuple(rates), ())
     (width,) = instance.shape(network.layer)
-    reader = _Reader(replace(instance, numbers=numbers), equations, small, width, True)
+    reader = _ProblemReader(replace(instance, numbers=numbers), equations, small, width, True)
     return reader.problem().chart.rates, degree
 
 
@@ -111,7 +112,7 @@ class _NotExchangeable(Exception):
 
 
 @dataclass
-class _Reader:
+class _ProblemReader:
     """Rewrites formulas with ``units`` per row; if that is None, with a symbol for each entry."""
 
     instance: Instance
@@ -128,9 +129,10 @@ class _Reader:
         weights = np.full(self.units or 1, 1 / (self.units or 1))
         if self.mass is not None:
             weights = self.instance.grid(self.mass, weights.shape, "reduction.mass")
-        self.context = Context(sp.Symbol(self.small), {}, taken, weights / weights.sum())
-        self.clock = sp.Symbol(self.context.name("clock"))
-        self.symbols: dict[Part, sp.Symbol] = {}
+        numbers = KnownNumbers({}, weights / weights.sum())
+        self.context = Context(sp.Symbol(self.small), numbers, AssumptionLog(taken))
+        self.clock = sp.Symbol(self.context.log.claim_name("clock"))
+        self.symbols: dict[ModelPart, sp.Symbol] = {}
         settings = self.instance.settings.items()
         changed = {n: read_value(value, declaration.parameters, n) for n, value in settings}
         self.declared: dict[str, Value] = {**declaration.parameters, **changed}
@@ -139,10 +141,10 @@ class _Reader:
     def _numbers_at(self, small: float) -> dict[str, Any]:
         numbers = {
             **self.instance.numbers,
-            **resolve({**self.declared, self.small: sp.Float(small)}),
+            **resolve_parameters({**self.declared, self.small: sp.Float(small)}),
         }
         tables: Mapping[str, Table] = self.instance.declaration.tables
-        return numbers | stretched(tables, numbers)
+        return numbers | stretch_tables(tables, numbers)
 
     def problem(self) -> Problem:
         entries = [(v, index) for v in self.variables.values() for index in self._indices(v)]
@@ -161,11 +163,11 @@ class _Reader:
         }
         states, rates, start = {}, {}, {}
         for variable, index in entries:
-            x = states[Part(variable.name, index)] = self._symbol(self._part(variable, index))
+            x = states[ModelPart(variable.name, index)] = self._symbol(self._part(variable, index))
             if x not in rates:
                 where = tuple(map(sp.Integer, index))
-                rates[x] = self.read(at(formulas[variable.name], *where))
-                start[x] = self.read(at(variable.start, *where))
+                rates[x] = self.read(move_to_indices(formulas[variable.name], *where))
+                start[x] = self.read(move_to_indices(variable.start, *where))
         timed = any(rate.has(self.clock) for rate in rates.values())
         if timed:
             rates[self.clock], start[self.clock] = sp.S.One, sp.S.Zero
@@ -180,7 +182,7 @@ class _Reader:
         if self.is_series:
             overlap = next(variable for variable in self.variables.values() if variable.pair)
             power = sp.Symbol(overlap.name)
-            outputs[power] = states[Part(overlap.name)]
+            outputs[power] = states[ModelPart(overlap.name)]
         chart = Chart(rates, outputs)
         problem = Problem(self.context, chart, start, states, keys, series_in=power)
         if not any(f.has(self.context.small) for f in (*rates.values(), *start.values())):
@@ -192,39 +194,41 @@ class _Reader:
         return list(itertools.islice(np.ndindex(shape), MAX_UNKNOWNS**2))
 
     @staticmethod
-    def _part(variable: Variable, index: tuple[int, ...]) -> Part:
-        return Part(variable.name, tuple(sorted(index)) if variable.symmetric else index)
+    def _part(variable: Variable, index: tuple[int, ...]) -> ModelPart:
+        return ModelPart(variable.name, tuple(sorted(index)) if variable.symmetric else index)
 
-    def _symbol(self, part: Part, many: bool = False) -> sp.Symbol:
+    def _symbol(self, part: ModelPart, many: bool = False) -> sp.Symbol:
         if part not in self.symbols:
             variable = self.variables.get(part.name)
             kind = PerUnit if many or (self.units and variable and variable.shape) else sp.Symbol
             label = "_".join(map(str, (part.name, *part.where)))
-            self.symbols[part] = kind(self.context.name(label) if part.where else label)
+            self.symbols[part] = kind(self.context.log.claim_name(label) if part.where else label)
         return self.symbols[part]
 
     def read(self, expr: sp.Expr, unit: sp.Symbol = I) -> sp.Expr:
         """``expr`` in the problem's symbols. ``unit`` is the index that means this unit."""
-        self.context.tick()
+        self.context.work.spend()
         if expr.is_Float:
             return sp.Rational(repr(float(expr)))
         if expr == TIME:
             return self.clock
         if isinstance(expr, sp.Sum):
             return self._sum(expr, unit)
-        if self.mass is not None and expr == at(self.mass, unit):  # the averages carry it
+        if self.mass is not None and expr == move_to_indices(
+            self.mass, unit
+        ):  # the averages carry it
             return 1 / self.read(next(v.shape[0] for v in self.variables.values() if v.shape))
         if isinstance(expr, sp.Indexed):
             if expr.indices == (unit,) and self.units:
-                return self._named(Part(name_of(expr)), many=True)
+                return self._read_name(ModelPart(name_of(expr)), many=True)
             numbered = all(index.is_Integer for index in expr.indices)
             if not numbered or (self.units and name_of(expr) in self.variables):
                 raise _NotExchangeable
-            return self._named(Part(name_of(expr), tuple(map(int, expr.indices))))
+            return self._read_name(ModelPart(name_of(expr), tuple(map(int, expr.indices))))
         if isinstance(expr, sp.Symbol):
             if (expr.is_integer and expr.name not in self.instance.numbers) or expr == unit:
                 raise _NotExchangeable
-            return self._named(Part(expr.name))
+            return self._read_name(ModelPart(expr.name))
         if expr.args and not isinstance(expr, AppliedUndef):
             expr = expr.func(*(self.read(part, unit) for part in expr.args))
         if isinstance(expr, AppliedUndef | Orthant | own_kernel):
@@ -249,7 +253,7 @@ class _Reader:
             *(self.read(body.xreplace({index: sp.Integer(k)}), unit) for k in range(count))
         )
 
-    def _named(self, part: Part, many: bool = False) -> sp.Expr:
+    def _read_name(self, part: ModelPart, many: bool = False) -> sp.Expr:
         """An unknown, or a parameter with its dependence on the small one brought out."""
         if part.name in self.variables:
             return self._symbol(self._part(self.variables[part.name], part.where))
@@ -272,10 +276,10 @@ class _Reader:
         is_named = part.name not in self.instance.declaration.tables or part.name in self.declared
         if not values[0].any():
             if is_named and not part.where:
-                self.context.assume(sp.Eq(symbol, 0, evaluate=False))
+                self.context.log.assume(sp.Eq(symbol, 0, evaluate=False))
             return sp.S.Zero
-        size = self.context.small ** rational(power)
+        size = self.context.small ** as_rational(power)
         if not is_named and not many:
             return sp.Rational(repr(float(values[0]))) * size
-        self.context.values[symbol] = values[0] if many else float(values[0])
+        self.context.numbers.values[symbol] = values[0] if many else float(values[0])
         return symbol * size

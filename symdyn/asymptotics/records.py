@@ -70,7 +70,7 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Reduced:
+class LayerEquations:
     """The equations of a layer, order by order. They are free of the small parameter.
 
     An unknown of the chart is ``eps**size`` times the sum of ``eps**(k*step) * orders[x][k]``.
@@ -103,7 +103,7 @@ class Amplitude(NamedTuple):
     formula: sp.Expr
 
 
-class Solved(NamedTuple):
+class LayerSolution(NamedTuple):
     """``formula`` is the unknown; if ``implicit``, it is the time in terms of the unknown."""
 
     method: str
@@ -115,7 +115,7 @@ class Solved(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Layer:
+class TimeLayer:
     """One time scale: its scaling, its equations and their solution."""
 
     time: sp.Symbol
@@ -124,8 +124,8 @@ class Layer:
     alternatives: tuple[Balance, ...]
     """Every consistent balance, the chosen one included."""
     entry: Entry
-    reduced: Reduced
-    solved: Mapping[sp.Symbol, Solved]
+    reduced: LayerEquations
+    solved: Mapping[sp.Symbol, LayerSolution]
     orbit: Orbit
 
     @property
@@ -141,11 +141,11 @@ class Layer:
         for formula in self.explicit.values():
             for power in sorted(formula.atoms(sp.Pow), key=sp.default_sort_key):
                 slope = power.base.diff(self.time)
-                if power.exp.is_negative and slope != 0 and context.knows(slope):
+                if power.exp.is_negative and slope != 0 and context.numbers.knows(slope):
                     root = -power.base.xreplace({self.time: sp.S.Zero}) / slope
-                    if np.allclose(context.value(root), self.orbit.pole, 1e-7):
+                    if np.allclose(context.numbers.evaluate(root), self.orbit.pole, 1e-7):
                         return root
-        return context.named(self.orbit.pole)
+        return context.name_number(self.orbit.pole)
 
     @property
     def explicit(self) -> dict[sp.Symbol, sp.Expr]:

@@ -8,20 +8,20 @@ from typing import Any
 
 import sympy as sp
 
-from symdyn.asymptotics.composite import expand
-from symdyn.asymptotics.escape import Escape, Fate, escape
+from symdyn.asymptotics.composite import derive_expansion
+from symdyn.asymptotics.escape import Escape, Fate, derive_escape
 from symdyn.asymptotics.expansion import Expansion
-from symdyn.asymptotics.latex import document
+from symdyn.asymptotics.latex import write_asymptotics_document
 from symdyn.asymptotics.reading import read_single_degree
 from symdyn.asymptotics.summary import (
     LayerSummary,
     Scaling,
-    composite_formulas,
-    local_times,
-    scaling_of,
-    summarise,
+    describe_scaling,
+    summarise_layer,
+    write_composite_formulas,
+    write_local_times,
 )
-from symdyn.asymptotics.terms import rational
+from symdyn.asymptotics.terms import as_rational
 from symdyn.core.errors import UnsupportedError
 from symdyn.core.report import Report
 from symdyn.solve.formulation import Formulation
@@ -45,7 +45,7 @@ class Asymptotics(Report):
         balances: Mapping[int, int] | None = None,
         layers: int | None = None,
     ) -> "Asymptotics":
-        return cls(formulation, expand(formulation, small, order, balances, layers))
+        return cls(formulation, derive_expansion(formulation, small, order, balances, layers))
 
     @property
     def small(self) -> sp.Symbol:
@@ -54,16 +54,16 @@ class Asymptotics(Report):
     @cached_property
     def layers(self) -> list[LayerSummary]:
         """Fastest first."""
-        return [summarise(self.expansion, k) for k in range(len(self.expansion.layers))]
+        return [summarise_layer(self.expansion, k) for k in range(len(self.expansion.layers))]
 
     @cached_property
     def composite(self) -> dict[str, sp.Expr]:
         """Each variable and observable, in the layers' own `times`."""
-        return composite_formulas(self.expansion)
+        return write_composite_formulas(self.expansion)
 
     @property
     def times(self) -> dict[sp.Symbol, sp.Expr]:
-        return local_times(self.expansion)
+        return write_local_times(self.expansion)
 
     @property
     def valid_until(self) -> sp.Expr:
@@ -73,34 +73,36 @@ class Asymptotics(Report):
     def error_order(self) -> sp.Expr:
         """The power of the small parameter in the relative error; infinite if there is none."""
         order = self.expansion.error_order
-        return sp.oo if order is None else rational(order)
+        return sp.oo if order is None else as_rational(order)
 
     @property
     def beyond(self) -> Scaling | None:
         """The scaling of a further layer that was found, but could not be matched."""
         beyond = self.expansion.chain.beyond
-        return scaling_of(beyond) if beyond else None
+        return describe_scaling(beyond) if beyond else None
 
     @property
     def constants(self) -> dict[sp.Symbol, Any]:
         """The constants in the formulas that are known only as numbers."""
-        return dict(self.expansion.context.constants)
+        return dict(self.expansion.context.log.constants)
 
     @property
     def assumptions(self) -> list[sp.Basic]:
         """The signs and zeros that were taken from the values of the parameters."""
-        return list(self.expansion.context.assumptions)
+        return list(self.expansion.context.log.assumptions)
 
     @cached_property
     def single_degree(self) -> Escape | None:
         """For a mean-field network: how a degree l >= 2 would be learnt if it were the only one."""
         with suppress(UnsupportedError):
             if model := read_single_degree(self.formulation, self.small.name):
-                return escape(model[0], self.small, model[1])
+                return derive_escape(model[0], self.small, model[1])
         return None
 
     def latex(self) -> str:
-        return document(self.expansion, self.formulation.instance.declaration, self.single_degree)
+        return write_asymptotics_document(
+            self.expansion, self.formulation.instance.declaration, self.single_degree
+        )
 
     def _collect_content(self) -> dict[str, Any]:
         """Formulas and exponents are text."""
@@ -109,22 +111,22 @@ class Asymptotics(Report):
             "model": self.formulation.instance.declaration.name,
             "small": str(self.small),
             "order": expansion.order,
-            "definitions": _texts(expansion.problem.definitions),
-            "layers": [_texts(vars(layer)) for layer in self.layers],
-            "composite": _texts(self.composite),
+            "definitions": _convert_to_text(expansion.problem.definitions),
+            "layers": [_convert_to_text(vars(layer)) for layer in self.layers],
+            "composite": _convert_to_text(self.composite),
             "error_order": str(self.error_order),
             "measured_errors": [{"small": x, "error": y} for x, y in expansion.errors.items()],
             "valid_until": str(self.valid_until),
             "obstacle": expansion.chain.obstacle,
-            "beyond": _texts(self.beyond),
+            "beyond": _convert_to_text(self.beyond),
             "constants": {str(name): value for name, value in self.constants.items()},
-            "assumptions": _texts(self.assumptions),
-            "single_degree": _texts(self.single_degree and vars(self.single_degree)),
+            "assumptions": _convert_to_text(self.assumptions),
+            "single_degree": _convert_to_text(self.single_degree and vars(self.single_degree)),
         }
 
     def _write_lines(self) -> list[str]:
         lines = [f"{self.formulation.instance.declaration.name}, as {self.small} -> 0"]
-        lines += _rows("with", self.expansion.problem.definitions)
+        lines += _format_rows("with", self.expansion.problem.definitions)
         for number, layer in enumerate(self.layers, 1):
             lines += ["", f"Layer {number}: t ~ {self.small**layer.time_exponent}"]
             lines += self._layer(number, layer)
@@ -134,76 +136,84 @@ class Asymptotics(Report):
         if not (found := self.single_degree):
             return
         yield from ("", "One degree alone")
-        yield from _rows("ends at", {x: self.small**n for x, n in found.sizes.items()}, " ~")
-        yield _line("drop", f"at t ~ {self.small**found.delay}, of width {self.small**found.width}")
-        yield from _rows("equations", {f"{x}'": rate for x, rate in found.equations.items()})
-        yield _line("conserved", str(found.conserved))
-        yield from _rows("with", found.definitions)
+        yield from _format_rows("ends at", {x: self.small**n for x, n in found.sizes.items()}, " ~")
+        yield _format_line(
+            "drop", f"at t ~ {self.small**found.delay}, of width {self.small**found.width}"
+        )
+        yield from _format_rows("equations", {f"{x}'": rate for x, rate in found.equations.items()})
+        yield _format_line("conserved", str(found.conserved))
+        yield from _format_rows("with", found.definitions)
         for fate in found.fates:
             event = "blows up at" if fate.multiplicity is None else "b ->"
-            yield _line("a unit", f"with {fate.condition} {fate.outcome}: {event} {fate.value}")
+            yield _format_line(
+                "a unit", f"with {fate.condition} {fate.outcome}: {event} {fate.value}"
+            )
 
     def _layer(self, number: int, layer: LayerSummary) -> Iterator[str]:
-        yield from _rows("residuals", layer.residuals)
-        yield from _rows("scaling", {layer.time: self.times[layer.time], **layer.scaling})
+        yield from _format_rows("residuals", layer.residuals)
+        yield from _format_rows("scaling", {layer.time: self.times[layer.time], **layer.scaling})
         if len(layer.balances) > 1:
             options = enumerate(layer.balances, 1)
-            yield from _rows(
+            yield from _format_rows(
                 "balances", {f"{number}={k}": self._scaling(b) for k, b in options}, ":"
             )
-        yield from _rows(
+        yield from _format_rows(
             "equations", {f"d {x}/d{layer.time}": f for x, f in layer.equations.items()}
         )
-        yield from _rows("constraints", {f"({x}) 0": f for x, f in layer.constraints.items()})
-        yield from _rows("slaved", layer.slaved)
+        yield from _format_rows(
+            "constraints", {f"({x}) 0": f for x, f in layer.constraints.items()}
+        )
+        yield from _format_rows("slaved", layer.slaved)
         relation = " =" if layer.passage in ("start", "settling") else " ~"
-        yield from _rows("start" if number == 1 else "matching", layer.matching, relation)
-        yield from _rows("solution", layer.solution)
-        yield from _rows("implicit", {f"({x}) {layer.time}": f for x, f in layer.implicit.items()})
+        yield from _format_rows("start" if number == 1 else "matching", layer.matching, relation)
+        yield from _format_rows("solution", layer.solution)
+        yield from _format_rows(
+            "implicit", {f"({x}) {layer.time}": f for x, f in layer.implicit.items()}
+        )
         if numerical := [str(x) for x, method in layer.methods.items() if method == "numerical"]:
-            yield _line("numerical", ", ".join(numerical))
-        yield from _rows("observables", layer.observables)
+            yield _format_line("numerical", ", ".join(numerical))
+        yield from _format_rows("observables", layer.observables)
         if layer.blow_up is not None:
-            yield _line("blow-up", f"{layer.time} = {layer.blow_up}")
-        yield _line("end", layer.ending)
+            yield _format_line("blow-up", f"{layer.time} = {layer.blow_up}")
+        yield _format_line("end", layer.ending)
 
     def _scaling(self, scaling: Scaling) -> str:
         exponents = {"t": scaling.time_exponent, **scaling.exponents}
         return ", ".join(f"{x} ~ {self.small**n}" for x, n in exponents.items() if n != sp.oo)
 
     def _closing(self) -> Iterator[str]:
-        yield from _rows("formulas", self.composite)
+        yield from _format_rows("formulas", self.composite)
         until = self.valid_until
-        yield _line("valid", "at all times" if until == sp.oo else f"up to t = {until}")
+        yield _format_line("valid", "at all times" if until == sp.oo else f"up to t = {until}")
         if self.beyond:
-            yield _line("beyond", self._scaling(self.beyond))
+            yield _format_line("beyond", self._scaling(self.beyond))
         errors = self.expansion.errors.items()
         measured = ", ".join(f"{error:.2g} at {self.small} = {x:.2g}" for x, error in errors)
         order = "none" if self.error_order == sp.oo else f"O({self.small**self.error_order})"
-        yield _line("error", f"{order}; measured {measured}")
-        yield from _rows("constants", self.constants)
+        yield _format_line("error", f"{order}; measured {measured}")
+        yield from _format_rows("constants", self.constants)
         if self.assumptions:
-            yield _line(
+            yield _format_line(
                 "assuming", ", ".join(f"{a.lhs} {a.rel_op} {a.rhs}" for a in self.assumptions)
             )
 
 
-def _line(title: str, text: str) -> str:
+def _format_line(title: str, text: str) -> str:
     return f"  {title:<12} {text}"
 
 
-def _rows(title: str, formulas: Mapping[Any, Any], relation: str = " =") -> Iterator[str]:
+def _format_rows(title: str, formulas: Mapping[Any, Any], relation: str = " =") -> Iterator[str]:
     for k, (name, formula) in enumerate(formulas.items()):
         text = " ".join(str(formula).split())
         shown = text if len(text) <= _LONGEST else f"{text[:80]} ... (in full with --json)"
-        yield _line("" if k else title, f"{name}{relation} {shown}")
+        yield _format_line("" if k else title, f"{name}{relation} {shown}")
 
 
-def _texts(value: Any) -> Any:
+def _convert_to_text(value: Any) -> Any:
     if isinstance(value, Scaling | Fate):
         value = value._asdict()
     if isinstance(value, Mapping):
-        return {str(key): _texts(item) for key, item in value.items()}
+        return {str(key): _convert_to_text(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_texts(item) for item in value]
+        return [_convert_to_text(item) for item in value]
     return None if value is None else str(value)

@@ -11,11 +11,11 @@ import sympy as sp
 
 from symdyn.asymptotics.balance import Balance, is_negligible
 from symdyn.asymptotics.expansion import Expansion
-from symdyn.asymptotics.problem import Part
-from symdyn.asymptotics.records import Formulas, Layer
-from symdyn.asymptotics.reduction import tidy
-from symdyn.asymptotics.terms import rational
-from symdyn.asymptotics.units import Mean, averaged, like
+from symdyn.asymptotics.problem import ModelPart
+from symdyn.asymptotics.records import Formulas, TimeLayer
+from symdyn.asymptotics.reduction import tidy_formula
+from symdyn.asymptotics.terms import as_rational
+from symdyn.asymptotics.units import Mean, average_over_units, make_symbol_like
 from symdyn.model.declaration import TIME
 
 _ENDS = {
@@ -62,54 +62,56 @@ class LayerSummary:
     ending: str
 
 
-def scaling_of(balance: Balance) -> Scaling:
+def describe_scaling(balance: Balance) -> Scaling:
     sizes = balance.sizes.items()
     return Scaling(
-        rational(balance.time),
-        {x.name: sp.oo if is_negligible(n) else rational(n) for x, n in sizes},
+        as_rational(balance.time),
+        {x.name: sp.oo if is_negligible(n) else as_rational(n) for x, n in sizes},
     )
 
 
-def _leading_names(layer: Layer) -> dict[sp.Symbol, sp.Symbol]:
-    return {x: like(x, f"{x}^(0)") for x in layer.reduced.orders}
+def _name_leading_terms(layer: TimeLayer) -> dict[sp.Symbol, sp.Symbol]:
+    return {x: make_symbol_like(x, f"{x}^(0)") for x in layer.reduced.orders}
 
 
-def _plain(expr: sp.Expr) -> sp.Expr:
+def _pull_out_of_means(expr: sp.Expr) -> sp.Expr:
     """``expr`` with whatever is the same for all units taken out of its averages."""
-    return expr.replace(Mean, averaged)
+    return expr.replace(Mean, average_over_units)
 
 
-def _closed(layer: Layer) -> dict[sp.Symbol, sp.Expr]:
+def _list_closed_forms(layer: TimeLayer) -> dict[sp.Symbol, sp.Expr]:
     """The closed forms, with a shared amplitude left as a name."""
     shared = {x: s.amplitude.multiples[x] for x, s in layer.solved.items() if s.amplitude}
     return layer.explicit | shared
 
 
-def summarise(expansion: Expansion, k: int) -> LayerSummary:
+def summarise_layer(expansion: Expansion, k: int) -> LayerSummary:
     layer, small = expansion.layers[k], expansion.context.small
-    reduced, entry, names = layer.reduced, layer.entry, _leading_names(layer)
+    reduced, entry, names = layer.reduced, layer.entry, _name_leading_terms(layer)
     following = expansion.layers[k + 1] if k + 1 < len(expansion.layers) else None
 
     def shown(formulas: Formulas) -> dict[sp.Symbol, sp.Expr]:
         return {names.get(x, x): formula.xreplace(names) for x, formula in formulas.items()}
 
     scaling = {
-        x: small ** rational(size)
+        x: small ** as_rational(size)
         * sp.Add(
             *(
-                small ** rational(n * reduced.step) * names.get(y, y)
+                small ** as_rational(n * reduced.step) * names.get(y, y)
                 for n, y in enumerate(reduced.orders[x])
             )
         )
         for x, size in layer.balance.sizes.items()
         if not is_negligible(size)
     }
-    equations = {x: tidy(rate) for x, rate in reduced.equations.items()}
+    equations = {x: tidy_formula(rate) for x, rate in reduced.equations.items()}
     matching = {x: entry.starts.get(x, sp.S.Zero) for x in reduced.rates}
     if not entry.is_regular:
         clock = -layer.time if entry.passage == "blow-up" else layer.time
         matching = {x: tail.at(clock) + entry.offsets.get(x, 0) for x, tail in entry.tails.items()}
-    solution = {x: formula + entry.offsets.get(x, 0) for x, formula in _closed(layer).items()}
+    solution = {
+        x: formula + entry.offsets.get(x, 0) for x, formula in _list_closed_forms(layer).items()
+    }
     methods = {
         x: layer.solved[x].method if x in layer.solved else "numerical" for x in reduced.rates
     }
@@ -117,21 +119,23 @@ def summarise(expansion: Expansion, k: int) -> LayerSummary:
         equations[amplitude.symbol], matching[amplitude.symbol] = amplitude.rate, amplitude.tail
         solution[amplitude.symbol] = amplitude.formula
     observables = {
-        name: _completed(_in_layer(expansion.series[k][key], layer), layer).xreplace(names)
+        name: _complete_square(_substitute_layer(expansion.series[k][key], layer), layer).xreplace(
+            names
+        )
         for name, key in expansion.observables.items()
     }
-    chosen = scaling_of(layer.balance)
+    chosen = describe_scaling(layer.balance)
     return LayerSummary(
         layer.time,
         chosen.time_exponent,
         entry.shift,
         chosen.exponents,
-        tuple(map(scaling_of, layer.alternatives)),
+        tuple(map(describe_scaling, layer.alternatives)),
         entry.passage,
         layer.chart.residuals,
         scaling,
         shown(equations),
-        shown({x: tidy(constraint) for x, constraint in reduced.constraints.items()}),
+        shown({x: tidy_formula(constraint) for x, constraint in reduced.constraints.items()}),
         shown(reduced.slaved),
         shown(matching),
         shown(solution),
@@ -139,25 +143,27 @@ def summarise(expansion: Expansion, k: int) -> LayerSummary:
         {names.get(x, x): method for x, method in methods.items()},
         observables,
         layer.pole,
-        _ENDS[following.entry.passage] if following else _last_ending(expansion),
+        _ENDS[following.entry.passage] if following else _describe_last_ending(expansion),
     )
 
 
-def _last_ending(expansion: Expansion) -> str:
+def _describe_last_ending(expansion: Expansion) -> str:
     obstacle, blows_up = expansion.chain.obstacle, expansion.layers[-1].pole is not None
     if obstacle is None:
         return "it becomes singular" if blows_up else "nothing that was neglected catches up"
-    return "it blows up, and " * blows_up + f"it is not continued: {obstacle}"
+    return ("it blows up, and " if blows_up else "") + f"it is not continued: {obstacle}"
 
 
-def _in_layer(formula: sp.Expr, layer: Layer) -> sp.Expr:
+def _substitute_layer(formula: sp.Expr, layer: TimeLayer) -> sp.Expr:
     """``formula`` with what is known of the layer's unknowns put in."""
     short = {x: f for x, f in layer.reduced.slaved.items() if sp.count_ops(f) < 60}
     offsets = {x: x + offset for x, offset in layer.entry.offsets.items()}
-    return _plain(formula.xreplace(short).xreplace(offsets).xreplace(_closed(layer)))
+    return _pull_out_of_means(
+        formula.xreplace(short).xreplace(offsets).xreplace(_list_closed_forms(layer))
+    )
 
 
-def _completed(expr: sp.Expr, layer: Layer) -> sp.Expr:
+def _complete_square(expr: sp.Expr, layer: TimeLayer) -> sp.Expr:
     """``expr`` with its square completed, if it is a quadratic in one function of time."""
     if sp.count_ops(expr) > 300:
         return expr
@@ -168,51 +174,55 @@ def _completed(expr: sp.Expr, layer: Layer) -> sp.Expr:
         coefficient, shape = term.as_independent(layer.time, *shared, *unknowns, as_Add=False)
         shape = sp.powsimp(shape)
         shapes[shape] = shapes.get(shape, 0) + coefficient
-    shapes = {shape: c for shape, c in shapes.items() if tidy(c) != 0}
+    shapes = {shape: c for shape, c in shapes.items() if tidy_formula(c) != 0}
     constant = shapes.pop(sp.S.One, sp.S.Zero)
     for shape, linear in shapes.items():
         if shapes.keys() == {shape, shape**2}:
             square = shapes[shape**2]
             rest = sp.expand(constant - linear**2 / (4 * square))
-            return tidy(square * (shape + linear / (2 * square)) ** 2) + rest
+            return tidy_formula(square * (shape + linear / (2 * square)) ** 2) + rest
     return min(
-        constant + sum(tidy(c) * shape for shape, c in shapes.items()), expr, key=sp.count_ops
+        constant + sum(tidy_formula(c) * shape for shape, c in shapes.items()),
+        expr,
+        key=sp.count_ops,
     )
 
 
-def composite_formulas(expansion: Expansion) -> dict[str, sp.Expr]:
+def write_composite_formulas(expansion: Expansion) -> dict[str, sp.Expr]:
     """Each layer's expansion less the common parts, in the layers' own times.
 
     An unknown that has no closed form appears as a function of its layer's time.
     """
     totals = dict.fromkeys(expansion.series[0], sp.S.Zero)
     for k, layer in enumerate(expansion.layers):
-        names = _leading_names(layer)
+        names = _name_leading_terms(layer)
         unknowns = (y for ys in layer.reduced.orders.values() for y in ys)
         functions = {y: sp.Function(names.get(y, y).name)(layer.time) for y in unknowns}
         for key, series in expansion.series[k].items():
-            formula = _in_layer(series, layer)
+            formula = _substitute_layer(series, layer)
             if k < len(expansion.commons):
-                formula -= _plain(expansion.commons[k][key].earlier)
-            formula = _completed(formula, layer)
-            totals[key] += formula.replace(Mean, _kept).xreplace(functions).replace(_kept, _whole)
-    outputs: Mapping[Part, sp.Expr] = expansion.problem.states
-    formulas = {_label(part): formula.xreplace(totals) for part, formula in outputs.items()}
+                formula -= _pull_out_of_means(expansion.commons[k][key].earlier)
+            formula = _complete_square(formula, layer)
+            totals[key] += (
+                formula.replace(Mean, _kept).xreplace(functions).replace(_kept, _write_whole_mean)
+            )
+    outputs: Mapping[ModelPart, sp.Expr] = expansion.problem.states
+    formulas = {_label_part(part): formula.xreplace(totals) for part, formula in outputs.items()}
     return formulas | {name: totals[key] for name, key in expansion.observables.items()}
 
 
 _kept = sp.Function("kept")
 
 
-def _whole(inside: sp.Expr) -> sp.Expr:
+def _write_whole_mean(inside: sp.Expr) -> sp.Expr:
     return Mean(inside, evaluate=False)
 
 
-def _label(part: Part) -> str:
+def _label_part(part: ModelPart) -> str:
     return f"{part.name}[{','.join(map(str, part.where))}]" if part.where else part.name
 
 
-def local_times(expansion: Expansion) -> dict[sp.Symbol, sp.Expr]:
+def write_local_times(expansion: Expansion) -> dict[sp.Symbol, sp.Expr]:
     """Each layer's own time in terms of t."""
     return {
         layer.time: sp.expand_mul(expansion.local_time(layer, TIME)) for layer in expansion.layers

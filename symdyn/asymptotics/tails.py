@@ -9,24 +9,24 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from symdyn.asymptotics.balance import NEGLIGIBLE, Line, is_negligible
+from symdyn.asymptotics.balance import NEGLIGIBLE, AffineExponent, is_negligible
 from symdyn.asymptotics.context import Context, OutOfReach
 from symdyn.asymptotics.orbit import Growth
-from symdyn.asymptotics.records import Formulas, Layer, Tail
-from symdyn.asymptotics.reduction import expander_at, tidy
+from symdyn.asymptotics.records import Formulas, Tail, TimeLayer
+from symdyn.asymptotics.reduction import make_expander, tidy_formula
 from symdyn.asymptotics.terms import Expander
 
 MAX_DEGREE = 6
 """The highest degree of a polynomial that is fitted to the end of a correction."""
 
 
-def lasting(expr: sp.Expr, time: sp.Symbol, context: Context) -> sp.Expr:
+def drop_decaying_terms(expr: sp.Expr, time: sp.Symbol, context: Context) -> sp.Expr:
     """``expr`` without its exponentials that die out."""
 
     def decays(part: sp.Expr) -> bool:
-        if not isinstance(part, sp.exp) or not context.knows(rate := part.exp.diff(time)):
+        if not isinstance(part, sp.exp) or not context.numbers.knows(rate := part.exp.diff(time)):
             return False
-        return bool(np.all(np.real(context.value(rate)) < -1e-12))
+        return bool(np.all(np.real(context.numbers.evaluate(rate)) < -1e-12))
 
     return expr.replace(decays, lambda _: sp.S.Zero)
 
@@ -42,8 +42,10 @@ def is_stable(
     slopes = [[side.diff(x) for x in sides] for side in sides.values()]
     verdicts = []
     for point in points:
-        entries = [[context.value(slope, point) for slope in row] for row in slopes]
-        by_unit = np.array([[np.broadcast_to(x, context.width) for x in row] for row in entries])
+        entries = [[context.numbers.evaluate(slope, point) for slope in row] for row in slopes]
+        by_unit = np.array(
+            [[np.broadcast_to(x, context.numbers.width) for x in row] for row in entries]
+        )
         matrices = np.nan_to_num(np.moveaxis(by_unit, -1, 0) * weights)
         roots = np.linalg.eigvals(matrices)
         verdicts.append(bool(np.all(roots.real < -1e-10 * np.abs(roots).max(axis=1)[:, None])))
@@ -52,7 +54,7 @@ def is_stable(
 
 @dataclass(eq=False)
 class LayerTails:
-    layer: Layer
+    layer: TimeLayer
     _tails: dict[sp.Expr, Tail | None] = field(default_factory=dict)
     _growths: dict[sp.Expr, Growth | None] = field(default_factory=dict)
 
@@ -62,7 +64,7 @@ class LayerTails:
 
     @cached_property
     def expander(self) -> Expander:
-        return expander_at(self.layer.balance, self.context)
+        return make_expander(self.layer.balance, self.context)
 
     def leading(self, expr: sp.Expr) -> tuple[Fraction, sp.Expr]:
         """The order of a formula in the chart's unknowns, and its leading coefficient."""
@@ -72,7 +74,9 @@ class LayerTails:
         """Every unknown of the leading order, slaved or not."""
         point = self.layer.orbit.point(time)
         slaved = self.layer.reduced.slaved
-        return point | {x: self.context.value(formula, point) for x, formula in slaved.items()}
+        return point | {
+            x: self.context.numbers.evaluate(formula, point) for x, formula in slaved.items()
+        }
 
     def growth(self, expr: sp.Expr) -> Growth | None:
         if expr not in self._growths:
@@ -88,21 +92,21 @@ class LayerTails:
         return tail
 
     @cached_property
-    def time(self) -> Line:
+    def time(self) -> AffineExponent:
         slope = {"power": -1, "exponential": 0, "blow-up": 1}[self.layer.orbit.end]
-        return Line(self.layer.time_exponent, Fraction(slope))
+        return AffineExponent(self.layer.time_exponent, Fraction(slope))
 
-    def line(self, order: Fraction, expr: sp.Expr) -> Line:
+    def line(self, order: Fraction, expr: sp.Expr) -> AffineExponent:
         """How the exponent of ``eps**order * expr`` goes on from the end of the layer."""
         if is_negligible(order) or not (growth := self.growth(expr)):
-            return Line(NEGLIGIBLE)
+            return AffineExponent(NEGLIGIBLE)
         if not growth.rate:
-            return Line(order, self.time.slope * growth.power)
+            return AffineExponent(order, self.time.slope * growth.power)
         tail = self.tail(expr)
         assert tail
-        ratio = float(self.context.value(tail.rate / self.fastest.rate))
+        ratio = float(self.context.numbers.evaluate(tail.rate / self.fastest.rate))
         close = (Fraction(ratio).limit_denominator(10**k) for k in range(1, 8))
-        return Line(order, -next(share for share in close if abs(share - ratio) < 2e-9))
+        return AffineExponent(order, -next(share for share in close if abs(share - ratio) < 2e-9))
 
     def tail(self, expr: sp.Expr) -> Tail | None:
         """The leading behaviour of a formula in the layer's unknowns; None if it dies out."""
@@ -114,16 +118,18 @@ class LayerTails:
     def _tail(self, expr: sp.Expr, growth: Growth) -> Tail:
         def first_to_match(guesses: Iterator[sp.Expr], value: Any, tolerance: float) -> sp.Expr:
             for guess in guesses:
-                if self.context.knows(guess) and not guess.has(sp.nan, sp.zoo, sp.AccumBounds):
-                    error = np.abs(self.context.value(guess) - value).max()
+                if self.context.numbers.knows(guess) and not guess.has(
+                    sp.nan, sp.zoo, sp.AccumBounds
+                ):
+                    error = np.abs(self.context.numbers.evaluate(guess) - value).max()
                     if error <= tolerance * np.abs(value).max():
-                        return tidy(guess)
-            return self.context.named(value)
+                        return tidy_formula(guess)
+            return self.context.name_number(value)
 
         rate = sp.S.Zero
         if growth.rate:
             rate = first_to_match(self._rates(expr), growth.rate, 1e-7)
-            self.context.sign(rate)
+            self.context.assume_sign(rate)
         shape = Tail(sp.S.One, growth.power, rate)
         amplitude = first_to_match(self._amplitudes(expr, shape), growth.amplitude, 1e-4)
         return shape._replace(amplitude=amplitude)
@@ -131,27 +137,29 @@ class LayerTails:
     def _rates(self, expr: sp.Expr) -> Iterator[sp.Expr]:
         for formula in self.layer.explicit.values():
             for power in sorted(formula.atoms(sp.exp), key=sp.default_sort_key):
-                yield lasting(power.exp.diff(self.layer.time), self.layer.time, self.context)
+                yield drop_decaying_terms(
+                    power.exp.diff(self.layer.time), self.layer.time, self.context
+                )
         if expr in self.layer.orbit.rates:
             slope = self.layer.orbit.rates[expr].diff(expr)
             if not slope.has(expr) and all(
                 not (growth := self.growth(x)) or not growth.rate
                 for x in slope.free_symbols & self.layer.orbit.rates.keys()
             ):
-                yield self._composed(slope, Tail(sp.S.One))
+                yield self._compose_amplitude(slope, Tail(sp.S.One))
         yield from (tail.rate for tail in list(self._tails.values()) if tail)
 
     def _amplitudes(self, expr: sp.Expr, shape: Tail) -> Iterator[sp.Expr]:
         layer = self.layer
         written = expr.xreplace(layer.reduced.slaved)
         if written not in layer.orbit.rates:
-            yield self._composed(written, shape)
+            yield self._compose_amplitude(written, shape)
         elif written in layer.explicit and layer.orbit.end != "blow-up":
             yield self._limit(layer.explicit[written] / shape.at(layer.time))
         if written in layer.orbit.rates and shape.power == 1:
             rate = layer.orbit.rates[written]
             if all(self._is_bounded(x) for x in rate.free_symbols & layer.orbit.rates.keys()):
-                yield self._composed(rate, Tail(sp.S.One))
+                yield self._compose_amplitude(rate, Tail(sp.S.One))
         if written in layer.explicit and shape.is_constant:
             yield layer.explicit[written]
 
@@ -159,7 +167,7 @@ class LayerTails:
         growth = self.growth(x)
         return not growth or (growth.power <= 0 and not growth.rate)
 
-    def _composed(self, expr: sp.Expr, shape: Tail) -> sp.Expr:
+    def _compose_amplitude(self, expr: sp.Expr, shape: Tail) -> sp.Expr:
         """The amplitude of ``expr`` from the tails of the unknowns in it."""
         time = self.layer.time
         unknowns = [x for x in self.layer.orbit.rates if expr.has(x)]
@@ -172,8 +180,10 @@ class LayerTails:
         """A guess at the limit, cheap where SymPy's own would be open-ended."""
         time = self.layer.time
         if expr.has(time) and sp.count_ops(expr) < 400:
-            if (direct := lasting(expr, time, self.context)).has(time, sp.nan) or direct == 0:
-                direct = lasting(sp.powsimp(sp.expand_mul(expr)), time, self.context)
+            if (direct := drop_decaying_terms(expr, time, self.context)).has(
+                time, sp.nan
+            ) or direct == 0:
+                direct = drop_decaying_terms(sp.powsimp(sp.expand_mul(expr)), time, self.context)
             expr = direct
             if expr.has(time) and expr.is_rational_function(time):
                 expr = sp.cancel(expr.xreplace({time: 1 / time})).xreplace({time: sp.S.Zero})
@@ -183,17 +193,19 @@ class LayerTails:
         """The coefficients, rising, of the polynomial that ``expr`` settles on."""
         layer, context = self.layer, self.context
         expr = expr.xreplace(layer.reduced.slaved)
-        formula = lasting(expr.xreplace(layer.explicit), layer.time, context)
+        formula = drop_decaying_terms(expr.xreplace(layer.explicit), layer.time, context)
         if not formula.has(*layer.orbit.rates) and formula.is_polynomial(layer.time):
             formula = sp.expand(formula)
             degree = max(sp.degree(formula, layer.time), 0)
-            return [tidy(formula.coeff(layer.time, n)) for n in range(degree + 1)]
+            return [tidy_formula(formula.coeff(layer.time, n)) for n in range(degree + 1)]
         times = layer.orbit.last * np.linspace(0.5, 1, 2 * MAX_DEGREE + 4)
         values = layer.orbit.sample(expr, times)
         noise = 1e-8 * max(np.abs(values).max(), 1e-2)
         for used in range(MAX_DEGREE + 1):
             fit = np.polynomial.polynomial.polyfit(times, values, used)
             if np.abs(np.polynomial.polynomial.polyval(times, fit).T - values).max() < noise:
-                found = [context.named(c) if np.abs(c).max() > noise / 100 else 0 for c in fit]
+                found = [
+                    context.name_number(c) if np.abs(c).max() > noise / 100 else 0 for c in fit
+                ]
                 return list(map(sp.sympify, found))
         raise OutOfReach("a correction does not settle on a polynomial")

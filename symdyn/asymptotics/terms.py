@@ -10,8 +10,8 @@ from itertools import product
 import sympy as sp
 
 from symdyn.asymptotics.context import Context, OutOfReach
-from symdyn.asymptotics.units import Mean, varies
-from symdyn.core.errors import excerpt
+from symdyn.asymptotics.units import Mean, varies_by_unit
+from symdyn.core.errors import quote
 from symdyn.model.functions import Kinked
 
 Sizes = Mapping[sp.Symbol, Fraction]
@@ -28,15 +28,15 @@ Polynomial = dict[tuple[sp.Expr, Degrees], sp.Expr]
 _ONE: tuple[sp.Expr, Degrees] = (sp.S.One, frozenset())
 
 
-def order_of(degrees: Degrees, sizes: Sizes) -> Fraction:
+def compute_order(degrees: Degrees, sizes: Sizes) -> Fraction:
     return sum((power * sizes[symbol] for symbol, power in degrees), Fraction())
 
 
-def rational(number: Fraction) -> sp.Rational:
+def as_rational(number: Fraction) -> sp.Rational:
     return sp.Rational(number.numerator, number.denominator)
 
 
-def combined(left: Degrees, right: Degrees, times: Fraction | int = 1) -> Degrees:
+def combine_degrees(left: Degrees, right: Degrees, times: Fraction | int = 1) -> Degrees:
     """The degrees of one monomial times a power of another."""
     total = dict(left)
     for symbol, power in right:
@@ -45,7 +45,7 @@ def combined(left: Degrees, right: Degrees, times: Fraction | int = 1) -> Degree
 
 
 @dataclass(frozen=True)
-class Term:
+class ExpansionTerm:
     """``coefficient * body``, times the power of the small parameter that is in ``degrees``."""
 
     coefficient: sp.Expr
@@ -53,7 +53,7 @@ class Term:
     degrees: Degrees
 
     def order(self, sizes: Sizes) -> Fraction:
-        return order_of(self.degrees, sizes)
+        return compute_order(self.degrees, sizes)
 
 
 @dataclass
@@ -71,11 +71,11 @@ class Expander:
     level: set[Degrees] = field(default_factory=set)
     _known: dict[sp.Expr, Polynomial] = field(default_factory=dict)
 
-    def terms(self, expr: sp.Expr) -> list[Term]:
-        key = expr, frozenset(self.sizes), frozenset(self.context.identities.items())
+    def terms(self, expr: sp.Expr) -> list[ExpansionTerm]:
+        key = expr, frozenset(self.sizes), frozenset(self.context.log.identities.items())
         if (terms := self.context.expansions.get(key)) is None:
-            found = self._cleaned(self._expanded(expr)).items()
-            terms = [Term(coefficient, *monomial) for monomial, coefficient in found]
+            found = self._drop_zeros(self._expand(expr)).items()
+            terms = [ExpansionTerm(coefficient, *monomial) for monomial, coefficient in found]
             if self._is_polynomial(expr):
                 self.context.expansions[key] = terms
         return terms
@@ -84,7 +84,7 @@ class Expander:
         parts = [call for call in expr.atoms(sp.Function) if not isinstance(call, Mean)]
         for power in expr.atoms(sp.Pow):
             natural = power.exp.is_Integer and power.exp > 0
-            parts += [power] * (not natural and power.base != self.context.small)
+            parts += [power] if not natural and power.base != self.context.small else []
         return not any(part.has(*self.sizes) for part in parts)
 
     def series(self, expr: sp.Expr) -> dict[Fraction, sp.Expr]:
@@ -94,71 +94,73 @@ class Expander:
             groups[term.order(self.sizes)].append(term.coefficient * term.body)
         return {order: sp.Add(*groups[order]) for order in sorted(groups)}
 
-    def _cleaned(self, polynomial: Polynomial) -> Polynomial:
+    def _drop_zeros(self, polynomial: Polynomial) -> Polynomial:
         kept = {}
         for key, coefficient in polynomial.items():
-            if not self.context.vanishes(coefficient):
+            if not self.context.numbers.vanishes(coefficient):
                 kept[key] = coefficient
             elif sp.expand(coefficient) != 0 and sp.cancel(coefficient) != 0:
-                self.context.sign(coefficient)
+                self.context.assume_sign(coefficient)
         return kept
 
-    def _expanded(self, expr: sp.Expr) -> Polynomial:
+    def _expand(self, expr: sp.Expr) -> Polynomial:
         if expr not in self._known:
-            self.context.tick()
-            self._known[expr] = self._taken_apart(expr)
+            self.context.work.spend()
+            self._known[expr] = self._take_apart(expr)
         return self._known[expr]
 
-    def _taken_apart(self, expr: sp.Expr) -> Polynomial:
+    def _take_apart(self, expr: sp.Expr) -> Polynomial:
         if expr in self.sizes:
             body = sp.S.One if expr == self.context.small else expr
             return {(body, frozenset({(expr, Fraction(1))})): sp.S.One}
         if not expr.free_symbols & self.sizes.keys():
-            if not varies(expr):
+            if not varies_by_unit(expr):
                 return {_ONE: expr}
             if not (expr.is_Add or expr.is_Mul):
                 return {(expr, _ONE[1]): sp.S.One}
         if expr.is_Add:
-            return _sum([self._expanded(term) for term in expr.args])
+            return _add_polynomials([self._expand(term) for term in expr.args])
         if expr.is_Mul:
             total = {_ONE: sp.S.One}
             for factor in expr.args:
-                total = _product(total, self._expanded(factor))
+                total = _multiply_polynomials(total, self._expand(factor))
             return total
         if isinstance(expr, Mean):
-            return self._averaged(self._expanded(expr.args[0]))
+            return self._average(self._expand(expr.args[0]))
         if expr.is_Pow and not expr.exp.free_symbols & self.sizes.keys():
             return self._power(expr.base, expr.exp)
         if expr.is_Pow:
             return self._function(sp.exp(expr.exp * sp.log(expr.base), evaluate=False))
         return self._function(expr)
 
-    def _averaged(self, inside: Polynomial) -> Polynomial:
+    def _average(self, inside: Polynomial) -> Polynomial:
         parts = []
         for (body, degrees), coefficient in inside.items():
             mean = Mean(body)
             if mean != 0:
                 constant, mean = mean.as_independent(*self.sizes, as_Add=False)
                 part = {(mean, degrees): coefficient * constant}
-                same = self.context.identities.get(mean)
-                if same and same.free_symbols <= {*self.sizes, *self.context.values}:
-                    (own,) = self._expanded(mean.args[0])
-                    others = {(sp.S.One, combined(degrees, own[1], -1)): coefficient * constant}
-                    part = _product(others, self._expanded(same))
+                same = self.context.log.identities.get(mean)
+                if same and same.free_symbols <= {*self.sizes, *self.context.numbers.values}:
+                    (own,) = self._expand(mean.args[0])
+                    others = {
+                        (sp.S.One, combine_degrees(degrees, own[1], -1)): coefficient * constant
+                    }
+                    part = _multiply_polynomials(others, self._expand(same))
                 parts.append(part)
-        return _sum(parts)
+        return _add_polynomials(parts)
 
     def _split(self, expr: sp.Expr) -> tuple[sp.Expr, Degrees, Polynomial]:
         """The dominant part of ``expr``, its degrees, and the rest divided by its scale."""
-        polynomial = self._cleaned(self._expanded(expr))
+        polynomial = self._drop_zeros(self._expand(expr))
         if not polynomial:
             return sp.S.Zero, _ONE[1], {}
-        least = min(order_of(degrees, self.sizes) for _, degrees in polynomial)
-        leading = [key for key in polynomial if order_of(key[1], self.sizes) == least]
+        least = min(compute_order(degrees, self.sizes) for _, degrees in polynomial)
+        leading = [key for key in polynomial if compute_order(key[1], self.sizes) == least]
         scale = min((degrees for _, degrees in leading), key=len)
-        self.level |= {combined(degrees, scale, -1) for _, degrees in leading}
+        self.level |= {combine_degrees(degrees, scale, -1) for _, degrees in leading}
         rest = {
-            (body, combined(degrees, scale, -1)): coefficient
+            (body, combine_degrees(degrees, scale, -1)): coefficient
             for (body, degrees), coefficient in polynomial.items()
             if (body, degrees) not in leading
         }
@@ -167,26 +169,26 @@ class Expander:
 
     def _single(self, expr: sp.Expr, degrees: Degrees = _ONE[1]) -> Polynomial:
         constant, body = expr.as_independent(*self.sizes, as_Add=False)
-        if varies(constant):
+        if varies_by_unit(constant):
             constant, body = sp.S.One, expr
         return {(body, degrees): constant} if expr != 0 else {}
 
     def _power(self, base: sp.Expr, exponent: sp.Expr) -> Polynomial:
         if not exponent.is_Rational:
-            value = Fraction(float(self.context.value(exponent))).limit_denominator(1000)
-            if self.context.sign(exponent - rational(value)):
-                raise OutOfReach(f"the exponent {excerpt(exponent)} is no simple fraction")
-            exponent = rational(value)
+            value = Fraction(float(self.context.numbers.evaluate(exponent))).limit_denominator(1000)
+            if self.context.assume_sign(exponent - as_rational(value)):
+                raise OutOfReach(f"the exponent {quote(exponent)} is no simple fraction")
+            exponent = as_rational(value)
         if exponent.is_Integer and exponent >= 0:
             total = {_ONE: sp.S.One}
             for _ in range(exponent):
-                self.context.tick()
-                total = _product(total, self._expanded(base))
+                self.context.work.spend()
+                total = _multiply_polynomials(total, self._expand(base))
             return total
         lead, scale, rest = self._split(base)
         if lead == 0 and exponent < 0:
-            raise OutOfReach(f"{excerpt(base)} is zero, and the equations divide by it")
-        degrees = combined(_ONE[1], scale, Fraction(exponent.p, exponent.q))
+            raise OutOfReach(f"{quote(base)} is zero, and the equations divide by it")
+        degrees = combine_degrees(_ONE[1], scale, Fraction(exponent.p, exponent.q))
         weights = [
             self._single(sp.binomial(exponent, n) * lead ** (exponent - n), degrees)
             for n in range(self.length if rest else 1)
@@ -195,36 +197,36 @@ class Expander:
 
     def _function(self, call: sp.Expr) -> Polynomial:
         if len(call.args) > 1 and isinstance(call, Kinked):
-            return self._expanded(call.in_steps())
+            return self._expand(call.in_steps())
         if len(call.args) != 1:
-            raise OutOfReach(f"{excerpt(call)} cannot be expanded")
+            raise OutOfReach(f"{quote(call)} cannot be expanded")
         lead, scale, rest = self._split(call.args[0])
-        order = order_of(scale, self.sizes)
+        order = compute_order(scale, self.sizes)
         if order and isinstance(call, Kinked):
             jumps = call.in_steps()
             if jumps != call:
-                return self._expanded(jumps)
+                return self._expand(jumps)
             return self._single(call.func(lead))
         if order < 0:
-            raise OutOfReach(f"{excerpt(call)} cannot be expanded once its argument is large")
+            raise OutOfReach(f"{quote(call)} cannot be expanded once its argument is large")
         if order > 0:
-            lead, rest = sp.S.Zero, self._expanded(call.args[0])
+            lead, rest = sp.S.Zero, self._expand(call.args[0])
             self.small.add(scale)
         else:
             self.level.add(scale)
         weights: list[Polynomial] = []
         while sum(map(bool, weights)) < (self.length if rest else 1) and len(weights) < 12:
-            weight = _taylor(call.func, len(weights)).xreplace({_POINT: lead})
+            weight = _expand_taylor(call.func, len(weights)).xreplace({_POINT: lead})
             if weight.has(sp.zoo, sp.nan, sp.oo, -sp.oo):
-                raise OutOfReach(f"{excerpt(call)} has no power series where it is needed")
+                raise OutOfReach(f"{quote(call)} has no power series where it is needed")
             weights.append(self._single(weight))
         return self._horner(weights, rest)
 
     def _horner(self, weights: list[Polynomial], variable: Polynomial) -> Polynomial:
         total: Polynomial = {}
         for weight in reversed(weights):
-            self.context.tick()
-            total = _sum([_product(total, variable), weight])
+            self.context.work.spend()
+            total = _add_polynomials([_multiply_polynomials(total, variable), weight])
         return total
 
 
@@ -232,11 +234,11 @@ _POINT = sp.Dummy("point")
 
 
 @lru_cache(maxsize=256)
-def _taylor(function: type, degree: int) -> sp.Expr:
+def _expand_taylor(function: type, degree: int) -> sp.Expr:
     return function(_POINT).diff(_POINT, degree) / sp.factorial(degree)
 
 
-def _sum(parts: list[Polynomial]) -> Polynomial:
+def _add_polynomials(parts: list[Polynomial]) -> Polynomial:
     groups = defaultdict(list)
     for part in parts:
         for key, coefficient in part.items():
@@ -245,12 +247,12 @@ def _sum(parts: list[Polynomial]) -> Polynomial:
     return {key: total for key, total in sums.items() if total != 0}
 
 
-def _product(left: Polynomial, right: Polynomial) -> Polynomial:
+def _multiply_polynomials(left: Polynomial, right: Polynomial) -> Polynomial:
     if len(left) * len(right) > MAX_TERMS:
         raise OutOfReach(f"an equation has more than {MAX_TERMS:,} terms once it is expanded")
-    return _sum(
+    return _add_polynomials(
         [
-            {(a * b, combined(m, n)): c * d}
+            {(a * b, combine_degrees(m, n)): c * d}
             for ((a, m), c), ((b, n), d) in product(left.items(), right.items())
         ]
     )

@@ -3,13 +3,13 @@
 from typing import Any
 
 from symdyn.check.claims import Source, read_claims
-from symdyn.check.compare import Comparison, compare
-from symdyn.check.plan import planned
+from symdyn.check.compare import ClaimComparison, compare_claims
+from symdyn.check.plan import make_plan
 from symdyn.check.substitute import substitute_claims
 from symdyn.check.trial import Trial
 from symdyn.check.verdict import Verdict
 from symdyn.core.arguments import check_number, check_whole_number
-from symdyn.core.errors import ArgumentError, RunError, UnsupportedError, excerpt
+from symdyn.core.errors import ArgumentError, RunError, UnsupportedError, quote
 from symdyn.core.workers import Progress
 from symdyn.model.declaration import LearningProblem
 from symdyn.solve.dynamics import Dynamics
@@ -17,7 +17,7 @@ from symdyn.solve.dynamics import Dynamics
 SIGNIFICANCE = 0.001
 
 
-def check(
+def check_theory(
     dynamics: Dynamics,
     times: Any = None,
     *,
@@ -46,15 +46,15 @@ def check(
         raise ArgumentError("there is nothing to check: give equations, or let it simulate")
     if simulate and not isinstance(declaration, LearningProblem):
         raise UnsupportedError(
-            f"{excerpt(declaration.name)} is a plain system of equations, so there is no SGD to "
+            f"{quote(declaration.name)} is a plain system of equations, so there is no SGD to "
             "check it against; only your own equations can be compared with it"
         )
     theory = dynamics
-    compared, notes, statistics = list[Comparison](), [], None
+    compared, notes, statistics = list[ClaimComparison](), [], None
     if equations is not None:
         derived = dynamics.formulation.derive_equations()
         claims = read_claims(equations, instance, derived)
-        compared, held = compare(dynamics, derived, claims, seed)
+        compared, held = compare_claims(dynamics, derived, claims, seed)
         theory = substitute_claims(dynamics, claims)
         given = {quantity.name for quantity in claims.quantities}
         if missing := [rate.name for rate in derived.rates if rate.name not in given]:
@@ -62,7 +62,7 @@ def check(
         if held:
             notes.append(f"Not mentioned, so compared only as now set: {', '.join(held)}.")
     if simulate:
-        plan = planned(dynamics, times, dim, runs, flow_step, random_start)
+        plan = make_plan(dynamics, times, dim, runs, flow_step, random_start)
         trial = Trial(dynamics, plan, seed, jobs, progress)
         try:
             statistics = trial.judge(theory, significance)

@@ -10,12 +10,12 @@ from typing import Any
 import sympy as sp
 from sympy.core.function import AppliedUndef
 
-from symdyn.core.errors import ModelError, excerpt, suggestion
+from symdyn.core.errors import ModelError, check_known, quote, suggest_name
 from symdyn.model import limits
-from symdyn.model.axes import free_indices, make_axes
-from symdyn.model.builder import bracketed, function_text
+from symdyn.model.axes import find_free_indices, make_axes
+from symdyn.model.builder import split_bracket, write_function_text
 from symdyn.model.declaration import TIME
-from symdyn.model.formula import Scope, parse
+from symdyn.model.formula import Scope, parse_formula
 from symdyn.model.instance import Instance, check_use
 from symdyn.model.reader import read_tables
 from symdyn.model.spelling import as_data
@@ -39,7 +39,7 @@ class Claims:
     quantities: tuple[Quantity, ...]
     definitions: tuple[Quantity, ...]
 
-    def mentioned(self) -> set[str]:
+    def find_mentioned(self) -> set[str]:
         """The names that the quantities depend on, directly or through definitions."""
         names = {str(s) for each in self.quantities for s in each.formula.atoms(sp.Symbol)}
         for definition in reversed(self.definitions):
@@ -52,24 +52,24 @@ def read_claims(source: Source, instance: Instance, derived: Equations) -> Claim
     if isinstance(source, Mapping):
         tables = as_data(dict(source))
         flat = not any(isinstance(value, dict) for value in tables.values())
-        return _Reader(instance, derived).read({"equations": tables} if flat else tables)
+        return _ClaimReader(instance, derived).read({"equations": tables} if flat else tables)
     if not isinstance(source, str | os.PathLike):
-        raise ModelError(f"equations: expected a file or a dict of formulas, not {excerpt(source)}")
+        raise ModelError(f"equations: expected a file or a dict of formulas, not {quote(source)}")
     try:
-        return _Reader(instance, derived).read(read_tables(Path(source)))
+        return _ClaimReader(instance, derived).read(read_tables(Path(source)))
     except OSError as error:
-        raise ModelError(f"cannot read {excerpt(source, 200)}: {error.strerror}") from error
+        raise ModelError(f"cannot read {quote(source, 200)}: {error.strerror}") from error
     except ModelError as error:
         raise ModelError(f"{Path(source).name}: {error}") from None
 
 
-class _Reader:
+class _ClaimReader:
     def __init__(self, instance: Instance, derived: Equations) -> None:
         self.instance, self.derived = instance, derived
         declaration = instance.declaration
         functions = declaration.source.get("functions", {})
         plain = Scope(frozenset(instance.numbers))
-        texts = {name: function_text(value, plain, name) for name, value in functions.items()}
+        texts = {name: write_function_text(value, plain, name) for name, value in functions.items()}
         self.scope = Scope(frozenset(instance.numbers), {"t": TIME}, functions=texts)
         for variable in derived.variables:
             self.introduce(variable.name, variable.shape)
@@ -81,15 +81,16 @@ class _Reader:
             self.scope = self.scope.plus({name: sp.Symbol(name)})
 
     def read(self, tables: dict[str, Any]) -> Claims:
-        for name in (name for name in tables if name not in _READ + _IGNORED):
-            raise ModelError(f"unknown table {excerpt(name)}{suggestion(name, _READ)}")
-        rates, observables, defined, functions, numbers = (_table(tables, name) for name in _READ)
+        check_known([name for name in tables if name not in _IGNORED], _READ, "table", ModelError)
+        rates, observables, defined, functions, numbers = (
+            _read_table(tables, name) for name in _READ
+        )
         if not rates and not observables:
             raise ModelError("equations: this table is missing or empty")
-        own = {name: _text(text, f"functions.{name}") for name, text in functions.items()}
+        own = {name: _read_text(text, f"functions.{name}") for name, text in functions.items()}
         self.scope = replace(self.scope, functions={**self.scope.functions, **own})
         defined = {n: v for n, v in numbers.items() if n not in self.instance.numbers} | defined
-        shadowed = {bracketed(key, "definitions")[0] for key in defined}
+        shadowed = {split_bracket(key, "definitions")[0] for key in defined}
         definitions = [
             replace(each, formula=self.derived.written_out(each.formula))
             for each in self.derived.definitions
@@ -101,8 +102,9 @@ class _Reader:
         quantities = [self.claim("equations", *item) for item in rates.items()]
         quantities += [self.claim("observables", *item) for item in observables.items()]
         names = [quantity.name for quantity in quantities]
-        for name in (name for name in names if names.count(name) > 1):
-            raise ModelError(f"equations: {name} is given twice")
+        for name in names:
+            if names.count(name) > 1:
+                raise ModelError(f"equations: {name} is given twice")
         return Claims(tuple(quantities), tuple(definitions))
 
     def claim(self, table: str, key: str, text: Any) -> Quantity:
@@ -111,9 +113,9 @@ class _Reader:
         if key in known:
             return Quantity(key, self.formula(text, [], (), where))
         known |= {each.name: each for each in self.derived.rates if table == "equations"}
-        name, indices = _split(key.replace("'", ""), where)
+        name, indices = _split_key(key.replace("'", ""), where)
         if name not in known:
-            raise ModelError(f"{where}: the model has no such quantity{suggestion(name, known)}")
+            raise ModelError(f"{where}: the model has no such quantity{suggest_name(name, known)}")
         shape = known[name].shape
         if len(indices) != len(shape):
             wanted = f"{name}[{','.join('ijkl'[: len(shape)])}]" if shape else name
@@ -123,9 +125,9 @@ class _Reader:
     def definition(self, key: str, text: Any) -> Quantity:
         """The range of each index is whichever of the model's widths the formula allows."""
         where = f"definitions.{key}"
-        name, indices = _split(key, where)
+        name, indices = _split_key(key, where)
         if name in self.scope.names or not name.isidentifier():
-            raise ModelError(f"{where}: {excerpt(name)} is already used, or is not a name")
+            raise ModelError(f"{where}: {quote(name)} is already used, or is not a name")
         layers = (*self.derived.variables, *getattr(self.instance.declaration, "vectors", ()))
         widths = dict.fromkeys(size for layer in layers for size in layer.shape)
         failures = []
@@ -145,72 +147,73 @@ class _Reader:
         scope = replace(self.scope, uses=[])
         for name, axis in zip(indices, make_axes(shape), strict=True):
             scope = scope.with_index(name, *axis)
-        formula = parse(_text(text, where), scope, where)
+        formula = parse_formula(_read_text(text, where), scope, where)
         for use in (use for use in scope.uses if use.name in self.instance.numbers):
             check_use(self.instance, use)
         return formula
 
 
-def _table(tables: dict[str, Any], name: str) -> dict[str, Any]:
+def _read_table(tables: dict[str, Any], name: str) -> dict[str, Any]:
     table = tables.get(name, {})
     if not isinstance(table, dict) or len(table) > limits.MAX_TABLE:
         raise ModelError(f"{name}: expected a table of at most {limits.MAX_TABLE} formulas")
     return table
 
 
-def _text(value: Any, where: str) -> str:
+def _read_text(value: Any, where: str) -> str:
     if type(value) not in (str, int, float):
-        raise ModelError(f"{where}: expected a formula, not {excerpt(value)}")
+        raise ModelError(f"{where}: expected a formula, not {quote(value)}")
     return str(value)
 
 
-def _split(key: str, where: str) -> tuple[str, list[str]]:
-    name, inside = bracketed(key, where)
+def _split_key(key: str, where: str) -> tuple[str, list[str]]:
+    name, inside = split_bracket(key, where)
     indices = [part.strip() for part in inside.replace("][", ",").split(",")] if inside else []
     if len(set(indices)) != len(indices) or len(indices) > limits.MAX_LOOPS:
         raise ModelError(f"{where}: a key has at most {limits.MAX_LOOPS} indices, and they differ")
-    for index in (index for index in indices if not index.isidentifier()):
-        raise ModelError(f"{where}: an index of a key is a name such as i, not {excerpt(index)}")
+    for index in indices:
+        if not index.isidentifier():
+            raise ModelError(f"{where}: an index of a key is a name such as i, not {quote(index)}")
     return name, indices
 
 
-def terms(formula: sp.Expr) -> list[sp.Expr]:
+def list_terms(formula: sp.Expr) -> list[sp.Expr]:
     """What a slip may have dropped or scaled, each without its numerical coefficient.
 
     These are the summands at every depth, times all that multiplies them; then the monomials.
     """
-    monomials = itertools.islice(_monomials(formula), MAX_MONOMIALS)
-    found = (term.as_coeff_Mul()[1] for term in (*_summands(formula), *monomials))
+    monomials = itertools.islice(_list_monomials(formula), MAX_MONOMIALS)
+    found = (term.as_coeff_Mul()[1] for term in (*_list_summands(formula), *monomials))
     return list(dict.fromkeys(found))
 
 
-def _summed(term: sp.Expr, total: sp.Sum) -> sp.Expr:
+def _put_under_sum(term: sp.Expr, total: sp.Sum) -> sp.Expr:
     factors, bound = sp.Mul.make_args(term), set(total.variables)
-    inside = [factor for factor in factors if free_indices(factor) & bound]
+    inside = [factor for factor in factors if find_free_indices(factor) & bound]
     outside = sp.Mul(*(factor for factor in factors if factor not in inside))
     return outside * sp.Sum(sp.Mul(*inside), *total.limits)
 
 
-def _summands(expr: sp.Expr) -> Iterator[sp.Expr]:
+def _list_summands(expr: sp.Expr) -> Iterator[sp.Expr]:
     yield expr
     if expr.is_Add:
-        yield from itertools.chain.from_iterable(map(_summands, expr.args))
+        yield from itertools.chain.from_iterable(map(_list_summands, expr.args))
     elif isinstance(expr, sp.Sum):
-        yield from (_summed(term, expr) for term in _summands(expr.function))
+        yield from (_put_under_sum(term, expr) for term in _list_summands(expr.function))
     elif expr.is_Mul:
         for k, factor in enumerate(expr.args):
             rest = sp.Mul(*expr.args[:k], *expr.args[k + 1 :])
-            yield from (rest * term for term in itertools.islice(_summands(factor), 1, None))
+            yield from (rest * term for term in itertools.islice(_list_summands(factor), 1, None))
 
 
-def _monomials(expr: sp.Expr) -> Iterator[sp.Expr]:
+def _list_monomials(expr: sp.Expr) -> Iterator[sp.Expr]:
     if expr.is_Add:
-        yield from itertools.chain.from_iterable(map(_monomials, expr.args))
+        yield from itertools.chain.from_iterable(map(_list_monomials, expr.args))
     elif isinstance(expr, sp.Sum):
-        yield from (_summed(term, expr) for term in _monomials(expr.function))
+        yield from (_put_under_sum(term, expr) for term in _list_monomials(expr.function))
     elif expr.is_Mul or (expr.is_Pow and expr.exp in (2, 3, 4) and expr.base.is_Add):
         factors = expr.args if expr.is_Mul else [expr.base] * int(expr.exp)
-        parts = (itertools.islice(_monomials(factor), MAX_MONOMIALS) for factor in factors)
+        parts = (itertools.islice(_list_monomials(factor), MAX_MONOMIALS) for factor in factors)
         yield from itertools.starmap(sp.Mul, itertools.product(*parts))
     else:
         yield expr

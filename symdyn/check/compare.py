@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy as sp
 
-from symdyn.check.claims import Claims, terms
-from symdyn.check.points import free_parameters, random_state, varied
-from symdyn.check.substitute import environment, value_of
+from symdyn.check.claims import Claims, list_terms
+from symdyn.check.points import draw_random_state, list_free_parameters, vary_parameters
+from symdyn.check.substitute import build_environment, evaluate_quantity
 from symdyn.core.errors import RunError, UnsupportedError
 from symdyn.gaussian.orthants import Orthant
 from symdyn.model.declaration import LearningProblem
@@ -33,7 +33,7 @@ _TIMES = np.geomspace(1e-2, 1e4, POINTS)
 
 
 @dataclass(frozen=True)
-class Comparison:
+class ClaimComparison:
     """``term`` is the given formula minus the derived one; ``gap`` its greatest relative size."""
 
     name: str
@@ -48,9 +48,9 @@ class _Point(NamedTuple):
     truth: dict[str, np.ndarray]
 
 
-def compare(
+def compare_claims(
     dynamics: Dynamics, derived: Equations, claims: Claims, seed: int = 0
-) -> tuple[list[Comparison], list[str]]:
+) -> tuple[list[ClaimComparison], list[str]]:
     """One comparison for each claim, and the names that were held at their present values.
 
     What the claims never mention is held, since they may be meant for that special case alone.
@@ -60,8 +60,8 @@ def compare(
             f"equations are compared for a state of at most {MAX_STATE} numbers, and this one has "
             f"{size:,}; they do not depend on the widths, so set smaller ones"
         )
-    instance, mentioned = dynamics.instance, claims.mentioned()
-    free = free_parameters(instance)
+    instance, mentioned = dynamics.instance, claims.find_mentioned()
+    free = list_free_parameters(instance)
     problem = instance.declaration
     frozen = [
         update.layer.name
@@ -70,20 +70,22 @@ def compare(
         and not np.any(instance.value(update.rate, t=_TIMES))
         and not {update.layer.name, *map(str, update.rate.free_symbols)} & mentioned
     ]
-    definitions = [_evaluable(each, derived) for each in derived.definitions]
+    definitions = [_make_evaluable(each, derived) for each in derived.definitions]
     source, points = np.random.default_rng(seed), []
-    draws = varied(instance, [name for name in free if name in mentioned], source)
+    draws = vary_parameters(instance, [name for name in free if name in mentioned], source)
     # The first draws are skipped: some parameters can move only once others have.
     for t, drawn in zip(source.permutation(_TIMES), itertools.islice(draws, 3, None), strict=False):
         bound = dynamics.bind_other(drawn)
-        y = random_state(bound, source)
+        y = draw_random_state(bound, source)
         for name in frozen:
             y[bound.positions[name]] = bound.start()[bound.positions[name]]
         rates, observed = bound.rhs(t, y), bound.observables(t, y)
         if np.isfinite(rates).all() and np.isfinite(observed).all():
-            truth = bound.named(rates) | dict(zip(bound.observable_names, observed, strict=True))
-            given = environment(bound, t, y, claims.definitions)
-            own = environment(bound, t, y, definitions, _vectorise_routines(bound))
+            truth = bound.split_state(rates) | dict(
+                zip(bound.observable_names, observed, strict=True)
+            )
+            given = build_environment(bound, t, y, claims.definitions)
+            own = build_environment(bound, t, y, definitions, _vectorise_routines(bound))
             points.append(_Point(given, own, truth))
     if len(points) < POINTS // 4:
         raise RunError("the model's own equations are not finite at most states that were tried")
@@ -93,12 +95,12 @@ def compare(
         name for name in (*free, *frozen) if name not in mentioned and used.has(sp.Symbol(name))
     ]
     return [
-        _compared(claim, known[claim.name], derived, dynamics, points)
+        _compare_claim(claim, known[claim.name], derived, dynamics, points)
         for claim in claims.quantities
     ], held
 
 
-def _evaluable(quantity: Quantity, derived: Equations) -> Quantity:
+def _make_evaluable(quantity: Quantity, derived: Equations) -> Quantity:
     """With each named average called on its moments, as its compiled routine is."""
     calls = (call for call in quantity.formula.atoms(sp.Function) if derived.average_of(call))
     moments = {call: call.func(*derived.arguments(call)) for call in calls}
@@ -120,10 +122,10 @@ def _call_on_floats(routine: Callable[..., float], *arguments: Any) -> float:
     return routine(*map(float, arguments))
 
 
-def _compared(
+def _compare_claim(
     claim: Quantity, own: Quantity, derived: Equations, dynamics: Dynamics, points: list[_Point]
-) -> Comparison:
-    given = np.array([np.ravel(value_of(claim, point.given)) for point in points])
+) -> ClaimComparison:
+    given = np.array([np.ravel(evaluate_quantity(claim, point.given)) for point in points])
     truth = np.array([np.ravel(point.truth[claim.name]) for point in points])
     sizes = np.abs(truth).max(axis=1, keepdims=True)
     sizes = sizes + (np.median(sizes) or sizes.max() or 1.0)
@@ -131,28 +133,30 @@ def _compared(
     gap = float(np.abs(gaps).max()) if np.isfinite(gaps).all() else np.inf
     tolerance = 1e-9 if dynamics.is_exact else 1e-6
     if gap <= tolerance:
-        return Comparison(claim.name, True, gap, sp.S.Zero)
+        return ClaimComparison(claim.name, True, gap, sp.S.Zero)
 
-    formula, aliases = _in_given_names(own.formula, derived, points)
+    formula, aliases = _write_in_given_names(own.formula, derived, points)
     candidates, columns, calls = [], [], _vectorise_routines(dynamics)
     for side, whole in enumerate((claim.formula, formula) if gap < np.inf else ()):
-        for term in terms(whole)[: MAX_CANDIDATES // 2]:
-            piece = _evaluable(replace(claim, formula=term), derived)
+        for term in list_terms(whole)[: MAX_CANDIDATES // 2]:
+            piece = _make_evaluable(replace(claim, formula=term), derived)
             values = (
-                np.array([np.ravel(value_of(piece, point[side], calls)) for point in points])
+                np.array(
+                    [np.ravel(evaluate_quantity(piece, point[side], calls)) for point in points]
+                )
                 / sizes
             )
             if np.isfinite(values).all() and np.abs(values).max() > tolerance:
                 candidates.append(term)
                 columns.append(values.ravel())
     order = sorted(range(len(candidates)), key=lambda k: sp.count_ops(candidates[k]))
-    fit = _sparse_fit(np.transpose(columns)[:, order], gaps, tolerance) if columns else {}
-    term = sp.Add(*(_tidy(weight) * candidates[order[k]] for k, weight in fit.items()))
+    fit = _fit_sparsely(np.transpose(columns)[:, order], gaps, tolerance) if columns else {}
+    term = sp.Add(*(_round_weight(weight) * candidates[order[k]] for k, weight in fit.items()))
     term = (term or claim.formula - formula).xreplace(aliases)
-    return Comparison(claim.name, False, gap, sp.factor_terms(term))
+    return ClaimComparison(claim.name, False, gap, sp.factor_terms(term))
 
 
-def _in_given_names(
+def _write_in_given_names(
     formula: sp.Expr, derived: Equations, points: list[_Point]
 ) -> tuple[sp.Expr, dict[sp.Expr, sp.Expr]]:
     """A derived formula with no name that the user means otherwise, and their names for ours."""
@@ -171,7 +175,7 @@ def _in_given_names(
     return formula, aliases
 
 
-def _sparse_fit(columns: np.ndarray, target: np.ndarray, tolerance: float) -> dict[int, float]:
+def _fit_sparsely(columns: np.ndarray, target: np.ndarray, tolerance: float) -> dict[int, float]:
     """The weights of a few columns that add up to ``target``, or none. Earlier columns win ties.
 
     Every pair is tried. After the best pair, columns are added greedily.
@@ -198,7 +202,7 @@ def _sparse_fit(columns: np.ndarray, target: np.ndarray, tolerance: float) -> di
     return {k: w for k, w, share in zip(chosen, weights, shares, strict=True) if share > tolerance}
 
 
-def _tidy(weight: float) -> sp.Expr:
+def _round_weight(weight: float) -> sp.Expr:
     fraction = Fraction(weight).limit_denominator(1000)
     return (
         sp.Rational(fraction)

@@ -14,12 +14,12 @@ import numpy as np
 
 from symdyn.core.arguments import check_times, check_whole_number
 from symdyn.core.errors import RunError
-from symdyn.model.schedule import schedules
-from symdyn.simulator.engines import Reduced
+from symdyn.model.schedule import find_schedules
+from symdyn.simulator.engines import ReducedEngine
 from symdyn.simulator.setup import Setup
-from symdyn.simulator.simulate import MAX_DIM, MAX_RUNS, Runs, flow_factor, sample_runs
+from symdyn.simulator.simulate import MAX_DIM, MAX_RUNS, Runs, choose_flow_factor, sample_runs
 from symdyn.solve.dynamics import Dynamics
-from symdyn.solve.integrate import steps
+from symdyn.solve.integrate import take_steps
 
 BUDGET = 2e9
 """In the engines' nominal nanoseconds, so that a plan does not depend on the machine."""
@@ -50,7 +50,7 @@ class Plan:
     random_start: bool
 
 
-def planned(
+def make_plan(
     dynamics: Dynamics,
     times: Any = None,
     dim: int | None = None,
@@ -68,8 +68,8 @@ def planned(
     usual = max(_FLOW_DIM if problem.step.gradient_flow else _LEAST_DIM, 10 * units)
     least = usual if dim is None else check_whole_number(dim, "dim", 1, MAX_DIM)
     times = None if times is None else np.unique(check_times(times))
-    step = flow_factor(instance, least, flow_step, 1.0 if times is None else times[-1])
-    engine = Reduced(Setup(instance, problem, least, 0, least / step, random_start))
+    step = choose_flow_factor(instance, least, flow_step, 1.0 if times is None else times[-1])
+    engine = ReducedEngine(Setup(instance, problem, least, 0, least / step, random_start))
     affordable = BUDGET / (engine.step_cost * math.ceil(runs / engine.batch))
     if times is None:
         start = dynamics.start()
@@ -77,22 +77,22 @@ def planned(
             drawn = sample_runs(
                 instance, [0], dim=least, runs=1, seed=0, random_start=True, observables=False
             )
-            start = flat_states(dynamics, drawn)[0, 0]
-        times = _telling_times(dynamics, start, max(affordable, 1000) * step / least)
+            start = flatten_states(dynamics, drawn)[0, 0]
+        times = _choose_telling_times(dynamics, start, max(affordable, 1000) * step / least)
     pace = affordable / times[-1] if times[-1] else 0
     if problem.step.gradient_flow:
         if flow_step is None:
-            step = 4 * _rounded(least / np.clip(pace, least / step, 1000 * least / step))
+            step = 4 * _round_number(least / np.clip(pace, least / step, 1000 * least / step))
         return Plan(times, runs, Level(least, step / 4), Level(least, step), random_start)
     if dim is None:
-        least = int(_rounded(np.clip(pace, max(400, 10 * units), _MOST_DIM)))
+        least = int(_round_number(np.clip(pace, max(400, 10 * units), _MOST_DIM)))
     other = least // 8 if least // 8 >= max(200, 10 * units) else 4 * least
     return Plan(
         times, runs, Level(max(least, other), None), Level(min(least, other), None), random_start
     )
 
 
-def flat_states(dynamics: Dynamics, runs: Runs) -> np.ndarray:
+def flatten_states(dynamics: Dynamics, runs: Runs) -> np.ndarray:
     """The runs' states as the theory holds them, by run and time."""
     first = next(iter(runs.values.values()))
     states = np.empty((*first.shape[:2], len(dynamics.start())))
@@ -101,17 +101,17 @@ def flat_states(dynamics: Dynamics, runs: Runs) -> np.ndarray:
     return states
 
 
-def _rounded(value: float) -> float:
+def _round_number(value: float) -> float:
     return float(f"{value:.2g}")
 
 
-def _telling_times(dynamics: Dynamics, start: np.ndarray, latest: float) -> np.ndarray:
+def _choose_telling_times(dynamics: Dynamics, start: np.ndarray, latest: float) -> np.ndarray:
     """Times at equal distances along the path that the state takes until it settles or explodes."""
     geometry, ode = dynamics.geometry, dynamics.ode(latest, 1e-6, start)
-    timed, bound = bool(schedules(dynamics.instance)), 100 * max(np.abs(start).max(), 1)
+    timed, bound = bool(find_schedules(dynamics.instance)), 100 * max(np.abs(start).max(), 1)
     times, path, travelled = [0.0], [start], 0.0
     with suppress(RunError):  # what there is of the path will do
-        for step in itertools.islice(steps(ode, latest), 5000):
+        for step in itertools.islice(take_steps(ode, latest), 5000):
             moved = np.abs(step.y - path[-1]).max()
             travelled += moved
             times.append(step.end)
@@ -127,4 +127,4 @@ def _telling_times(dynamics: Dynamics, start: np.ndarray, latest: float) -> np.n
         chosen = shares * min(latest, 10)
     else:
         chosen = np.interp(0.98 * shares * distance[-1], distance, times)
-    return np.unique([_rounded(time) for time in chosen])
+    return np.unique([_round_number(time) for time in chosen])

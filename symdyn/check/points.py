@@ -12,10 +12,10 @@ from symdyn.model.declaration import LearningProblem
 from symdyn.model.instance import Instance, instantiate
 from symdyn.model.values import read_value
 from symdyn.solve.dynamics import Dynamics
-from symdyn.solve.geometry import square_root
+from symdyn.solve.geometry import factor_gram_matrix
 
 
-def free_parameters(instance: Instance) -> list[str]:
+def list_free_parameters(instance: Instance) -> list[str]:
     """Arrays, and the numbers that are neither widths nor formulas in other parameters."""
     declaration = instance.declaration
     sizes = [size for use in declaration.uses for size in use.extents if isinstance(size, sp.Basic)]
@@ -31,23 +31,25 @@ def free_parameters(instance: Instance) -> list[str]:
     return names
 
 
-def varied(
+def vary_parameters(
     instance: Instance, names: Collection[str], source: np.random.Generator
 ) -> Iterator[Instance]:
     """Instances without end. Parameters are redrawn in turn, and impossible draws are dropped."""
     declaration, current = instance.declaration, instance
     settings = {n: v for n, v in instance.settings.items() if n in declaration.parameters}
-    scalars = (name for name in free_parameters(instance) if not np.ndim(instance.numbers[name]))
+    scalars = (
+        name for name in list_free_parameters(instance) if not np.ndim(instance.numbers[name])
+    )
     settings |= {name: instance.numbers[name] for name in scalars}
     while True:
         for name in names:
             with suppress(ModelError):
-                trial = settings | {name: _near(instance.numbers[name], source)}
+                trial = settings | {name: _draw_near(instance.numbers[name], source)}
                 current, settings = instantiate(declaration, trial), trial
         yield current
 
 
-def _near(value: Any, source: np.random.Generator) -> Any:
+def _draw_near(value: Any, source: np.random.Generator) -> Any:
     if not np.ndim(value):
         return value * np.exp(0.4 * source.normal()) if value else source.uniform(0.05, 0.6)
     change = source.normal(size=value.shape) * 0.15 * (np.abs(value).max() or 1.0)
@@ -56,14 +58,14 @@ def _near(value: Any, source: np.random.Generator) -> Any:
     return value + change
 
 
-def random_state(dynamics: Dynamics, source: np.random.Generator) -> np.ndarray:
+def draw_random_state(dynamics: Dynamics, source: np.random.Generator) -> np.ndarray:
     """The overlaps of random trained vectors with the declared fixed ones, and random scalars."""
     problem, start = dynamics.instance.declaration, dynamics.start()
     if not isinstance(problem, LearningProblem):
         return np.where(start != 0, start, 0.5) * np.exp(0.5 * source.normal(size=len(start)))
     geometry = dynamics.geometry
     count, lengths = len(geometry.start), np.sqrt(np.diag(geometry.start))
-    vectors = square_root(geometry.start)
+    vectors = factor_gram_matrix(geometry.start)
     vectors = np.hstack([vectors, np.zeros((count, 2))])
     for vector in problem.vectors:
         for unit in geometry.units[vector.name].ravel() if vector.trained else ():

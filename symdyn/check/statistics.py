@@ -29,7 +29,7 @@ class Evidence:
     comparisons: int
 
 
-def weigh(
+def weigh_evidence(
     fine: np.ndarray,
     coarse: np.ndarray,
     ratio: float,
@@ -63,7 +63,7 @@ def weigh(
     return Evidence(gaps[0], errors[0], allowance, scores.min(axis=0), p, detectable, comparisons)
 
 
-def escaped(
+def detect_escape(
     fine: np.ndarray, coarse: np.ndarray, paces: tuple[float, float], sizes: np.ndarray
 ) -> np.ndarray:
     """For each time, whether noise has been amplified into macroscopic differences.

@@ -8,19 +8,19 @@ import numpy as np
 
 from symdyn.check.claims import Claims
 from symdyn.model.evaluate import Calls
-from symdyn.model.values import Numbers, evaluate_entries, shape_of
+from symdyn.model.values import Numbers, evaluate_entries, resolve_shape
 from symdyn.solve.dynamics import Dynamics
 from symdyn.solve.formulation import Formulation
 from symdyn.theory.code.loading import Compiled
 from symdyn.theory.equations import Quantity
 
 
-def value_of(quantity: Quantity, numbers: Numbers, calls: Calls | None = None) -> Any:
-    shape = shape_of(quantity.shape, numbers)
+def evaluate_quantity(quantity: Quantity, numbers: Numbers, calls: Calls | None = None) -> Any:
+    shape = resolve_shape(quantity.shape, numbers)
     return evaluate_entries(quantity.formula, shape, numbers, quantity.name, calls)
 
 
-def environment(
+def build_environment(
     dynamics: Dynamics,
     t: float,
     y: np.ndarray,
@@ -28,9 +28,9 @@ def environment(
     calls: Calls | None = None,
 ) -> Numbers:
     """A number or an array for every name that a formula may use."""
-    numbers = dynamics.formulation.numbers | dynamics.named(y) | {"t": t}
+    numbers = dynamics.formulation.numbers | dynamics.split_state(y) | {"t": t}
     for definition in definitions:
-        numbers[definition.name] = value_of(definition, numbers, calls)
+        numbers[definition.name] = evaluate_quantity(definition, numbers, calls)
     return numbers
 
 
@@ -39,10 +39,13 @@ def substitute_claims(dynamics: Dynamics, claims: Claims) -> Dynamics:
 
     def replace_values(function: Compiled, places: Mapping[str, Any]) -> Compiled:
         def compute(t: float, y: np.ndarray, p: np.ndarray) -> np.ndarray:
-            values, numbers = function(t, y, p), environment(dynamics, t, y, claims.definitions)
+            values, numbers = (
+                function(t, y, p),
+                build_environment(dynamics, t, y, claims.definitions),
+            )
             for quantity in claims.quantities:
                 if quantity.name in places:
-                    values[places[quantity.name]] = value_of(quantity, numbers)
+                    values[places[quantity.name]] = evaluate_quantity(quantity, numbers)
             return values
 
         return compute

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from symdyn.check.plan import Level, Plan, flat_states
-from symdyn.check.statistics import Evidence, escaped, weigh
+from symdyn.check.plan import Level, Plan, flatten_states
+from symdyn.check.statistics import Evidence, detect_escape, weigh_evidence
 from symdyn.check.verdict import Finding, Statistics
 from symdyn.core.errors import DivergenceError, RunError
 from symdyn.core.workers import Progress
@@ -20,7 +20,7 @@ _LOOKS = np.arange(12) / 12
 
 
 @dataclass(frozen=True, eq=False)
-class _Sample:
+class _RunSample:
     """``values`` holds the state and then the observables, by run and by the whole-step time."""
 
     times: np.ndarray
@@ -42,7 +42,7 @@ class Trial:
         self.times = np.union1d(plan.times, _LOOKS * plan.times[-1])
         share = plan.fine.pace / (plan.fine.pace + plan.coarse.pace)
 
-        def sample(level: Level, seed: int, before: float, part: float) -> _Sample:
+        def sample(level: Level, seed: int, before: float, part: float) -> _RunSample:
             try:
                 runs = sample_runs(
                     dynamics.instance,
@@ -61,13 +61,13 @@ class Trial:
                 message = f"at d = {level.dim}, {error}; so may earlier times or {advice}"
                 raise DivergenceError(message, error.time) from None
             observed = (runs.values[name][..., None] for name in dynamics.observable_names)
-            values = np.concatenate([flat_states(dynamics, runs), *observed], axis=2)
-            return _Sample(runs.steps / level.pace, values)
+            values = np.concatenate([flatten_states(dynamics, runs), *observed], axis=2)
+            return _RunSample(runs.steps / level.pace, values)
 
         self.coarse = sample(plan.coarse, 2 * seed + 1, 0, 1 - share)
         self.fine = sample(plan.fine, 2 * seed, 1 - share, share)
 
-    def _predicted(self, theory: Dynamics, sample: _Sample) -> np.ndarray:
+    def _predict(self, theory: Dynamics, sample: _RunSample) -> np.ndarray:
         """For all runs at once, or with random starts for each from its own."""
         tolerance = 1e-9 if theory.is_exact else None
         starts = sample.values[:, 0, : self.size] if self.plan.random_start else [theory.start()]
@@ -85,12 +85,12 @@ class Trial:
 
     def judge(self, theory: Dynamics, significance: float) -> Statistics:
         plan, size, geometry = self.plan, self.size, self.dynamics.geometry
-        predicted, other = (self._predicted(theory, each) for each in (self.fine, self.coarse))
+        predicted, other = (self._predict(theory, each) for each in (self.fine, self.coarse))
         fine, coarse = self.fine.values - predicted, self.coarse.values - other
         typical = np.abs(self.fine.values).mean(axis=0)
         sizes = np.maximum.accumulate([geometry.sizes(row[:size]) for row in typical])
         paces = plan.fine.pace, plan.coarse.pace
-        apart = escaped(fine[..., :size], coarse[..., :size], paces, sizes)
+        apart = detect_escape(fine[..., :size], coarse[..., :size], paces, sizes)
         if plan.random_start:
             # Here a wrong theory scatters the gaps too, so it must itself show the amplification.
             scatter = (predicted[..., :size].std(axis=0) / sizes).max(axis=1)
@@ -108,14 +108,16 @@ class Trial:
         )
         fine, coarse = (signs * fine)[:, rows], (coarse_signs * coarse)[:, rows]
         labels = self._labels()
-        for row, column in np.argwhere(~np.isfinite(fine + coarse).all(axis=0)):
+        wrong = np.argwhere(~np.isfinite(fine + coarse).all(axis=0))
+        if len(wrong):
+            row, column = wrong[0]
             raise RunError(
                 f"{labels[column][1]} is not a finite number at t = {self.times[rows[row]]:g}"
             )
         # An event that is rarer than a few in all the test inputs is not seen in any.
         unseen = 20 / (plan.runs * TEST_SIZE) * np.maximum(typical[rows, size:], 1)
         floor, observed = np.hstack([1e-6 * sizes[rows], unseen]), np.arange(len(labels)) >= size
-        evidence = weigh(fine, coarse, paces[0] / paces[1], floor, significance, observed)
+        evidence = weigh_evidence(fine, coarse, paces[0] / paces[1], floor, significance, observed)
         moves = change > np.maximum(floor, 3 * noise)
         shares = np.where(moves, evidence.detectable, np.inf) / np.where(moves, change, 1)
         values = (signs * predicted).mean(axis=0)[rows]
@@ -133,7 +135,7 @@ class Trial:
         labels = self._labels()
         for name in dict.fromkeys(name for name, _ in labels) if len(times) else ():
             own = np.array([each == name for each, _ in labels])
-            at, finest = _most_telling(evidence, own), float(shares[:, own].min())
+            at, finest = _find_most_telling(evidence, own), float(shares[:, own].min())
             failing = times[(evidence.p[:, own] < significance).any(axis=1)]
             yield Finding(
                 name=name,
@@ -161,7 +163,7 @@ class Trial:
         return [labels[place] for place in range(self.size)] + observables
 
 
-def _most_telling(evidence: Evidence, columns: np.ndarray) -> tuple[int, int]:
+def _find_most_telling(evidence: Evidence, columns: np.ndarray) -> tuple[int, int]:
     """The time and the entry with the greatest gap against what chance and bias explain."""
     strength = evidence.score + np.abs(evidence.gap) / evidence.detectable
     least = evidence.p == evidence.p[:, columns].min()

@@ -4,10 +4,10 @@ from dataclasses import asdict, dataclass
 from statistics import median
 from typing import Any
 
-from symdyn.check.compare import Comparison
+from symdyn.check.compare import ClaimComparison
 from symdyn.check.plan import Plan
 from symdyn.core.report import Report
-from symdyn.model.spelling import spelled
+from symdyn.model.spelling import spell_formula
 from symdyn.version import __version__
 
 COARSEST = 0.1
@@ -77,7 +77,7 @@ class Statistics:
         if onsets := [f"{x.name} at t = {x.disagrees_from:g}" for x in self.disagreements]:
             said.append(f"The first disagreement of each: {', '.join(onsets)}.")
         said.append(
-            f"{plan.runs} runs at {levels}{', from random starts' * plan.random_start}; "
+            f"{plan.runs} runs at {levels}{', from random starts' if plan.random_start else ''}; "
             f"{self.comparisons} comparisons up to t = {plan.times[-1]:g}, with a chance of at "
             f"most {self.significance:g} that any is a false alarm."
         )
@@ -93,7 +93,9 @@ class Statistics:
                 "would have been found."
             )
         if not self.conclusive:
-            cause = " no quantity changed by clearly more than its noise;" * (not self.resolution)
+            cause = (
+                "" if self.resolution else " no quantity changed by clearly more than its noise;"
+            )
             said.append(
                 f"Too little power to tell:{cause} use more runs, a larger dim or later times."
             )
@@ -110,7 +112,7 @@ class Verdict(Report):
     model: str
     parameters: dict[str, Any]
     seed: int
-    equations: tuple[Comparison, ...] = ()
+    equations: tuple[ClaimComparison, ...] = ()
     statistics: Statistics | None = None
     notes: tuple[str, ...] = ()
 
@@ -132,9 +134,11 @@ class Verdict(Report):
 
     def _write_lines(self) -> list[str]:
         answer = "yes" if self.agrees else "no"
-        said = [f"agrees: {answer}{', but with too little power to tell' * (not self.conclusive)}"]
+        said = [
+            f"agrees: {answer}{'' if self.conclusive else ', but with too little power to tell'}"
+        ]
         said += [
-            f"{name} differs: yours minus the derived one is {spelled(term)}"
+            f"{name} differs: yours minus the derived one is {spell_formula(term)}"
             for name, term in self.differences.items()
         ]
         if same := [each.name for each in self.equations if each.agrees]:
@@ -148,7 +152,11 @@ class Verdict(Report):
         content |= {"model": self.model, "parameters": self.parameters, "seed": self.seed}
         if self.equations:
             content["equations"] = {
-                each.name: {"agrees": each.agrees, "gap": each.gap, "term": spelled(each.term)}
+                each.name: {
+                    "agrees": each.agrees,
+                    "gap": each.gap,
+                    "term": spell_formula(each.term),
+                }
                 for each in self.equations
             }
         if test := self.statistics:

@@ -39,7 +39,7 @@ def analyze(
 ) -> None:
     """Find fixed points, plateaus, timescales, the critical learning rate and crossings."""
     pairs = [re.split(r"\s*[-−]\s*", pair.strip()) for pair in compare or ()]
-    analysis = common.loaded(model, settings).analyze(
+    analysis = common.load_model(model, settings).analyze(
         compare=pairs,
         minimize=minimize,
         at=at,
@@ -70,15 +70,17 @@ def phase_diagram(
 ) -> None:
     """Map which group is favoured first and last, over a grid of parameters."""
     common.check_targets(out, plot)
-    axes = {name: common.numbers(text, "--grid") for name, text in common.axes(grid).items()}
+    axes = {
+        name: common.parse_numbers(text, "--grid") for name, text in common.parse_axes(grid).items()
+    }
     if plot:
         from symdyn.plots import diagram
 
         diagram.check_axes([len(values) for values in axes.values()])
-    loaded = common.loaded(model, settings)
-    with common.progress_bar("mapping") as progress:
+    loaded = common.load_model(model, settings)
+    with common.show_progress("mapping") as progress:
         data = loaded.phase_diagram(axes, observable=observable, jobs=jobs, progress=progress)
     if plot:
         common.write_plot(plot, data.plot())
     if as_json or out or not plot:
-        common.report(data, as_json, out)
+        common.deliver_result(data, as_json, out)

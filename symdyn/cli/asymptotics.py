@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from symdyn.cli import common
-from symdyn.cli.common import AsJson, Latex, ModelName, Settings, assignments
+from symdyn.cli.common import AsJson, Latex, ModelName, Settings, parse_assignments
 from symdyn.core.errors import ArgumentError
 
 Small = Annotated[
@@ -33,11 +33,11 @@ def asymptotics(
 ) -> None:
     """Derive the time scales of a model with a small parameter, solve each, and match them."""
     try:
-        choices = {int(a): int(b) for a, b in assignments(balances, "--balance").items()}
+        choices = {int(a): int(b) for a, b in parse_assignments(balances, "--balance").items()}
     except ValueError:
         raise ArgumentError("--balance takes two whole numbers, as in --balance 1=2") from None
     common.check_targets(latex=latex)
-    loaded = common.loaded(model, settings)
+    loaded = common.load_model(model, settings)
     found = loaded.asymptotics(small=small, order=order, balances=choices, layers=layers)
     if latex:
         common.write_latex(latex, found.latex())

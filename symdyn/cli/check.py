@@ -34,10 +34,10 @@ def check(
     as_json: common.AsJson = False,
 ) -> None:
     """Test a model's theory against SGD. The exit status is 1 if they disagree."""
-    loaded = common.loaded(model, settings)
-    with common.progress_bar(f"checking {loaded.name}") as progress:
+    loaded = common.load_model(model, settings)
+    with common.show_progress(f"checking {loaded.name}") as progress:
         verdict = loaded.check(
-            None if times is None else common.numbers(times),
+            None if times is None else common.parse_numbers(times),
             equations=equations,
             simulate=simulate or None,
             dim=dim,

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from symdyn.core.errors import ArgumentError, excerpt
+from symdyn.core.errors import ArgumentError, quote
 from symdyn.core.files import write_text
 
 if TYPE_CHECKING:
@@ -46,30 +46,30 @@ FlowStep = Annotated[
 ]
 
 
-def assignments(items: Sequence[str] | None, flag: str = "--set") -> dict[str, str]:
+def parse_assignments(items: Sequence[str] | None, flag: str = "--set") -> dict[str, str]:
     pairs = {}
     for item in items or ():
         name, equals, value = item.partition("=")
         if not equals or not name.strip():
-            raise ArgumentError(f"{flag} {excerpt(item)}: expected NAME=VALUE")
+            raise ArgumentError(f"{flag} {quote(item)}: expected NAME=VALUE")
         pairs[name.strip()] = value.strip()
     return pairs
 
 
-def axes(grid: Sequence[str]) -> dict[str, str]:
-    ranges = assignments(grid, "--grid")
+def parse_axes(grid: Sequence[str]) -> dict[str, str]:
+    ranges = parse_assignments(grid, "--grid")
     if len(ranges) < len(grid):
         raise ArgumentError("--grid: a parameter is given twice")
     return ranges
 
 
-def loaded(model: str, settings: Sequence[str] | None) -> "Model":
+def load_model(model: str, settings: Sequence[str] | None) -> "Model":
     from symdyn.api import load
 
-    return load(model, **assignments(settings))
+    return load(model, **parse_assignments(settings))
 
 
-def numbers(text: str, flag: str = "--times") -> "np.ndarray":
+def parse_numbers(text: str, flag: str = "--times") -> "np.ndarray":
     """Read a comma list, START:STOP[:COUNT] or log:START:STOP[:COUNT]."""
     import numpy as np
 
@@ -82,7 +82,7 @@ def numbers(text: str, flag: str = "--times") -> "np.ndarray":
         (count,) = [int(part) for part in rest] or [51]
         ends = float(start), float(stop)
     except ValueError:
-        raise ArgumentError(f"{flag} {excerpt(text)} cannot be read. {RANGE_HELP}") from None
+        raise ArgumentError(f"{flag} {quote(text)} cannot be read. {RANGE_HELP}") from None
     if not 1 <= count <= MAX_POINTS:
         raise ArgumentError(f"{flag}: the count must be from 1 to {MAX_POINTS:,}")
     if not np.isfinite(ends).all() or (logarithmic and min(ends) <= 0):
@@ -106,24 +106,24 @@ def check_targets(
         raise ArgumentError(f"cannot write {latex}: the name must end in .tex")
 
 
-def wrote(path: Path) -> None:
+def announce_file(path: Path) -> None:
     print(f"wrote {path}", file=sys.stderr)
 
 
 def write_latex(path: Path, text: str) -> None:
     write_text(path, text)
-    wrote(path)
+    announce_file(path)
 
 
 def write_plot(path: Path, figure: "Figure") -> None:
     from symdyn.plots.style import save_figure
 
     save_figure(figure, path)
-    wrote(path)
+    announce_file(path)
 
 
 @contextmanager
-def progress_bar(title: str) -> Iterator[Callable[[float], None]]:
+def show_progress(title: str) -> Iterator[Callable[[float], None]]:
     """A bar on standard error, shown only on a terminal."""
     if not sys.stderr.isatty():
         yield lambda _: None
@@ -138,9 +138,9 @@ def progress_bar(title: str) -> Iterator[Callable[[float], None]]:
 
 
 def print_json(content: Mapping[str, Any]) -> None:
-    from symdyn.core.dataset import plain
+    from symdyn.core.dataset import as_plain_data
 
-    print(json.dumps(plain(content), allow_nan=False))
+    print(json.dumps(as_plain_data(content), allow_nan=False))
 
 
 def print_table(table: "Mapping[str, Sequence[Any] | np.ndarray]") -> None:
@@ -156,15 +156,15 @@ def print_table(table: "Mapping[str, Sequence[Any] | np.ndarray]") -> None:
         print("  ".join(row).rstrip())
 
 
-def report(data: "xr.Dataset", as_json: bool, out: Path | None, **extra: Any) -> None:
+def deliver_result(data: "xr.Dataset", as_json: bool, out: Path | None, **extra: Any) -> None:
     """Store a result if asked, and print it as JSON or, unless it was stored, as a table."""
     from symdyn.core import dataset
 
     if out:
-        dataset.save(data, out)
+        dataset.save_dataset(data, out)
     if as_json:
-        print_json(dataset.arrays(data) | extra)
+        print_json(dataset.list_arrays(data) | extra)
     elif out:
-        wrote(out)
+        announce_file(out)
     else:
-        print_table(dataset.columns(data))
+        print_table(dataset.list_columns(data))

@@ -9,7 +9,7 @@ from typer import Option
 
 from symdyn.cli import common
 from symdyn.cli.common import AsJson, Latex, Out, Plot, Seed
-from symdyn.core.errors import ArgumentError, excerpt
+from symdyn.core.errors import ArgumentError, quote
 
 if TYPE_CHECKING:
     import numpy as np
@@ -27,7 +27,7 @@ Runs = Annotated[int, Option("--runs", help="Real runs for --verify.")]
 Columns = list[str] | None
 
 
-class Law(StrEnum):
+class SpectrumLaw(StrEnum):
     POWER_LAW = "power-law"
     MARCHENKO_PASTUR = "marchenko-pastur"
 
@@ -72,17 +72,17 @@ def forecast(
     from symdyn.forecasting.forecast import forecast as compute
 
     _check_targets(out, plot, latex, inputs=(data, held_out))
-    with common.progress_bar("forecasting") as progress:
+    with common.show_progress("forecasting") as progress:
         result = compute(
             data,
             label,
             group,
             lr=lr,
-            steps=_steps(steps),
+            steps=_parse_steps(steps),
             weight_decay=weight_decay,
             intercept=intercept,
             standardize=standardize,
-            shares=_shares(shares),
+            shares=_parse_shares(shares),
             held_out=held_out,
             min_progress=min_progress,
             explain=explain,
@@ -95,11 +95,13 @@ def forecast(
             numeric_labels=numeric_labels,
             progress=progress,
         )
-    _report(result, as_json, out, plot, latex)
+    _deliver_forecast(result, as_json, out, plot, latex)
 
 
 def forecast_spectrum(
-    law: Annotated[Law, typer.Argument(metavar="LAW", help="Of the covariance's eigenvalues.")],
+    law: Annotated[
+        SpectrumLaw, typer.Argument(metavar="LAW", help="Of the covariance's eigenvalues.")
+    ],
     lr: Rate,
     dim: Annotated[int, Option(help="The number of features.")] = 1000,
     steps: Steps = None,
@@ -128,23 +130,23 @@ def forecast_spectrum(
 
     _check_targets(out, plot, latex, inputs=())
     make, own, foreign, default = {
-        Law.POWER_LAW: (Spectrum.power_law, exponent, ratio, 1.0),
-        Law.MARCHENKO_PASTUR: (Spectrum.marchenko_pastur, ratio, exponent, 0.5),
+        SpectrumLaw.POWER_LAW: (Spectrum.power_law, exponent, ratio, 1.0),
+        SpectrumLaw.MARCHENKO_PASTUR: (Spectrum.marchenko_pastur, ratio, exponent, 0.5),
     }[law]
     if foreign is not None:
         raise ArgumentError("--exponent is for power-law, and --ratio for marchenko-pastur")
-    with common.progress_bar("forecasting") as progress:
+    with common.show_progress("forecasting") as progress:
         result = compute(
             make(dim, default if own is None else own, teacher_exponent, noise),
             lr=lr,
-            steps=_steps(steps),
+            steps=_parse_steps(steps),
             weight_decay=weight_decay,
             verify=verify,
             runs=runs,
             seed=seed,
             progress=progress,
         )
-    _report(result, as_json, out, plot, latex)
+    _deliver_forecast(result, as_json, out, plot, latex)
 
 
 def _check_targets(
@@ -155,35 +157,35 @@ def _check_targets(
         raise ArgumentError(f"--out {out} would overwrite the data")
 
 
-def _steps(text: str | None) -> "np.ndarray | None":
+def _parse_steps(text: str | None) -> "np.ndarray | None":
     """A range is rounded to distinct whole steps. A list is taken as it is."""
     import numpy as np
 
     if text is None:
         return None
-    steps = common.numbers(text, "--steps")
+    steps = common.parse_numbers(text, "--steps")
     return np.unique(np.rint(steps)) if ":" in text else steps
 
 
-def _shares(items: list[str] | None) -> Any:
+def _parse_shares(items: list[str] | None) -> Any:
     if not items or items == ["equal"]:
         return items[0] if items else None
     shares = {}
-    for item in (pair for listed in items for pair in _pairs(listed)):
+    for item in (pair for listed in items for pair in _parse_pairs(listed)):
         name, equals, value = item.rpartition("=")  # a group's name may hold "=" too
         if not equals:
-            raise ArgumentError(f"--shares {excerpt(item)}: expected GROUP=SHARE, or just 'equal'")
+            raise ArgumentError(f"--shares {quote(item)}: expected GROUP=SHARE, or just 'equal'")
         shares[name.strip()] = value
     return shares
 
 
-def _pairs(text: str) -> list[str]:
+def _parse_pairs(text: str) -> list[str]:
     """a=0.3,b=0.7 is two shares. Any other comma belongs to a group's name."""
     parts = text.split(",")
     return parts if all(part.count("=") == 1 for part in parts) else [text]
 
 
-def _report(
+def _deliver_forecast(
     result: "Forecast", as_json: bool, out: Path | None, plot: Path | None, latex: Path | None
 ) -> None:
     if plot:
@@ -192,11 +194,11 @@ def _report(
         common.write_latex(latex, result.latex())
     if out:
         result.save(out)
-        common.wrote(out)
+        common.announce_file(out)
     if as_json:
         common.print_json(result.to_dict())
         return
     if not out:
-        common.report(result.data, False, None)
+        common.deliver_result(result.data, False, None)
         print()
     print(*result.summary(), sep="\n")

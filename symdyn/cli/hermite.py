@@ -22,20 +22,22 @@ def hermite(
     as_json: common.AsJson = False,
 ) -> None:
     """Expand a function in the orthonormal Hermite polynomials He_k(z) / sqrt(k!)."""
-    from symdyn.gaussian.hermite.expansion import decimal, expand, read_function
+    from symdyn.gaussian.hermite.expansion import evaluate_decimal, expand_in_hermite, read_function
 
-    parameters = common.assignments(settings)
-    found = expand(read_function(formula, parameters), degree, digits)
+    parameters = common.parse_assignments(settings)
+    found = expand_in_hermite(read_function(formula, parameters), degree, digits)
     pairs = {"U": found.kernel()} if kernels or target else {}
     if target:
-        pairs["V"] = found.kernel(expand(read_function(target, parameters), degree, digits))
-    decimals = [str(decimal(each, digits)) for each in found.coefficients]
+        pairs["V"] = found.kernel(
+            expand_in_hermite(read_function(target, parameters), degree, digits)
+        )
+    decimals = [str(evaluate_decimal(each, digits)) for each in found.coefficients]
     formulas = [str(each) for each in found.coefficients] if found.exact else None
     facts = {
         "general_term": found.general_term,
         "information_exponent": found.information_exponent,
-        "mean_square": float(str(decimal(found.mean_square, digits))),
-        "remainder": float(str(decimal(found.remainder, digits))),
+        "mean_square": float(str(evaluate_decimal(found.mean_square, digits))),
+        "remainder": float(str(evaluate_decimal(found.remainder, digits))),
     }
     if as_json:
         listed = {"coefficients": found.values, "decimals": decimals, "exact": formulas}
@@ -80,7 +82,7 @@ def degrees(
     common.check_targets(out, plot)
     if times is None and (out or plot):
         raise ArgumentError("--out and --plot need --times")
-    loaded = common.loaded(model, settings)
+    loaded = common.load_model(model, settings)
     if law is not None:
         loaded = single_index.with_law(loaded, law, particles)
     diagnosis = single_index.diagnose(loaded)
@@ -94,16 +96,16 @@ def degrees(
         if as_json:
             common.print_json(summary)
         return
-    with common.progress_bar("solving") as progress:
+    with common.show_progress("solving") as progress:
         data = single_index.by_degree(
-            loaded, common.numbers(times), degree=degree, progress=progress
+            loaded, common.parse_numbers(times), degree=degree, progress=progress
         )
     if plot:
         from symdyn.papers import timescales
 
         common.write_plot(plot, timescales.draw_degrees(data))
     if as_json or out:
-        common.report(data, as_json, out, diagnosis=summary)
+        common.deliver_result(data, as_json, out, diagnosis=summary)
         return
     parts = {f"degree_{k}": data.part.values[:, k] for k in data.degree.values}
     print()

@@ -28,7 +28,7 @@ def latex(
     Parameters stay symbols; --set replaces a function, or a width that the equations depend on.
     """
     common.check_targets(latex=out)
-    text = common.loaded(model, settings).derive().latex(*names or (), width=width)
+    text = common.load_model(model, settings).derive().latex(*names or (), width=width)
     if out:
         common.write_latex(out, text)
     else:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from symdyn.cli.common import Seed, print_table, progress_bar
+from symdyn.cli.common import Seed, print_table, show_progress
 
 
 def reproduce(
@@ -40,12 +40,12 @@ def reproduce(
             }
         )
         return
-    asked = [catalogue.find(name).name for name in names if name.casefold() != "all"]
+    asked = [catalogue.find_figure(name).name for name in names if name.casefold() != "all"]
     chosen = list(catalogue.RECIPES) if len(asked) < len(names) else list(dict.fromkeys(asked))
     skipped = []
     for name in chosen:
         try:
-            with progress_bar(name) as progress:
+            with show_progress(name) as progress:
                 result = catalogue.reproduce(
                     name,
                     out,

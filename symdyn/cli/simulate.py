@@ -43,10 +43,10 @@ def simulate(
     common.check_targets(out, plot)
     if plot and each_run:
         raise ArgumentError("--plot draws the mean and the spread, so leave out --each-run")
-    loaded = common.loaded(model, settings)
-    with common.progress_bar(f"simulating {loaded.name}") as progress:
+    loaded = common.load_model(model, settings)
+    with common.show_progress(f"simulating {loaded.name}") as progress:
         data = loaded.simulate(
-            common.numbers(times),
+            common.parse_numbers(times),
             dim=dim,
             runs=runs,
             seed=seed,
@@ -60,4 +60,4 @@ def simulate(
         )
     if plot:
         common.write_plot(plot, data.plot())
-    common.report(data, as_json, out)
+    common.deliver_result(data, as_json, out)

@@ -25,10 +25,10 @@ def solve(
 ) -> None:
     """Solve a model's equations."""
     common.check_targets(out, plot)
-    loaded = common.loaded(model, settings)
-    with common.progress_bar("solving") as progress:
+    loaded = common.load_model(model, settings)
+    with common.show_progress("solving") as progress:
         result = loaded.solve(
-            common.numbers(times),
+            common.parse_numbers(times),
             method=method,
             rates=rates,
             dim=dim,
@@ -37,7 +37,7 @@ def solve(
         )
     if plot:
         common.write_plot(plot, result.plot())
-    common.report(result, as_json, out)
+    common.deliver_result(result, as_json, out)
 
 
 def models(as_json: common.AsJson = False) -> None:

@@ -35,17 +35,17 @@ def sweep(
     out: common.Out = None,
 ) -> None:
     """Solve or simulate a model on a grid. After an interruption, the same command resumes."""
-    from symdyn.model.reader import read
-    from symdyn.sweep.sweep import sweep as run
+    from symdyn.model.reader import read_model
+    from symdyn.sweep.sweep import run_sweep as run
 
-    axes = common.axes(grid)
-    declaration = read(model)
-    with common.progress_bar(f"sweeping {declaration.name}") as progress:
+    axes = common.parse_axes(grid)
+    declaration = read_model(model)
+    with common.show_progress(f"sweeping {declaration.name}") as progress:
         data = run(
             declaration,
-            common.assignments(settings),
-            {name: _values(text, f"--grid {name}") for name, text in axes.items()},
-            common.numbers(times),
+            common.parse_assignments(settings),
+            {name: _parse_values(text, f"--grid {name}") for name, text in axes.items()},
+            common.parse_numbers(times),
             simulate=simulate,
             method=method,
             dim=dim,
@@ -60,18 +60,18 @@ def sweep(
     if resumed := data.attrs["resumed"]:
         print(f"resumed with {resumed} finished points", file=sys.stderr)
     if as_json:
-        common.report(data, True, None, axes=[*axes, "t"])
+        common.deliver_result(data, True, None, axes=[*axes, "t"])
     elif out:
-        common.wrote(out)
+        common.announce_file(out)
     else:
         *_, message = data.data_vars  # too long for a table; the warnings have quoted some
-        common.report(data.drop_vars(str(message)), False, None)
+        common.deliver_result(data.drop_vars(str(message)), False, None)
 
 
-def _values(text: str, flag: str) -> Any:
+def _parse_values(text: str, flag: str) -> Any:
     """A range, or a list that is split at the commas outside all brackets."""
     if ":" in text or not text:
-        return common.numbers(text, flag)
+        return common.parse_numbers(text, flag)
     parts, depth = [""], 0
     for char in text.replace("−", "-"):
         depth += (char in "([") - (char in ")]")
@@ -80,11 +80,11 @@ def _values(text: str, flag: str) -> Any:
         else:
             parts[-1] += char
     if len(parts) == 1 and text.startswith("[") and text.endswith("]") and " for " not in text:
-        return _values(text[1:-1].strip(), flag)
-    return [_number_or_text(part.strip()) for part in parts if part.strip()]
+        return _parse_values(text[1:-1].strip(), flag)
+    return [_parse_number_or_text(part.strip()) for part in parts if part.strip()]
 
 
-def _number_or_text(text: str) -> float | str:
+def _parse_number_or_text(text: str) -> float | str:
     try:
         return float(text)
     except ValueError:

@@ -13,13 +13,13 @@ from symdyn.model.limits import count_leaves
 _PRIME = 2**127 - 1
 
 
-def exact(value: Any) -> sp.Expr:
+def make_exact(value: Any) -> sp.Expr:
     """``value`` with each float replaced by the decimal fraction that it prints as."""
     expr = sp.sympify(value, strict=True)
     return expr.xreplace({x: sp.Rational(repr(float(x))) for x in expr.atoms(sp.Float)})
 
 
-def tidy(expr: sp.Expr) -> sp.Expr:
+def pull_out_factors(expr: sp.Expr) -> sp.Expr:
     """Common factors taken out, where that is quick and shorter."""
     return (
         min(sp.factor_terms(expr), expr, key=count_leaves)
@@ -28,13 +28,13 @@ def tidy(expr: sp.Expr) -> sp.Expr:
     )
 
 
-def expanded_length(expr: sp.Expr) -> float:
+def bound_expanded_length(expr: sp.Expr) -> float:
     """A bound on the number of terms of a polynomial, multiplied out. Infinite for others."""
     if expr.is_Add or expr.is_Mul:
-        lengths = map(expanded_length, expr.args)
+        lengths = map(bound_expanded_length, expr.args)
         return sum(lengths) if expr.is_Add else math.prod(lengths)
     if expr.is_Pow and expr.exp.is_Integer and 0 < expr.exp <= 4:
-        return math.prod([expanded_length(expr.base)] * expr.exp)
+        return math.prod([bound_expanded_length(expr.base)] * expr.exp)
     return 1.0 if expr.is_Rational or isinstance(expr, sp.Symbol | sp.Indexed) else math.inf
 
 
@@ -80,7 +80,7 @@ class Abbreviations:
     def vanishes(self, expr: sp.Expr) -> bool:
         return self.fingerprint(expr) == 0
 
-    def spelled(self, expr: sp.Expr, wish: str | None = None) -> sp.Expr:
+    def spell_rate(self, expr: sp.Expr, wish: str | None = None) -> sp.Expr:
         """One spelling for equal rates: the first that came here, named ``wish`` if it is long."""
         key = self.fingerprint(expr)
         if key not in self._spelled:
@@ -102,24 +102,24 @@ class Abbreviations:
         return symbol
 
     def offer(self, wish: str, polynomial: sp.Expr) -> None:
-        """Name a polynomial, for `shortened` to look for."""
-        if expanded_length(polynomial) <= 100 and count_leaves(sp.expand(polynomial)) > 2:
+        """Name a polynomial, for `shorten` to look for."""
+        if bound_expanded_length(polynomial) <= 100 and count_leaves(sp.expand(polynomial)) > 2:
             self._offered.append(self.define(wish, polynomial))
 
-    def shortened(self, expr: sp.Expr) -> sp.Expr:
+    def shorten(self, expr: sp.Expr) -> sp.Expr:
         """The shortest of a few ways to write ``expr``."""
         if (
             count_leaves(expr, 3) <= 3
             or count_leaves(expr, 300) > 300
-            or expanded_length(expr) > 100
+            or bound_expanded_length(expr) > 100
         ):
-            return tidy(expr)
+            return pull_out_factors(expr)
         rest, parts = sp.expand(expr), []
         for symbol in self._offered:
             if rest.free_symbols >= self.formulas[symbol].free_symbols:
                 (multiple,), rest = sp.reduced(rest, [self.formulas[symbol]])
                 parts.append(sp.expand(multiple * symbol))
-        return min(tidy(expr), tidy(sp.Add(rest, *parts)), key=count_leaves)
+        return min(pull_out_factors(expr), pull_out_factors(sp.Add(rest, *parts)), key=count_leaves)
 
     def short(self, expr: sp.Expr, stem: str, longest: int = 2) -> sp.Expr:
         """``expr`` if it has at most ``longest`` leaves, and otherwise a numbered name for it."""
@@ -133,7 +133,7 @@ class Abbreviations:
             self._named[stem, _PRIME - key] = -symbol
         return self._named[stem, key]
 
-    def needed(self, exprs: Iterable[sp.Basic]) -> dict[sp.Symbol, sp.Expr]:
+    def list_needed(self, exprs: Iterable[sp.Basic]) -> dict[sp.Symbol, sp.Expr]:
         """The definitions that ``exprs`` rest on, in an order in which they can be computed."""
         wanted = set().union(*(expr.free_symbols for expr in exprs))
         for symbol in reversed(self.formulas):
@@ -144,7 +144,7 @@ class Abbreviations:
     def written_out(self, expr: sp.Expr, to_reveal: sp.Symbol | None = None) -> sp.Expr:
         """``expr`` without abbreviations, or without those that depend on one symbol."""
         full: dict[sp.Symbol, sp.Expr] = {}
-        for symbol, formula in self.needed([expr]).items():
+        for symbol, formula in self.list_needed([expr]).items():
             if to_reveal is None or formula.has(to_reveal, *full):
                 full[symbol] = formula.xreplace(full)
         return expr.xreplace(full)
@@ -154,6 +154,6 @@ class Abbreviations:
     ) -> dict[sp.Expr, sp.Expr]:
         """``values`` as floats, and with them those of the definitions that ``exprs`` need."""
         known = {symbol: value.evalf(digits) for symbol, value in values.items()}
-        for symbol, formula in self.needed(exprs).items():
+        for symbol, formula in self.list_needed(exprs).items():
             known[symbol] = formula.xreplace(known).evalf(digits)
         return known

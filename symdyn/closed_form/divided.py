@@ -36,13 +36,13 @@ class E(sp.Function):
         return E(time, *rates[1:]) - rates[0] * self
 
     def _eval_rewrite_as_exp(self, time: sp.Expr, *rates: sp.Expr, **hints: Any) -> sp.Expr:
-        return as_exponentials(partial_fractions(rates), time)
+        return as_exponentials(expand_partial_fractions(rates), time)
 
     def _eval_evalf(self, prec: int) -> sp.Expr | None:
         if not self.is_number:
             return None
         time, *rates = (arg._to_mpmath(prec + 64) for arg in self.args)
-        return sp.Expr._from_mpmath(_divided_difference(time, rates, prec), prec)
+        return sp.Expr._from_mpmath(_evaluate_divided_difference(time, rates, prec), prec)
 
     def _latex(self, printer: Any, exp: str | None = None) -> str:
         time, *rates = map(printer._print, self.args)
@@ -50,7 +50,7 @@ class E(sp.Function):
         return f"{head}({', '.join(rates)})" + (f"^{{{exp}}}" if exp else "")
 
 
-def _divided_difference(time: Any, rates: list[Any], prec: int) -> Any:
+def _evaluate_divided_difference(time: Any, rates: list[Any], prec: int) -> Any:
     """Newton's table, with as many more bits as its subtractions can lose."""
     rates = sorted(rates, key=lambda rate: (rate.real, rate.imag))
     gaps = [abs((p - q) * time) for p in rates for q in rates if p != q]
@@ -68,7 +68,7 @@ def _divided_difference(time: Any, rates: list[Any], prec: int) -> Any:
         return row[0]
 
 
-def partial_fractions(rates: Sequence[sp.Expr]) -> Modes:
+def expand_partial_fractions(rates: Sequence[sp.Expr]) -> Modes:
     """`E` as a sum over its poles, by the residue formula."""
     modes: Modes = {}
     for pole, multiplicity in Counter(rates).items():
@@ -97,7 +97,7 @@ class Eigenvalue(sp.Function):
     def _eval_evalf(self, prec: int) -> sp.Expr | None:
         if not self.is_number:
             return None
-        return sp.Expr._from_mpmath(_spectrum(self.matrix, prec)[self.args[0] - 1], prec)
+        return sp.Expr._from_mpmath(_compute_spectrum(self.matrix, prec)[self.args[0] - 1], prec)
 
     def _latex(self, printer: Any, exp: str | None = None) -> str:
         text = rf"\operatorname{{eig}}_{{{self.args[0]}}}{printer._print(self.matrix)}"
@@ -105,7 +105,7 @@ class Eigenvalue(sp.Function):
 
 
 @lru_cache(maxsize=32)
-def _spectrum(matrix: sp.ImmutableMatrix, prec: int) -> list[Any]:
+def _compute_spectrum(matrix: sp.ImmutableMatrix, prec: int) -> list[Any]:
     bits = (prec + 16) * matrix.rows  # a defective eigenvalue keeps only a share of them
     with mpmath.workprec(bits):
         entries = [[x._to_mpmath(bits) for x in row] for row in matrix.tolist()]

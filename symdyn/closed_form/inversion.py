@@ -7,8 +7,8 @@ from typing import TypeVar
 
 import sympy as sp
 
-from symdyn.closed_form.abbreviations import Abbreviations, tidy
-from symdyn.closed_form.divided import Modes, partial_fractions
+from symdyn.closed_form.abbreviations import Abbreviations, pull_out_factors
+from symdyn.closed_form.divided import Modes, expand_partial_fractions
 from symdyn.closed_form.lifting import Lifted, Monomial
 from symdyn.model.limits import count_leaves
 
@@ -19,17 +19,17 @@ Terms = dict[Rates, sp.Expr]
 
 MAX_TERMS = 48
 MAX_POLES = 10
-"""Past these sizes of a variable's `chain_terms`, Newton's form is the shorter one."""
+"""Past these sizes of a variable's `transform_chains`, Newton's form is the shorter one."""
 
 
-def summed(terms: Iterable[tuple[K, sp.Expr]]) -> dict[K, sp.Expr]:
+def sum_by_key(terms: Iterable[tuple[K, sp.Expr]]) -> dict[K, sp.Expr]:
     parts = defaultdict(list)
     for key, term in terms:
         parts[key].append(term)
     return {key: sp.Add(*each) for key, each in parts.items()}
 
 
-def chain_terms(
+def transform_chains(
     system: Lifted, own: Mapping[Monomial, sp.Expr], names: Abbreviations
 ) -> dict[Monomial, Terms]:
     """The transforms of the variables that no feedback loop drives, each from its drivers'.
@@ -43,7 +43,7 @@ def chain_terms(
         if not alone.issuperset(monomial) or any(driver not in found for driver in drivers):
             continue
         forcing = [(rates, row[d] * c) for d in drivers for rates, c in found[d].items()]
-        terms = summed(
+        terms = sum_by_key(
             (tuple(sorted((*rates, own[monomial]), key=sp.default_sort_key)), coefficient)
             for rates, coefficient in [((), system.start(monomial)), *forcing]
         )
@@ -53,7 +53,7 @@ def chain_terms(
     return found
 
 
-def newton_terms(
+def transform_in_newton_form(
     system: Lifted, rates: Mapping[Monomial, Rates], names: Abbreviations
 ) -> Callable[[Monomial], Terms]:
     """Transforms in Newton's form, which needs no eigenvectors (Putzer's method).
@@ -70,7 +70,7 @@ def newton_terms(
             return sp.S.Zero
         if not used:
             return system.start(monomial)
-        row = summed([*system.rows[monomial].items(), (monomial, used[-1])])
+        row = sum_by_key([*system.rows[monomial].items(), (monomial, used[-1])])
         return names.short(sp.Add(*(c * coefficient(m, used[:-1]) for m, c in row.items())), "B", 3)
 
     def terms(monomial: Monomial) -> Terms:
@@ -81,15 +81,15 @@ def newton_terms(
     return terms
 
 
-def times(left: Modes, right: Modes, names: Abbreviations) -> Modes:
-    return summed(
-        ((names.spelled(p + q), j + k), a * b)
+def multiply_modes(left: Modes, right: Modes, names: Abbreviations) -> Modes:
+    return sum_by_key(
+        ((names.spell_rate(p + q), j + k), a * b)
         for (p, j), a in left.items()
         for (q, k), b in right.items()
     )
 
 
-def residues(
+def find_residues(
     system: Lifted,
     own: Mapping[Monomial, sp.Expr],
     terms: Callable[[Monomial], Terms],
@@ -99,7 +99,7 @@ def residues(
     found: dict[int, Modes] = {}
 
     def named(i: int, modes: Modes) -> Modes:
-        kept = {key: tidy(c) for key, c in modes.items() if not names.vanishes(c)}
+        kept = {key: pull_out_factors(c) for key, c in modes.items() if not names.vanishes(c)}
         return {
             key: names.define(f"{system.factors[i]}_inf", c)
             if key == (0, 0) and count_leaves(c) > 1 and system.factors[i].is_Symbol
@@ -109,37 +109,37 @@ def residues(
 
     def product(monomial: Monomial) -> Modes:
         one: Modes = {(sp.S.Zero, 0): sp.S.One}
-        return reduce(lambda modes, i: times(modes, found[i], names), monomial, one)
+        return reduce(lambda modes, i: multiply_modes(modes, found[i], names), monomial, one)
 
     for block in (block for block in system.blocks if block[:1] in system.rows):
         for i in block:
             if len(block) > 1:
-                found[i] = named(i, _by_residue_formula(terms((i,))))
+                found[i] = named(i, _apply_residue_formula(terms((i,))))
                 continue
             row, rate = system.rows[i,], own[i,]
-            forcing = summed(
+            forcing = sum_by_key(
                 (key, row[m] * c) for m in row if m != (i,) for key, c in product(m).items()
             )
-            driven = named(i, _response(forcing, rate))
+            driven = named(i, _find_response(forcing, rate))
             at_start = sp.Add(*(c for (_, power), c in driven.items() if power == 0))
             free = names.short(system.starts[i] - at_start, "k")
             found[i] = driven | ({(rate, 0): free} if free != 0 else {})
     return found
 
 
-def _by_residue_formula(terms: Terms) -> Modes:
-    return summed(
+def _apply_residue_formula(terms: Terms) -> Modes:
+    return sum_by_key(
         (key, c * part)
         for each, c in terms.items()
-        for key, part in partial_fractions(each).items()
+        for key, part in expand_partial_fractions(each).items()
     )
 
 
-def _response(forcing: Modes, rate: sp.Expr) -> Modes:
+def _find_response(forcing: Modes, rate: sp.Expr) -> Modes:
     """The residues that ``forcing`` leaves in x' = -rate x + forcing, but for that of x's start."""
-    return summed(
+    return sum_by_key(
         (key, c * sp.factorial(power) * part)
         for (pole, power), c in forcing.items()
-        for key, part in partial_fractions([*[pole] * (power + 1), rate]).items()
+        for key, part in expand_partial_fractions([*[pole] * (power + 1), rate]).items()
         if key != (rate, 0)
     )

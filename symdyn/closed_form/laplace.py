@@ -9,10 +9,10 @@ from typing import Any, Literal, TypeVar
 import sympy as sp
 
 from symdyn.closed_form import inversion, poles, proof
-from symdyn.closed_form.abbreviations import Abbreviations, exact
+from symdyn.closed_form.abbreviations import Abbreviations, make_exact
 from symdyn.closed_form.divided import E, Modes, as_exponentials
 from symdyn.closed_form.inversion import Rates, Terms
-from symdyn.closed_form.lifting import Lifted, Monomial, lift, refuse
+from symdyn.closed_form.lifting import Lifted, Monomial, lift_to_linear, refuse_closed_form
 from symdyn.core.errors import ArgumentError
 from symdyn.model.axes import name_of
 
@@ -57,11 +57,11 @@ class LaplaceSolution:
 
     @cached_property
     def _all_rates(self) -> dict[Monomial, Rates]:
-        return poles.all_rates(self.system, self.own)
+        return poles.list_all_rates(self.system, self.own)
 
     @cached_property
     def _newton(self) -> Callable[[Monomial], Terms]:
-        return inversion.newton_terms(self.system, self._all_rates, self.names)
+        return inversion.transform_in_newton_form(self.system, self._all_rates, self.names)
 
     def _terms_of(self, monomial: Monomial) -> Terms:
         return self.chains[monomial] if monomial in self.chains else self._newton(monomial)
@@ -99,7 +99,7 @@ class LaplaceSolution:
         Valid where rates that differ as formulas also differ in value.
         """
         positions = dict(zip(self.terms, self._positions.values(), strict=True))
-        found = inversion.residues(self.system, self.own, self._terms_of, self.names)
+        found = inversion.find_residues(self.system, self.own, self._terms_of, self.names)
         return ByState((state, found[i]) for state, (i,) in positions.items())
 
     @cached_property
@@ -122,7 +122,7 @@ class LaplaceSolution:
             sign, sine = sp.sin(angle).as_coeff_Mul()
             waves += [(envelope * sine, -sp.I * sign * amplitude)]
         return sp.Add(
-            *(wave * sp.signsimp(_without_i(c)) for wave, c in inversion.summed(waves).items())
+            *(wave * sp.signsimp(_without_i(c)) for wave, c in inversion.sum_by_key(waves).items())
         )
 
     @cached_property
@@ -160,7 +160,9 @@ class LaplaceSolution:
 
     def definitions(self, *formulas: sp.Expr) -> Formulas:
         """The abbreviations behind ``formulas``, or behind both forms of the solution."""
-        return self.names.needed(formulas or [*self.solution.values(), *self.exponentials.values()])
+        return self.names.list_needed(
+            formulas or [*self.solution.values(), *self.exponentials.values()]
+        )
 
     def written_out(self, formula: sp.Expr) -> sp.Expr:
         """``formula`` in the parameters alone."""
@@ -168,14 +170,14 @@ class LaplaceSolution:
 
     def evaluate(self, formula: sp.Expr, values: Mapping[Any, Any], digits: int = 15) -> sp.Expr:
         """A number. ``values`` gives the time and the parameters, by symbol or name."""
-        known = self.names.at([formula], by_symbol(values, self._inputs), 2 * digits + 30)
+        known = self.names.at([formula], key_by_symbol(values, self._inputs), 2 * digits + 30)
         return formula.xreplace(known).evalf(digits, chop=False)
 
     @cached_property
     def _inputs(self) -> set[sp.Expr]:
         formulas = [*self.rates.values(), *self.starts.values()]
         formulas += self.names.formulas.values()
-        atoms = proof.unknowns(formulas)
+        atoms = proof.list_unknowns(formulas)
         return {self.time, self.frequency, *atoms} - {*self.rates, *self.names.formulas}
 
     def verify(self) -> Literal["exact", "numerical"]:
@@ -207,22 +209,24 @@ def _without_i(coefficient: sp.Expr) -> sp.Expr:
     return sp.factor(above / below)
 
 
-def by_symbol(values: Mapping[Any, Any], known: Iterable[sp.Expr]) -> dict[sp.Expr, sp.Expr]:
+def key_by_symbol(values: Mapping[Any, Any], known: Iterable[sp.Expr]) -> dict[sp.Expr, sp.Expr]:
     """``values`` keyed by those of ``known`` that it names. Arrays are taken apart."""
     named = {str(key): value for key, value in values.items()}
     found = {}
     for atom in known:
         name = str(atom) if str(atom) in named else name_of(atom)
         if name in named:
-            found[atom] = _entry(name, named[name], () if name == str(atom) else atom.indices)
+            found[atom] = _look_up_entry(
+                name, named[name], () if name == str(atom) else atom.indices
+            )
     return found
 
 
-def _entry(name: str, value: Any, indices: Iterable[sp.Expr]) -> sp.Expr:
+def _look_up_entry(name: str, value: Any, indices: Iterable[sp.Expr]) -> sp.Expr:
     with suppress(sp.SympifyError, ValueError, TypeError, IndexError):
         for index in indices:
             value = value[int(index)]
-        expr = exact(value.tolist() if hasattr(value, "tolist") else value)
+        expr = make_exact(value.tolist() if hasattr(value, "tolist") else value)
         if isinstance(expr, sp.Expr) and not expr.has(sp.nan, sp.zoo, sp.oo, -sp.oo):
             return expr
     raise ArgumentError(f"{name}: each entry must be a finite number or a SymPy expression")
@@ -246,18 +250,18 @@ def solve_linear(
     moving: Formulas = {}
     constants: Formulas = {}
     for symbol, formula in (definitions or {}).items():
-        formula = exact(formula).xreplace(moving)
+        formula = make_exact(formula).xreplace(moving)
         (moving if formula.has(time, *rates) else constants)[symbol] = formula
-    written = {state: exact(rate).xreplace(moving) for state, rate in rates.items()}
-    first = {state: exact(starts[state]) for state in rates}
+    written = {state: make_exact(rate).xreplace(moving) for state, rate in rates.items()}
+    first = {state: make_exact(starts[state]) for state in rates}
     if any(start.has(time, *rates, *moving) for start in first.values()):
-        refuse("a start depends on the state or on time")
+        refuse_closed_form("a start depends on the state or on time")
     formulas = [time, *rates, *written.values(), *first.values(), *constants.values()]
     used = (str(symbol) for formula in formulas for symbol in formula.atoms(sp.Symbol))
     names = Abbreviations(constants, [*taken, *used, *map(str, moving)])
     for wish, polynomial in (shorthands or {}).items():
         names.offer(wish, polynomial)
-    system = lift(written, first, time, names)
-    own = poles.own_rates(system, names)
-    chains = inversion.chain_terms(system, own, names)
+    system = lift_to_linear(written, first, time, names)
+    own = poles.find_own_rates(system, names)
+    chains = inversion.transform_chains(system, own, names)
     return LaplaceSolution(written, first, time, names.fresh("s"), system, names, own, chains)

@@ -17,7 +17,7 @@ MAX_LISTED = 9
 """With a larger lifted system and feedback, coefficients are given by their recurrence."""
 
 
-def _transforms(show: LatexPrinter, solution: ClosedForm) -> dict[str, Row]:
+def _typeset_transforms(show: LatexPrinter, solution: ClosedForm) -> dict[str, Row]:
     s, rows = show(solution.frequency), dict[str, Row]()
     for x, formula in solution.transform.items():
         glyph = show.notation(x)
@@ -26,11 +26,13 @@ def _transforms(show: LatexPrinter, solution: ClosedForm) -> dict[str, Row]:
     return rows
 
 
-def _in_time(show: LatexPrinter, solution: ClosedForm, formulas: Formulas) -> dict[str, Row]:
+def _typeset_in_time(
+    show: LatexPrinter, solution: ClosedForm, formulas: Formulas
+) -> dict[str, Row]:
     return {f"{x}(t)": (f"{show(x)}({show(solution.time)})", f) for x, f in formulas.items()}
 
 
-def _limits(show: LatexPrinter, solution: ClosedForm) -> dict[str, Row]:
+def _typeset_limits(show: LatexPrinter, solution: ClosedForm) -> dict[str, Row]:
     rows: dict[str, Row] = {}
     for name, limit in {**solution.limits, **solution.observable_limits}.items():
         if str(limit) == f"{name}_inf" and limit in solution.names.formulas:
@@ -40,7 +42,7 @@ def _limits(show: LatexPrinter, solution: ClosedForm) -> dict[str, Row]:
     return rows
 
 
-def _timescales(show: LatexPrinter, solution: ClosedForm) -> dict[str, Row]:
+def _typeset_timescales(show: LatexPrinter, solution: ClosedForm) -> dict[str, Row]:
     own = {x: solution.own[i,] for i, x in enumerate(solution.rates)}
     return {
         f"tau_{x}": (show.special(r"\tau", show(x)), 1 / rate if rate != 0 else sp.oo)
@@ -48,22 +50,22 @@ def _timescales(show: LatexPrinter, solution: ClosedForm) -> dict[str, Row]:
     }
 
 
-def _critical(show: LatexPrinter, solution: ClosedForm) -> dict[str, Row]:
+def _typeset_critical_rate(show: LatexPrinter, solution: ClosedForm) -> dict[str, Row]:
     if (critical := solution.abbreviated_critical_rate) is None:
         return {}
-    name = show.notation(solution.learning_rate).indexed([r"\mathrm{crit}"])
+    name = show.notation(solution.learning_rate).with_indices([r"\mathrm{crit}"])
     return {"critical_learning_rate": (str(show.notation.claim(("critical",), name)), critical)}
 
 
 def _list_results(show: LatexPrinter, solution: ClosedForm) -> dict[str, Row]:
     """Every result of a closed form, under the name by which a user asks for it."""
-    rows = _in_time(show, solution, solution.solution)
-    for part in (_transforms, _limits, _timescales, _critical):
+    rows = _typeset_in_time(show, solution, solution.solution)
+    for part in (_typeset_transforms, _typeset_limits, _typeset_timescales, _typeset_critical_rate):
         rows |= part(show, solution)
     return rows
 
 
-class _Section:
+class _SolutionSection:
     """Sets out each abbreviation of a solution once, where it is first needed."""
 
     def __init__(self, page: Document, solution: ClosedForm) -> None:
@@ -76,7 +78,7 @@ class _Section:
         self.page.text(lead)
         self.page.equations(rows)
         self.shown |= {row[0] for row in rows}
-        needed = self.solution.names.needed(row[-1] for row in rows)
+        needed = self.solution.names.list_needed(row[-1] for row in rows)
         self.page.where(item for item in needed.items() if item[0] not in self.shown)
         self.shown |= set(needed)
 
@@ -104,17 +106,22 @@ class _Section:
         page.text(
             f"The states {members} drive each other. Their rates are minus the eigenvalues of "
             f"their block of coefficients: {', '.join(map(page.math, roots))}."
-            + " Roots of a polynomial of degree three or more are left implicit."
-            * bool(implicit)
+            + (
+                " Roots of a polynomial of degree three or more are left implicit."
+                if implicit
+                else ""
+            )
         )
         named = [root for root in dict.fromkeys(roots) if root in formulas]
         self.equations("Here", ((x, formulas[x]) for x in named if x not in self.shown))
 
     def in_full(self) -> None:
         page, solution, show = self.page, self.solution, self.page.printer
-        self.equations("The transforms are", _transforms(show, solution).values())
-        self.equations("Their inverses are", _in_time(show, solution, solution.solution).values())
-        limits = _limits(show, solution)
+        self.equations("The transforms are", _typeset_transforms(show, solution).values())
+        self.equations(
+            "Their inverses are", _typeset_in_time(show, solution, solution.solution).values()
+        )
+        limits = _typeset_limits(show, solution)
         if isinstance(problem := solution.equations.declaration, LearningProblem):
             for overall in filter(problem.by_cluster, problem.observables):
                 limits.pop(f"{overall}(inf)", None)
@@ -126,12 +133,12 @@ class _Section:
         page.subsection("Residues")
         self.equations(
             "Where the rates below differ from each other, the same solution is",
-            _in_time(show, solution, solution.exponentials).values(),
+            _typeset_in_time(show, solution, solution.exponentials).values(),
         )
 
 
 def _write_sections(page: Document, solution: ClosedForm) -> None:
-    show, section = page.printer, _Section(page, solution)
+    show, section = page.printer, _SolutionSection(page, solution)
     t, s = show(solution.time), show(solution.frequency)
     page.section("Closed form")
     section.linear_system()
@@ -147,21 +154,21 @@ def _write_sections(page: Document, solution: ClosedForm) -> None:
     if solution.is_triangular or len(solution.system.rows) <= MAX_LISTED:
         section.in_full()
     else:
-        _recurrence(page, solution)
+        _write_recurrence(page, solution)
     page.subsection("Timescales")
     shared = any(len(b) > 1 and b[0] < len(solution.rates) for b in solution.system.blocks)
     page.text(
-        "States that drive each other have all their timescales in common. " * shared
+        ("States that drive each other have all their timescales in common. " if shared else "")
         + "Each timescale is one over a rate:"
     )
-    page.compact(_timescales(show, solution).values())
+    page.compact(_typeset_timescales(show, solution).values())
     section.equations(
         "The solution stops converging where a rate first vanishes, at the learning rate",
-        (row for row in _critical(show, solution).values() if row[-1] != sp.oo),
+        (row for row in _typeset_critical_rate(show, solution).values() if row[-1] != sp.oo),
     )
 
 
-def _recurrence(page: Document, solution: LaplaceSolution) -> None:
+def _write_recurrence(page: Document, solution: LaplaceSolution) -> None:
     show = page.printer
     t, s = show(solution.time), show(solution.frequency)
     A, B, E, Z, p, k = (show.special(letter) for letter in "ABEZpk")

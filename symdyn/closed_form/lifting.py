@@ -15,7 +15,7 @@ import sympy as sp
 from sympy.utilities.iterables import strongly_connected_components
 
 from symdyn.closed_form.abbreviations import Abbreviations
-from symdyn.core.errors import UnsupportedError, excerpt
+from symdyn.core.errors import UnsupportedError, quote
 from symdyn.model.limits import count_leaves
 
 MAX_VARIABLES = 64
@@ -58,30 +58,30 @@ class Lifted:
         return sp.ImmutableMatrix([[self.rows[m].get(n, 0) for n in order] for m in order])
 
 
-def refuse(reason: str) -> NoReturn:
+def refuse_closed_form(reason: str) -> NoReturn:
     raise UnsupportedError(f"no closed form: {reason}; the equations can be solved numerically")
 
 
-def _too_large() -> NoReturn:
-    refuse(
+def _refuse_too_large() -> NoReturn:
+    refuse_closed_form(
         f"making the equations linear takes more than {MAX_VARIABLES} variables, "
         f"more than {MAX_COUPLINGS} terms, or a degree above {MAX_DEGREE}"
     )
 
 
-def _collected(terms: Iterable[tuple[Monomial, sp.Expr]]) -> Polynomial:
+def _collect_terms(terms: Iterable[tuple[Monomial, sp.Expr]]) -> Polynomial:
     parts = defaultdict(list)
     for monomial, coefficient in terms:
         parts[tuple(sorted(monomial))].append(coefficient)
         if len(parts) > 2 * MAX_VARIABLES or len(monomial) > MAX_DEGREE:
-            _too_large()
+            _refuse_too_large()
     sums = {monomial: sp.Add(*coefficients) for monomial, coefficients in parts.items()}
     if any(count_leaves(coefficient, MAX_SIZE) > MAX_SIZE for coefficient in sums.values()):
-        refuse("the coefficients of the equations are too long")
+        refuse_closed_form("the coefficients of the equations are too long")
     return sums
 
 
-class _Reader:
+class _PolynomialReader:
     """Reads formulas as polynomials, and leaves their coefficients as they are written."""
 
     def __init__(self, starts: Mapping[sp.Symbol, sp.Expr], time: sp.Symbol) -> None:
@@ -96,20 +96,24 @@ class _Reader:
         if expr in self.states:
             return {(self.position[expr],): sp.S.One}
         if expr.is_Add:
-            return _collected(item for arg in expr.args for item in self.read(arg, state).items())
+            return _collect_terms(
+                item for arg in expr.args for item in self.read(arg, state).items()
+            )
         if expr.is_Mul:
             return self._product([self.read(arg, state) for arg in expr.args])
         if expr.is_Pow and expr.exp.is_Integer and expr.exp > 0:
             return self._product([self.read(expr.base, state)] * min(expr.exp, MAX_DEGREE + 1))
         if expr.has(*self.states):
-            refuse(f"{state}' is not a polynomial in the state: it holds {_shown(expr)}")
+            refuse_closed_form(
+                f"{state}' is not a polynomial in the state: it holds {_quote_term(expr)}"
+            )
         return self._forcing(expr, state)
 
     @staticmethod
     def _product(factors: list[Polynomial]) -> Polynomial:
         result, *rest = factors
         for factor in rest:
-            result = _collected(
+            result = _collect_terms(
                 (m + n, a * b) for m, a in result.items() for n, b in factor.items()
             )
         return result
@@ -127,7 +131,7 @@ class _Reader:
             kind, phase = sp.exp, expr.exp * expr.base.exp
         line = self.read(phase, state) if phase.is_polynomial(t) and kind in _WAVES else None
         if line is None or any(len(monomial) > 1 for monomial in line):
-            refuse(f"{state}' depends on time through {_shown(expr)}")
+            refuse_closed_form(f"{state}' depends on time through {_quote_term(expr)}")
         offset, slope = line.get((), sp.S.Zero), line[(self.position[t],)]
         new = len(self.position)
         if kind is sp.exp:
@@ -147,20 +151,20 @@ class _Reader:
 _WAVES = (sp.exp, sp.sin, sp.cos)
 
 
-def _shown(expr: sp.Expr) -> str:
+def _quote_term(expr: sp.Expr) -> str:
     return (
-        excerpt(expr)
+        quote(expr)
         if count_leaves(expr, 60) <= 60
         else f"a {type(expr).__name__} of a long formula"
     )
 
 
-def _components(graph: Mapping[Monomial, Iterable[Monomial]]) -> list[list[Monomial]]:
+def _find_components(graph: Mapping[Monomial, Iterable[Monomial]]) -> list[list[Monomial]]:
     edges = [(node, driver) for node, drivers in graph.items() for driver in drivers]
     return [sorted(part) for part in strongly_connected_components((list(graph), edges))]
 
 
-def lift(
+def lift_to_linear(
     rates: Mapping[sp.Symbol, sp.Expr],
     starts: Mapping[sp.Symbol, sp.Expr],
     time: sp.Symbol,
@@ -168,70 +172,70 @@ def lift(
 ) -> Lifted:
     """The smallest linear system that holds the states. Long coefficients get ``names``."""
     if len(rates) > MAX_VARIABLES:
-        _too_large()
-    reader = _Reader({state: starts[state] for state in rates}, time)
+        _refuse_too_large()
+    reader = _PolynomialReader({state: starts[state] for state in rates}, time)
     read = [reader.read(rate, state) for state, rate in rates.items()] + reader.clock_rows
     rows = [{m: row[m] for m in sorted(row) if not names.vanishes(row[m])} for row in read]
     factors = tuple(reader.position)
     drivers: dict[Monomial, list[Monomial]] = {
         (i,): sorted({(j,) for m in row for j in m}) for i, row in enumerate(rows)
     }
-    blocks = tuple(tuple(i for (i,) in part) for part in _components(drivers))
+    blocks = tuple(tuple(i for (i,) in part) for part in _find_components(drivers))
     for block in blocks:
         for i in block:
             for monomial in rows[i]:
                 if len(monomial) > 1 and not set(block).isdisjoint(monomial):
                     term = sp.Mul(*(factors[j] for j in monomial))
-                    refuse(
+                    refuse_closed_form(
                         f"{factors[i]}' holds {term}, so it is not linear with fixed coefficients"
                     )
-    order = _closure(rows, len(rates))
+    order = _find_closure(rows, len(rates))
     for block in blocks:
         for i in block:
             for m, coefficient in rows[i].items():
                 if (m, block) == ((i,), (i,)):
-                    rows[i][m] = -_own_rate(i, rows, factors, names)
+                    rows[i][m] = -_name_own_rate(i, rows, factors, names)
                 else:
-                    rows[i][m] = names.short(names.shortened(coefficient), "c")
-    lifted = {monomial: _derivative(monomial, rows) for monomial in order}
+                    rows[i][m] = names.short(names.shorten(coefficient), "c")
+    lifted = {monomial: _differentiate_monomial(monomial, rows) for monomial in order}
     return Lifted(factors, tuple(reader.starts), blocks, lifted)
 
 
-def _own_rate(
+def _name_own_rate(
     i: int, rows: list[Polynomial], factors: tuple[sp.Expr, ...], names: Abbreviations
 ) -> sp.Expr:
     """The rate at which one state forgets, named after the states that share it."""
-    rate = names.shortened(-rows[i][i,])
+    rate = names.shorten(-rows[i][i,])
     if not factors[i].is_Symbol:
-        return names.spelled(rate)
+        return names.spell_rate(rate)
     own = [row.get((j,), sp.S.Zero) for j, row in enumerate(rows)]
     sharing = [factors[j] for j, x in enumerate(own) if j == i or names.vanishes(x + rate)]
-    return names.spelled(rate, f"gamma_{family(sharing)}")
+    return names.spell_rate(rate, f"gamma_{name_family(sharing)}")
 
 
-def family(states: list[sp.Expr]) -> str:
+def name_family(states: list[sp.Expr]) -> str:
     """What several states are called together: R for R_plus and R_minus, x_y for x and y."""
     stems = dict.fromkeys(re.sub(r"(?<=.)(_.*|\d+)", "", str(x)) for x in states if x.is_Symbol)
     return "_".join(stems) if len(states) > 1 and 0 < len(stems) <= 2 else str(states[0])
 
 
-def _derivative(monomial: Monomial, rows: list[Polynomial]) -> Polynomial:
-    return _collected(
+def _differentiate_monomial(monomial: Monomial, rows: list[Polynomial]) -> Polynomial:
+    return _collect_terms(
         (monomial[:at] + monomial[at + 1 :] + other, coefficient)
         for at, factor in enumerate(monomial)
         for other, coefficient in rows[factor].items()
     )
 
 
-def _closure(rows: list[Polynomial], states: int) -> list[Monomial]:
+def _find_closure(rows: list[Polynomial], states: int) -> list[Monomial]:
     """Every monomial that the states depend on, and its factors, drivers first."""
     pattern = [dict.fromkeys(row, sp.S.One) for row in rows]
     found: list[Monomial] = [(i,) for i in range(states)]
     graph = {}
     for monomial in found:
-        graph[monomial] = sorted(_derivative(monomial, pattern))
+        graph[monomial] = sorted(_differentiate_monomial(monomial, pattern))
         needed = dict.fromkeys([*graph[monomial], *((i,) for i in monomial)])
         found += [other for other in needed if other not in found]
         if len(found) > MAX_VARIABLES or sum(map(len, graph.values())) > MAX_COUPLINGS:
-            _too_large()
-    return [monomial for part in _components(graph) for monomial in part]
+            _refuse_too_large()
+    return [monomial for part in _find_components(graph) for monomial in part]

@@ -6,15 +6,15 @@ from itertools import combinations_with_replacement, product
 
 import sympy as sp
 
-from symdyn.closed_form.abbreviations import Abbreviations, tidy
+from symdyn.closed_form.abbreviations import Abbreviations, pull_out_factors
 from symdyn.closed_form.divided import Eigenvalue
-from symdyn.closed_form.lifting import Lifted, Monomial, family
+from symdyn.closed_form.lifting import Lifted, Monomial, name_family
 from symdyn.model.limits import count_leaves
 
 _S = sp.Dummy("s")
 
 
-def own_rates(system: Lifted, names: Abbreviations) -> dict[Monomial, sp.Expr]:
+def find_own_rates(system: Lifted, names: Abbreviations) -> dict[Monomial, sp.Expr]:
     """One rate for each variable. A block's are shared out among its members, in order.
 
     The rates of a block of products are the sums of those of the factors.
@@ -22,16 +22,16 @@ def own_rates(system: Lifted, names: Abbreviations) -> dict[Monomial, sp.Expr]:
     of_factor: dict[int, sp.Expr] = {}
     for block in (block for block in system.blocks if block[:1] in system.rows):
         matrix = -system.matrix((i,) for i in block)
-        owner = family([system.factors[i] for i in block])
+        owner = name_family([system.factors[i] for i in block])
         wish = f"gamma_{owner}" if owner.isidentifier() else "gamma"
-        roots = [matrix[0]] if len(block) == 1 else _roots(matrix, names)
+        roots = [matrix[0]] if len(block) == 1 else _find_roots(matrix, names)
         for k, (i, root) in enumerate(zip(block, roots, strict=True), 1):
             long = len(block) > 1 and count_leaves(root) > 2
-            of_factor[i] = names.spelled(root, f"{wish}_{k}" if long else None)
-    return {m: names.spelled(sp.Add(*(of_factor[i] for i in m))) for m in system.rows}
+            of_factor[i] = names.spell_rate(root, f"{wish}_{k}" if long else None)
+    return {m: names.spell_rate(sp.Add(*(of_factor[i] for i in m))) for m in system.rows}
 
 
-def _roots(matrix: sp.ImmutableMatrix, names: Abbreviations) -> list[sp.Expr]:
+def _find_roots(matrix: sp.ImmutableMatrix, names: Abbreviations) -> list[sp.Expr]:
     """Eigenvalues: explicit up to quadratic factors, where factoring is sure to be quick."""
     written = matrix.applyfunc(names.written_out)
     rational = all(entry.is_Rational for entry in written)
@@ -41,10 +41,10 @@ def _roots(matrix: sp.ImmutableMatrix, names: Abbreviations) -> list[sp.Expr]:
         )[1]
         polynomials = [sp.Poly(f, _S) for f, count in factors for _ in range(count) if f.has(_S)]
         if len(polynomials) > 1:
-            return [root for each in polynomials for root in _of_polynomial(each.all_coeffs())]
+            return [root for each in polynomials for root in _solve_polynomial(each.all_coeffs())]
     if matrix.rows == 2:
         a, b, c, d = matrix
-        return _pair(a + d, (a - d) ** 2 + 4 * b * c, names)
+        return _solve_quadratic(a + d, (a - d) ** 2 + 4 * b * c, names)
     return [Eigenvalue(k + 1, *matrix) for k in range(matrix.rows)]
 
 
@@ -60,30 +60,32 @@ def _is_simple(matrix: sp.ImmutableMatrix) -> bool:
     )
 
 
-def _of_polynomial(coefficients: list[sp.Expr]) -> list[sp.Expr]:
+def _solve_polynomial(coefficients: list[sp.Expr]) -> list[sp.Expr]:
     lower = [-c / coefficients[0] for c in coefficients[1:]]
     if len(lower) == 1:
-        return [tidy(lower[0])]
+        return [pull_out_factors(lower[0])]
     if len(lower) == 2:
         discriminant = lower[0] ** 2 + 4 * lower[1]
-        return _pair(lower[0], min(discriminant, sp.expand(discriminant), key=count_leaves))
+        return _solve_quadratic(
+            lower[0], min(discriminant, sp.expand(discriminant), key=count_leaves)
+        )
     companion = sp.Matrix([lower]).col_join(sp.eye(len(lower))[:-1, :])
     return [Eigenvalue(k + 1, *companion) for k in range(len(lower))]
 
 
-def _pair(
+def _solve_quadratic(
     total: sp.Expr, discriminant: sp.Expr, names: Abbreviations | None = None
 ) -> list[sp.Expr]:
     """Two roots from their sum and the square of their difference."""
     if names and names.vanishes(discriminant):
         return [total / 2] * 2
-    gap = sp.sqrt(tidy(discriminant))
+    gap = sp.sqrt(pull_out_factors(discriminant))
     if discriminant.could_extract_minus_sign() and not discriminant.is_Add:
         gap = sp.I * sp.powdenest(sp.sqrt(-discriminant), force=True)  # either root will do
     return [total / 2 - gap / 2, total / 2 + gap / 2]
 
 
-def all_rates(
+def list_all_rates(
     system: Lifted, own: Mapping[Monomial, sp.Expr]
 ) -> dict[Monomial, tuple[sp.Expr, ...]]:
     """The rates in each variable's transform, with their multiplicities, the drivers' first."""

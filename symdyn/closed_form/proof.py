@@ -9,8 +9,8 @@ import sympy as sp
 from sympy.core.function import AppliedUndef
 
 from symdyn.closed_form.abbreviations import Abbreviations
-from symdyn.closed_form.divided import E, Eigenvalue, Modes, partial_fractions
-from symdyn.closed_form.inversion import summed, times
+from symdyn.closed_form.divided import E, Eigenvalue, Modes, expand_partial_fractions
+from symdyn.closed_form.inversion import multiply_modes, sum_by_key
 from symdyn.core.errors import RunError
 from symdyn.model.limits import count_leaves
 
@@ -22,7 +22,7 @@ MAX_SIZE = 3_000
 Formulas = Mapping[sp.Symbol, sp.Expr]
 
 
-def unknowns(formulas: Iterable[sp.Expr]) -> set[sp.Expr]:
+def list_unknowns(formulas: Iterable[sp.Expr]) -> set[sp.Expr]:
     """The symbols and array entries in ``formulas``."""
     atoms = {atom for formula in formulas for atom in formula.free_symbols}
     return atoms - {atom.base.label for atom in atoms if isinstance(atom, sp.Indexed)}
@@ -32,11 +32,11 @@ def prove_zero(
     gaps: Mapping[str, sp.Expr], time: sp.Symbol, names: Abbreviations
 ) -> Literal["exact", "numerical"]:
     """Show that each gap vanishes at all times. Its key says what it would mean if it did not."""
-    definitions = names.needed(gaps.values())
+    definitions = names.list_needed(gaps.values())
     _check_numerically(gaps, definitions, time, names)
     if len(definitions) > MAX_ABBREVIATIONS or any(f.has(Eigenvalue) for f in definitions.values()):
         return "numerical"
-    coefficients = (c for gap in gaps.values() for c in _modes(gap, time, names).values())
+    coefficients = (c for gap in gaps.values() for c in _sort_by_mode(gap, time, names).values())
     return "exact" if all(_cancels(c, definitions) for c in coefficients) else "numerical"
 
 
@@ -48,7 +48,7 @@ def _check_numerically(
     calls = {call for formula in formulas for call in formula.atoms(AppliedUndef)}
     point = {
         atom: sp.Rational(200 + names.fingerprint(atom) % 701, 1009)
-        for atom in (unknowns(formulas) | calls) - {time, *definitions}
+        for atom in (list_unknowns(formulas) | calls) - {time, *definitions}
     }
     coarse, fine = (names.at(gaps.values(), point, n) for n in (DIGITS, 2 * DIGITS + 20))
     for moment in (sp.Rational(3, 7), sp.Rational(47, 11)):
@@ -61,24 +61,26 @@ def _check_numerically(
                 raise RunError(f"the closed form is wrong: {failure}")
 
 
-def _modes(expr: sp.Expr, time: sp.Symbol, names: Abbreviations) -> Modes:
+def _sort_by_mode(expr: sp.Expr, time: sp.Symbol, names: Abbreviations) -> Modes:
     """``expr`` sorted by its functions of time, which are independent for generic rates."""
     if not expr.has(time):
         return {(sp.S.Zero, 0): expr}
     if expr == time:
         return {(sp.S.Zero, 1): sp.S.One}
     if isinstance(expr, E):
-        return partial_fractions([names.spelled(rate) for rate in expr.args[1:]])
+        return expand_partial_fractions([names.spell_rate(rate) for rate in expr.args[1:]])
     if expr.is_Add:
-        return summed(item for term in expr.args for item in _modes(term, time, names).items())
+        return sum_by_key(
+            item for term in expr.args for item in _sort_by_mode(term, time, names).items()
+        )
     base, exponent = expr.as_base_exp()
     if expr.is_Mul or (exponent.is_Integer and exponent > 1):
         factors = expr.args if expr.is_Mul else [base] * exponent
-        parts = (_modes(factor, time, names) for factor in factors)
-        return reduce(lambda left, right: times(left, right, names), parts)
+        parts = (_sort_by_mode(factor, time, names) for factor in factors)
+        return reduce(lambda left, right: multiply_modes(left, right, names), parts)
     if exponent.has(time):
-        return {(names.spelled(-sp.log(base) * exponent.diff(time)), 0): expr.subs(time, 0)}
-    return _modes(expr.rewrite(sp.exp), time, names)
+        return {(names.spell_rate(-sp.log(base) * exponent.diff(time)), 0): expr.subs(time, 0)}
+    return _sort_by_mode(expr.rewrite(sp.exp), time, names)
 
 
 def _cancels(expr: sp.Expr, definitions: Formulas) -> bool:

@@ -8,7 +8,7 @@ from symdyn.model.declaration import TIME
 from symdyn.theory.equations import Equations
 
 
-def initial_slopes(equations: Equations) -> dict[str, sp.Expr]:
+def derive_initial_slopes(equations: Equations) -> dict[str, sp.Expr]:
     """d/dt at t = 0 by the chain rule, for each observable that is an elementary formula."""
     if equations.has_layers:
         return {}

@@ -9,11 +9,11 @@ from typing import Any
 import sympy as sp
 
 from symdyn.closed_form.abbreviations import Abbreviations
-from symdyn.closed_form.laplace import LaplaceSolution, by_symbol, solve_linear
-from symdyn.closed_form.lifting import refuse
-from symdyn.closed_form.proof import unknowns
-from symdyn.closed_form.slopes import initial_slopes
-from symdyn.core.errors import ArgumentError, UnsupportedError, excerpt, suggestion
+from symdyn.closed_form.laplace import LaplaceSolution, key_by_symbol, solve_linear
+from symdyn.closed_form.lifting import refuse_closed_form
+from symdyn.closed_form.proof import list_unknowns
+from symdyn.closed_form.slopes import derive_initial_slopes
+from symdyn.core.errors import ArgumentError, UnsupportedError, check_known
 from symdyn.model.declaration import TIME, Declaration, LearningProblem
 from symdyn.model.limits import count_leaves
 from symdyn.theory.equations import Equations, Quantity
@@ -37,7 +37,8 @@ class ClosedForm(LaplaceSolution):
                     formula = formula.xreplace({definition.symbol: definition.formula})
             limit = formula.xreplace(self.limits)
             if not (
-                limit.has(TIME, sp.nan, sp.zoo, *self.rates) or _averaged(self.equations, limit)
+                limit.has(TIME, sp.nan, sp.zoo, *self.rates)
+                or _list_called_averages(self.equations, limit)
             ):
                 found[observable.name] = limit
         return found
@@ -45,7 +46,7 @@ class ClosedForm(LaplaceSolution):
     @cached_property
     def initial_slopes(self) -> dict[str, sp.Expr]:
         """Each observable's derivative at t = 0, if it is an elementary formula."""
-        return initial_slopes(self.equations)
+        return derive_initial_slopes(self.equations)
 
     @property
     def learning_rate(self) -> sp.Symbol | None:
@@ -78,9 +79,9 @@ class ClosedForm(LaplaceSolution):
                     continue
                 if len(block) > 1 or not names.vanishes(rate - first * eta - second * eta**2):
                     return None
-                zero = names.shortened(-first) / names.shortened(second)
+                zero = names.shorten(-first) / names.shorten(second)
                 zeros.setdefault(names.fingerprint(zero), zero)
-        return _least_positive(list(zeros.values()))
+        return _find_least_positive(list(zeros.values()))
 
     def specialize(self, values: Mapping[Any, Any] | None = None, /, **named: Any) -> "ClosedForm":
         """The closed form with some parameters fixed, to numbers or formulas.
@@ -95,32 +96,31 @@ class ClosedForm(LaplaceSolution):
             *self.equations.definitions,
         )
         formulas = [*(quantity.formula for quantity in quantities), *self.starts.values()]
-        atoms = unknowns(formulas)
+        atoms = list_unknowns(formulas)
         atoms -= {TIME, *self.rates, *(d.symbol for d in self.equations.definitions)}
         known = {*map(str, atoms), *declaration.parameters}
-        for name in (name for name in map(str, values) if name not in known):
-            raise ArgumentError(f"unknown parameter {excerpt(name)}{suggestion(name, known)}")
-        for name in sorted({*map(str, values)} & {*map(str, self.settings)}):
-            raise ArgumentError(f"{name} has been fixed already")
+        check_known(map(str, values), known, "parameter")
+        if fixed := {*map(str, values)} & {*map(str, self.settings)}:
+            raise ArgumentError(f"{min(fixed)} has been fixed already")
         settings = {
             atom: self.written_out(value)
-            for atom, value in by_symbol(values, sorted(atoms, key=str)).items()
+            for atom, value in key_by_symbol(values, sorted(atoms, key=str)).items()
         }
         for _ in settings:  # one value may mention another parameter that is set
             settings = {atom: value.xreplace(settings) for atom, value in settings.items()}
         if any(value.has(TIME, *self.rates, *settings) for value in settings.values()):
             raise ArgumentError("a value cannot depend on itself, on the state or on time")
         earlier = {atom: value.xreplace(settings) for atom, value in self.settings.items()}
-        return _solved(_substituted(self.equations, settings), earlier | settings)
+        return _solve_equations(_substitute_settings(self.equations, settings), earlier | settings)
 
 
-def _least_positive(zeros: list[sp.Expr]) -> sp.Expr:
+def _find_least_positive(zeros: list[sp.Expr]) -> sp.Expr:
     if len(zeros) == 1:
         return sp.oo if zeros[0].is_negative else zeros[0]
     return sp.Min(*(sp.Piecewise((zero, zero >= 0), (sp.oo, True)) for zero in zeros))
 
 
-def _substituted(equations: Equations, settings: Mapping[sp.Expr, sp.Expr]) -> Equations:
+def _substitute_settings(equations: Equations, settings: Mapping[sp.Expr, sp.Expr]) -> Equations:
     """The equations at ``settings``, without the definitions that become trivial or repeated.
 
     A parameter that is set to a long formula stays, as a definition.
@@ -160,11 +160,11 @@ def _substituted(equations: Equations, settings: Mapping[sp.Expr, sp.Expr]) -> E
     )
 
 
-def _averaged(equations: Equations, formula: sp.Expr) -> list[str]:
+def _list_called_averages(equations: Equations, formula: sp.Expr) -> list[str]:
     return [a.name for a in equations.averages if formula.has(sp.Function(a.name))]
 
 
-def _moments_of_variance(
+def _compute_moments_of_variance(
     declaration: Declaration, settings: Mapping[sp.Expr, sp.Expr]
 ) -> dict[str, sp.Expr]:
     """The means over the clusters of the variance and of its square, which rates often hold."""
@@ -179,35 +179,42 @@ def _moments_of_variance(
     }
 
 
-def _solved(equations: Equations, settings: Mapping[sp.Expr, sp.Expr]) -> ClosedForm:
+def _solve_equations(equations: Equations, settings: Mapping[sp.Expr, sp.Expr]) -> ClosedForm:
     if equations.has_layers:
-        refuse("the model has layers whose widths are free")
+        refuse_closed_form("the model has layers whose widths are free")
     for rate in equations.rates:
-        for name in _averaged(equations, equations.written_out(rate.formula)):
-            refuse(f"{rate.name}' holds the average {name}, which is not a polynomial in the state")
+        if called := _list_called_averages(equations, equations.written_out(rate.formula)):
+            refuse_closed_form(
+                f"{rate.name}' holds the average {called[0]}, "
+                "which is not a polynomial in the state"
+            )
     declaration = equations.declaration
     solution = solve_linear(
         {rate.symbol: rate.formula for rate in equations.rates},
         {variable.symbol: variable.start for variable in equations.variables},
         TIME,
-        {d.symbol: d.formula for d in equations.definitions if not _averaged(equations, d.formula)},
+        {
+            d.symbol: d.formula
+            for d in equations.definitions
+            if not _list_called_averages(equations, d.formula)
+        },
         [
             *declaration.parameters,
             *declaration.tables,
             *(quantity.name for quantity in (*equations.observables, *equations.definitions)),
             *(str(symbol) for value in settings.values() for symbol in value.free_symbols),
         ],
-        _moments_of_variance(declaration, settings),
+        _compute_moments_of_variance(declaration, settings),
     )
     return ClosedForm(**vars(solution), equations=equations, settings=settings)
 
 
-def closed_form(equations: Equations) -> ClosedForm:
+def derive_closed_form(equations: Equations) -> ClosedForm:
     """Solve by Laplace transform, or raise `UnsupportedError` with the reason."""
-    return _solved(equations, {})
+    return _solve_equations(equations, {})
 
 
 def find_closed_form(equations: Equations) -> ClosedForm | None:
     with suppress(UnsupportedError):
-        return closed_form(equations)
+        return derive_closed_form(equations)
     return None

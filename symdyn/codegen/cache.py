@@ -16,7 +16,7 @@ from pathlib import Path
 
 import platformdirs
 
-from symdyn.codegen.source import common_module_text, common_runtime
+from symdyn.codegen.source import read_common_runtime, write_common_module
 from symdyn.core.errors import ArgumentError
 from symdyn.core.files import read_own_text, write_text
 
@@ -34,33 +34,33 @@ _lock = threading.RLock()
 _by_key: dict[tuple[str, ...], types.ModuleType] = {}
 
 
-def folder() -> Path:
+def find_cache_folder() -> Path:
     return Path(os.environ.get("SYMDYN_CACHE") or platformdirs.user_cache_dir("symdyn"))
 
 
-def _digest(*parts: str) -> str:
+def _hash_texts(*parts: str) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
 
 
 @cache
-def _generator() -> str:
+def _hash_generator() -> str:
     """A digest of the code that turns declarations into modules."""
     package = Path(__file__).parent.parent
     paths = (p for part in _GENERATING_FOLDERS for p in (package / part).rglob("*.py"))
-    return _digest(*(path.read_text(encoding="utf-8") for path in sorted(paths)))
+    return _hash_texts(*(path.read_text(encoding="utf-8") for path in sorted(paths)))
 
 
-def _identity(text: str) -> str:
+def _identify_module(text: str) -> str:
     """Compiled code refers to the common routines, so they are part of a module's name."""
-    return _digest(text, common_module_text())
+    return _hash_texts(text, write_common_module())
 
 
 def import_text(text: str) -> types.ModuleType:
     """Import generated source. Its file is named by its content, as numba's cache needs."""
-    name = f"symdyn_generated_{_identity(text)}"
+    name = f"symdyn_generated_{_identify_module(text)}"
     with _lock:
         if name not in sys.modules:
-            path = folder() / "modules" / f"{name}.py"
+            path = find_cache_folder() / "modules" / f"{name}.py"
             if read_own_text(path) != text:
                 with suppress(ArgumentError):  # with no cache, each process compiles anew
                     write_text(path, text)
@@ -78,11 +78,11 @@ def import_text(text: str) -> types.ModuleType:
 
 
 def _keep_machine_code(module: types.ModuleType) -> None:
-    from symdyn.codegen.machine_code import kept  # numba is slow to import
+    from symdyn.codegen.machine_code import cache_machine_code  # numba is slow to import
 
     for value in vars(module).values():
         if hasattr(value, "py_func") and value.__module__ == module.__name__:
-            kept(value)
+            cache_machine_code(value)
 
 
 def _share_runtime(module: types.ModuleType, text: str) -> None:
@@ -90,26 +90,26 @@ def _share_runtime(module: types.ModuleType, text: str) -> None:
 
     This is done only if its own copies are the same to the letter.
     """
-    sources = common_runtime()
+    sources = read_common_runtime()
     names = [name for name in sources if hasattr(module, name)]
     if names and all(sources[name] in text for name in names):
-        common = import_text(common_module_text())
+        common = import_text(write_common_module())
         vars(module).update({name: getattr(common, name) for name in names})
 
 
-def cached_module(key: tuple[str, ...], generate: Callable[[], str]) -> types.ModuleType:
+def load_cached_module(key: tuple[str, ...], generate: Callable[[], str]) -> types.ModuleType:
     """The module that ``generate`` writes, which is called only if ``key`` is new.
 
     ``key`` must cover everything but symdyn's own code that the text depends on.
     """
     with _lock:
         if key not in _by_key:
-            index = folder() / "keys" / _digest(_generator(), *key)
+            index = find_cache_folder() / "keys" / _hash_texts(_hash_generator(), *key)
             digest = (read_own_text(index) or "").strip()
-            text = read_own_text(folder() / "modules" / f"symdyn_generated_{digest}.py")
-            if text is None or _identity(text) != digest:
+            text = read_own_text(find_cache_folder() / "modules" / f"symdyn_generated_{digest}.py")
+            if text is None or _identify_module(text) != digest:
                 text = generate()
                 with suppress(ArgumentError):
-                    write_text(index, _identity(text))
+                    write_text(index, _identify_module(text))
             _by_key[key] = import_text(text)
         return _by_key[key]

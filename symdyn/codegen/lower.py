@@ -23,7 +23,7 @@ from symdyn.codegen.statements import (
     print_function,
     snippet,
 )
-from symdyn.model.axes import Axes, Axis, axes_of, free_indices
+from symdyn.model.axes import Axes, Axis, axes_of, find_free_indices
 
 _LONGEST = 200  # operations in a formula that is still printed whole
 
@@ -173,7 +173,7 @@ class Body:
         return formula
 
     def _find_variable(self, node: sp.Expr) -> sp.Expr:
-        indices = free_indices(node)
+        indices = find_free_indices(node)
         axes = tuple(axis for axis in self._block.scope if axis.name in indices)
         key = self.tidy(rename_to_slots(node, axes)), tuple(axis.size for axis in axes)
         if key not in self._tables:

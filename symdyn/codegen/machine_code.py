@@ -15,7 +15,7 @@ from numba.core.caching import FunctionCache
 from numba.core.serialize import dumps
 
 from symdyn.core.errors import ArgumentError
-from symdyn.core.files import replacing
+from symdyn.core.files import replace_atomically
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
@@ -41,7 +41,7 @@ class _Files:
 
     def save(self, key: object, code: Any) -> None:
         payload = dumps((key, code))
-        with replacing(self._path(key)) as temporary:
+        with replace_atomically(self._path(key)) as temporary:
             temporary.write_bytes(hashlib.sha256(payload).digest() + payload)
 
 
@@ -56,7 +56,7 @@ class _Cache(FunctionCache):
             super().save_overload(signature, result)
 
 
-def kept(function: Any) -> Any:
+def cache_machine_code(function: Any) -> Any:
     """Give a numba function, not yet compiled, a cache if there is a place for one."""
     with suppress(RuntimeError):
         function._cache = _Cache(function.__wrapped__)

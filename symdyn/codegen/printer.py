@@ -11,7 +11,7 @@ import sympy as sp
 from sympy.printing.precedence import PRECEDENCE, precedence
 from sympy.printing.printer import Printer
 
-from symdyn.codegen.source import runtime_names
+from symdyn.codegen.source import list_runtime_names
 from symdyn.core.errors import UnsupportedError
 from symdyn.core.names import choose_numbered_name
 from symdyn.model.functions import FUNCTIONS
@@ -26,7 +26,7 @@ class Names:
     """ASCII identifiers for users' names, clear of each other and of ``reserved``."""
 
     def __init__(self, reserved: Iterable[str] = ()) -> None:
-        self._taken = {*_RESERVED, *runtime_names(), *reserved}
+        self._taken = {*_RESERVED, *list_runtime_names(), *reserved}
         self._given: dict[sp.Basic, str] = {}
         self.arrays: dict[sp.Basic, str] = {}
         """Templates for the entries of arrays that are kept inside other arrays."""
@@ -150,7 +150,7 @@ class CodePrinter(Printer):
             name = "arcsine"
         elif name in FUNCTIONS:
             name = FUNCTIONS[name].numba
-        elif name not in runtime_names():
+        elif name not in list_runtime_names():
             return self.emptyPrinter(expr)
 
         return f"{name}({', '.join(arguments)})"

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
-from symdyn.core.syntax import syntax_tree
+from symdyn.core.syntax import parse_python
 
 WIDTH = 100
 _RUNTIME = Path(__file__).parent / "runtime"
@@ -54,7 +54,7 @@ class Lines:
 
     def add(self, *statements: str) -> None:
         for statement in statements:
-            self.lines += _broken(statement, "    " * self.depth)
+            self.lines += _break_statement(statement, "    " * self.depth)
 
     @contextmanager
     def block(self, header: str) -> Iterator[None]:
@@ -70,7 +70,7 @@ class Lines:
         return "\n".join(self.lines)
 
 
-def _broken(statement: str, indent: str) -> list[str]:
+def _break_statement(statement: str, indent: str) -> list[str]:
     if len(indent + statement) <= WIDTH:
         return [(indent + statement).rstrip()]
     if statement.startswith(("#", '"""')):
@@ -78,15 +78,15 @@ def _broken(statement: str, indent: str) -> list[str]:
         return textwrap.wrap(statement, WIDTH, initial_indent=indent, subsequent_indent=lead)
     match = re.match(r"(return |.* [-+*]?= )(.*)", statement)
     if match and not statement.endswith(":"):
-        return [f"{indent}{match[1]}(", *_chunks(match[2], indent + "    "), f"{indent})"]
+        return [f"{indent}{match[1]}(", *_fill_lines(match[2], indent + "    "), f"{indent})"]
     opening, closing = statement.find("(") + 1, statement.rfind(")")
     if not opening:
         return [indent + statement]
-    inside = _chunks(statement[opening:closing], indent + "    ")
+    inside = _fill_lines(statement[opening:closing], indent + "    ")
     return [indent + statement[:opening], *inside, indent + statement[closing:]]
 
 
-def _chunks(text: str, indent: str) -> list[str]:
+def _fill_lines(text: str, indent: str) -> list[str]:
     """Fill lines, each ended at the least deeply nested gap in the later two thirds of it."""
     lines, depth, room = [], 0, max(WIDTH - len(indent), 30)
     while len(text) > room:
@@ -108,7 +108,7 @@ def _chunks(text: str, indent: str) -> list[str]:
 _OPERATORS = ("+ ", "- ", "* ", "/ ", "if", "el")
 
 
-def literal(text: str, indent: str = "") -> str:
+def write_literal(text: str, indent: str = "") -> str:
     """Users' text as an ASCII string literal, in pieces if it is long."""
     pieces = re.findall(r".{1,70}(?: |\Z)|.{1,70}" if text.isascii() else ".{1,8}", text, re.S)
     escaped = (piece.encode("unicode_escape").decode().replace('"', r"\"") for piece in pieces)
@@ -124,28 +124,28 @@ def _read_routines(*paths: Path) -> dict[str, tuple[str, set[str]]]:
     found: dict[str, tuple[str, set[str]]] = {}
     for path in paths:
         text = path.read_text(encoding="utf-8")
-        for node in syntax_tree(text).body:
+        for node in parse_python(text).body:
             if isinstance(node, ast.FunctionDef):
                 names, first = [node.name], node.lineno - len(node.decorator_list)
             elif isinstance(node, ast.Assign):
-                names, first = sorted(_mentioned(node.targets[0])), node.lineno
+                names, first = sorted(_find_mentioned_names(node.targets[0])), node.lineno
             else:
                 continue
             source = "\n".join(text.split("\n")[first - 1 : node.end_lineno])
-            found |= dict.fromkeys(names, (source, _mentioned(node)))
+            found |= dict.fromkeys(names, (source, _find_mentioned_names(node)))
     return found
 
 
-def _mentioned(node: ast.AST) -> set[str]:
+def _find_mentioned_names(node: ast.AST) -> set[str]:
     return {name.id for name in ast.walk(node) if isinstance(name, ast.Name)}
 
 
-def runtime_names() -> Iterable[str]:
+def list_runtime_names() -> Iterable[str]:
     return _read_routines(*_RUNTIME_FILES).keys()
 
 
 @cache
-def common_runtime() -> dict[str, str]:
+def read_common_runtime() -> dict[str, str]:
     """The source of each routine that calls back into no generated code."""
     stems = ("conditioning", "exponentials", "orthants", "packing", "scalars")
     routines = _read_routines(*(_RUNTIME / f"{stem}.py" for stem in stems))
@@ -153,12 +153,12 @@ def common_runtime() -> dict[str, str]:
 
 
 @cache
-def common_module_text() -> str:
+def write_common_module() -> str:
     parts = [*_IMPORTS, _DECORATOR, *_VARIANTS.values()]
-    return "\n".join([*parts, *dict.fromkeys(common_runtime().values()), ""])
+    return "\n".join([*parts, *dict.fromkeys(read_common_runtime().values()), ""])
 
 
-def module_text(
+def assemble_module(
     docstring: str,
     constants: str,
     sections: Iterable[str],
@@ -166,12 +166,12 @@ def module_text(
 ) -> str:
     """A whole module: the given parts, with the imports and the ``routines`` that they need."""
     own = [constants.strip(), _DECORATOR.strip(), *(section.strip() for section in sections)]
-    tree = syntax_tree("\n".join(own))
+    tree = parse_python("\n".join(own))
     defined = {node.name for node in tree.body if isinstance(node, ast.FunctionDef)}
     runtime = {
         name: entry for name, entry in _read_routines(*routines).items() if name not in defined
     }
-    mentioned, needed = _mentioned(tree), set[str]()
+    mentioned, needed = _find_mentioned_names(tree), set[str]()
     while new := (mentioned & runtime.keys()) - needed:
         needed |= new
         mentioned = mentioned.union(*(runtime[name][1] for name in new))

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from symdyn.core.errors import ArgumentError, excerpt, suggestion
+from symdyn.core.errors import ArgumentError, quote, suggest_name
 
 _NUMBERS = (int, float, np.integer, np.floating)
 MAX_JOBS = 1024
@@ -19,7 +19,7 @@ MAX_TRAINING_RUNS = 100_000
 def check_whole_number(value: Any, name: str, least: int, most: int) -> int:
     if not isinstance(value, _NUMBERS) or not least <= value <= most or value % 1:
         raise ArgumentError(
-            f"{name} must be a whole number from {least} to {most:.8g}, not {excerpt(value)}"
+            f"{name} must be a whole number from {least} to {most:.8g}, not {quote(value)}"
         )
     return int(value)
 
@@ -27,14 +27,14 @@ def check_whole_number(value: Any, name: str, least: int, most: int) -> int:
 def check_number(value: Any, name: str, least: float, most: float) -> float:
     number = _as_float(value)
     if not least <= number <= most:
-        raise ArgumentError(f"{name} must be from {least:g} to {most:g}, not {excerpt(value)}")
+        raise ArgumentError(f"{name} must be from {least:g} to {most:g}, not {quote(value)}")
     return number
 
 
 def check_positive_number(value: Any, name: str) -> float:
     number = _as_float(value)
     if not 0 < number < math.inf:
-        raise ArgumentError(f"{name} must be a positive number, not {excerpt(value)}")
+        raise ArgumentError(f"{name} must be a positive number, not {quote(value)}")
     return number
 
 
@@ -48,7 +48,7 @@ def _as_float(value: Any) -> float:
 
 def check_choice(value: Any, name: str, choices: Sequence[str]) -> str:
     if value not in choices:
-        raise ArgumentError(f"unknown {name} {excerpt(value)}{suggestion(str(value), choices)}")
+        raise ArgumentError(f"unknown {name} {quote(value)}{suggest_name(str(value), choices)}")
     return str(value)
 
 
@@ -68,7 +68,7 @@ def check_times(times: Any) -> np.ndarray:
     try:
         array = np.atleast_1d(np.array(times, dtype=float))
     except (TypeError, ValueError):
-        raise ArgumentError(f"times: expected a list of numbers, not {excerpt(times)}") from None
+        raise ArgumentError(f"times: expected a list of numbers, not {quote(times)}") from None
     if array.ndim != 1 or not len(array) or not (np.isfinite(array) & (array >= 0)).all():
         raise ArgumentError("times: expected a list of finite numbers, none of them negative")
     return array

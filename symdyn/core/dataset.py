@@ -11,27 +11,27 @@ import pandas as pd
 import xarray as xr
 
 from symdyn.core.errors import ArgumentError
-from symdyn.core.files import replacing
+from symdyn.core.files import replace_atomically
 from symdyn.version import __version__
 
 FORMAT_VERSION = 1
 SUFFIXES = (".csv", ".nc")
 
 
-def plain(value: Any) -> Any:
+def as_plain_data(value: Any) -> Any:
     """``value`` in JSON's types. Numbers that are not finite become None."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, Mapping):
-        return {str(key): plain(item) for key, item in value.items()}
+        return {str(key): as_plain_data(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
+        return [as_plain_data(item) for item in value]
     if isinstance(value, float) and not np.isfinite(value):
         return None
     return value if isinstance(value, str | int | float | None) else str(value)
 
 
-def stamped(data: xr.Dataset, kind: str, **details: Any) -> xr.Dataset:
+def record_provenance(data: xr.Dataset, kind: str, **details: Any) -> xr.Dataset:
     """Record how a result was made. What NetCDF cannot hold is kept as JSON text."""
     attrs: dict[str, Any] = {
         "kind": kind,
@@ -40,11 +40,13 @@ def stamped(data: xr.Dataset, kind: str, **details: Any) -> xr.Dataset:
     }
     for key, value in details.items():
         fits = isinstance(value, str | float) or (type(value) is int and abs(value) < 2**31)
-        attrs[key] = value if fits else json.dumps(plain(value))
+        attrs[key] = value if fits else json.dumps(as_plain_data(value))
     return data.assign_attrs(attrs)
 
 
-def time_series(times: np.ndarray, values: Mapping[str, np.ndarray], *shared: str) -> xr.Dataset:
+def make_time_series(
+    times: np.ndarray, values: Mapping[str, np.ndarray], *shared: str
+) -> xr.Dataset:
     """Arrays by time and any ``shared`` axes. ``Q``, ``Q'`` and ``Q_std`` add ``Q_i``, ``Q_j``."""
     variables = {}
     for name, array in values.items():
@@ -55,11 +57,11 @@ def time_series(times: np.ndarray, values: Mapping[str, np.ndarray], *shared: st
     return xr.Dataset(variables, coords={"t": pd.Index(times)})
 
 
-def arrays(data: xr.Dataset) -> dict[str, np.ndarray]:
+def list_arrays(data: xr.Dataset) -> dict[str, np.ndarray]:
     return {str(name): data[name].values for name in (*data.coords, *data.data_vars)}
 
 
-def columns(data: xr.Dataset) -> dict[str, np.ndarray]:
+def list_columns(data: xr.Dataset) -> dict[str, np.ndarray]:
     """One column a number, one row a point of the axes that have coordinates."""
     rows = [str(axis) for axis in data.coords if axis in data.dims]
     grid = xr.broadcast(*(data[axis] for axis in rows))
@@ -82,19 +84,19 @@ def check_suffix(path: str | os.PathLike[str]) -> None:
         raise ArgumentError(f"cannot write {path}: the name must end in .csv or .nc (NetCDF)")
 
 
-def save(data: xr.Dataset, path: str | os.PathLike[str]) -> None:
+def save_dataset(data: xr.Dataset, path: str | os.PathLike[str]) -> None:
     """Write CSV or NetCDF, by the ending of ``path``."""
     check_suffix(path)
-    with replacing(path) as temporary:
+    with replace_atomically(path) as temporary:
         if temporary.suffix.lower() == ".nc":
             data.to_netcdf(temporary, engine="h5netcdf")
         else:
-            table = pd.DataFrame(columns(data)).rename(columns=as_text).map(as_text)
+            table = pd.DataFrame(list_columns(data)).rename(columns=as_text).map(as_text)
             table.to_csv(temporary, index=False, lineterminator="\n")
 
 
 def open_stored(path: str | os.PathLike[str]) -> xr.Dataset:
-    """Read a NetCDF file that `save` wrote."""
+    """Read a NetCDF file that `save_dataset` wrote."""
     try:
         data = xr.load_dataset(path, engine="h5netcdf")
     except (OSError, ValueError) as error:

@@ -1,6 +1,6 @@
 """Errors that say whose problem it is. Each class carries the exit status of the commands."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 
 
@@ -47,7 +47,7 @@ class SymdynWarning(UserWarning):
     """The result stands, but with a caveat."""
 
 
-def suggestion(name: str, known: Iterable[str]) -> str:
+def suggest_name(name: str, known: Iterable[str]) -> str:
     """The end of a message about an unknown name: the nearest known one, or a list of them."""
     names = sorted(known)
     folded = {other.casefold(): other for other in names}
@@ -59,7 +59,19 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     return f"; known: {', '.join(names[:20])}{', ...' if len(names) > 20 else ''}"
 
 
-def excerpt(text: object, width: int = 60) -> str:
+def quote(text: object, width: int = 60) -> str:
     """Users' text for a message: quoted, on one line, and cut if it is long."""
     text = str(text)
     return repr(text if len(text) <= width else text[: width - 3] + "...")
+
+
+def check_known(
+    names: Iterable[str],
+    known: Collection[str],
+    kind: str,
+    error: type[SymdynError] = ArgumentError,
+) -> None:
+    """Refuse the first of ``names`` that is not ``known``, and suggest the nearest that is."""
+    for name in names:
+        if name not in known:
+            raise error(f"unknown {kind} {quote(name)}{suggest_name(name, known)}")

@@ -14,7 +14,7 @@ from symdyn.core.errors import ArgumentError
 
 
 @contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
+def replace_atomically(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield a temporary path with the same suffix, and rename it to ``path`` on success."""
     target = Path(os.path.realpath(os.path.expanduser(path)))
     temporary = target.with_name(f".{uuid.uuid4().hex}.tmp{target.suffix}")
@@ -33,7 +33,9 @@ def write_texts(texts: Mapping[Path, str]) -> None:
     """No file is replaced until all have been written."""
     with ExitStack() as stack:
         for path, text in texts.items():
-            stack.enter_context(replacing(path)).write_text(text, encoding="utf-8", newline="\n")
+            stack.enter_context(replace_atomically(path)).write_text(
+                text, encoding="utf-8", newline="\n"
+            )
 
 
 def write_text(path: str | os.PathLike[str], text: str) -> None:

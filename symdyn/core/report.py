@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from symdyn.core.dataset import plain
+from symdyn.core.dataset import as_plain_data
 
 
 class Report(ABC):
@@ -34,4 +34,4 @@ class Report(ABC):
         >>> symdyn.load("teacher_mixture").analyze().to_dict()["fate"]
         'settles'
         """
-        return plain(dict(self._collect_content()))
+        return as_plain_data(dict(self._collect_content()))

@@ -41,7 +41,7 @@ def bracket_switches(
     )
 
 
-def sign_changes(
+def find_sign_changes(
     function: Callable[[float], float],
     times: np.ndarray,
     values: np.ndarray,
@@ -58,13 +58,13 @@ def sign_changes(
     return [find_root(function, low, high) for low, high in brackets]
 
 
-def all_sign_changes(
+def find_all_sign_changes(
     function: Callable[[float], float],
     times: np.ndarray,
     values: np.ndarray,
     tolerance: np.ndarray,
 ) -> list[float]:
-    """`sign_changes`, and also the pairs of zeros that lie between two samples.
+    """`find_sign_changes`, and also the pairs of zeros that lie between two samples.
 
     Wherever the samples dip towards zero and come back, the bottom of the dip is sought out.
     """
@@ -84,4 +84,4 @@ def all_sign_changes(
         at = np.searchsorted(times, t := low + bottom.x * width)
         times, values = np.insert(times, at, t), np.insert(values, at, side * bottom.fun)
         tolerance = np.insert(tolerance, at, tolerance[k])
-    return sign_changes(function, times, values, tolerance)
+    return find_sign_changes(function, times, values, tolerance)

@@ -7,7 +7,7 @@ from typing import Any
 _lock = threading.Lock()
 
 
-def syntax_tree(text: str, mode: str = "exec") -> Any:
+def parse_python(text: str, mode: str = "exec") -> Any:
     """Some releases of CPython count the depth of all threads' trees together, and then fail."""
     with _lock:
         return ast.parse(text, mode=mode)

@@ -10,16 +10,16 @@ from symdyn.core.arguments import (
     check_whole_number,
 )
 from symdyn.core.errors import ArgumentError, DivergenceError
-from symdyn.forecasting.landmarks import step_grid
+from symdyn.forecasting.landmarks import make_step_grid
 
 DEFAULT_LAST_STEP = 10**6
 
 
-def steps_or_default(steps: object) -> np.ndarray:
-    return step_grid(DEFAULT_LAST_STEP, per_decade=2) if steps is None else check_steps(steps)
+def choose_steps(steps: object) -> np.ndarray:
+    return make_step_grid(DEFAULT_LAST_STEP, per_decade=2) if steps is None else check_steps(steps)
 
 
-def rate_and_decay(rate: float, decay: float) -> tuple[float, float]:
+def check_rate_and_decay(rate: float, decay: float) -> tuple[float, float]:
     rate = check_number(rate, "the learning rate", 1e-120, 1e120)
     return rate, check_number(decay, "the weight decay", 0, 1e100)
 
@@ -35,5 +35,5 @@ def check_stable(rate: float, decay: float, limit: float, cause: str = "") -> No
         raise ArgumentError("learning rate × weight decay must be below 1, or each step flips w")
 
 
-def runs_and_seed(runs: int, seed: int) -> tuple[int, int]:
+def check_runs_and_seed(runs: int, seed: int) -> tuple[int, int]:
     return check_whole_number(runs, "runs", 2, MAX_TRAINING_RUNS), check_seed(seed)

@@ -19,7 +19,7 @@ Block = tuple[np.ndarray, np.ndarray]
 """Positions of some points, and a matrix (nodes, points) that shares each among the nodes."""
 
 
-def panels(points: np.ndarray) -> Iterator[tuple[np.ndarray, Iterator[Block]]]:
+def split_into_panels(points: np.ndarray) -> Iterator[tuple[np.ndarray, Iterator[Block]]]:
     """The nodes of each panel of the positive ``points``, with its blocks of points."""
     top = int(np.argmax(points))
     # At a stable rate only the largest point can lie past a singularity, so it stays exact.
@@ -38,10 +38,10 @@ def panels(points: np.ndarray) -> Iterator[tuple[np.ndarray, Iterator[Block]]]:
         low, high = place[members].min(), place[members].max()
         middle, half = (low + high) / 2, max((high - low) / 2, 1e-6)
         nodes = ceiling * expit(middle + half * chebyshev.chebpts1(NODES_PER_PANEL))
-        yield nodes, _lagrange_blocks(rest[members], (place[members] - middle) / half)
+        yield nodes, _make_lagrange_blocks(rest[members], (place[members] - middle) / half)
 
 
-def _lagrange_blocks(members: np.ndarray, place: np.ndarray) -> Iterator[Block]:
+def _make_lagrange_blocks(members: np.ndarray, place: np.ndarray) -> Iterator[Block]:
     degree = NODES_PER_PANEL - 1
     to_nodes = np.linalg.inv(chebyshev.chebvander(chebyshev.chebpts1(degree + 1), degree)).T
     for start in range(0, len(members), BLOCK):
@@ -49,10 +49,10 @@ def _lagrange_blocks(members: np.ndarray, place: np.ndarray) -> Iterator[Block]:
         yield members[part], to_nodes @ chebyshev.chebvander(place[part], degree).T
 
 
-def interpolation(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def make_interpolation(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Nodes and a matrix L (nodes, points) with f(points) ≈ f(nodes) @ L."""
     nodes, rows = [], []
-    for panel_nodes, blocks in panels(points):
+    for panel_nodes, blocks in split_into_panels(points):
         row = np.zeros((len(panel_nodes), len(points)))
         for members, basis in blocks:
             row[:, members] = basis
@@ -61,11 +61,11 @@ def interpolation(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.concatenate(nodes), np.concatenate(rows)
 
 
-def condense(
+def condense_sum(
     points: np.ndarray, left: np.ndarray, right: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Nodes and weights W with Σ_p f(points_p) left_gp right_hp ≈ Σ_k f(nodes_k) W_kgh."""
-    layout = list(panels(points))
+    layout = list(split_into_panels(points))
     nodes = np.concatenate([panel_nodes for panel_nodes, _ in layout])
     weights = np.zeros((len(nodes), len(left), len(right)))
     start = 0

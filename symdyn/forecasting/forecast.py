@@ -10,16 +10,16 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from symdyn.core.arguments import check_number
-from symdyn.core.errors import ArgumentError, SymdynWarning, UnsupportedError, excerpt, suggestion
+from symdyn.core.errors import ArgumentError, SymdynWarning, UnsupportedError, quote, suggest_name
 from symdyn.core.workers import Progress
 from symdyn.forecasting import caveats, checks, landmarks, statistics, volterra
 from symdyn.forecasting import verify as real
-from symdyn.forecasting.mixture import nearest_mixture
-from symdyn.forecasting.moments import moment_equations
-from symdyn.forecasting.report import Forecast, over_steps
+from symdyn.forecasting.mixture import fit_mixture
+from symdyn.forecasting.moments import derive_moment_equations
+from symdyn.forecasting.report import Forecast, label_by_step
 from symdyn.forecasting.statistics import GroupMoments, Preparation
 from symdyn.forecasting.tables.cells import tidy_name
-from symdyn.forecasting.tables.table import Table
+from symdyn.forecasting.tables.table import DataTable
 
 MAX_VERIFIED_CELLS = 2**28
 LARGE_FEATURES = 3.0
@@ -27,11 +27,11 @@ LARGE_FEATURES = 3.0
 
 
 @dataclass(frozen=True)
-class _Part:
+class _MeasuredTable:
     """A table on which the loss is measured. Its variables' names start with ``prefix``."""
 
     prefix: str
-    table: Table
+    table: DataTable
     moments: GroupMoments
 
     @property
@@ -77,32 +77,35 @@ def forecast(
     also trains ``runs`` heads for real, and ``explain`` solves the nearest teacher mixture.
     Raises `DivergenceError` above the stability limit.
     """
-    lr, decay = checks.rate_and_decay(lr, weight_decay)
-    at = checks.steps_or_default(steps)
+    lr, decay = checks.check_rate_and_decay(lr, weight_decay)
+    at = checks.choose_steps(steps)
     min_progress = check_number(min_progress, "the least progress", 0, 1)
-    runs, seed = checks.runs_and_seed(runs, seed)
+    runs, seed = checks.check_runs_and_seed(runs, seed)
 
     reading: dict[str, Any] = {"decimal": decimal, "numeric_labels": numeric_labels}
-    table = Table(data, label, group, features=features, ignore=ignore, **reading)
+    table = DataTable(data, label, group, features=features, ignore=ignore, **reading)
     tables = {"": table}
     if held_out is not None:
-        other = Table(*_held_out(held_out, label, group), like=table, **reading)
+        other = DataTable(*_split_held_out(held_out, label, group), like=table, **reading)
         tables = {"train_": table, "": other}
     preparation = (
-        statistics.standardising(table, intercept) if standardize else Preparation(intercept)
+        statistics.fit_standardisation(table, intercept) if standardize else Preparation(intercept)
     )
-    parts = [_Part(key, own, statistics.gather(own, preparation)) for key, own in tables.items()]
+    parts = [
+        _MeasuredTable(key, own, statistics.gather_moments(own, preparation))
+        for key, own in tables.items()
+    ]
     trained = parts[0].moments
     _warn_of_lookalikes(trained.names)
-    drawn = _sampling_shares(trained, shares)
-    system = _system(parts, drawn)
+    drawn = _resolve_sampling_shares(trained, shares)
+    system = _build_system(parts, drawn)
     limit = _check_rate(system, trained, lr, decay)
     losses = system.losses(lr, decay)
-    outcome = _outcome(parts, losses, at, system, limit, min_progress)
+    outcome = _make_forecast(parts, losses, at, system, limit, min_progress)
     if outcome.classes:
-        outcome = replace(outcome, mixture=nearest_mixture(trained, drawn, intercept, lr, decay))
+        outcome = replace(outcome, mixture=fit_mixture(trained, drawn, intercept, lr, decay))
     if explain:
-        outcome = _explained(outcome, parts[0], lambda steps: losses(steps)[:, :2])
+        outcome = _add_explanation(outcome, parts[0], lambda steps: losses(steps)[:, :2])
     details = {
         "source": table.title,
         "rows": int(trained.counts.sum()),
@@ -114,16 +117,16 @@ def forecast(
         "shares": dict(zip(trained.names, drawn, strict=True)),
     }
     if verify:
-        reached, run = _real_run(parts, preparation, drawn, at, runs, lr, decay)
-        outcome = outcome.verified(
-            parts[-1].names, real.repeat(run, reached, at, runs, seed, progress)
+        reached, run = _prepare_real_run(parts, preparation, drawn, at, runs, lr, decay)
+        outcome = outcome.with_verification(
+            parts[-1].names, real.average_runs(run, reached, at, runs, seed, progress)
         )
         details |= {"runs": runs, "seed": seed}
-    return outcome.stamped("forecast", **details)
+    return outcome.with_provenance("forecast", **details)
 
 
-def _outcome(
-    parts: list[_Part],
+def _make_forecast(
+    parts: list[_MeasuredTable],
     losses: landmarks.Curves,
     steps: np.ndarray,
     system: volterra.Volterra,
@@ -138,7 +141,7 @@ def _outcome(
         values: dict[str, np.ndarray] = {}
         for part, block in zip(parts, blocks, strict=False):
             values = part.columns(block) | values
-        return over_steps(steps, values)
+        return label_by_step(steps, values)
 
     def curves(steps: np.ndarray) -> np.ndarray:
         return losses(steps)[:, -count:]
@@ -146,25 +149,29 @@ def _outcome(
     listed, shares = count <= landmarks.MAX_CROSSING_GROUPS, measured.moments.shares
     return Forecast(
         table(steps),
-        table(landmarks.step_grid(last)),
+        table(landmarks.make_step_grid(last)),
         system.equations,
         limit,
         groups=measured.moments.names,
         classes=measured.table.labels.classes,
-        crossings=landmarks.crossings(curves, measured.names[1:], last) if listed else None,
-        best_stop=landmarks.best_stop(curves, shares, last, min_progress) if count > 1 else None,
+        crossings=landmarks.find_crossings(curves, measured.names[1:], last) if listed else None,
+        best_stop=landmarks.find_best_stop(curves, shares, last, min_progress)
+        if count > 1
+        else None,
     )
 
 
-def _explained(outcome: Forecast, trained: _Part, losses: landmarks.Curves) -> Forecast:
-    from symdyn.forecasting.phases import explain  # this loads the compiled model
+def _add_explanation(
+    outcome: Forecast, trained: _MeasuredTable, losses: landmarks.Curves
+) -> Forecast:
+    from symdyn.forecasting.phases import explain_phases  # this loads the compiled model
 
     if outcome.mixture is None:
         raise UnsupportedError(
             "a teacher mixture needs two groups, each with both of two labels and varying features"
         )
     last = int(outcome.data["steps"].max())
-    explanation, curves = explain(outcome.mixture, trained.moments.names, losses, last)
+    explanation, curves = explain_phases(outcome.mixture, trained.moments.names, losses, last)
 
     def extended(data: xr.Dataset) -> xr.Dataset:
         columns = replace(trained, prefix="mixture_").columns(curves(data["steps"].values))
@@ -174,7 +181,7 @@ def _explained(outcome: Forecast, trained: _Part, losses: landmarks.Curves) -> F
     return replace(outcome, data=data, curve=curve, explanation=explanation)
 
 
-def _held_out(held_out: Any, label: Any, group: Any) -> tuple[Any, Any, Any]:
+def _split_held_out(held_out: Any, label: Any, group: Any) -> tuple[Any, Any, Any]:
     if isinstance(held_out, tuple):
         if len(held_out) == (2 if group is None else 3):
             return held_out[0], held_out[1], None if group is None else held_out[2]
@@ -187,12 +194,14 @@ def _warn_of_lookalikes(groups: Sequence[str]) -> None:
     first: dict[str, str] = {}
     for name in groups:
         if (other := first.setdefault(name.casefold().rstrip("."), name)) != name:
-            message = f"{excerpt(other)} and {excerpt(name)} count as two groups; spell them alike"
+            message = f"{quote(other)} and {quote(name)} count as two groups; spell them alike"
             warnings.warn(f"{message} if they are one", SymdynWarning, stacklevel=4)
             return
 
 
-def _sampling_shares(moments: GroupMoments, shares: Mapping[Any, float] | str | None) -> np.ndarray:
+def _resolve_sampling_shares(
+    moments: GroupMoments, shares: Mapping[Any, float] | str | None
+) -> np.ndarray:
     """Shares of all groups are scaled to sum to 1. Groups left out divide what remains."""
     names = moments.names
     if shares is None:
@@ -205,8 +214,8 @@ def _sampling_shares(moments: GroupMoments, shares: Mapping[Any, float] | str | 
     for key, value in shares.items():
         name = tidy_name(str(key))
         if name not in names:
-            raise ArgumentError(f"there is no group {excerpt(name)}{suggestion(name, names)}")
-        result[names.index(name)] = check_number(value, f"the share of {excerpt(name)}", 0, 1e15)
+            raise ArgumentError(f"there is no group {quote(name)}{suggest_name(name, names)}")
+        result[names.index(name)] = check_number(value, f"the share of {quote(name)}", 0, 1e15)
     rest, given = np.isnan(result), np.nansum(result)
     if rest.any() and given > 1 + 1e-9:
         raise ArgumentError(f"the shares sum to {given:g}, which leaves none for the other groups")
@@ -216,11 +225,11 @@ def _sampling_shares(moments: GroupMoments, shares: Mapping[Any, float] | str | 
     return result / result.sum()
 
 
-def _system(parts: list[_Part], shares: np.ndarray) -> volterra.Volterra:
+def _build_system(parts: list[_MeasuredTable], shares: np.ndarray) -> volterra.Volterra:
     if shares @ parts[0].moments.length2 < 1e-100:
         raise ArgumentError("the features are all zero, or constant and standardised")
-    return volterra.from_moments(
-        moment_equations(),
+    return volterra.build_from_moments(
+        derive_moment_equations(),
         shares,
         [matrix for part in parts for matrix in part.moments.xx],
         np.concatenate([part.moments.xy for part in parts]),
@@ -230,19 +239,19 @@ def _system(parts: list[_Part], shares: np.ndarray) -> volterra.Volterra:
 
 def _check_rate(system: volterra.Volterra, moments: GroupMoments, lr: float, decay: float) -> float:
     """The stability limit. Refuses a rate above it, and warns of a poor forecast."""
-    bulk, tails = system.critical_rate(decay), caveats.tail_limit(system, moments, decay)
+    bulk, tails = system.critical_rate(decay), caveats.find_tail_limit(system, moments, decay)
     limit = min(bulk, tails)
     cause = f" (heavy tails: a few long rows lower it from {bulk:.4g})" if tails < bulk / 2 else ""
     if (size := np.sqrt(system.shares @ moments.length2 / moments.x.shape[1])) > LARGE_FEATURES:
         cause += f". The features' root mean square is {size:.3g}; --standardize makes it 1"
     checks.check_stable(lr, decay, limit, cause)
-    for caveat in caveats.caveats(system, moments, lr, limit):
+    for caveat in caveats.list_caveats(system, moments, lr, limit):
         warnings.warn(caveat, SymdynWarning, stacklevel=3)
     return limit
 
 
-def _real_run(
-    parts: list[_Part],
+def _prepare_real_run(
+    parts: list[_MeasuredTable],
     preparation: Preparation,
     shares: np.ndarray,
     steps: np.ndarray,
@@ -253,7 +262,7 @@ def _real_run(
     """The steps that real runs can reach, and a function that makes one run."""
     from symdyn.forecasting.training import (
         LoadedRows,  # numba is slow to import
-        train,  # numba is slow to import
+        train_once,  # numba is slow to import
     )
 
     width = parts[0].moments.x.shape[1]
@@ -263,12 +272,12 @@ def _real_run(
             f"real runs hold the rows in memory, up to {MAX_VERIFIED_CELLS:,} values, and there "
             f"are {cells:,}; verify on a sample of the rows"
         )
-    reached = real.affordable(steps, runs, width, cells / 4)
+    reached = real.list_affordable_steps(steps, runs, width, cells / 4)
     loaded = [LoadedRows.load(part.table, preparation, part.moments.counts) for part in parts]
     sampler = loaded[0].sampler(shares)
 
     def run(rng: np.random.Generator) -> np.ndarray:
-        weights = train(sampler, width, reached, rate, decay, rng)
+        weights = train_once(sampler, width, reached, rate, decay, rng)
         return parts[-1].with_overall(loaded[-1].losses(weights))
 
     return reached, run

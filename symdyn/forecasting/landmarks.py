@@ -7,7 +7,7 @@ from itertools import combinations
 
 import numpy as np
 
-from symdyn.core.roots import sign_changes
+from symdyn.core.roots import find_sign_changes
 
 MAX_CROSSING_GROUPS = 50
 POINTS_PER_DECADE = 60
@@ -29,24 +29,24 @@ class Stop:
     loss: float
 
 
-def step_grid(last: int, per_decade: int = POINTS_PER_DECADE) -> np.ndarray:
+def make_step_grid(last: int, per_decade: int = POINTS_PER_DECADE) -> np.ndarray:
     """Whole steps from 0 to ``last``, evenly spaced in the logarithm."""
     end = max(last, 1)
     spaced = np.geomspace(1, end, 1 + int(np.ceil(per_decade * np.log10(end))))
     return np.unique([0, *np.rint(spaced).clip(max=last)]).astype(np.int64)
 
 
-def crossings(curves: Curves, names: list[str], last: int) -> dict[str, list[float]]:
+def find_crossings(curves: Curves, names: list[str], last: int) -> dict[str, list[float]]:
     """For each pair of curves. Between two whole steps a curve is a straight line."""
 
     def difference(first: int, second: int, step: float) -> float:
         ends = curves(int(step) + np.arange(2))
         return float(np.interp(step % 1, (0, 1), ends[:, first] - ends[:, second]))
 
-    grid = step_grid(last)
+    grid = make_step_grid(last)
     losses = curves(grid)
     return {
-        f"{names[g]}-{names[h]}": sign_changes(
+        f"{names[g]}-{names[h]}": find_sign_changes(
             partial(difference, g, h),
             grid,
             losses[:, g] - losses[:, h],
@@ -56,13 +56,13 @@ def crossings(curves: Curves, names: list[str], last: int) -> dict[str, list[flo
     }
 
 
-def best_stop(curves: Curves, shares: np.ndarray, last: int, min_progress: float) -> Stop:
+def find_best_stop(curves: Curves, shares: np.ndarray, last: int, min_progress: float) -> Stop:
     """The smallest gap among the steps where the loss has made ``min_progress`` of its fall.
 
     Without that condition the answer for two classes is step 0, where every loss is 1. Of steps
     with the same gap, the one with the lowest loss wins.
     """
-    grid = step_grid(last)
+    grid = make_step_grid(last)
     losses = curves(grid)
     overall, unit = losses @ shares, RESOLUTION * losses.max() or 1.0
     ceiling = overall[0] - min_progress * (overall[0] - overall.min()) + unit

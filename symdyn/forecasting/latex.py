@@ -10,7 +10,7 @@ from symdyn.forecasting.moments import MomentEquations
 from symdyn.latex.frame import Document
 from symdyn.latex.names import Glyph
 from symdyn.latex.printer import LatexPrinter
-from symdyn.latex.text import character, escape
+from symdyn.latex.text import escape_character, escape_text
 
 MAX_ROWS, COLUMNS_PER_TABLE, MAX_COLUMNS, MAX_FINDINGS = 40, 4, 100, 200
 
@@ -26,7 +26,7 @@ _CLOSURES = {
 }
 
 
-def document(
+def write_forecast_document(
     equations: MomentEquations, table: Mapping[str, np.ndarray], findings: Sequence[str]
 ) -> str:
     """``table`` has the steps as its first column. Its names and ``findings`` are plain text."""
@@ -34,13 +34,13 @@ def document(
     for name, letter in [("S", "S"), ("N", "N"), ("kappa", r"\kappa")]:
         printer.notation.alias(f"{name}_ij", Glyph(letter, ("ij",)))
     page = Document("Learning curves of a linear head", printer=printer)
-    _moments(page, equations)
-    _volterra(page, equations)
-    _figures(page, table, findings)
+    _write_moments(page, equations)
+    _write_volterra(page, equations)
+    _write_figures(page, table, findings)
     return str(page)
 
 
-def _readout(page: Document, equations: MomentEquations, *terms: str) -> sp.Expr:
+def _typeset_readout(page: Document, equations: MomentEquations, *terms: str) -> sp.Expr:
     """A group's loss, from the LaTeX of its three terms."""
     for term in terms:
         page.printer.notation.alias(term, Glyph(term))
@@ -48,7 +48,7 @@ def _readout(page: Document, equations: MomentEquations, *terms: str) -> sp.Expr
     return sum(coefficient * sp.Symbol(term) for coefficient, term in pairs)
 
 
-def _moments(page: Document, equations: MomentEquations) -> None:
+def _write_moments(page: Document, equations: MomentEquations) -> None:
     page.section("Moment equations")
     page.text(
         r"Each step draws group $g$ with probability $\rho_g$ and a sample $(x, y)$ from it. The "
@@ -70,13 +70,13 @@ def _moments(page: Document, equations: MomentEquations) -> None:
             (r"\Delta m_{i}", sp.collect(equations.mean_step, m.m_i, sp.factor)),
             (r"\Delta S_{ij}", second),
             ("N_{ij}", r"\sum_{h} \rho_{h} L_{h} (A_{h})_{ij}"),
-            ("L_{g}", _readout(page, equations, *terms)),
+            ("L_{g}", _typeset_readout(page, equations, *terms)),
         ]
     )
     page.text(_CLOSURES[equations.closure], new_paragraph=False)
 
 
-def _volterra(page: Document, equations: MomentEquations) -> None:
+def _write_volterra(page: Document, equations: MomentEquations) -> None:
     page.section("Volterra equation")
     page.text(
         r"Left alone, $m_i$ and $S_{ij}$ lose fractions $\kappa_i$ and $\kappa_{ij}$ each step. "
@@ -108,7 +108,7 @@ def _volterra(page: Document, equations: MomentEquations) -> None:
     page.equations(
         [
             (r"\hat{L}", r"(1 - \hat{K})^{-1} \hat{F}"),
-            (r"\hat{F}_{g}", _readout(page, equations, *terms)),
+            (r"\hat{F}_{g}", _typeset_readout(page, equations, *terms)),
             (r"\hat{K}_{gh}", rf"{factor} {pairs} \nu_{{ij}}"),
             (r"\mu_{i}", equations.mean_response.xreplace(short)),
             (r"\sigma_{ij}", equations.signal_response.xreplace(short)),
@@ -122,15 +122,17 @@ def _volterra(page: Document, equations: MomentEquations) -> None:
     )
 
 
-def _heading(name: str) -> str:
+def _typeset_heading(name: str) -> str:
     """A name that may break anywhere, since a column is narrow."""
-    return r"\allowbreak{}".join(map(character, name[:80]))
+    return r"\allowbreak{}".join(map(escape_character, name[:80]))
 
 
-def _figures(page: Document, table: Mapping[str, np.ndarray], findings: Sequence[str]) -> None:
+def _write_figures(
+    page: Document, table: Mapping[str, np.ndarray], findings: Sequence[str]
+) -> None:
     page.section("Forecast")
     for line in findings[:MAX_FINDINGS]:
-        page.text(escape(line))
+        page.text(escape_text(line))
     (first, steps), *columns = table.items()
     rows = np.unique(np.linspace(0, len(steps) - 1, MAX_ROWS).round().astype(int))
     if len(steps) > MAX_ROWS or len(columns) > MAX_COLUMNS or len(findings) > MAX_FINDINGS:
@@ -138,6 +140,6 @@ def _figures(page: Document, table: Mapping[str, np.ndarray], findings: Sequence
     for start in range(0, min(len(columns), MAX_COLUMNS), COLUMNS_PER_TABLE):
         shown = columns[start : start + COLUMNS_PER_TABLE]
         page.table(
-            [first, *(_heading(name) for name, _ in shown)],
+            [first, *(_typeset_heading(name) for name, _ in shown)],
             ([str(steps[row]), *(f"{values[row]:.5g}" for _, values in shown)] for row in rows),
         )

@@ -28,7 +28,7 @@ class Mixture:
     offset: float
 
 
-def nearest_mixture(
+def fit_mixture(
     moments: GroupMoments, shares: np.ndarray, intercept: bool, rate: float, decay: float
 ) -> Mixture | None:
     """Match moments. None unless there are two groups, each with both labels and some spread."""
@@ -61,7 +61,7 @@ def nearest_mixture(
 
     # A cluster's share of positive labels gives its distance from its teacher's boundary.
     margins = np.sqrt(variances) * ndtri((1 + imbalance) / 2) * np.array([1, -1])
-    margins = _feasible(margins, overlap, shift)
+    margins = _project_to_feasible(margins, overlap, shift)
     pooled = sum(share * matrix for share, matrix in zip(shares[order], covariances, strict=True))
     plus, minus = (moments.names[g] for g in order)
     parameters = {
@@ -86,7 +86,7 @@ def nearest_mixture(
     )
 
 
-def _feasible(margins: np.ndarray, overlap: float, shift: float) -> np.ndarray:
+def _project_to_feasible(margins: np.ndarray, overlap: float, shift: float) -> np.ndarray:
     """The nearest overlaps with the two teachers that a vector of squared length ``shift`` has."""
     if shift == 0:
         return np.zeros(2)

@@ -55,14 +55,14 @@ class MomentEquations:
 
 
 @cache
-def moment_equations(
+def derive_moment_equations(
     closure: Closure = "independent",
     training_loss: sp.Expr = TRAINING_LOSS,
     reported_loss: sp.Expr = REPORTED_LOSS,
 ) -> MomentEquations:
     """Average one SGD step on ``training_loss``, a formula in ``y`` and ``yhat`` = w·x."""
-    readout = _quadratic_form(reported_loss)
-    _quadratic_form(training_loss)
+    readout = _read_quadratic_form(reported_loss)
+    _read_quadratic_form(training_loss)
     update = -rate * (sp.diff(training_loss, yhat) * x_i + decay * w_i)
     other = update.xreplace({x_i: x_j, w_i: w_j})
     mean_step, second_step = (
@@ -95,7 +95,7 @@ def moment_equations(
     )
 
 
-def _quadratic_form(loss: sp.Expr) -> tuple[sp.Expr, sp.Expr, sp.Expr]:
+def _read_quadratic_form(loss: sp.Expr) -> tuple[sp.Expr, sp.Expr, sp.Expr]:
     form = loss.as_poly(y, yhat)
     if form is None or form.homogeneous_order() != 2:
         raise UnsupportedError(f"the moments close only for a quadratic loss, and {loss} is not")

@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from symdyn.closed_form.solution import closed_form
+from symdyn.closed_form.solution import derive_closed_form
 from symdyn.core.arguments import MAX_STEP
 from symdyn.core.errors import UnsupportedError
 from symdyn.forecasting import landmarks
 from symdyn.forecasting.landmarks import Curves
 from symdyn.forecasting.mixture import Mixture
 from symdyn.model.instance import instantiate
-from symdyn.model.reader import read
+from symdyn.model.reader import read_model
 from symdyn.pipeline import Pipeline, solve_model
 
 SETTLED = 30
@@ -19,7 +19,7 @@ SETTLED = 30
 
 
 @dataclass(frozen=True)
-class Phase:
+class ForecastPhase:
     """Which group has the lower loss at ``step``, in the mixture and in the forecast."""
 
     driver: str
@@ -33,18 +33,18 @@ class Explanation:
     """In steps. ``misfit`` is the largest difference in a group's loss from the forecast."""
 
     timescales: dict[str, float]
-    phases: list[Phase]
+    phases: list[ForecastPhase]
     crossings: list[float]
     misfit: float
 
 
-def explain(
+def explain_phases(
     mixture: Mixture, names: list[str], forecast: Curves, last: int
 ) -> tuple[Explanation, Curves]:
     """The phases, and the mixture's losses. Both sets of curves are in the order of ``names``."""
-    instance = instantiate(read("teacher_mixture"), mixture.parameters)
+    instance = instantiate(read_model("teacher_mixture"), mixture.parameters)
     pipeline = Pipeline(instance)
-    solution = closed_form(pipeline.equations)
+    solution = derive_closed_form(pipeline.equations)
     scales = {
         str(state): mixture.dim * float(solution.evaluate(formula, instance.numbers))
         for state, formula in solution.timescales.items()
@@ -65,8 +65,11 @@ def explain(
     ends = {"label imbalance": scales["M"]} if scales["M"] < scales["R_plus"] / 2 else {}
     ends |= {"variance": scales["R_plus"], "representation": SETTLED * max(scales.values())}
     steps = {driver: int(np.clip(end, 1, MAX_STEP)) for driver, end in ends.items()}
-    phases = [Phase(key, n, favoured(curves, n), favoured(forecast, n)) for key, n in steps.items()]
-    (crossings,) = landmarks.crossings(curves, names, last).values()
-    grid = landmarks.step_grid(last)
+    phases = [
+        ForecastPhase(key, n, favoured(curves, n), favoured(forecast, n))
+        for key, n in steps.items()
+    ]
+    (crossings,) = landmarks.find_crossings(curves, names, last).values()
+    grid = landmarks.make_step_grid(last)
     misfit = float(np.abs(curves(grid) - forecast(grid)).max())
     return Explanation(scales, phases, crossings, misfit), curves

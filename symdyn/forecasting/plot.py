@@ -4,20 +4,20 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from symdyn.forecasting.report import Forecast
-from symdyn.plots.style import BLACK, COLOURS, GREY, literal, panels
+from symdyn.plots.style import BLACK, COLOURS, GREY, escape_label, make_panels
 
 MAX_LEGEND_GROUPS = 14
 _GROUP_COLOURS = [colour for colour in COLOURS if colour != BLACK]
 
 
-def draw(forecast: Forecast) -> Figure:
-    with panels(size=(6.4, 3.4)) as (figure, grid):
+def draw_forecast(forecast: Forecast) -> Figure:
+    with make_panels(size=(6.4, 3.4)) as (figure, grid):
         axes, groups = grid[0, 0], forecast.groups
         _draw_loss(axes, forecast, "loss", "overall" if groups else "theory", BLACK, "-")
         for index, name in enumerate(groups if len(groups) > 1 else ()):
             turn, colour = divmod(index, len(_GROUP_COLOURS))
             shown = name if len(name) <= 28 else name[:27] + "…"
-            label = literal(shown) if len(groups) <= MAX_LEGEND_GROUPS else ""
+            label = escape_label(shown) if len(groups) <= MAX_LEGEND_GROUPS else ""
             style = "-." if turn % 2 else "-"
             _draw_loss(axes, forecast, f"loss_{name}", label, _GROUP_COLOURS[colour], style)
         _draw_landmarks(axes, forecast)

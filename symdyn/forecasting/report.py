@@ -9,12 +9,12 @@ import numpy as np
 import xarray as xr
 
 from symdyn.core import dataset
-from symdyn.core.dataset import stamped
+from symdyn.core.dataset import record_provenance
 from symdyn.core.report import Report
 from symdyn.forecasting.landmarks import MAX_CROSSING_GROUPS, Stop
 from symdyn.forecasting.mixture import Mixture
 from symdyn.forecasting.moments import MomentEquations
-from symdyn.forecasting.verify import Gap, worst_gap
+from symdyn.forecasting.verify import Gap, find_worst_gap
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from symdyn.forecasting.phases import Explanation
 
 
-def over_steps(steps: np.ndarray, values: Mapping[str, np.ndarray]) -> xr.Dataset:
+def label_by_step(steps: np.ndarray, values: Mapping[str, np.ndarray]) -> xr.Dataset:
     return xr.Dataset({name: ("steps", v) for name, v in values.items()}, coords={"steps": steps})
 
 
@@ -52,7 +52,7 @@ class Forecast(Report):
         from symdyn.forecasting import plot
         from symdyn.plots import style
 
-        figure = plot.draw(self)
+        figure = plot.draw_forecast(self)
         if path:
             style.save_figure(figure, path)
         return figure
@@ -63,31 +63,33 @@ class Forecast(Report):
         if str(path).lower().endswith(".nc"):
             # NetCDF reads a slash in a name as a folder. The attribute `groups` has the true names.
             data = data.rename({name: str(name).replace("/", "∕") for name in data})
-        dataset.save(data, path)
+        dataset.save_dataset(data, path)
 
     def latex(self) -> str:
         """A document with the derivation and this forecast's figures."""
-        from symdyn.forecasting.latex import document
+        from symdyn.forecasting.latex import write_forecast_document
 
-        return document(self.equations, dataset.columns(self.data), self.summary())
+        return write_forecast_document(
+            self.equations, dataset.list_columns(self.data), self.summary()
+        )
 
     def _collect_content(self) -> dict[str, Any]:
-        return dataset.arrays(self.data) | self.findings()
+        return dataset.list_arrays(self.data) | self.findings()
 
     def _write_lines(self) -> list[str]:
         return [self.data.to_dataframe().to_string(max_rows=20), *self.summary()]
 
-    def verified(self, names: list[str], real: tuple[np.ndarray, np.ndarray]) -> Self:
+    def with_verification(self, names: list[str], real: tuple[np.ndarray, np.ndarray]) -> Self:
         """With the real runs' mean and standard error, which have a column for each name."""
         values: dict[str, tuple[str, np.ndarray]] = {}
         gaps, steps = {}, self.data["steps"].values
         for name, mean, error in zip(names, real[0].T, real[1].T, strict=True):
             values |= {f"real_{name}": ("steps", mean), f"standard_error_{name}": ("steps", error)}
-            gaps[name] = worst_gap(steps, self.data[name].values, mean, error)
+            gaps[name] = find_worst_gap(steps, self.data[name].values, mean, error)
         return replace(self, data=self.data.assign(values), verification=gaps)
 
-    def stamped(self, kind: str, **details: Any) -> Self:
-        return replace(self, data=stamped(self.data, kind, **details, **self.findings()))
+    def with_provenance(self, kind: str, **details: Any) -> Self:
+        return replace(self, data=record_provenance(self.data, kind, **details, **self.findings()))
 
     def findings(self) -> dict[str, Any]:
         """Everything but the curves, in plain types."""
@@ -117,7 +119,9 @@ class Forecast(Report):
             yield f"crossings: not listed for more than {MAX_CROSSING_GROUPS} groups"
         elif self.crossings:
             crossed = {pair: steps for pair, steps in self.crossings.items() if steps}
-            yield from (f"{pair!r} changes sign at {_steps(at)}" for pair, at in crossed.items())
+            yield from (
+                f"{pair!r} changes sign at {_format_steps(at)}" for pair, at in crossed.items()
+            )
             if not crossed:
                 yield f"crossings: none up to step {int(self.data['steps'].max())}"
         if stop := self.best_stop:
@@ -152,10 +156,10 @@ class Forecast(Report):
                     f"the mixture favours {there}, the forecast {here}"
                 )
             yield (
-                f"  the mixture's losses cross at {_steps(explanation.crossings)}, "
+                f"  the mixture's losses cross at {_format_steps(explanation.crossings)}, "
                 f"and are within {explanation.misfit:.2g} of the forecast"
             )
 
 
-def _steps(steps: list[float]) -> str:
-    return f"step {', '.join(f'{step:.6g}' for step in steps)}" if steps else "no step"
+def _format_steps(steps: list[float]) -> str:
+    return "step " + ", ".join(f"{step:.6g}" for step in steps) if steps else "no step"

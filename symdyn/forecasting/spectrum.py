@@ -11,8 +11,8 @@ from symdyn.core.errors import ArgumentError
 from symdyn.core.workers import Progress
 from symdyn.forecasting import checks, landmarks, volterra
 from symdyn.forecasting import verify as real
-from symdyn.forecasting.moments import moment_equations
-from symdyn.forecasting.report import Forecast, over_steps
+from symdyn.forecasting.moments import derive_moment_equations
+from symdyn.forecasting.report import Forecast, label_by_step
 
 MAX_DIMENSION = 10**7
 _WORK_OF_A_NORMAL = 15
@@ -45,7 +45,7 @@ class Spectrum:
         cls, dim: int, exponent: float, teacher_exponent: float = 0.0, noise: float = 0.0
     ) -> "Spectrum":
         """The k-th eigenvalue is k^-exponent."""
-        eigenvalues = _ranks(dim) ** -check_number(exponent, "the exponent", 0, 10)
+        eigenvalues = _list_ranks(dim) ** -check_number(exponent, "the exponent", 0, 10)
         law = {"law": "power-law", "exponent": exponent}
         return cls._with_teacher(eigenvalues, teacher_exponent, noise, law)
 
@@ -54,7 +54,7 @@ class Spectrum:
         cls, dim: int, ratio: float, teacher_exponent: float = 0.0, noise: float = 0.0
     ) -> "Spectrum":
         """The ``dim`` quantiles of the law with mean 1 and ratio = features / samples."""
-        levels = (_ranks(dim) - 0.5) / dim
+        levels = (_list_ranks(dim) - 0.5) / dim
         root = np.sqrt(check_number(ratio, "the ratio", 1e-12, dim))
         # In the angle of a = |1 + √ratio exp(iθ)|² the density has no singular ends.
         edges = np.linspace(0, np.pi, 200_001)
@@ -75,7 +75,7 @@ class Spectrum:
         cls, eigenvalues: np.ndarray, exponent: float, noise: float, law: dict[str, Any]
     ) -> "Spectrum":
         """The teacher's k-th weight squared goes as k^-exponent; its output has variance 1."""
-        squares = _ranks(len(eigenvalues)) ** -check_number(
+        squares = _list_ranks(len(eigenvalues)) ** -check_number(
             exponent, "the teacher's exponent", -10, 10
         )
         teacher = np.sqrt(squares / (squares @ eigenvalues))
@@ -95,7 +95,7 @@ class Spectrum:
         return (weights - self.teacher) ** 2 @ self.eigenvalues + self.noise**2
 
 
-def _ranks(dim: int) -> np.ndarray:
+def _list_ranks(dim: int) -> np.ndarray:
     return np.arange(1.0, check_whole_number(dim, "the dimension", 1, MAX_DIMENSION) + 1)
 
 
@@ -113,28 +113,30 @@ def forecast_spectrum(
     """The expected squared error under the update of `forecast`, with a fresh sample each step."""
     if not isinstance(spectrum, Spectrum):
         raise ArgumentError("expected a Spectrum, such as Spectrum(eigenvalues, teacher)")
-    lr, decay = checks.rate_and_decay(lr, weight_decay)
-    at = checks.steps_or_default(steps)
-    runs, seed = checks.runs_and_seed(runs, seed)
+    lr, decay = checks.check_rate_and_decay(lr, weight_decay)
+    at = checks.choose_steps(steps)
+    runs, seed = checks.check_runs_and_seed(runs, seed)
     a, dim = spectrum.eigenvalues, len(spectrum.eigenvalues)
     label_power = float(spectrum.loss(np.zeros(dim)))
-    equations = moment_equations("gaussian")
-    system = volterra.from_spectrum(equations, a, a * spectrum.teacher, label_power)
+    equations = derive_moment_equations("gaussian")
+    system = volterra.build_from_spectrum(equations, a, a * spectrum.teacher, label_power)
     limit = system.critical_rate(decay)
     checks.check_stable(lr, decay, limit)
-    losses, grid = system.losses(lr, decay), landmarks.step_grid(int(at.max()))
-    data, curve = (over_steps(own, {"loss": losses(own)[:, 0]}) for own in (at, grid))
+    losses, grid = system.losses(lr, decay), landmarks.make_step_grid(int(at.max()))
+    data, curve = (label_by_step(own, {"loss": losses(own)[:, 0]}) for own in (at, grid))
     outcome = Forecast(data, curve, equations, limit)
     details = spectrum._law | {"dim": dim, "noise": spectrum.noise}
     details |= {"lr": lr, "weight_decay": decay}
     if verify:
-        from symdyn.forecasting.training import train  # numba is slow to import
+        from symdyn.forecasting.training import train_once  # numba is slow to import
 
-        reached = real.affordable(at, runs, _WORK_OF_A_NORMAL * dim, dim)
+        reached = real.list_affordable_steps(at, runs, _WORK_OF_A_NORMAL * dim, dim)
 
         def run(rng: np.random.Generator) -> np.ndarray:
-            return spectrum.loss(train(spectrum.sample, dim, reached, lr, decay, rng))[:, None]
+            return spectrum.loss(train_once(spectrum.sample, dim, reached, lr, decay, rng))[:, None]
 
-        outcome = outcome.verified(["loss"], real.repeat(run, reached, at, runs, seed, progress))
+        outcome = outcome.with_verification(
+            ["loss"], real.average_runs(run, reached, at, runs, seed, progress)
+        )
         details |= {"runs": runs, "seed": seed}
-    return outcome.stamped("spectrum", **details)
+    return outcome.with_provenance("spectrum", **details)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from symdyn.core.errors import UnsupportedError
-from symdyn.forecasting.tables.table import Rows, Table
+from symdyn.forecasting.tables.table import DataTable, Rows
 
 MAX_MATRIX_ENTRIES = 2**27
 """Of the groups' matrices together: 1 GiB."""
@@ -21,7 +21,7 @@ class Preparation:
     centre: np.ndarray | None = None
     factor: np.ndarray | None = None
 
-    def rows(self, table: Table) -> Iterator[Rows]:
+    def rows(self, table: DataTable) -> Iterator[Rows]:
         for rows in table:
             x = rows.x if self.centre is None else (rows.x - self.centre) * self.factor
             if self.intercept:
@@ -29,7 +29,7 @@ class Preparation:
             yield Rows(x, rows.targets, rows.groups)
 
 
-def standardising(table: Table, intercept: bool) -> Preparation:
+def fit_standardisation(table: DataTable, intercept: bool) -> Preparation:
     """One pass for each column's mean and deviation. A constant column becomes zero."""
     count, origin = 0, np.zeros(0)
     for rows in table:
@@ -87,7 +87,7 @@ class _Sums:
         self.length4 += length2 @ length2
 
 
-def gather(table: Table, preparation: Preparation) -> GroupMoments:
+def gather_moments(table: DataTable, preparation: Preparation) -> GroupMoments:
     sums: list[_Sums] = []
     longest: list[tuple[float, int, np.ndarray]] = []
     for rows in preparation.rows(table):

@@ -7,7 +7,7 @@ import numba
 import numpy as np
 
 from symdyn.forecasting.statistics import Preparation
-from symdyn.forecasting.tables.table import Table
+from symdyn.forecasting.tables.table import DataTable
 
 Sampler = Callable[[np.random.Generator, int], tuple[np.ndarray, np.ndarray, np.ndarray]]
 """Features, labels and the rows of them to visit, for at most the given number of steps."""
@@ -27,7 +27,7 @@ def _descend(
             w[i] = kept * w[i] + push * x[row, i]
 
 
-def train(
+def train_once(
     sampler: Sampler,
     width: int,
     steps: np.ndarray,
@@ -56,7 +56,7 @@ class LoadedRows:
     counts: np.ndarray
 
     @classmethod
-    def load(cls, table: Table, preparation: Preparation, counts: np.ndarray) -> "LoadedRows":
+    def load(cls, table: DataTable, preparation: Preparation, counts: np.ndarray) -> "LoadedRows":
         """The table must have been read before, which gave the groups' ``counts``."""
         x, y, free = None, np.empty(counts.sum()), np.cumsum(counts) - counts
         for rows in preparation.rows(table):

@@ -28,7 +28,9 @@ class Gap:
     step: int
 
 
-def affordable(steps: np.ndarray, runs: int, step_work: float, loss_work: float) -> np.ndarray:
+def list_affordable_steps(
+    steps: np.ndarray, runs: int, step_work: float, loss_work: float
+) -> np.ndarray:
     """The distinct steps, in order, that real runs reach within `MAX_WORK`."""
     ordered = np.unique(steps)
     work = runs * (ordered * (step_work + 50.0) + np.arange(1, len(ordered) + 1) * loss_work)
@@ -44,7 +46,7 @@ def affordable(steps: np.ndarray, runs: int, step_work: float, loss_work: float)
     return reached
 
 
-def repeat(
+def average_runs(
     run: Run,
     reached: np.ndarray,
     steps: np.ndarray,
@@ -68,7 +70,9 @@ def repeat(
     return mean_at, error_at
 
 
-def worst_gap(steps: np.ndarray, forecast: np.ndarray, real: np.ndarray, error: np.ndarray) -> Gap:
+def find_worst_gap(
+    steps: np.ndarray, forecast: np.ndarray, real: np.ndarray, error: np.ndarray
+) -> Gap:
     # Below this floor a forecast is rounding error, and a ratio of it would mean nothing.
     size = np.maximum(real, max(1e-7 * forecast.max(), np.finfo(float).tiny))
     with np.errstate(invalid="ignore"):

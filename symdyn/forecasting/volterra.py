@@ -8,7 +8,7 @@ import numpy as np
 import sympy as sp
 
 from symdyn.forecasting import moments
-from symdyn.forecasting.condense import condense, interpolation
+from symdyn.forecasting.condense import condense_sum, make_interpolation
 from symdyn.forecasting.contour import Sequence
 from symdyn.forecasting.moments import MomentEquations
 from symdyn.model.evaluate import make_function
@@ -39,7 +39,7 @@ class Volterra:
         """A function from steps to the groups' losses, as (steps, groups)."""
         of_label, of_mean, of_second = map(float, self.equations.readout)
         mean, signal, noise = (
-            _function(response)
+            _compile_formula(response)
             for response in (
                 self.equations.mean_response,
                 self.equations.signal_response,
@@ -52,17 +52,19 @@ class Volterra:
             at = (u, rate, decay)
             forcing = (
                 start / u
-                + of_mean * _weigh(mean(self.mean_nodes, 0, *at), self.mean_weights)
-                + of_second * _weigh(signal(*self.signal_nodes, *at), self.signal_weights)
+                + of_mean * _sum_weighted(mean(self.mean_nodes, 0, *at), self.mean_weights)
+                + of_second * _sum_weighted(signal(*self.signal_nodes, *at), self.signal_weights)
             )
-            kernel = _weigh(noise(self.noise_nodes, self.noise_nodes, *at), self.noise_weights)
+            kernel = _sum_weighted(
+                noise(self.noise_nodes, self.noise_nodes, *at), self.noise_weights
+            )
             kernel *= of_second * self.shares
             own = np.linalg.solve(np.eye(trained) - kernel[:trained], forcing[:trained])
             return forcing + kernel @ own
 
         top = self.eigenvalues.max()
         fastest = max(
-            _function(of)(top, top, 0, rate, decay)
+            _compile_formula(of)(top, top, 0, rate, decay)
             for of in (self.equations.mean_rate, self.equations.second_rate)
         )
         sequence = Sequence(lambda nodes: np.array([transform(u) for u in nodes]), 1 - fastest)
@@ -77,17 +79,20 @@ class Volterra:
             kernel = np.tensordot(gains, weights, 1) * np.outer(root, root)
             return float(np.linalg.eigvalsh(kernel)[-1])
 
-        return largest_stable_rate(self.equations, self.noise_nodes, total, decay)
+        return find_largest_stable_rate(self.equations, self.noise_nodes, total, decay)
 
 
-def largest_stable_rate(
+def find_largest_stable_rate(
     equations: MomentEquations,
     eigenvalues: np.ndarray,
     total: Callable[[np.ndarray], float],
     decay: float,
 ) -> float:
     """Bisect for where ``total``, of each eigenvalue's noise gain over all time, reaches 1."""
-    relaxation, noise = _function(equations.second_rate), _function(equations.noise_response)
+    relaxation, noise = (
+        _compile_formula(equations.second_rate),
+        _compile_formula(equations.noise_response),
+    )
 
     def stable(rate: float) -> bool:
         at = (eigenvalues, eigenvalues, 0, rate, decay)
@@ -105,7 +110,7 @@ def largest_stable_rate(
     return float(low)
 
 
-def from_moments(
+def build_from_moments(
     equations: MomentEquations,
     shares: np.ndarray,
     xx: list[np.ndarray],
@@ -120,7 +125,7 @@ def from_moments(
     b_group = xy @ basis
     b = shares @ b_group[:trained]
 
-    nodes, spread = interpolation(a)
+    nodes, spread = make_interpolation(a)
     spread *= b
     i, j = np.triu_indices(len(a))
     k, m = np.triu_indices(len(nodes))
@@ -129,18 +134,18 @@ def from_moments(
         rotated = basis.T @ matrix @ basis
         signal[:, g] = (spread @ rotated @ spread.T)[k, m] * np.where(k == m, 1, 2)
         entries[g] = rotated[i, j] * np.where(i == j, 1, np.sqrt(2))
-    noise = condense((a[i] + a[j]) / 2, entries, entries[:trained])
+    noise = condense_sum((a[i] + a[j]) / 2, entries, entries[:trained])
     mean = spread @ b_group.T
     return Volterra(equations, a, shares, yy, nodes, mean, (nodes[k], nodes[m]), signal, *noise)
 
 
-def from_spectrum(
+def build_from_spectrum(
     equations: MomentEquations, a: np.ndarray, b: np.ndarray, label_power: float
 ) -> Volterra:
     """For one group, given in its eigenbasis. Only the diagonal of S matters then."""
     alive = a > 0
     a, b = a[alive], b[alive]
-    nodes, weights = condense(a, np.array([b**2, a * b**2, a**2]), np.ones((1, len(a))))
+    nodes, weights = condense_sum(a, np.array([b**2, a * b**2, a**2]), np.ones((1, len(a))))
     mean, signal, noise = weights[:, 0], weights[:, 1], weights[:, 2:]
     power = np.array([label_power])
     return Volterra(
@@ -149,12 +154,12 @@ def from_spectrum(
 
 
 @cache
-def _function(formula: sp.Expr) -> Callable[..., np.ndarray]:
+def _compile_formula(formula: sp.Expr) -> Callable[..., np.ndarray]:
     arguments = (moments.a_i, moments.a_j, moments.u, moments.rate, moments.decay)
     return make_function(arguments, formula)
 
 
-def _weigh(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def _sum_weighted(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Σ_k values_k weights_k, without making a complex copy of the real weights."""
     parts = np.array([values.real, values.imag]) @ weights.reshape(len(values), -1)
     return (parts[0] + 1j * parts[1]).reshape(weights.shape[1:])

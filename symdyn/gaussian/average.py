@@ -20,7 +20,7 @@ class Conditioning:
     widths: tuple[sp.Expr, ...]
     entries: Mapping[sp.Symbol, tuple[int, ...]]
 
-    def renamed(self, names: Mapping[sp.Symbol, sp.Expr]) -> "Conditioning":
+    def rename(self, names: Mapping[sp.Symbol, sp.Expr]) -> "Conditioning":
         return Conditioning(
             tuple(mean.xreplace(names) for mean in self.means),
             tuple(covariance.xreplace(names) for covariance in self.covariances),

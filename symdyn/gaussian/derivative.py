@@ -12,7 +12,7 @@ from dataclasses import replace
 
 import sympy as sp
 
-from symdyn.core.errors import UnsupportedError, excerpt
+from symdyn.core.errors import UnsupportedError, quote
 from symdyn.gaussian.average import Average, Quadrature
 from symdyn.gaussian.distributions import (
     Distribution,
@@ -21,11 +21,11 @@ from symdyn.gaussian.distributions import (
     join_terms,
     split_terms,
 )
-from symdyn.gaussian.methods import describe_law, find_swappable_fields, slots
+from symdyn.gaussian.methods import describe_law, find_swappable_fields, make_slots
 from symdyn.gaussian.normal_law import Law, Program
-from symdyn.gaussian.piecewise import Fields, in_steps, is_affine
-from symdyn.gaussian.quadrature import prepared
-from symdyn.gaussian.stein import Exact, NoRule, exact_average
+from symdyn.gaussian.piecewise import Fields, is_affine, write_in_steps
+from symdyn.gaussian.quadrature import prepare_quadrature
+from symdyn.gaussian.stein import Exact, NoRule, average_exactly
 from symdyn.model.functions import step
 
 _SMOOTH = 3  # derivatives after which a field no longer matters to `find_rough_pairs`
@@ -45,7 +45,7 @@ def differentiate_average(average: Average, variable: sp.Symbol) -> Average | No
     is_curved = any(not is_affine(form, fields) for deltas in distribution for form, _ in deltas)
     if is_curved or integrand.has(sp.nan, sp.zoo):
         raise UnsupportedError(
-            f"the average of {excerpt(average.integrand, 120)} has no exact derivative, since it "
+            f"the average of {quote(average.integrand, 120)} has no exact derivative, since it "
             "jumps on a curved surface or is infinite at a kink"
         )
     name = f"{average.name}_{variable.name.replace('_', '')}"
@@ -112,7 +112,7 @@ def _average_exactly(distribution: Distribution, fields: Fields, centred: bool) 
     """
     forms = dict.fromkeys(form for deltas in distribution for form, _ in deltas)
     shifts, probes = (
-        dict(zip(forms, slots(x, len(forms)), strict=True)) for x in ("shift", "probe")
+        dict(zip(forms, make_slots(x, len(forms)), strict=True)) for x in ("shift", "probe")
     )
     shifted = {step(form): step(form + shift) for form, shift in shifts.items()}
     terms = [
@@ -123,7 +123,7 @@ def _average_exactly(distribution: Distribution, fields: Fields, centred: bool) 
     partners = [symbol for form in forms for symbol in (shifts[form], probes[form])]
     means = sp.Matrix([*means, *(0 for _ in partners)])
     covs = sp.diag(covs, *(sp.Matrix([[0, 1], [1, 0]]) for _ in forms))
-    return exact_average(sp.Add(*terms).xreplace(shifted), (*fields, *partners), means, covs)
+    return average_exactly(sp.Add(*terms).xreplace(shifted), (*fields, *partners), means, covs)
 
 
 def _prepare_quadratures(distribution: Distribution, average: Average) -> tuple[Quadrature, ...]:
@@ -140,7 +140,7 @@ def _prepare_quadratures(distribution: Distribution, average: Average) -> tuple[
     for (moments, rest), weight in weights.items():
         entries = [moment.xreplace(values) for moment in moments]
         means, covs = sp.Matrix(entries[:size]), sp.Matrix(size, size, entries[size:])
-        quadrature = prepared(in_steps(rest, fields), fields, means, covs)
+        quadrature = prepare_quadrature(write_in_steps(rest, fields), fields, means, covs)
         quadratures.append(replace(quadrature, weight=weight.xreplace(values)))
     return tuple(quadratures)
 
@@ -160,7 +160,7 @@ def _integrate_deltas(
         if order == 0:
             density = law.bump(form, sp.S.Zero) / sp.sqrt(2 * sp.pi)
             yield from _integrate_deltas(
-                others, law.given(form, sp.S.Zero), fields, weight * density
+                others, law.condition_on(form, sp.S.Zero), fields, weight * density
             )
             continue
         # Stein's lemma for E[(form - mean) delta^(order - 1) rest], solved for the highest order.

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 
 import sympy as sp
 
-from symdyn.gaussian.piecewise import Fields, in_steps, is_affine, slopes
+from symdyn.gaussian.piecewise import Fields, find_slopes, is_affine, write_in_steps
 from symdyn.model.functions import Kinked, step
-from symdyn.model.limits import node_count
+from symdyn.model.limits import count_nodes
 
 Deltas = tuple[tuple[sp.Expr, int], ...]
 """A product of derivatives of deltas: the argument of each, and its order."""
@@ -37,7 +37,7 @@ def split_terms(integrand: sp.Expr, fields: Fields) -> Distribution:
         rest, product = term.as_independent(Delta, as_Add=False)
         deltas = ((delta.args[0], int(delta.args[1])) for delta in product.atoms(Delta))
         parts.append((deltas, _write_in_steps(rest, fields)))
-    return _gather(parts)
+    return _gather_terms(parts)
 
 
 def differentiate(distribution: Distribution, variable: sp.Symbol, fields: Fields) -> Distribution:
@@ -54,7 +54,7 @@ def differentiate(distribution: Distribution, variable: sp.Symbol, fields: Field
                 height = rest.xreplace({jump: sp.S.One}) - rest.xreplace({jump: sp.S.Zero})
                 if not _vanishes_on(jump.kink, height, fields):
                     terms.append(((*deltas, (jump.kink, 0)), slope * height))
-    return _gather(terms)
+    return _gather_terms(terms)
 
 
 def identify_fields(
@@ -79,10 +79,10 @@ def identify_fields(
             rest /= abs(sp.cancel(form / jump.kink))
             moved.append((jump.kink, 0))
         terms.append((moved, rest))
-    return _gather(terms)
+    return _gather_terms(terms)
 
 
-def _gather(terms: Iterable[tuple[Iterable[tuple[sp.Expr, int]], sp.Expr]]) -> Distribution:
+def _gather_terms(terms: Iterable[tuple[Iterable[tuple[sp.Expr, int]], sp.Expr]]) -> Distribution:
     sums: Distribution = {}
     for deltas, rest in terms:
         key = tuple(sorted(deltas, key=sp.default_sort_key))
@@ -91,8 +91,8 @@ def _gather(terms: Iterable[tuple[Iterable[tuple[sp.Expr, int]], sp.Expr]]) -> D
 
 
 def _write_in_steps(expr: sp.Expr, fields: Fields) -> sp.Expr:
-    """`in_steps`, also for the kinks that it leaves whole, whose jumps would otherwise be lost."""
-    return in_steps(expr, tuple(fields)).replace(
+    """`write_in_steps`, also for the kinks that it leaves whole, or their jumps would be lost."""
+    return write_in_steps(expr, tuple(fields)).replace(
         lambda node: isinstance(node, Kinked) and node.kink.has(*fields),
         lambda node: node.in_steps(),
     )
@@ -104,6 +104,6 @@ def _vanishes_on(form: sp.Expr, height: sp.Expr, fields: Fields) -> bool:
         return True
     if not is_affine(form, fields):
         return False
-    field, slope = next(iter(slopes(form, fields).items()))
+    field, slope = next(iter(find_slopes(form, fields).items()))
     there = height.xreplace({field: sp.expand(field - form / slope)})
-    return bool(there == 0 or (node_count(there) < 200 and sp.expand(there) == 0))
+    return bool(there == 0 or (count_nodes(there) < 200 and sp.expand(there) == 0))

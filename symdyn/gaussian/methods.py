@@ -10,32 +10,32 @@ import sympy as sp
 
 from symdyn.core.errors import ArgumentError, UnsupportedError
 from symdyn.gaussian.average import Average
-from symdyn.gaussian.piecewise import in_steps
-from symdyn.gaussian.quadrature import prepared
-from symdyn.gaussian.stein import NoRule, exact_average
+from symdyn.gaussian.piecewise import write_in_steps
+from symdyn.gaussian.quadrature import prepare_quadrature
+from symdyn.gaussian.stein import NoRule, average_exactly
 
 
-def slots(stem: str, count: int) -> tuple[sp.Symbol, ...]:
+def make_slots(stem: str, count: int) -> tuple[sp.Symbol, ...]:
     return tuple(sp.Symbol(f"{stem}_{k + 1}") for k in range(count))
 
 
 def describe_law(size: int, centred: bool) -> tuple[sp.Matrix, sp.Matrix]:
     """Symbols for the means and the covariances of ``slots("z", size)``."""
-    means = sp.zeros(size, 1) if centred else sp.Matrix(slots("mu", size))
+    means = sp.zeros(size, 1) if centred else sp.Matrix(make_slots("mu", size))
     return means, sp.Matrix(size, size, lambda i, j: sp.Symbol(f"C_{min(i, j) + 1}{max(i, j) + 1}"))
 
 
 @lru_cache(maxsize=512)
-def kernel(integrand: sp.Expr, size: int, extras: int, centred: bool) -> Average:
+def build_average(integrand: sp.Expr, size: int, extras: int, centred: bool) -> Average:
     """The average of an integrand in ``slots("z", size)`` and ``slots("b", extras)``.
 
     One factor may be a `Derivative`, in the sense of distributions, of all that holds one field.
     """
-    fields, (means, covs) = slots("z", size), describe_law(size, centred)
+    fields, (means, covs) = make_slots("z", size), describe_law(size, centred)
     triangle = itertools.combinations_with_replacement(range(size), 2)
     moments = (*([] if centred else means), *(covs[pair] for pair in triangle))
     groups = find_swappable_fields(integrand, fields)
-    average = Average("I", integrand, fields, slots("b", extras), centred, moments, groups)
+    average = Average("I", integrand, fields, make_slots("b", extras), centred, moments, groups)
     for slope in integrand.atoms(sp.Derivative):
         # By Stein's lemma this is E[probe F], for a probe that covaries with that field alone.
         probe = sp.Symbol("probe")
@@ -43,11 +43,11 @@ def kernel(integrand: sp.Expr, size: int, extras: int, centred: bool) -> Average
         covs = sp.Matrix([[sp.zeros(1), unit.T], [unit, covs]])
         integrand = integrand.xreplace({slope: slope.expr}) * probe
         fields, means = (probe, *fields), sp.Matrix([0, *means])
-    integrand = in_steps(integrand, fields)
+    integrand = write_in_steps(integrand, fields)
     try:
-        exact = exact_average(integrand, fields, means, covs)
+        exact = average_exactly(integrand, fields, means, covs)
     except NoRule:
-        return replace(average, quadratures=(prepared(integrand, fields, means, covs),))
+        return replace(average, quadratures=(prepare_quadrature(integrand, fields, means, covs),))
     return replace(average, steps=exact.steps, conditionings=exact.conditionings)
 
 
@@ -66,7 +66,7 @@ def find_swappable_fields(
     return tuple(tuple(group) for group in groups if len(group) > 1)
 
 
-def expectation(
+def derive_expectation(
     integrand: sp.Expr, fields: Sequence[sp.Symbol], mean: Sequence[sp.Expr], cov: sp.Matrix
 ) -> sp.Expr:
     """The exact mean of ``integrand`` over normal ``fields``, as one expression."""
@@ -79,10 +79,10 @@ def expectation(
         if not spectrum[0] >= -1e-12 * abs(spectrum[-1]):
             raise ArgumentError(f"no variables have the covariance matrix {cov.tolist()}")
     extras = sorted(integrand.free_symbols - set(fields), key=sp.default_sort_key)
-    generic = (*slots("z", size), *slots("b", len(extras)))
+    generic = (*make_slots("z", size), *make_slots("b", len(extras)))
     centred = all(each == 0 for each in mean)
     renamed = integrand.xreplace(dict(zip((*fields, *extras), generic, strict=True)))
-    average = kernel(renamed, size, len(extras), centred)
+    average = build_average(renamed, size, len(extras), centred)
     if not average.exact:
         raise UnsupportedError(f"no rule gives the average of {integrand} in closed form")
     triangle = itertools.combinations_with_replacement(range(size), 2)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 import sympy as sp
 
-from symdyn.gaussian.piecewise import offset, slopes
+from symdyn.gaussian.piecewise import find_offset, find_slopes
 
 Steps = tuple[tuple[sp.Symbol, sp.Expr], ...]
 
@@ -30,7 +30,7 @@ class Program:
         return tuple((name, value) for value, name in self.names.items())
 
 
-def needed(steps: Steps, roots: Iterable[sp.Basic]) -> Steps:
+def select_needed_steps(steps: Steps, roots: Iterable[sp.Basic]) -> Steps:
     """The steps that ``roots`` depend on."""
     wanted = set().union(*(root.free_symbols for root in roots))
     kept = []
@@ -41,7 +41,7 @@ def needed(steps: Steps, roots: Iterable[sp.Basic]) -> Steps:
     return tuple(reversed(kept))
 
 
-def compacted(steps: Steps, protected: set[sp.Basic]) -> tuple[Steps, dict[sp.Symbol, sp.Expr]]:
+def compact_steps(steps: Steps, protected: set[sp.Basic]) -> tuple[Steps, dict[sp.Symbol, sp.Expr]]:
     """Write out short steps that are used once, and number the rest in order.
 
     The last step is the result. Also returns what became of each name.
@@ -79,11 +79,11 @@ class Law:
         cls, program: Program, fields: Sequence[sp.Symbol], means: sp.Matrix, covs: sp.Matrix
     ) -> "Law":
         def weights(form: sp.Expr) -> list[tuple[int, sp.Expr]]:
-            return [(fields.index(field), c) for field, c in slopes(form, fields).items()]
+            return [(fields.index(field), c) for field, c in find_slopes(form, fields).items()]
 
         return cls(
             program,
-            lambda a: sp.Add(offset(a, fields), *(c * means[i] for i, c in weights(a))),
+            lambda a: sp.Add(find_offset(a, fields), *(c * means[i] for i, c in weights(a))),
             lambda a, b: sp.Add(
                 *(c * d * covs[i, j] for i, c in weights(a) for j, d in weights(b))
             ),
@@ -112,7 +112,7 @@ class Law:
         decay = self.program.let(sp.exp(-precision * self.mean(form) ** 2 / (2 * variance)), "p")
         return decay / sp.sqrt(variance)
 
-    def given(self, form: sp.Expr, width: sp.Expr, precision: sp.Expr = sp.S.One) -> "Law":
+    def condition_on(self, form: sp.Expr, width: sp.Expr, precision: sp.Expr = sp.S.One) -> "Law":
         """The law weighted by that bump."""
 
         def reduced(own: sp.Expr, shared: sp.Expr) -> sp.Expr:
@@ -127,7 +127,7 @@ class Law:
             lambda a, b: reduced(self.cov(a, b), self.cov(a, form) * self.cov(b, form)),
         )
 
-    def tilted(self, form: sp.Expr) -> tuple[sp.Expr, "Law"]:
+    def tilt(self, form: sp.Expr) -> tuple[sp.Expr, "Law"]:
         """E exp(form), and the law weighted by it, in which only the means have moved."""
         weight = sp.exp(self.mean(form) + self.cov(form, form) / 2)
         return weight, Law(self.program, lambda a: self.mean(a) + self.cov(a, form), self.cov)

@@ -22,9 +22,9 @@ class Orthant(sp.Function):
         """Price's theorem: a threshold turns one step into a delta, and a correlation two."""
         thresholds, correlations = self.thresholds_and_correlations
         variables = range(len(thresholds))
-        choices = [*((k,) for k in variables), *pairs(variables)][-len(self.args) :]
+        choices = [*((k,) for k in variables), *list_pairs(variables)][-len(self.args) :]
         mean, cov = sp.Matrix(thresholds), sp.eye(len(thresholds))
-        for (a, b), correlation in zip(pairs(variables), correlations, strict=True):
+        for (a, b), correlation in zip(list_pairs(variables), correlations, strict=True):
             cov[a, b] = cov[b, a] = correlation
         density = sp.S.One
         for k in choices[argindex - 1]:
@@ -32,9 +32,9 @@ class Orthant(sp.Function):
             gain = cov[:, k] / cov[k, k]
             mean, cov = mean - gain * mean[k], cov - gain * cov[k, :]
         rest = [k for k in variables if k not in choices[argindex - 1]]
-        return density * orthant(
+        return density * make_orthant(
             [mean[k] / sp.sqrt(cov[k, k]) for k in rest],
-            [cov[a, b] / sp.sqrt(cov[a, a] * cov[b, b]) for a, b in pairs(rest)],
+            [cov[a, b] / sp.sqrt(cov[a, a] * cov[b, b]) for a, b in list_pairs(rest)],
         )
 
     def _numba(self, printer: Any) -> str:
@@ -46,7 +46,7 @@ class Orthant(sp.Function):
 class orthant2(Orthant):
     @classmethod
     def eval(cls, h1: sp.Expr, h2: sp.Expr, r: sp.Expr) -> sp.Expr | None:
-        return orthant([h1, h2], [r]) if h1 == h2 == 0 else None
+        return make_orthant([h1, h2], [r]) if h1 == h2 == 0 else None
 
     def _eval_evalf(self, prec: int) -> sp.Expr | None:
         if not self.is_number:
@@ -78,7 +78,7 @@ class centred_orthant4(Orthant):
         return [sp.S.Zero] * MAX_STEPS, self.args
 
 
-def orthant(thresholds: Sequence[sp.Expr], correlations: Sequence[sp.Expr]) -> sp.Expr:
+def make_orthant(thresholds: Sequence[sp.Expr], correlations: Sequence[sp.Expr]) -> sp.Expr:
     count = len(thresholds)
     if count <= 1:
         return sp.Mul(*((1 + sp.erf(h / sp.sqrt(2))) / 2 for h in thresholds))
@@ -90,6 +90,6 @@ def orthant(thresholds: Sequence[sp.Expr], correlations: Sequence[sp.Expr]) -> s
     return sp.Add(sp.Rational(1, 2**count), *arcsines)
 
 
-def pairs(items: Sequence[int]) -> list[tuple[int, int]]:
+def list_pairs(items: Sequence[int]) -> list[tuple[int, int]]:
     """The order in which correlations are listed."""
     return list(itertools.combinations(items, 2))

@@ -9,7 +9,7 @@ from functools import lru_cache
 import sympy as sp
 
 from symdyn.model.functions import Kinked, sigmoid, softplus, step, where
-from symdyn.model.limits import has_long_numbers, node_count
+from symdyn.model.limits import count_nodes, has_long_numbers
 
 Fields = Sequence[sp.Symbol]
 
@@ -17,16 +17,16 @@ _MAX_CASES = 4  # steps inside one function that are split into cases
 _LONGEST = 300  # nodes of a function that is still rewritten, which may double it
 
 
-def degree(expr: sp.Expr, fields: Fields) -> int | None:
+def bound_degree(expr: sp.Expr, fields: Fields) -> int | None:
     """A bound on the degree in ``fields``, or None if ``expr`` is no polynomial in them."""
     if not expr.has(*fields):
         return 0
     if expr.is_Symbol:
         return 1
     if expr.is_Pow and expr.exp.is_Integer and expr.exp > 0:
-        parts = [degree(expr.base, fields)] * int(expr.exp)
+        parts = [bound_degree(expr.base, fields)] * int(expr.exp)
     elif expr.is_Add or expr.is_Mul:
-        parts = [degree(argument, fields) for argument in expr.args]
+        parts = [bound_degree(argument, fields) for argument in expr.args]
     else:
         return None
     known = [part for part in parts if part is not None]
@@ -34,34 +34,34 @@ def degree(expr: sp.Expr, fields: Fields) -> int | None:
 
 
 def is_affine(expr: sp.Expr, fields: Fields) -> bool:
-    return degree(expr, fields) in (0, 1)
+    return bound_degree(expr, fields) in (0, 1)
 
 
-def slopes(form: sp.Expr, fields: Fields) -> dict[sp.Symbol, sp.Expr]:
+def find_slopes(form: sp.Expr, fields: Fields) -> dict[sp.Symbol, sp.Expr]:
     """The coefficients of an affine form that are not zero."""
     return {field: slope for field in fields if (slope := form.diff(field)) != 0}
 
 
-def offset(form: sp.Expr, fields: Fields) -> sp.Expr:
+def find_offset(form: sp.Expr, fields: Fields) -> sp.Expr:
     return sp.sympify(form.xreplace(dict.fromkeys(fields, sp.S.Zero)))
 
 
-def oriented(form: sp.Expr, fields: Fields) -> tuple[int, sp.Expr]:
+def orient_form(form: sp.Expr, fields: Fields) -> tuple[int, sp.Expr]:
     """A sign, and ``form`` times it, the same for a form and its negative."""
-    coefficients = slopes(form, fields)
+    coefficients = find_slopes(form, fields)
     sign = (
         -1 if coefficients and next(iter(coefficients.values())).could_extract_minus_sign() else 1
     )
     parts = (sign * slope * field for field, slope in coefficients.items())
-    return sign, sp.Add(sign * offset(form, fields), *parts)
+    return sign, sp.Add(sign * find_offset(form, fields), *parts)
 
 
-def in_forms(forms: dict[sp.Symbol, sp.Expr], fields: Fields) -> dict[sp.Symbol, sp.Expr]:
+def write_in_forms(forms: dict[sp.Symbol, sp.Expr], fields: Fields) -> dict[sp.Symbol, sp.Expr]:
     """Write as many fields as possible in terms of the symbols that stand for ``forms``."""
     solved: dict[sp.Symbol, sp.Expr] = {}
     for symbol, form in forms.items():
         form = sp.expand(form.xreplace(solved))
-        pivots = [(f, c) for f, c in slopes(form, fields).items() if c.is_number]
+        pivots = [(f, c) for f, c in find_slopes(form, fields).items() if c.is_number]
         if pivots:
             field, slope = pivots[0]
             value = {field: sp.expand(field + (symbol - form) / slope)}
@@ -70,27 +70,27 @@ def in_forms(forms: dict[sp.Symbol, sp.Expr], fields: Fields) -> dict[sp.Symbol,
 
 
 @lru_cache(maxsize=4096)
-def in_steps(expr: sp.Expr, fields: tuple[sp.Symbol, ...]) -> sp.Expr:
+def write_in_steps(expr: sp.Expr, fields: tuple[sp.Symbol, ...]) -> sp.Expr:
     """``expr`` with its kinks written as steps, each of an affine form wherever that can be."""
     if expr.is_Atom or not expr.has(*fields):
         return expr
-    node = expr.func(*(in_steps(argument, fields) for argument in expr.args))
+    node = expr.func(*(write_in_steps(argument, fields) for argument in expr.args))
     if node.is_Add or node.is_Mul or (node.is_Pow and node.exp.is_Integer and node.exp > 0):
         return node
-    return _by_cases(node, fields) if node_count(node) <= _LONGEST else node
+    return _split_by_cases(node, fields) if count_nodes(node) <= _LONGEST else node
 
 
-def _by_cases(node: sp.Expr, fields: tuple[sp.Symbol, ...]) -> sp.Expr:
+def _split_by_cases(node: sp.Expr, fields: tuple[sp.Symbol, ...]) -> sp.Expr:
     """f(step) = step f(1) + (1 - step) f(0), used where it leaves f a simple argument."""
     arguments = [node.kink] if isinstance(node, Kinked) else node.args
-    inner = {s for a in arguments for s in a.atoms(step) if degree(s.kink, fields) == 1}
+    inner = {s for a in arguments for s in a.atoms(step) if bound_degree(s.kink, fields) == 1}
     if 0 < len(inner) <= _MAX_CASES:
         first = min(inner, key=sp.default_sort_key)
-        above, below = (in_steps(node.xreplace({first: side}), fields) for side in (1, 0))
+        above, below = (write_in_steps(node.xreplace({first: side}), fields) for side in (1, 0))
         split = first * above + (1 - first) * below
         functions = [f for f in split.atoms(sp.Function) if f.has(*fields)]
         simple = all(
-            degree(f.args[0], fields) in (1, 2 if f.func == sp.exp else 1) for f in functions
+            bound_degree(f.args[0], fields) in (1, 2 if f.func == sp.exp else 1) for f in functions
         )
         if simple and len(split.atoms(step)) <= _MAX_CASES and not split.has(sp.zoo, sp.nan):
             return split
@@ -98,27 +98,29 @@ def _by_cases(node: sp.Expr, fields: tuple[sp.Symbol, ...]) -> sp.Expr:
         chosen = where(node.kink, 1, 0)
         return chosen * node.args[1] + (1 - chosen) * node.args[2]
     if isinstance(node, Kinked) and node.kink.has(*fields):
-        steps = _step(node.kink, fields)
+        steps = _factor_step(node.kink, fields)
         if (
             isinstance(node, where)
             and steps == step(node.kink)
-            and degree(node.kink, fields) is None
+            and bound_degree(node.kink, fields) is None
         ):
             return node  # the condition may be 0 on a whole region, where a step would give 1/2
         return node.in_steps().xreplace({step(node.kink): steps})
     return node
 
 
-def _step(argument: sp.Expr, fields: Fields) -> sp.Expr:
+def _factor_step(argument: sp.Expr, fields: Fields) -> sp.Expr:
     """A step, through the signs of its argument's factors if that is not affine."""
     if is_affine(argument, fields):
-        sign, form = oriented(argument, fields)
-        lead = next(iter(slopes(form, fields).values()), sp.S.One)
+        sign, form = orient_form(argument, fields)
+        lead = next(iter(find_slopes(form, fields).values()), sp.S.One)
         form = sp.expand(form / abs(lead.as_coeff_Mul()[0] if not lead.is_number else lead))
         return step(form) if sign > 0 else 1 - step(form)
-    small = degree(argument, fields) is not None and sp.count_ops(argument) < 40
+    small = bound_degree(argument, fields) is not None and sp.count_ops(argument) < 40
     small = small and not has_long_numbers(argument)
-    factored = sp.factor(argument) if small and (degree(argument, fields) or 0) <= 8 else argument
+    factored = (
+        sp.factor(argument) if small and (bound_degree(argument, fields) or 0) <= 8 else argument
+    )
     scale, rest = factored.as_independent(*fields, as_Add=False)
     odd = []
     for factor in sp.Mul.make_args(rest):
@@ -132,4 +134,4 @@ def _step(argument: sp.Expr, fields: Fields) -> sp.Expr:
         odd += [base] * (int(exponent) % 2)
     if not odd:
         return step(scale)
-    return (1 + sp.Mul(*(2 * _step(x, fields) - 1 for x in (scale * odd[0], *odd[1:])))) / 2
+    return (1 + sp.Mul(*(2 * _factor_step(x, fields) - 1 for x in (scale * odd[0], *odd[1:])))) / 2

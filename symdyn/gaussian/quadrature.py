@@ -4,7 +4,7 @@ import sympy as sp
 
 from symdyn.gaussian.average import Quadrature
 from symdyn.gaussian.normal_law import Law, Program
-from symdyn.gaussian.piecewise import Fields, degree, in_forms, oriented, slopes
+from symdyn.gaussian.piecewise import Fields, bound_degree, find_slopes, orient_form, write_in_forms
 from symdyn.model.functions import FUNCTIONS, Kinked
 
 MAX_FIELDS = 4
@@ -17,7 +17,9 @@ def _classify_function(call: sp.Function) -> int:
     return BEND if FUNCTIONS[type(call).__name__].bends else OTHER
 
 
-def prepared(integrand: sp.Expr, fields: Fields, means: sp.Matrix, covs: sp.Matrix) -> Quadrature:
+def prepare_quadrature(
+    integrand: sp.Expr, fields: Fields, means: sp.Matrix, covs: sp.Matrix
+) -> Quadrature:
     """Make each affine argument of a function a variable, so that its features lie at zero."""
     forms: dict[sp.Expr, sp.Dummy] = {}
     kinds: dict[sp.Symbol, int] = {}
@@ -26,8 +28,8 @@ def prepared(integrand: sp.Expr, fields: Fields, means: sp.Matrix, covs: sp.Matr
         if expr.is_Atom or not expr.has(*fields):
             return expr
         arguments = list(expr.args)
-        if isinstance(expr, sp.Function) and degree(arguments[0], fields) == 1:
-            sign, form = oriented(arguments[0], fields)
+        if isinstance(expr, sp.Function) and bound_degree(arguments[0], fields) == 1:
+            sign, form = orient_form(arguments[0], fields)
             variable = forms.setdefault(form, sp.Dummy())
             kind = _classify_function(expr)
             kinds[variable] = max(kind, kinds.get(variable, OTHER))
@@ -36,17 +38,17 @@ def prepared(integrand: sp.Expr, fields: Fields, means: sp.Matrix, covs: sp.Matr
 
     integrand = rewritten(integrand)
     values = {variable: form for form, variable in forms.items()}
-    single = {v: form for v, form in values.items() if len(slopes(form, fields)) == 1}
-    integrand = integrand.xreplace(in_forms(single | values, fields))
+    single = {v: form for v, form in values.items() if len(find_slopes(form, fields)) == 1}
+    integrand = integrand.xreplace(write_in_forms(single | values, fields))
     # A constant is an integral too, and the routine needs at least one variable.
     for field in [field for field in fields if integrand.has(field)] or (
         [] if values else fields[:1]
     ):
-        values[field], kinds[field] = field, degree(integrand, [field]) or OTHER
+        values[field], kinds[field] = field, bound_degree(integrand, [field]) or OTHER
     renaming = {old: sp.Symbol(f"x_{k + 1}") for k, old in enumerate(values)}
     integrand = integrand.xreplace(renaming)
     curved = {node.kink for node in integrand.atoms(Kinked)}
-    curved = {kink for kink in curved if degree(kink, list(renaming.values())) not in (0, 1)}
+    curved = {kink for kink in curved if bound_degree(kink, list(renaming.values())) not in (0, 1)}
 
     program = Program()
     law = Law.of(program, fields, means, covs)

@@ -15,11 +15,18 @@ from typing import NamedTuple
 import sympy as sp
 
 from symdyn.gaussian.average import Conditioning
-from symdyn.gaussian.normal_law import Law, Program, Steps, compacted, needed
-from symdyn.gaussian.orthants import MAX_STEPS, orthant, pairs
-from symdyn.gaussian.piecewise import Fields, degree, in_forms, is_affine, offset, slopes
+from symdyn.gaussian.normal_law import Law, Program, Steps, compact_steps, select_needed_steps
+from symdyn.gaussian.orthants import MAX_STEPS, list_pairs, make_orthant
+from symdyn.gaussian.piecewise import (
+    Fields,
+    bound_degree,
+    find_offset,
+    find_slopes,
+    is_affine,
+    write_in_forms,
+)
 from symdyn.model.functions import step
-from symdyn.model.limits import MAX_TERMS, term_count
+from symdyn.model.limits import MAX_TERMS, bound_term_count
 
 MAX_PROGRAM = 4000
 MAX_DEGREE = 48
@@ -43,12 +50,12 @@ class Exact:
     conditionings: tuple[Conditioning, ...]
 
 
-def exact_average(integrand: sp.Expr, fields: Fields, means: sp.Matrix, covs: sp.Matrix) -> Exact:
+def average_exactly(integrand: sp.Expr, fields: Fields, means: sp.Matrix, covs: sp.Matrix) -> Exact:
     """``integrand`` must be in the normal form of `piecewise.in_steps`."""
     program = Program()
     total, tables = [], []
-    for exponent, products in _grouped(integrand, fields).items():
-        weight, law = _absorbed(exponent, Law.of(program, fields, means, covs), fields)
+    for exponent, products in _group_by_factors(integrand, fields).items():
+        weight, law = _absorb_exponential(exponent, Law.of(program, fields, means, covs), fields)
         union = sorted({s for steps in products for s in steps}, key=sp.default_sort_key)
         shared = _Recursion(law, union, fields) if len(union) <= MAX_STEPS else None
         parts = []
@@ -59,20 +66,20 @@ def exact_average(integrand: sp.Expr, fields: Fields, means: sp.Matrix, covs: sp
         total.append(program.let(weight, "p") * sp.Add(*parts))
     result = sp.Symbol("value_0")
     every = (*program.steps, (result, sp.Add(*total)))
-    used = needed(every, [result])
+    used = select_needed_steps(every, [result])
     divisors = {p.base for _, value in used for p in value.atoms(sp.Pow) if p.exp.is_negative}
     divisors = set().union(*(divisor.free_symbols for divisor in divisors))
     delicate = [r for r in dict.fromkeys(tables) if r.may_vanish & divisors]
     conditionings = [recursion.conditioning({name for name, _ in used}) for recursion in delicate]
     inputs = [x for c in conditionings for x in (*c.means, *c.covariances)]
-    kept, renaming = compacted(
-        needed((*program.steps, every[-1]), [result, *inputs]),
+    kept, renaming = compact_steps(
+        select_needed_steps((*program.steps, every[-1]), [result, *inputs]),
         protected=set().union(*(x.free_symbols for x in inputs)),
     )
-    return Exact(kept, tuple(conditioning.renamed(renaming) for conditioning in conditionings))
+    return Exact(kept, tuple(conditioning.rename(renaming) for conditioning in conditionings))
 
 
-def _grouped(
+def _group_by_factors(
     integrand: sp.Expr, fields: Fields
 ) -> dict[sp.Expr, dict[tuple[StepFactor, ...], sp.Expr]]:
     """The polynomial that multiplies each exponential and product of steps."""
@@ -92,13 +99,13 @@ def _grouped(
         return marks.setdefault(expr, sp.Dummy())
 
     polynomial = masked(integrand)
-    if (degree(polynomial, fields) or 0) > MAX_DEGREE:
+    if (bound_degree(polynomial, fields) or 0) > MAX_DEGREE:
         raise NoRule
     random = {mark: node for node, mark in marks.items() if node.has(*fields)}
     switches = [mark for mark, node in random.items() if isinstance(node, step)]
     constant = {mark: node for node, mark in marks.items() if mark not in random}
     groups: dict[sp.Expr, dict[tuple[StepFactor, ...], list[sp.Expr]]] = defaultdict(dict)
-    for term in _expanded(polynomial, switches).as_ordered_terms():
+    for term in _expand_with_switches(polynomial, switches).as_ordered_terms():
         rest, special = term.as_independent(*random, as_Add=False) if random else (term, sp.S.One)
         exponent, steps = sp.S.Zero, []
         for mark, power in special.as_powers_dict().items() if special != 1 else ():
@@ -108,7 +115,7 @@ def _grouped(
             elif isinstance(node, step):
                 steps.append(StepFactor(node.kink, sp.S.Zero))
             else:
-                lead = next(iter(slopes(node.args[0], fields).values()))
+                lead = next(iter(find_slopes(node.args[0], fields).values()))
                 scale = lead.as_independent(*node.free_symbols, as_Add=False)[0]
                 form = sp.expand(node.args[0] / abs(scale))
                 steps += [StepFactor(form, 1 / (2 * scale**2), copy) for copy in range(power)]
@@ -121,14 +128,16 @@ def _grouped(
     return sums
 
 
-def _expanded(polynomial: sp.Expr, switches: list[sp.Dummy]) -> sp.Expr:
+def _expand_with_switches(polynomial: sp.Expr, switches: list[sp.Dummy]) -> sp.Expr:
     """Multiplied out. ``switches`` are 0 or 1, so a long product of them is taken case by case."""
-    if term_count(polynomial) <= MAX_TERMS:
+    if bound_term_count(polynomial) <= MAX_TERMS:
         return sp.expand(polynomial)
     if not 0 < len(switches) <= MAX_STEPS:
         raise NoRule
     first, *rest = switches
-    off, on = (_expanded(polynomial.xreplace({first: sp.Integer(k)}), rest) for k in (0, 1))
+    off, on = (
+        _expand_with_switches(polynomial.xreplace({first: sp.Integer(k)}), rest) for k in (0, 1)
+    )
     return sp.expand(off + first * (on - off))
 
 
@@ -143,7 +152,7 @@ def _without_implied(steps: list[StepFactor]) -> tuple[StepFactor, ...]:
     return tuple(sorted(kept, key=sp.default_sort_key))
 
 
-def _absorbed(exponent: sp.Expr, law: Law, fields: Fields) -> tuple[sp.Expr, Law]:
+def _absorb_exponential(exponent: sp.Expr, law: Law, fields: Fields) -> tuple[sp.Expr, Law]:
     """E exp(exponent), and the law that it weights, for squares and a linear part."""
     weight, linear = sp.S.One, sp.S.Zero
     for term in sp.Add.make_args(exponent):
@@ -156,11 +165,11 @@ def _absorbed(exponent: sp.Expr, law: Law, fields: Fields) -> tuple[sp.Expr, Law
         if power != 2 or not is_affine(form, fields) or not scale.xreplace(real).is_nonpositive:
             raise NoRule
         weight *= law.bump(form, sp.S.One, -2 * scale)
-        law = law.given(form, sp.S.One, -2 * scale)
+        law = law.condition_on(form, sp.S.One, -2 * scale)
     if linear.has(*fields):
-        factor, law = law.tilted(linear)
+        factor, law = law.tilt(linear)
         return weight * factor, law
-    return weight * sp.exp(offset(linear, fields)), law
+    return weight * sp.exp(find_offset(linear, fields)), law
 
 
 class _Recursion:
@@ -169,7 +178,7 @@ class _Recursion:
     def __init__(self, law: Law, steps: list[StepFactor], fields: Fields) -> None:
         self.steps, self.program = steps, law.program
         hard = {sp.Dummy(): each.form for each in steps if each.width == 0}
-        self.rewriting = in_forms(hard, fields)
+        self.rewriting = write_in_forms(hard, fields)
         # Fields that no step sees come first: removing them first keeps variances out of divisors.
         free = [field for field in fields if field not in self.rewriting]
         self.symbols = [*sorted(free, key=lambda f: any(s.form.has(f) for s in steps)), *hard]
@@ -181,7 +190,7 @@ class _Recursion:
     def law(self, given: int) -> Law:
         if given not in self.laws:
             last = given.bit_length() - 1
-            self.laws[given] = self.law(given ^ 1 << last).given(*self.steps[last][:2])
+            self.laws[given] = self.law(given ^ 1 << last).condition_on(*self.steps[last][:2])
         return self.laws[given]
 
     def members(self, mask: int) -> list[int]:
@@ -245,7 +254,9 @@ class _Recursion:
             for chosen in itertools.combinations(soft, size):
                 among = sorted([*hard, *chosen])
                 thresholds = [law.mean(forms[k]) / sp.sqrt(variances[k]) for k in among]
-                probability = orthant(thresholds, [correlation(*pair) for pair in pairs(among)])
+                probability = make_orthant(
+                    thresholds, [correlation(*pair) for pair in list_pairs(among)]
+                )
                 total += 2**size * (-1) ** (len(soft) - size) * probability
         return total * sp.Mul(*(step(law.mean(forms[k])) for k in fixed))
 

@@ -4,26 +4,26 @@ import sympy as sp
 
 from symdyn.latex import layout
 from symdyn.latex.layout import Row
-from symdyn.latex.model import printer_for, quantity_rows
+from symdyn.latex.model import make_printer, typeset_quantities
 from symdyn.latex.printer import mean
 from symdyn.theory.diffusion import Diffusion
 
 
-def diffusion_equations(diffusion: Diffusion, line: float) -> str:
+def typeset_diffusion(diffusion: Diffusion, line: float) -> str:
     """The increments g, their drives, the upper triangle of D = Cov g, and what that uses."""
     averaged, parts = diffusion.averaged, (*diffusion.increments, *diffusion.drives)
     defined = (*(averaged.definitions if averaged else ()), *parts)
-    printer = printer_for(diffusion.problem, defined, line)
+    printer = make_printer(diffusion.problem, defined, line)
     rows: list[Row] = [(part.symbol, part.formula) for part in parts]
     names = [printer(variable.symbol) for variable in diffusion.problem.variables]
     if not averaged:
         rows.append(("D", r"\operatorname{Cov}(g, g)"))
-        return layout.equations(printer, rows)
+        return layout.typeset_equations(printer, rows)
     pairs = (f"D({a}, {b})" for k, a in enumerate(names) for b in names[k:])
-    entries = quantity_rows(averaged, printer, averaged.outputs["diffusion"])
+    entries = typeset_quantities(averaged, printer, averaged.outputs["diffusion"])
     rows += [(pair, entry[-1]) for pair, entry in zip(pairs, entries, strict=True)]
-    rows += quantity_rows(averaged, printer, averaged.definitions)
+    rows += typeset_quantities(averaged, printer, averaged.definitions)
     for average in averaged.averages:
         call = sp.Function(average.name)(*average.fields, *average.extras)
         rows.append((call, mean(average.integrand)))
-    return layout.equations(printer, rows)
+    return layout.typeset_equations(printer, rows)

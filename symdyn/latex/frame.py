@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from symdyn.latex import layout
 from symdyn.latex.printer import LatexPrinter
-from symdyn.latex.text import escape
+from symdyn.latex.text import escape_text
 
 MAX_DESCRIPTION = 5_000
 
@@ -26,7 +26,7 @@ class Document:
     """A whole document, built in reading order; ``str`` gives its source.
 
     ``title`` and ``description`` are plain text. All other text is LaTeX, so pass whatever a user
-    wrote through `escape`.
+    wrote through `escape_text`.
     """
 
     def __init__(
@@ -35,11 +35,11 @@ class Document:
         self.printer = printer or LatexPrinter()
         self._blocks = [
             _PREAMBLE,
-            f"\n{{\\raggedright\\Large\\bfseries {escape(title[:200])}\\par}}",
+            f"\n{{\\raggedright\\Large\\bfseries {escape_text(title[:200])}\\par}}",
         ]
         if description.strip():
-            cut = "…" * (len(description) > MAX_DESCRIPTION)
-            self.text(escape(description[:MAX_DESCRIPTION] + cut))
+            cut = "…" if len(description) > MAX_DESCRIPTION else ""
+            self.text(escape_text(description[:MAX_DESCRIPTION] + cut))
 
     def math(self, expr: object) -> str:
         """A short formula for use inside text."""
@@ -57,13 +57,13 @@ class Document:
             textwrap.fill(line, 100, break_long_words=False, break_on_hyphens=False)
             for line in latex.split("\n")
         )
-        self._blocks.append("\n" * new_paragraph + "\n".join(lines))
+        self._blocks.append(("\n" if new_paragraph else "") + "\n".join(lines))
 
     def equations(self, rows: Iterable[layout.Row], numbered: bool = True) -> None:
-        self._blocks.append(layout.equations(self.printer, rows, numbered))
+        self._blocks.append(layout.typeset_equations(self.printer, rows, numbered))
 
     def compact(self, rows: Iterable[layout.Row]) -> None:
-        self._blocks.append(layout.compact(self.printer, rows))
+        self._blocks.append(layout.typeset_compactly(self.printer, rows))
 
     def where(self, rows: Iterable[layout.Row]) -> None:
         """The definitions, if any, that the equations above use."""

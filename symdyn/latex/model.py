@@ -7,19 +7,19 @@ from typing import Protocol
 import sympy as sp
 from sympy.core.function import AppliedUndef
 
-from symdyn.core.errors import ArgumentError, excerpt, suggestion
+from symdyn.core.errors import ArgumentError, quote, suggest_name
 from symdyn.gaussian.average import Average
 from symdyn.latex import layout, problem
 from symdyn.latex.frame import Document
 from symdyn.latex.layout import Row
-from symdyn.latex.names import declared_names, display_names
+from symdyn.latex.names import choose_display_names, list_declared_names
 from symdyn.latex.printer import LINE, LatexPrinter, mean
-from symdyn.model.axes import atoms_named, name_of
+from symdyn.model.axes import find_atoms_named, name_of
 from symdyn.model.declaration import TIME, Declaration, LearningProblem
 from symdyn.model.functions import where
 from symdyn.model.limits import count_leaves
 from symdyn.theory.equations import Equations, Quantity
-from symdyn.theory.presentation import written_out
+from symdyn.theory.presentation import write_out_average
 
 MAX_MERGED = 6
 """An average of at most this many steps is shown as one formula, if that is no longer."""
@@ -41,7 +41,7 @@ class Solution(Protocol):
         """The definitions of those of its special functions that ``formulas`` use."""
 
 
-def printer_for(
+def make_printer(
     declaration: Declaration, definitions: Iterable[Quantity] = (), line: float = LINE
 ) -> LatexPrinter:
     """A printer in a model's own notation, with its indices counted from 1."""
@@ -49,9 +49,9 @@ def printer_for(
     if isinstance(declaration, LearningProblem):
         leading = [str(update.rate) for update in declaration.step.updates if update.rate.is_Symbol]
     states = [variable.name for variable in declaration.variables]
-    order = [*leading, *(name for name in declared_names(declaration) if name not in states)]
+    order = [*leading, *(name for name in list_declared_names(declaration) if name not in states)]
     order += [definition.name for definition in definitions]
-    return LatexPrinter(display_names(declaration), order, states, from_one=True, line=line)
+    return LatexPrinter(choose_display_names(declaration), order, states, from_one=True, line=line)
 
 
 def _with_clusters(equations: Equations, printer: LatexPrinter, formula: sp.Expr) -> sp.Expr:
@@ -68,7 +68,7 @@ def _with_clusters(equations: Equations, printer: LatexPrinter, formula: sp.Expr
     return formula.xreplace(calls)
 
 
-def _schedules(equations: Equations, printer: LatexPrinter) -> dict[sp.Expr, sp.Expr]:
+def _name_schedules(equations: Equations, printer: LatexPrinter) -> dict[sp.Expr, sp.Expr]:
     """A name for each piecewise function of time in the rates, which mostly holds it many times."""
     moving = {quantity.name for quantity in (*equations.rates, *equations.definitions)}
     pieces = {
@@ -76,19 +76,19 @@ def _schedules(equations: Equations, printer: LatexPrinter) -> dict[sp.Expr, sp.
         for rate in equations.rates
         for piece in rate.formula.atoms(where)
         if piece.has(TIME)
-        and not (atoms_named(piece, moving) or piece.has(sp.Indexed, AppliedUndef))
+        and not (find_atoms_named(piece, moving) or piece.has(sp.Indexed, AppliedUndef))
     }
     outermost = (p for p in pieces if not any(other != p and other.has(p) for other in pieces))
     return {
-        piece: printer.verbatim(f"{printer.notation.numbered(piece, 'f')}({printer(TIME)})")
+        piece: printer.verbatim(f"{printer.notation.claim_numbered(piece, 'f')}({printer(TIME)})")
         for piece in sorted(outermost, key=sp.default_sort_key)
     }
 
 
-def quantity_rows(
+def typeset_quantities(
     equations: Equations, printer: LatexPrinter, quantities: Iterable[Quantity]
 ) -> list[Row]:
-    schedules = _schedules(equations, printer)
+    schedules = _name_schedules(equations, printer)
     return [
         (
             sp.Derivative(q.symbol, TIME) if q in equations.rates else q.symbol,
@@ -98,12 +98,12 @@ def quantity_rows(
     ]
 
 
-def _definitions(equations: Equations, printer: LatexPrinter) -> list[Row]:
-    schedules = [(name, piece) for piece, name in _schedules(equations, printer).items()]
-    return [*schedules, *quantity_rows(equations, printer, equations.definitions)]
+def _typeset_definitions(equations: Equations, printer: LatexPrinter) -> list[Row]:
+    schedules = [(name, piece) for piece, name in _name_schedules(equations, printer).items()]
+    return [*schedules, *typeset_quantities(equations, printer, equations.definitions)]
 
 
-def _observables(equations: Equations, printer: LatexPrinter) -> list[Row]:
+def _typeset_observables(equations: Equations, printer: LatexPrinter) -> list[Row]:
     """An observable that is the weighted sum of its clusters' values is written as that."""
     declaration, known = equations.declaration, {q.name: q for q in equations.observables}
     if isinstance(declaration, LearningProblem):
@@ -111,16 +111,16 @@ def _observables(equations: Equations, printer: LatexPrinter) -> list[Row]:
             parts = [(c.weight, known[each]) for each, c in declaration.by_cluster(name).items()]
             if parts and known[name].formula == sp.Add(*(w * q.formula for w, q in parts)):
                 known[name] = Quantity(name, sp.Add(*(w * q.symbol for w, q in parts)))
-    return quantity_rows(equations, printer, known.values())
+    return typeset_quantities(equations, printer, known.values())
 
 
-def _average(average: Average, printer: LatexPrinter) -> tuple[list[Row], list[Row]]:
+def _typeset_average(average: Average, printer: LatexPrinter) -> tuple[list[Row], list[Row]]:
     """The definition and value of a named average, and the steps to that value."""
     call = sp.Function(average.name)(*average.fields, *average.extras)
     rows: list[Row] = [(call, mean(average.integrand))]
     steps = list(average.steps)
     if 1 < len(steps) <= MAX_MERGED:
-        merged = written_out(average, {x: x for x in (*average.moments, *average.extras)}, ())
+        merged = write_out_average(average, {x: x for x in (*average.moments, *average.extras)}, ())
         if count_leaves(merged) <= sum(count_leaves(formula) for _, formula in steps) + len(steps):
             return [*rows, ("", merged)], []
     if steps:
@@ -131,7 +131,7 @@ def _average(average: Average, printer: LatexPrinter) -> tuple[list[Row], list[R
     return rows, list(steps)
 
 
-def _averages(page: Document, equations: Equations) -> None:
+def _write_averages(page: Document, equations: Equations) -> None:
     page.section("Named averages")
     declaration = equations.declaration
     assert isinstance(declaration, LearningProblem)
@@ -140,7 +140,7 @@ def _averages(page: Document, equations: Equations) -> None:
         "Each average is over jointly normal variables, with the means and covariances of the "
         "fields that it is called on. The mean of a field is its vector's overlap with the "
         "cluster's mean, and the covariance of two is their overlap times the cluster's variance. "
-        + "A superscript gives the cluster. " * (len(declaration.inputs.clusters) > 1)
+        + ("A superscript gives the cluster. " if len(declaration.inputs.clusters) > 1 else "")
         + f"Below, {page.math(sp.Symbol('C_12'))} is the covariance of the first two variables"
         + "".join(
             f", {page.math(average.moments[0])} the mean of the first"
@@ -149,14 +149,14 @@ def _averages(page: Document, equations: Equations) -> None:
         + ", and so on. Letters that are introduced for one average belong to it alone."
     )
     for average in equations.averages:
-        rows, steps = _average(average, show)
+        rows, steps = _typeset_average(average, show)
         kind = "is exact" if average.exact else "has no closed form, and is computed by quadrature"
         page.text(f"${show.notation(average.name)}$ {kind}:")
         page.equations(rows)
         page.where(steps)
 
 
-def _glossary(page: Document, formulas: Iterable[sp.Expr]) -> None:
+def _write_glossary(page: Document, formulas: Iterable[sp.Expr]) -> None:
     used = {type(f).__name__ for formula in formulas for f in formula.atoms(sp.Function)}
     special, notes, theta, phi = page.printer.special, [], r"\Theta", r"\Phi"
     if "step" in used:
@@ -175,17 +175,17 @@ def write_document(equations: Equations, solution: Solution | None = None) -> st
     """Everything that was declared and derived, as a document for pdflatex."""
 
     declaration = equations.declaration
-    printer = printer_for(declaration, equations.definitions)
+    printer = make_printer(declaration, equations.definitions)
     page = Document(declaration.name, declaration.description, printer)
     if isinstance(declaration, LearningProblem):
-        problem.data(page, declaration)
-        problem.training(page, declaration)
-    problem.state(page, equations)
+        problem.write_data(page, declaration)
+        problem.write_training(page, declaration)
+    problem.write_state(page, equations)
     page.section("Equations of motion")
     if isinstance(declaration, LearningProblem):
         page.text(f"As ${printer.special('d')} \\to \\infty$, the state follows")
-    page.equations(quantity_rows(equations, printer, equations.rates))
-    page.where(_definitions(equations, printer))
+    page.equations(typeset_quantities(equations, printer, equations.rates))
+    page.where(_typeset_definitions(equations, printer))
     if equations.observables:
         page.section("Observables")
         if isinstance(declaration, LearningProblem):
@@ -195,21 +195,21 @@ def write_document(equations: Equations, solution: Solution | None = None) -> st
                 for name, formula in declaration.observables.items()
             )
             page.text("In terms of the state,")
-        page.equations(_observables(equations, printer))
+        page.equations(_typeset_observables(equations, printer))
     formulas = [
         q.formula for q in (*equations.rates, *equations.observables, *equations.definitions)
     ]
     formulas += [f for a in equations.averages for f in (a.integrand, *dict(a.steps).values())]
-    _glossary(page, [*formulas, *declaration.formulas()])
+    _write_glossary(page, [*formulas, *declaration.formulas()])
     if equations.averages:
-        _averages(page, equations)
+        _write_averages(page, equations)
     if solution:
         solution.write_sections(page)
-    problem.parameters(page, equations)
+    problem.write_parameters(page, equations)
     return str(page)
 
 
-def excerpts(
+def write_excerpts(
     equations: Equations, solution: Solution | None, names: Sequence[str], line: float = LINE
 ) -> str:
     """The named equations in one ``align``, followed by the abbreviations that they use.
@@ -218,27 +218,28 @@ def excerpts(
     ``Q(t)``, ``Q(s)``, ``Q(inf)``, ``tau_Q`` and ``critical_learning_rate`` give its results.
     """
 
-    printer = printer_for(equations.declaration, equations.definitions, line)
+    printer = make_printer(equations.declaration, equations.definitions, line)
     results = solution.list_results(printer) if solution else {}
     known = {name: [row] for name, row in results.items()}
     for quantity in (*equations.definitions, *equations.observables, *equations.rates):
-        known[quantity.name] = quantity_rows(equations, printer, [quantity])
+        known[quantity.name] = typeset_quantities(equations, printer, [quantity])
     known |= {f"{rate.name}'": known[rate.name] for rate in equations.rates}
     for average in equations.averages:
-        rows, steps = _average(average, printer)
+        rows, steps = _typeset_average(average, printer)
         known[average.name] = rows + steps
-    for name in (name for name in names if name not in known):
-        unsolved = "; the model has no closed form" if "(" in name and not solution else ""
-        raise ArgumentError(f"no equation {excerpt(name)}{unsolved or suggestion(name, known)}")
+    for name in names:
+        if name not in known:
+            unsolved = "; the model has no closed form" if "(" in name and not solution else ""
+            raise ArgumentError(f"no equation {quote(name)}{unsolved or suggest_name(name, known)}")
     rows = [row for name in names for row in known[name]]
-    available: dict[sp.Expr, sp.Expr] = dict(_definitions(equations, printer))
+    available: dict[sp.Expr, sp.Expr] = dict(_typeset_definitions(equations, printer))
     available |= solution.definitions if solution else {}
     formulas, needed = [row[-1] for row in rows], list[Row]()
     for symbol, formula in reversed(available.items()):
-        if any(atoms_named(each, [name_of(symbol)]) for each in formulas):
+        if any(find_atoms_named(each, [name_of(symbol)]) for each in formulas):
             formulas.append(formula)
             needed.insert(0, (symbol, formula))
     rows += [row for row in needed if row not in rows]
     if solution:
         rows += solution.define_functions(formulas)
-    return layout.equations(printer, rows) + "\n"
+    return layout.typeset_equations(printer, rows) + "\n"

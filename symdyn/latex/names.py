@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 
 import sympy as sp
 
-from symdyn.latex.text import GREEK, character
-from symdyn.latex.width import width
+from symdyn.latex.text import GREEK, escape_character
+from symdyn.latex.width import measure_width
 from symdyn.model.axes import name_of
 from symdyn.model.declaration import Declaration, LearningProblem
 
@@ -34,7 +34,7 @@ class Glyph:
         below = f"_{{{','.join(self.below)}}}" if self.below else ""
         return self.base + below + (f"^{{{' '.join(self.above)}}}" if self.above else "")
 
-    def indexed(self, indices: Sequence[str]) -> "Glyph":
+    def with_indices(self, indices: Sequence[str]) -> "Glyph":
         plain = all(len(index) == 1 for index in indices)
         parts = ["".join(indices)] if plain and indices else indices
         return replace(self, below=(*self.below, *parts))
@@ -44,14 +44,14 @@ def _is_letter(word: str) -> bool:
     return word in _LETTERS or (len(word) == 1 and word.isascii() and word.isalpha())
 
 
-def _word(word: str) -> str:
+def _spell_word(word: str) -> str:
     if _is_letter(word) or (word.isascii() and word.isdigit()):
         return _LETTERS.get(word, word)
-    letters = "".join(map(character, word))
+    letters = "".join(map(escape_character, word))
     return rf"\mathrm{{{letters}}}" if re.fullmatch(r"\w+", word, re.A) else rf"\text{{{letters}}}"
 
 
-def _parsed(name: str) -> Glyph:
+def _parse_glyph(name: str) -> Glyph:
     """Words after a double underscore are subscripts, even those of a long name."""
     front, _, back = name.partition("__")
     head, *words = [word for word in front.split("_") if word] or [name]
@@ -61,20 +61,22 @@ def _parsed(name: str) -> Glyph:
     while words and not (_is_letter(head) or words[0] in marks or words[0].isdigit()):
         head += f"_{words.pop(0)}"
     words += [word for word in back.split("_") if word and front.strip("_")]
-    base = _word(head)
+    base = _spell_word(head)
     for accent in (word for word in words if word in _ACCENTS):
         base = rf"\{accent}{{{base}}}"
     below = (
-        _BELOW.get(word) or _word(word) for word in words if word in _BELOW or word not in marks
+        _BELOW.get(word) or _spell_word(word)
+        for word in words
+        if word in _BELOW or word not in marks
     )
     return Glyph(base, tuple(below), tuple(_ABOVE[word] for word in words if word in _ABOVE))
 
 
-def spelled(name: str) -> Glyph:
+def spell_name(name: str) -> Glyph:
     """The usual way to print ``name``. One that is too wide for a line loses its middle."""
-    glyph, kept = _parsed(name), min(len(name) // 2, 12)
-    while width(str(glyph)) > WIDEST_NAME and kept:
-        glyph, kept = Glyph(_word(f"{name[:kept]}…{name[-kept:]}")), kept - 1
+    glyph, kept = _parse_glyph(name), min(len(name) // 2, 12)
+    while measure_width(str(glyph)) > WIDEST_NAME and kept:
+        glyph, kept = Glyph(_spell_word(f"{name[:kept]}…{name[-kept:]}")), kept - 1
     return glyph
 
 
@@ -99,7 +101,7 @@ class Notation:
                 self._given[key] = glyph
         return self._given[key]
 
-    def numbered(self, key: Hashable, letter: str) -> Glyph:
+    def claim_numbered(self, key: Hashable, letter: str) -> Glyph:
         """``letter`` with the lowest subscript that is free."""
         free = (Glyph(letter, (str(k),)) for k in itertools.count(1))
         return self.claim((letter, key), next(g for g in free if str(g) not in self._taken))
@@ -112,12 +114,12 @@ class Notation:
         own = isinstance(name, sp.Dummy) or getattr(name, "is_integer", False)
         key, text = name if own else str(name), getattr(name, "name", name)
         if key not in self._given:
-            self.claim(key, spelled(text if own else self.display.get(text, text)))
+            self.claim(key, spell_name(text if own else self.display.get(text, text)))
         glyph = self._given[key]
-        return self.claim((key, *indices), glyph.indexed(indices)) if indices else glyph
+        return self.claim((key, *indices), glyph.with_indices(indices)) if indices else glyph
 
 
-def declared_names(declaration: Declaration) -> list[str]:
+def list_declared_names(declaration: Declaration) -> list[str]:
     problem = declaration if isinstance(declaration, LearningProblem) else None
     names = [variable.name for variable in declaration.variables]
     names += [vector.name for vector in problem.vectors] if problem else []
@@ -125,7 +127,7 @@ def declared_names(declaration: Declaration) -> list[str]:
     return list(dict.fromkeys([*names, *declaration.outputs]))
 
 
-def display_names(declaration: Declaration) -> dict[str, str]:
+def choose_display_names(declaration: Declaration) -> dict[str, str]:
     """The user's display names, and the field's usual letters for what has a known role."""
     display = dict(declaration.symbols)
     if not isinstance(declaration, LearningProblem):
@@ -133,19 +135,19 @@ def display_names(declaration: Declaration) -> dict[str, str]:
     for name in declaration.observables:
         for each, cluster in declaration.by_cluster(name).items():
             display.setdefault(each, f"{display.get(name, name)}__{cluster.name}")
-    taken = {str(spelled(display.get(name, name))) for name in declared_names(declaration)}
+    taken = {str(spell_name(display.get(name, name))) for name in list_declared_names(declaration)}
 
     def named(formulas: Sequence[sp.Expr]) -> list[str]:
         atoms = (f for f in formulas if isinstance(f, sp.Symbol | sp.Indexed))
         return [name for name in dict.fromkeys(map(name_of, atoms)) if name not in display]
 
     def offer(name: str, *wishes: str) -> None:
-        if wish := next((wish for wish in wishes if str(spelled(wish)) not in taken), None):
+        if wish := next((wish for wish in wishes if str(spell_name(wish)) not in taken), None):
             display[name] = wish
-            taken.add(str(spelled(wish)))
+            taken.add(str(spell_name(wish)))
 
     def is_long(name: str) -> bool:
-        return spelled(name).base.startswith((r"\mathrm", r"\text"))
+        return spell_name(name).base.startswith((r"\mathrm", r"\text"))
 
     for name in named(declaration.inputs.variances):
         if name.startswith("delta"):

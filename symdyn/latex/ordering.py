@@ -51,7 +51,7 @@ class Ordering:
             kind = 3 if base.is_Mul else 2
         return (
             kind,
-            count_leaves(factor) * (kind == 4),
+            count_leaves(factor) if kind == 4 else 0,
             self._names(factor),
             sp.default_sort_key(factor),
         )
@@ -67,7 +67,7 @@ class Ordering:
         timed = [f for f in factors if f.is_Function and f.has(sp.Symbol("t"))]
         return (
             isinstance(term, sp.Order),
-            [(len(f.args), self._names(f) * (len(f.args) > 1)) for f in timed],
+            [(len(f.args), self._names(f) if len(f.args) > 1 else ()) for f in timed],
             sum(base.is_Add for base, exponent in powers if exponent.is_negative),
             bool(factors),
             degree([self.leading]),
@@ -94,7 +94,7 @@ class Ordering:
         return [terms.pop(first), *terms]
 
 
-def counted_from_one(expr: sp.Basic) -> sp.Basic:
+def count_from_one(expr: sp.Basic) -> sp.Basic:
     """The same formula with every index, and every position in an array, larger by one.
 
     The indices that the parser numbers (i0, i1, ...) become letters.

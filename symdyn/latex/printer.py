@@ -11,9 +11,9 @@ from sympy.core.function import AppliedUndef
 from sympy.printing.latex import LatexPrinter as SympyPrinter
 
 from symdyn.latex.names import Glyph, Notation
-from symdyn.latex.ordering import Ordering, counted_from_one
-from symdyn.latex.width import width
-from symdyn.model.axes import entry, indices_of, name_of
+from symdyn.latex.ordering import Ordering, count_from_one
+from symdyn.latex.width import measure_width
+from symdyn.model.axes import indices_of, make_entry, name_of
 from symdyn.model.declaration import TIME
 from symdyn.model.functions import step, where
 
@@ -38,7 +38,7 @@ mean = sp.Function("<>")
 """``mean(x)`` prints as x in angle brackets."""
 
 
-def bracketed(latex: str, left: str = "(", right: str = ")") -> str:
+def put_in_brackets(latex: str, left: str = "(", right: str = ")") -> str:
     """Brackets of a fixed size that suits their contents; those of ``\\left`` cannot be broken."""
     size = "Big" if r"\frac" in latex else "big" if re.search(r"[(\[]|\\sqrt", latex) else ""
     if re.search(r"\\sum|\\begin|\\int|\\Bigl|\\biggl", latex) or (
@@ -51,7 +51,7 @@ def bracketed(latex: str, left: str = "(", right: str = ")") -> str:
     )
 
 
-def number(value: sp.Expr) -> str:
+def format_number(value: sp.Expr) -> str:
     """A non-negative rational or float as a decimal, to at most 17 digits."""
     exact = (
         sp.Rational(repr(float(value)))
@@ -62,7 +62,8 @@ def number(value: sp.Expr) -> str:
     if -5 < decimal.adjusted() < 12:
         return f"{decimal:f}"
     digits, power = f"{decimal:e}".split("e")
-    return rf"{digits}{{\times}}" * (digits != "1") + f"10^{{{int(power)}}}"
+    factor = "" if digits == "1" else rf"{digits}{{\times}}"
+    return f"{factor}10^{{{int(power)}}}"
 
 
 class LatexPrinter(SympyPrinter):
@@ -96,7 +97,7 @@ class LatexPrinter(SympyPrinter):
             if isinstance(expr, sp.MatrixBase)
             else sp.sympify(expr, strict=True)
         )
-        return self._print(counted_from_one(expr) if self.from_one else expr)
+        return self._print(count_from_one(expr) if self.from_one else expr)
 
     def with_parts(self, expr: Any) -> list[tuple[str, str]]:
         """``expr`` under the empty name, and then each part of it that was too wide to stay."""
@@ -125,7 +126,7 @@ class LatexPrinter(SympyPrinter):
         glyph = self.notation(name_of(atom))
         base = glyph.base.replace(r"\text{", r"\textbf{")
         self.notation.alias(name, replace(glyph, base=rf"\boldsymbol{{{base}}}"))
-        return entry(name, *indices_of(atom))
+        return make_entry(name, *indices_of(atom))
 
     def _trial(self, expr: sp.Expr) -> str:
         """``expr`` with no part named. Remembered, or nested trials would take exponential time."""
@@ -140,7 +141,7 @@ class LatexPrinter(SympyPrinter):
     def _fits(self, expr: sp.Expr) -> bool:
         return self._parts is None or _is_small(self._trial(expr), self.line / 2)
 
-    def _boxed(self, expr: sp.Expr, room: float | None = None) -> str:
+    def _name_wide_parts(self, expr: sp.Expr, room: float | None = None) -> str:
         """A line cannot break in a fraction, a root or an exponent, so wide contents get a name."""
         room = room or self.line / 2
         if self._parts is None or _is_small(self._trial(expr), room):
@@ -151,7 +152,7 @@ class LatexPrinter(SympyPrinter):
             indices = sorted(
                 self._print(s) for s in expr.free_symbols if s.is_Symbol and s.is_integer
             )
-            glyph = self.notation.numbered(expr, "X")
+            glyph = self.notation.claim_numbered(expr, "X")
             self._parts[expr] = f"{glyph}({','.join(indices)})" if indices else str(glyph)
         return self._parts[expr]
 
@@ -170,7 +171,9 @@ class LatexPrinter(SympyPrinter):
 
     def _glyph(self, atom: sp.Expr) -> Glyph:
         if isinstance(atom, sp.Indexed):
-            return self.notation(atom.base.label, [self._boxed(k, 40) for k in atom.indices])
+            return self.notation(
+                atom.base.label, [self._name_wide_parts(k, 40) for k in atom.indices]
+            )
         return self.notation(atom)
 
     def _print_Rational(self, expr: sp.Expr) -> str:
@@ -190,7 +193,7 @@ class LatexPrinter(SympyPrinter):
 
     def _print_Mul(self, expr: sp.Expr) -> str:
         coefficient, rest = expr.as_coeff_Mul()
-        sign, coefficient = "-" * bool(coefficient.is_negative), abs(coefficient)
+        sign, coefficient = "-" if coefficient.is_negative else "", abs(coefficient)
         above: list[sp.Expr] = []
         below: list[sp.Expr] = []
         roots: tuple[list[sp.Expr], list[sp.Expr]] = [], []
@@ -207,13 +210,13 @@ class LatexPrinter(SympyPrinter):
         if any(roots):
             radicand = [*roots[0], *(1 / x for x in roots[1])] if roots[0] else roots[1]
             (above if roots[0] else below).append(
-                sp.Pow(_product(radicand), sp.S.Half, evaluate=False)
+                sp.Pow(_make_product(radicand), sp.S.Half, evaluate=False)
             )
         if not coefficient.is_finite:
             above.append(coefficient)
         elif coefficient.is_Rational and _reads_as_fraction(coefficient):
-            above += [sp.Integer(coefficient.p)] * (coefficient.p != 1)
-            below += [sp.Integer(coefficient.q)] * (coefficient.q != 1)
+            above += [sp.Integer(coefficient.p)] if coefficient.p != 1 else []
+            below += [sp.Integer(coefficient.q)] if coefficient.q != 1 else []
         else:
             above.append(coefficient)
         return sign + self._fraction(self.ordering.factors(above), self.ordering.factors(below))
@@ -225,20 +228,26 @@ class LatexPrinter(SympyPrinter):
         if all(factor.is_number for factor in below) and (tall or len(above) > 3):
             tall = [factor for factor in above if not factor.is_Number]
         top = [factor for factor in above if factor not in tall]
-        if not self._fits(_product(top)) or any(r"\frac" in self._trial(f) for f in top):
+        if not self._fits(_make_product(top)) or any(r"\frac" in self._trial(f) for f in top):
             top = [factor for factor in top if not factor.has(sp.Add)]
-            top = top if self._fits(_product(top)) else []
+            top = top if self._fits(_make_product(top)) else []
         after = [factor for factor in above if factor not in top]
-        fraction = rf"\frac{{{self._boxed(_product(top))}}}{{{self._boxed(_product(below))}}}"
+        fraction = (
+            rf"\frac{{{self._name_wide_parts(_make_product(top))}}}{{{self._name_wide_parts(_make_product(below))}}}"
+        )
         return f"{fraction} {self._factors(after)}" if after else fraction
 
     def _factors(self, factors: Sequence[sp.Expr]) -> str:
         text = ""
         for position, factor in enumerate(factors, 1):
-            latex = number(factor) if factor.is_Rational or factor.is_Float else self._print(factor)
+            latex = (
+                format_number(factor)
+                if factor.is_Rational or factor.is_Float
+                else self._print(factor)
+            )
             open_ended = isinstance(factor, sp.Sum | sp.Integral) and position < len(factors)
             if factor.is_Add or open_ended or latex.startswith("-"):
-                latex = bracketed(latex, *("[]" if re.search(r"[(\[]", latex) else "()"))
+                latex = put_in_brackets(latex, *("[]" if re.search(r"[(\[]", latex) else "()"))
             spaced = re.match(r"\\(mathrm|text)\{\w\w|[EI][_(]", latex) or _ends_in_word(text)
             gap = r" \cdot " if latex[0].isdigit() else r"\, " if spaced else " "
             text += (gap if text else "") + latex
@@ -249,38 +258,38 @@ class LatexPrinter(SympyPrinter):
         if exponent.is_Rational and exponent < 0:
             return self._print_Mul(expr)
         if exponent == sp.S.Half:
-            return rf"\sqrt{{{self._boxed(base)}}}"
+            return rf"\sqrt{{{self._name_wide_parts(base)}}}"
         plain = exponent.is_Rational and max(exponent.p, exponent.q) < 1000
-        power = str(exponent) if plain else self._boxed(exponent, 90)
+        power = str(exponent) if plain else self._name_wide_parts(exponent, 90)
         if isinstance(base, sp.Symbol | sp.Indexed) and not (glyph := self._glyph(base)).above:
             return str(replace(glyph, above=(power,)))
         latex = self._print(base)
         bare = latex.isdigit() or base == sp.pi or (base.is_Function and latex.endswith(")"))
-        return f"{latex if bare else bracketed(latex)}^{{{power}}}"
+        return f"{latex if bare else put_in_brackets(latex)}^{{{power}}}"
 
     def _print_Sum(self, expr: sp.Sum) -> str:
         head = "".join(
-            rf"\sum_{{{self._print(k)}={self._boxed(low, 40)}}}^{{{self._boxed(high, 60)}}} "
+            rf"\sum_{{{self._print(k)}={self._name_wide_parts(low, 40)}}}^{{{self._name_wide_parts(high, 60)}}} "
             for k, low, high in sorted(expr.limits, key=lambda limit: str(limit[0]))
         )
         body = self._print(expr.function)
         return head + (
-            bracketed(body, "[", "]") if expr.function.is_Add or body[0] == "-" else body
+            put_in_brackets(body, "[", "]") if expr.function.is_Add or body[0] == "-" else body
         )
 
     def _print_Derivative(self, expr: sp.Derivative) -> str:
         if isinstance(expr.expr, step) and expr.variables == expr.expr.args:
-            return self.special(r"\delta") + bracketed(self._print(expr.variables[0]))
+            return self.special(r"\delta") + put_in_brackets(self._print(expr.variables[0]))
         if len(set(expr.variables)) > 1:
             return str(super()._print_Derivative(expr))
-        power = f"^{{{len(expr.variables)}}}" * (len(expr.variables) > 1)
+        power = f"^{{{len(expr.variables)}}}" if len(expr.variables) > 1 else ""
         inner, below = (
             self._print(expr.expr),
             rf"\mathrm{{d}}{{{self._print(expr.variables[0])}}}{power}",
         )
         if isinstance(expr.expr, sp.Symbol | sp.Indexed | AppliedUndef):
             return rf"\frac{{\mathrm{{d}}{power}{inner}}}{{{below}}}"
-        return rf"\frac{{\mathrm{{d}}{power}}}{{{below}}}{bracketed(inner, '[', ']')}"
+        return rf"\frac{{\mathrm{{d}}{power}}}{{{below}}}{put_in_brackets(inner, '[', ']')}"
 
     def _list(self, exprs: Iterable[sp.Expr]) -> str:
         return ", ".join(map(self._print, exprs))
@@ -288,30 +297,34 @@ class LatexPrinter(SympyPrinter):
     def _call(self, expr: sp.Expr) -> str:
         name, args = type(expr).__name__, expr.args
         if expr.func == mean:
-            return bracketed(self._list(args), r"\langle", r"\rangle")
+            return put_in_brackets(self._list(args), r"\langle", r"\rangle")
         if isinstance(expr, AppliedUndef):
-            return f"{self.notation(name)}{bracketed(self._list(args))}"
+            return f"{self.notation(name)}{put_in_brackets(self._list(args))}"
         if name == "exp":
             inline = self._trial(args[0])
-            if width(inline) <= 90 and not re.search(
+            if measure_width(inline) <= 90 and not re.search(
                 r"\\frac|\\sum|\\[bB]ig|\\begin|\{e\}", inline
             ):
                 return rf"\mathrm{{e}}^{{{inline}}}"
         if name in _OPERATORS:
-            return _OPERATORS[name] + bracketed(self._list(args))
+            return _OPERATORS[name] + put_in_brackets(self._list(args))
         if name in _ORTHANTS:
             count = 0 if name.startswith("centred") else _ORTHANTS[name]
             inside = f"{self._list(args[:count]) or '0'}; {self._list(args[count:])}"
-            return self.special(r"\Phi", str(_ORTHANTS[name])) + bracketed(inside)
+            return self.special(r"\Phi", str(_ORTHANTS[name])) + put_in_brackets(inside)
         if name == "E":  # the divided difference of closed forms
             time = "" if str(args[0]) == "t" else f"{self._print(args[0])}; "
-            return self.special("E") + bracketed(time + self._list(self.ordering.rates(args[1:])))
+            return self.special("E") + put_in_brackets(
+                time + self._list(self.ordering.rates(args[1:]))
+            )
         if isinstance(expr, step):
-            return self.special(r"\Theta") + bracketed(self._list(args))
+            return self.special(r"\Theta") + put_in_brackets(self._list(args))
         if name in ("absolute", "Abs"):
-            return bracketed(self._list(args), "|", "|")
+            return put_in_brackets(self._list(args), "|", "|")
         if isinstance(expr, sp.KroneckerDelta):
-            return str(Glyph(r"\delta").indexed([self._boxed(index, 40) for index in args]))
+            return str(
+                Glyph(r"\delta").with_indices([self._name_wide_parts(index, 40) for index in args])
+            )
         if isinstance(expr, where):
             return self._where(*args)
         if isinstance(expr, sp.Piecewise):
@@ -321,7 +334,7 @@ class LatexPrinter(SympyPrinter):
     def _where(self, condition: sp.Expr, above: sp.Expr, below: sp.Expr) -> str:
         for operator, difference in ((r"\max", above - below), (r"\min", below - above)):
             if condition == difference:
-                return operator + bracketed(self._list((above, below)))
+                return operator + put_in_brackets(self._list((above, below)))
         terms = sp.Add.make_args(condition)
         left = sp.Add(*(term for term in terms if not term.could_extract_minus_sign()))
         test = sp.Gt(left, left - condition, evaluate=False)
@@ -334,25 +347,26 @@ class LatexPrinter(SympyPrinter):
             if not condition.is_Relational:
                 return r"\text{otherwise}" if condition == sp.true else self._print(condition)
             relation = {">=": r"\ge", "<=": r"\le", "==": "=", "!=": r"\ne"}.get(condition.rel_op)
-            left, right = (self._boxed(side, 50) for side in condition.args)
+            left, right = (self._name_wide_parts(side, 50) for side in condition.args)
             return f"{left} {relation or condition.rel_op} {right}"
 
         rows = (
-            f"{{{self._boxed(value, 90)}}} & {test(condition)}" for value, condition in branches
+            f"{{{self._name_wide_parts(value, 90)}}} & {test(condition)}" for value, condition in branches
         )
         return r"\begin{cases}" + r" \\ ".join(rows) + r"\end{cases}"
 
 
 def _is_small(latex: str, room: float) -> bool:
     tall = latex.count(r"\frac") + latex.count(r"\sqrt") > 4 or r"\begin" in latex
-    return not tall and width(latex) <= room
+    return not tall and measure_width(latex) <= room
 
 
-def _product(factors: Sequence[sp.Expr]) -> sp.Expr:
+def _make_product(factors: Sequence[sp.Expr]) -> sp.Expr:
     """A product in which a number is not multiplied into a sum."""
     number = sp.Mul(*(factor for factor in factors if factor.is_Number))
     rest = [factor for factor in factors if not factor.is_Number]
-    return sp.Mul(*[number] * (number != 1), *rest, evaluate=False)
+    factors = rest if number == 1 else [number, *rest]
+    return sp.Mul(*factors, evaluate=False)
 
 
 def _reads_as_fraction(value: sp.Rational) -> bool:

@@ -6,8 +6,8 @@ import sympy as sp
 
 from symdyn.latex.frame import Document
 from symdyn.latex.layout import Row
-from symdyn.latex.printer import LatexPrinter, bracketed
-from symdyn.latex.text import code, escape
+from symdyn.latex.printer import LatexPrinter, put_in_brackets
+from symdyn.latex.text import escape_text, typeset_code
 from symdyn.model.axes import I, J
 from symdyn.model.declaration import LABEL, NOISE, TIME, LearningProblem
 from symdyn.model.step import Gradient, Layer, Update
@@ -17,19 +17,20 @@ OUTPUT = sp.Symbol("yhat")
 LONGEST_VALUE = 120
 
 
-def _bold(printer: LatexPrinter, unit: sp.Expr) -> str:
+def _typeset_bold(printer: LatexPrinter, unit: sp.Expr) -> str:
     return printer(printer.bold(unit))
 
 
-def _overlap(printer: LatexPrinter, problem: LearningProblem, pair: tuple[str, str]) -> str:
+def _typeset_overlap(printer: LatexPrinter, problem: LearningProblem, pair: tuple[str, str]) -> str:
     left, right = (next(v for v in problem.vectors if v.name == name) for name in pair)
     units = left.unit(I), right.unit(J if left.shape else I)
-    return rf"{_bold(printer, units[0])} \cdot {_bold(printer, units[1])}/{printer.special('d')}"
+    product = r" \cdot ".join(_typeset_bold(printer, unit) for unit in units)
+    return rf"{product}/{printer.special('d')}"
 
 
-def _listed(page: Document, layers: list[Layer]) -> str:
+def _list_layers(page: Document, layers: list[Layer]) -> str:
     return ", ".join(
-        f"${_bold(page.printer, layer.unit())}$"
+        f"${_typeset_bold(page.printer, layer.unit())}$"
         + "".join(rf" ($1 \le {page.printer(I + 1)} \le {page.printer(n)}$)" for n in layer.shape)
         for layer in layers
     )
@@ -45,7 +46,7 @@ def with_output(problem: LearningProblem, formula: sp.Expr) -> sp.Expr:
     )
 
 
-def data(page: Document, problem: LearningProblem) -> None:
+def write_data(page: Document, problem: LearningProblem) -> None:
     show, inputs = page.printer, problem.inputs
     d, x, z = show.special("d"), *(rf"\boldsymbol{{{show.special(c)}}}" for c in "xz")
     mean, variance = r"\textbf{mean}", r"\text{variance}"
@@ -53,7 +54,7 @@ def data(page: Document, problem: LearningProblem) -> None:
     text = f"Vectors have ${d}$ components. "
     for title, trained in (("Trained", True), ("Fixed", False)):
         if vectors := [vector for vector in problem.vectors if vector.trained == trained]:
-            text += f"{title}: {_listed(page, vectors)}. "
+            text += f"{title}: {_list_layers(page, vectors)}. "
     text += (
         "In light type, a vector stands for its field: its product with the input, over "
         rf"$\sqrt{{{d}}}$. An input is ${x} = {mean}/\sqrt{{{d}}} + \sqrt{{{variance}}}\,{z}$, "
@@ -64,25 +65,27 @@ def data(page: Document, problem: LearningProblem) -> None:
     page.text(f"{text}.")
     for position, cluster in enumerate(inputs.clusters, 1):
         rows: list[Row] = [
-            (mean, _vector(show, problem, cluster.mean)),
+            (mean, _typeset_vector(show, problem, cluster.mean)),
             (variance, inputs.coordinate_variance(cluster)),
         ]
         if len(inputs.clusters) > 1:
-            page.text(rf"Cluster {position}, \emph{{{escape(cluster.name)}}}:")
+            page.text(rf"Cluster {position}, \emph{{{escape_text(cluster.name)}}}:")
             rows.insert(0, (r"\text{probability}", cluster.weight))
         if cluster.label != 0:
             rows.append((LABEL, cluster.label))
         page.compact(rows)
     if overlaps := [(pair, value) for pair, value in problem.fixed_overlaps.items() if value != 0]:
         page.text("The overlaps of the fixed vectors are zero, except for")
-        page.compact((_overlap(show, problem, pair), value) for pair, value in overlaps)
+        page.compact((_typeset_overlap(show, problem, pair), value) for pair, value in overlaps)
 
 
-def _vector(printer: LatexPrinter, problem: LearningProblem, combination: sp.Expr) -> sp.Expr:
+def _typeset_vector(
+    printer: LatexPrinter, problem: LearningProblem, combination: sp.Expr
+) -> sp.Expr:
     return combination.xreplace({f: printer.bold(f) for f in problem.fields(combination)})
 
 
-def training(page: Document, problem: LearningProblem) -> None:
+def write_training(page: Document, problem: LearningProblem) -> None:
     show, step = page.printer, problem.step
     d, loss = show.special("d"), show.special(r"\ell")
     student = [(OUTPUT, problem.output)] if problem.output is not None else []
@@ -99,7 +102,9 @@ def training(page: Document, problem: LearningProblem) -> None:
     page.equations([_write_update(show, problem, update, parts) for update in step.updates])
     page.where(parts)
     if spherical := [update.layer for update in step.updates if update.keeps_length]:
-        page.text(f"After each step, {_listed(page, spherical)} is rescaled to its first length.")
+        page.text(
+            f"After each step, {_list_layers(page, spherical)} is rescaled to its first length."
+        )
 
 
 def _write_update(
@@ -115,7 +120,7 @@ def _write_update(
         return parts[-1][0]
 
     def write_unit(unit: sp.Expr) -> str:
-        return _bold(show, unit) if is_vector else show(unit)
+        return _typeset_bold(show, unit) if is_vector else show(unit)
 
     def write_gradient(unit: sp.Expr) -> str:
         loss = show.special(r"\ell")
@@ -134,19 +139,21 @@ def _write_update(
             sign, factor = "-", abbreviate(-coefficient, r"\lambda")
         else:
             sign, factor = "+", abbreviate(coefficient, f"G^{{{show(unit)}}}")
-        factor = bracketed(factor) if factor[0] == "-" else factor
+        factor = put_in_brackets(factor) if factor[0] == "-" else factor
         text += rf" {sign} \frac{{{rate}}}{{{d}}}\, {factor}\, {write_unit(unit)}"
     return write_unit(own), r"\gets", text
 
 
-def state(page: Document, equations: Equations) -> None:
+def write_state(page: Document, equations: Equations) -> None:
     problem = equations.declaration
     if isinstance(problem, LearningProblem):
         page.section("The state")
         if overlaps := [variable for variable in equations.variables if variable.pair]:
             page.text("The order parameters are")
             page.compact(
-                (v.symbol, _overlap(page.printer, problem, v.pair)) for v in overlaps if v.pair
+                (v.symbol, _typeset_overlap(page.printer, problem, v.pair))
+                for v in overlaps
+                if v.pair
             )
     else:
         page.section("The start")
@@ -157,15 +164,15 @@ def state(page: Document, equations: Equations) -> None:
         page.compact(equations.signature.widths)
 
 
-def parameters(page: Document, equations: Equations) -> None:
+def write_parameters(page: Document, equations: Equations) -> None:
     declaration = equations.declaration
     given = declaration.source.get("parameters", {})
     rows = []
     for name, value in declaration.parameters.items():
         shown = given.get(name, str(value))
         shown = shown if isinstance(shown, str) else json.dumps(shown)
-        cut = shown[:LONGEST_VALUE] + "…" * (len(shown) > LONGEST_VALUE)
-        rows.append((page.math(sp.Symbol(name)), code(name), code(cut)))
+        cut = shown[:LONGEST_VALUE] + "…" if len(shown) > LONGEST_VALUE else shown
+        rows.append((page.math(sp.Symbol(name)), typeset_code(name), typeset_code(cut)))
     if rows:
         page.section("Parameters")
         page.table(("Symbol", "Name", "Default"), rows, (3, 4, 4))

@@ -33,7 +33,7 @@ _ACCENTS = dict(
 LONGEST_WORD = 24
 
 
-def character(char: str) -> str:
+def escape_character(char: str) -> str:
     """One character. What the fonts lack is shown by its code point, as in [U+4E2D]."""
     if char in _TEXT:
         return _TEXT[char]
@@ -45,21 +45,23 @@ def character(char: str) -> str:
     return f"{{[}}U+{ord(char):04X}{{]}}"
 
 
-def escape(text: object) -> str:
+def escape_text(text: object) -> str:
     """``text`` for use in a paragraph, a heading or a table. Long words may break anywhere."""
     words = []
     for word in unicodedata.normalize("NFC", str(text)).split():
-        parts = [character(char) for char in word]
+        parts = [escape_character(char) for char in word]
         if sum(5 if "U+" in part else 1 for part in parts) > LONGEST_WORD:
             # Lines are ended as well, because TeX reads only so much at once.
             words.append(
-                "".join(p + r"\hskip0pt{}" + "%\n" * (k % 8 == 7) for k, p in enumerate(parts))
+                "".join(
+                    p + r"\hskip0pt{}" + ("%\n" if k % 8 == 7 else "") for k, p in enumerate(parts)
+                )
             )
         else:
             words.append(re.sub(r"(?<!\\|\{)([-'])(?=\1)", r"\1{}", "".join(parts)))
     return " ".join(words)
 
 
-def code(text: object) -> str:
+def typeset_code(text: object) -> str:
     """``text`` in typewriter type, as a user would type it."""
-    return rf"\texttt{{{escape(text)}}}"
+    return rf"\texttt{{{escape_text(text)}}}"

@@ -26,34 +26,34 @@ _WIDTHS = {
 _SCRIPT = 0.8
 
 
-def width(latex: str) -> float:
+def measure_width(latex: str) -> float:
     """The width in points of ``latex``, set in display style."""
-    return _group(iter(TOKEN.findall(latex)))
+    return _measure_group(iter(TOKEN.findall(latex)))
 
 
-def _group(tokens: Iterator[str]) -> float:
+def _measure_group(tokens: Iterator[str]) -> float:
     """Up to the end of the present group; in an array, its widest row."""
     widest, total, script = 0.0, 0.0, 0.0
     for token in tokens:
         if token == "}" or token.startswith(r"\end{"):
             break
         if token in "^_":  # a subscript and a superscript share their room
-            size = _SCRIPT * _item(next(tokens, ""), tokens) + 0.5
+            size = _SCRIPT * _measure_item(next(tokens, ""), tokens) + 0.5
             total, script = total + max(size - script, 0), size
         elif token == r"\\":
             widest, total = max(widest, total), 0.0
         else:
-            total, script = total + _item(token, tokens), 0.0
+            total, script = total + _measure_item(token, tokens), 0.0
     return max(widest, total)
 
 
-def _item(token: str, tokens: Iterator[str]) -> float:
+def _measure_item(token: str, tokens: Iterator[str]) -> float:
     if token == "{":
-        return _group(tokens)
+        return _measure_group(tokens)
     if token.startswith(r"\begin{"):
-        return 20 + 1.3 * _group(tokens)
+        return 20 + 1.3 * _measure_group(tokens)
     if token in (r"\frac", r"\tfrac"):
-        return 2.4 + max(_item(next(tokens, ""), tokens) for _ in range(2))
+        return 2.4 + max(_measure_item(next(tokens, ""), tokens) for _ in range(2))
     if token == r"\boldsymbol":
-        return 1.2 * _item(next(tokens, ""), tokens)
+        return 1.2 * _measure_item(next(tokens, ""), tokens)
     return _WIDTHS.get(token, 8.6)

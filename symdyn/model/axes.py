@@ -31,12 +31,12 @@ def make_axes(shape: Sequence[sp.Expr]) -> Axes:
     return tuple(map(Axis, list_indices(len(shape)), shape))
 
 
-def at(formula: sp.Expr, *indices: sp.Expr) -> sp.Expr:
+def move_to_indices(formula: sp.Expr, *indices: sp.Expr) -> sp.Expr:
     """A formula in the standard indices, at other indices."""
     return formula.xreplace(dict(zip(list_indices(len(indices)), indices, strict=True)))
 
 
-def entry(name: str, *indices: sp.Expr) -> sp.Expr:
+def make_entry(name: str, *indices: sp.Expr) -> sp.Expr:
     return sp.IndexedBase(name)[indices] if indices else sp.Symbol(name)
 
 
@@ -49,15 +49,15 @@ def indices_of(atom: sp.Expr) -> tuple[sp.Expr, ...]:
 
 
 @lru_cache(maxsize=50_000)
-def _named_atoms(expr: sp.Basic) -> frozenset[sp.Expr]:
+def _list_named_atoms(expr: sp.Basic) -> frozenset[sp.Expr]:
     if isinstance(expr, sp.Symbol | sp.Indexed):
         return frozenset(() if expr.is_integer else [expr])
-    return frozenset().union(*map(_named_atoms, expr.args))
+    return frozenset().union(*map(_list_named_atoms, expr.args))
 
 
-def atoms_named(expr: sp.Basic, names: Collection[str]) -> set[sp.Expr]:
+def find_atoms_named(expr: sp.Basic, names: Collection[str]) -> set[sp.Expr]:
     """The symbols and indexed entries of ``expr`` that bear one of ``names``."""
-    return {atom for atom in _named_atoms(expr) if name_of(atom) in names}
+    return {atom for atom in _list_named_atoms(expr) if name_of(atom) in names}
 
 
 def is_linear(expr: sp.Expr, names: Collection[str]) -> bool:
@@ -67,9 +67,9 @@ def is_linear(expr: sp.Expr, names: Collection[str]) -> bool:
     if expr.is_Add:
         return all(is_linear(term, names) for term in expr.args)
     if expr.is_Mul:
-        factors = [factor for factor in expr.args if atoms_named(factor, names)]
+        factors = [factor for factor in expr.args if find_atoms_named(factor, names)]
         return len(factors) == 1 and is_linear(factors[0], names)
-    return atoms_named(expr, names) == {expr}
+    return find_atoms_named(expr, names) == {expr}
 
 
 class NamedArray:
@@ -85,7 +85,7 @@ class NamedArray:
     @property
     def symbol(self) -> sp.Expr:
         """Its entry at the standard indices."""
-        return entry(self.name, *list_indices(len(self.shape)))
+        return make_entry(self.name, *list_indices(len(self.shape)))
 
 
 def axes_of(total: sp.Sum) -> Axes:
@@ -99,9 +99,9 @@ def sum_over(value: sp.Expr, axes: Collection[Axis]) -> sp.Expr:
     return sp.Sum(value, *reversed([(index, 0, size - 1) for index, size in axes]))
 
 
-def free_indices(expr: sp.Basic) -> set[sp.Symbol]:
+def find_free_indices(expr: sp.Basic) -> set[sp.Symbol]:
     if isinstance(expr, sp.Symbol):
         return {expr} if expr.is_integer else set()
     if isinstance(expr, sp.Sum):
-        return free_indices(expr.function) - set(expr.variables)
-    return set().union(*map(free_indices, expr.args))
+        return find_free_indices(expr.function) - set(expr.variables)
+    return set().union(*map(find_free_indices, expr.args))

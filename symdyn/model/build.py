@@ -3,15 +3,15 @@
 from collections.abc import Mapping
 from typing import Any
 
-from symdyn.core.errors import ModelError, suggestion
+from symdyn.core.errors import ModelError, suggest_name
 from symdyn.model import schema
-from symdyn.model.builder import Builder, bracketed
+from symdyn.model.builder import Builder, split_bracket
 from symdyn.model.declaration import (
     Declaration,
     PlainSystem,
     Variable,
 )
-from symdyn.model.formula import parse
+from symdyn.model.formula import parse_formula
 from symdyn.model.learning import LearningBuilder
 from symdyn.model.spelling import as_data
 
@@ -19,7 +19,7 @@ from symdyn.model.spelling import as_data
 def declare(source: Mapping[str, Any]) -> Declaration:
     """Check and parse the content of a model file, or the same given in Python."""
     data = as_data(dict(source))
-    file = schema.validated(data)
+    file = schema.validate_tables(data)
     if isinstance(file, schema.EquationsFile):
         return _PlainBuilder(data, file).build()
     return LearningBuilder(data, file).build()
@@ -32,11 +32,12 @@ class _PlainBuilder(Builder):
 
     def build(self) -> Declaration:
         file = self.file
-        keys = {key: bracketed(key, "equations")[0] for key in file.equations}
+        keys = {key: split_bracket(key, "equations")[0] for key in file.equations}
         for table, names in (("initial", file.initial), ("sizes", file.sizes)):
-            for name in (name for name in names if name not in keys.values()):
-                hint = suggestion(name, keys.values())
-                raise ModelError(f"{table}.{name}: there is no equation for it{hint}")
+            for name in names:
+                if name not in keys.values():
+                    hint = suggest_name(name, keys.values())
+                    raise ModelError(f"{table}.{name}: there is no equation for it{hint}")
         for name in keys.values():
             self.claim(name, "equations")
         variables = []
@@ -44,7 +45,7 @@ class _PlainBuilder(Builder):
             if name not in file.initial:
                 raise ModelError(f"initial.{name}: this entry is missing")
             shape = self.shape(file.sizes.get(name), f"sizes.{name}")
-            start = self.filled(file.initial[name], shape, f"initial.{name}", f"{name}_start")
+            start = self.read_entry(file.initial[name], shape, f"initial.{name}", f"{name}_start")
             variables.append(Variable(name, shape, start))
         scope = self.with_state(self.timed, variables)
         rates = {
@@ -53,5 +54,9 @@ class _PlainBuilder(Builder):
             )
             for key, part in zip(keys, variables, strict=True)
         }
-        observables = {n: parse(f, scope, f"observables.{n}") for n, f in file.observables.items()}
-        return self.checked(PlainSystem(**self.shared(variables, observables), rates=rates))
+        observables = {
+            n: parse_formula(f, scope, f"observables.{n}") for n, f in file.observables.items()
+        }
+        return self.check_declaration(
+            PlainSystem(**self.collect_common_fields(variables, observables), rates=rates)
+        )

@@ -9,29 +9,29 @@ import numpy as np
 import sympy as sp
 from sympy.core.function import AppliedUndef
 
-from symdyn.core.errors import ModelError, excerpt, suggestion
+from symdyn.core.errors import ModelError, quote, suggest_name
 from symdyn.core.names import choose_name
 from symdyn.model import limits, schema
-from symdyn.model.axes import I, J, entry, list_indices, make_axes
+from symdyn.model.axes import I, J, list_indices, make_axes, make_entry
 from symdyn.model.declaration import TIME, Declaration, Table, Variable
-from symdyn.model.formula import Scope, parse
+from symdyn.model.formula import Scope, parse_formula
 from symdyn.model.step import Layer
-from symdyn.model.values import decoded, number_of, read_value, resolve
+from symdyn.model.values import convert_to_number, decode_array, read_value, resolve_parameters
 
 _BRACKETED = re.compile(r"([^\[\]]*)(?:\[(.*)\])?", re.DOTALL)
 
 
-def bracketed(text: str, where: str) -> tuple[str, str | None]:
+def split_bracket(text: str, where: str) -> tuple[str, str | None]:
     """``"w[K]"`` as ``("w", "K")``."""
     match = _BRACKETED.fullmatch(text.strip())
     if not match:
-        raise ModelError(f"{where}: {excerpt(text)} should read like w or w[K]")
+        raise ModelError(f"{where}: {quote(text)} should read like w or w[K]")
     return match[1].strip(), match[2]
 
 
-def function_text(value: Any, scope: Scope, where: str) -> str:
+def write_function_text(value: Any, scope: Scope, where: str) -> str:
     """A function's formula. A list holds its coefficients in the orthonormal Hermite basis."""
-    value = decoded(value)
+    value = decode_array(value)
     if not isinstance(value, list):
         return str(value)
     if not value or any(type(item) not in (int, float, str) for item in value):
@@ -39,7 +39,7 @@ def function_text(value: Any, scope: Scope, where: str) -> str:
     if len(value) > limits.MAX_EXPONENT + 1:
         raise ModelError(f"{where}: the degree is at most {limits.MAX_EXPONENT}")
     for item in value:
-        parse(str(item), scope, where)  # each is a formula by itself, without z
+        parse_formula(str(item), scope, where)  # each is a formula by itself, without z
     terms = (f"({item})*He({k}, z)/{math.factorial(k)}^0.5" for k, item in enumerate(value))
     return " + ".join(terms)
 
@@ -47,32 +47,34 @@ def function_text(value: Any, scope: Scope, where: str) -> str:
 class Builder:
     reserved: tuple[str, ...] = ("t",)
 
-    def __init__(self, data: dict[str, Any], file: schema.Common) -> None:
+    def __init__(self, data: dict[str, Any], file: schema.CommonTables) -> None:
         self.data, self.common = data, file
         self.taken = dict.fromkeys(self.reserved, "reserved")
         self.tables: dict[str, Table] = {}
         for name in file.parameters:
             self.claim(name, "parameters")
-        budget = limits.Budget()
+        budget = limits.FormulaBudget()
         self.parameters = {
             name: read_value(value, file.parameters, f"parameters.{name}", budget)
             for name, value in file.parameters.items()
         }
-        self.defaults = resolve(self.parameters)
+        self.defaults = resolve_parameters(self.parameters)
         for name in file.functions:
             self.claim(name, "functions")
         if "He" in file.functions:
             raise ModelError("functions: the name 'He' is reserved")
         self.plain = Scope(frozenset(file.parameters), budget=budget)
         unread = replace(self.plain, uses=[])
-        bodies = {n: function_text(v, unread, f"functions.{n}") for n, v in file.functions.items()}
+        bodies = {
+            n: write_function_text(v, unread, f"functions.{n}") for n, v in file.functions.items()
+        }
         self.constant = replace(self.plain, functions=bodies)
         self.timed = self.constant.plus({"t": TIME})
 
     def claim(self, name: str, where: str) -> None:
         if not re.fullmatch(r"[^\W\d]\w*", name) or len(name) > limits.MAX_NAME:
             raise ModelError(
-                f"{where}: {excerpt(name)} is not a name; use at most {limits.MAX_NAME} letters, "
+                f"{where}: {quote(name)} is not a name; use at most {limits.MAX_NAME} letters, "
                 "digits and underscores, and no digit first"
             )
         if name in self.taken:
@@ -91,25 +93,25 @@ class Builder:
         if sizes is None:
             return ()
         listed = [sizes] if isinstance(sizes, str) else sizes
-        return tuple(parse(size, self.constant, where) for size in listed)
+        return tuple(parse_formula(size, self.constant, where) for size in listed)
 
-    def filled(
+    def read_entry(
         self, raw: Any, shape: tuple[sp.Expr, ...], where: str, stem: str, diagonal: bool = False
     ) -> sp.Expr:
         """A start or a constant overlap, as a formula for one entry."""
         value = read_value(raw, self.parameters, where, self.plain.budget)
-        if np.ndim(number_of(value, self.defaults, where, self.plain.budget)) and not shape:
+        if np.ndim(convert_to_number(value, self.defaults, where, self.plain.budget)) and not shape:
             raise ModelError(f"{where}: expected one number, not an array")
         if isinstance(value, sp.Basic) and not (
             value.atoms(AppliedUndef)
             or any(np.ndim(self.defaults.get(s.name, 0)) for s in value.atoms(sp.Symbol))
         ):
-            number = parse(str(raw), self.plain, where)
+            number = parse_formula(str(raw), self.plain, where)
             return number * sp.KroneckerDelta(I, J) if diagonal else number
         own = isinstance(value, sp.Symbol) and value.name not in self.tables
         name = str(value) if own else self.fresh(stem)
         self.tables[name] = Table(where, value, shape, diagonal)
-        return entry(name, *list_indices(len(shape)))
+        return make_entry(name, *list_indices(len(shape)))
 
     def with_state(self, scope: Scope, parts: list[Variable] | list[Layer]) -> Scope:
         scope = scope.plus({part.name: sp.Symbol(part.name) for part in parts if not part.shape})
@@ -120,7 +122,7 @@ class Builder:
         self, key: str, text: str, shape: tuple[sp.Expr, ...], scope: Scope, where: str
     ) -> sp.Expr:
         """The formula under a key such as ``a[i]``, which names an index for each axis."""
-        name, inside = bracketed(key, where)
+        name, inside = split_bracket(key, where)
         indices = [] if inside is None else [index.strip() for index in inside.split(",")]
         if indices and not shape:
             raise ModelError(f"{where}: write the key as {name}: it has no width")
@@ -129,21 +131,23 @@ class Builder:
             raise ModelError(f'{where}: write the key as "{name}[{wanted}]", since it has a width')
         for index, axis in zip(indices, make_axes(shape), strict=True):
             scope = scope.with_index(index, *axis)
-        return parse(text, scope, where)
+        return parse_formula(text, scope, where)
 
-    def shared(self, variables: list[Variable], observables: dict[str, sp.Expr]) -> dict[str, Any]:
+    def collect_common_fields(
+        self, variables: list[Variable], observables: dict[str, sp.Expr]
+    ) -> dict[str, Any]:
         file = self.common
         if file.small is not None and file.small not in self.parameters:
-            hint = suggestion(file.small, self.parameters)
-            raise ModelError(f"small: {excerpt(file.small)} is not a parameter{hint}")
+            hint = suggest_name(file.small, self.parameters)
+            raise ModelError(f"small: {quote(file.small)} is not a parameter{hint}")
         for name, shown in file.symbols.items():
             if name not in self.taken and name not in observables:
-                raise ModelError(f"symbols.{name}: unknown name{suggestion(name, self.taken)}")
+                raise ModelError(f"symbols.{name}: unknown name{suggest_name(name, self.taken)}")
             if not shown.isidentifier() or len(shown) > limits.MAX_NAME:
                 raise ModelError(f"symbols.{name}: expected a name such as Delta_plus")
         argument = {"z": sp.Symbol("z")}
         functions = {
-            name: parse(f"{name}(z)", self.constant.plus(argument), f"functions.{name}")
+            name: parse_formula(f"{name}(z)", self.constant.plus(argument), f"functions.{name}")
             for name in file.functions
         }
         return {
@@ -160,12 +164,12 @@ class Builder:
             "observables": observables,
         }
 
-    def checked(self, declaration: Declaration) -> Declaration:
+    def check_declaration(self, declaration: Declaration) -> Declaration:
         """Refuse names that would collide in a result, and arrays that are read in two ways."""
         seen = {"t"}
         for name in [variable.name for variable in declaration.variables] + declaration.outputs:
             if not name or len(name) > 2 * limits.MAX_NAME or not name.isprintable() or "/" in name:
-                raise ModelError(f"{excerpt(name)} cannot name a result: use short text with no /")
+                raise ModelError(f"{quote(name)} cannot name a result: use short text with no /")
             if name in seen:
                 raise ModelError(f"two results would both be named {name!r}; rename one")
             seen.add(name)

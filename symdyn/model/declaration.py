@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import sympy as sp
 
-from symdyn.model.axes import NamedArray, at, atoms_named, indices_of, name_of
+from symdyn.model.axes import NamedArray, find_atoms_named, indices_of, move_to_indices, name_of
 from symdyn.model.formula import Use
 from symdyn.model.inputs import Cluster, InputLaw
 from symdyn.model.step import Gradient, Layer, Step
@@ -173,7 +173,7 @@ class LearningProblem(Declaration):
 
     def fields(self, expr: sp.Expr) -> set[sp.Expr]:
         """The random atoms of ``expr``: fields and the noise."""
-        return atoms_named(expr, self.field_names)
+        return find_atoms_named(expr, self.field_names)
 
     def overlap(self, left: sp.Expr, right: sp.Expr, *, start: bool = False) -> sp.Expr:
         """The overlap of two units: part of the state (or its ``start``), or a constant."""
@@ -184,9 +184,9 @@ class LearningProblem(Declaration):
         if pair[0] == pair[1]:
             indices = tuple(sorted(indices, key=sp.default_sort_key))
         if pair in self.fixed_overlaps:
-            return at(self.fixed_overlaps[pair], *indices)
+            return move_to_indices(self.fixed_overlaps[pair], *indices)
         variable = self._pairs[pair]
-        return at(variable.start if start else variable.symbol, *indices)
+        return move_to_indices(variable.start if start else variable.symbol, *indices)
 
     @property
     def taken_names(self) -> set[str]:

@@ -22,36 +22,36 @@ Calls = Mapping[str, Callable[..., Any]]
 _LEAST_ENTRIES = 200  # an operation on fewer takes as long
 
 
-def width(value: Any) -> int:
+def as_width(value: Any) -> int:
     if np.ndim(value) or not 1 <= value <= limits.MAX_WIDTH or value != int(value):
         shown = "an array" if np.ndim(value) else f"{value:g}"
         raise ValueError(f"a width is a whole number from 1 to {limits.MAX_WIDTH}, not {shown}")
     return int(value)
 
 
-def _stack(*items: Any) -> np.ndarray:
+def _stack_entries(*items: Any) -> np.ndarray:
     if len(items) * np.size(items[0]) > limits.MAX_ENTRIES or np.ndim(items[0]) > 1:
         raise ValueError(f"an array has at most two axes and {limits.MAX_ENTRIES:,} entries")
     return np.stack(items)
 
 
-def _diagonal(entries: np.ndarray) -> np.ndarray:
+def _make_diagonal(entries: np.ndarray) -> np.ndarray:
     if np.ndim(entries) != 1:
         raise ValueError("diag takes a list of entries")
-    width(len(entries))
+    as_width(len(entries))
     return np.diag(entries)
 
 
 _ARRAY_OPERATIONS: dict[str, Callable[..., Any]] = {
     "Pow": np.float_power,
-    "KroneckerDelta": lambda i, j: 1.0 * (i == j),
-    "array": _stack,
-    "diag": _diagonal,
-    "eye": lambda *shape: np.eye(width(shape[0]), width(shape[-1])),
-    "ones": lambda *shape: np.ones(tuple(map(width, shape))),
-    "zeros": lambda *shape: np.zeros(tuple(map(width, shape))),
+    "KroneckerDelta": lambda i, j: np.where(i == j, 1.0, 0.0),
+    "array": _stack_entries,
+    "diag": _make_diagonal,
+    "eye": lambda *shape: np.eye(as_width(shape[0]), as_width(shape[-1])),
+    "ones": lambda *shape: np.ones(tuple(map(as_width, shape))),
+    "zeros": lambda *shape: np.zeros(tuple(map(as_width, shape))),
     "len": lambda values: float(len(values)),
-    "linspace": lambda start, stop, count: np.linspace(float(start), float(stop), width(count)),
+    "linspace": lambda start, stop, count: np.linspace(float(start), float(stop), as_width(count)),
 }
 
 
@@ -59,11 +59,11 @@ def evaluate(
     expr: sp.Expr,
     environment: Environment,
     entry: str,
-    budget: limits.Budget | None = None,
+    budget: limits.FormulaBudget | None = None,
     calls: Calls | None = None,
 ) -> Any:
     """A float or an array. Arrays in ``environment`` broadcast. ``entry`` is for messages."""
-    if passes(expr, environment, entry) > limits.MAX_PASSES:
+    if count_passes(expr, environment, entry) > limits.MAX_PASSES:
         raise ModelError(f"{entry}: the loops of a value make at most {limits.MAX_PASSES:,} passes")
     try:
         with np.errstate(all="ignore"):
@@ -79,7 +79,7 @@ class Evaluator:
     """The walk itself. Each array that it makes is charged to ``budget``, if there is one."""
 
     calls: Calls
-    budget: limits.Budget | None = None
+    budget: limits.FormulaBudget | None = None
     entry: str = "a formula"
 
     def evaluate(self, expr: sp.Expr, known: Environment) -> Any:
@@ -96,7 +96,7 @@ class Evaluator:
             return self._combine(operator.add, self._run_loop(body, index, last + 1, known))
         if expr.func == functions.each:
             body, index, count = expr.args
-            return self._charge(_stack(*self._run_loop(body, index, count, known)))
+            return self._charge(_stack_entries(*self._run_loop(body, index, count, known)))
         arguments = (self.evaluate(argument, known) for argument in expr.args)
         if expr.is_Add or expr.is_Mul:
             return self._combine(np.add if expr.is_Add else np.multiply, arguments)
@@ -121,7 +121,7 @@ class Evaluator:
         self, body: sp.Expr, index: sp.Symbol, count: sp.Expr, known: Environment
     ) -> Iterator[Any]:
         inner = dict(known)
-        for position in range(width(self.evaluate(count, known))):
+        for position in range(as_width(self.evaluate(count, known))):
             inner[index] = float(position)
             yield self.evaluate(body, inner)
 
@@ -138,17 +138,19 @@ def make_function(
     return sp.lambdify(arguments, formulas, namespaces, use_imps=False, cse=True, docstring_limit=0)
 
 
-def passes(expr: sp.Basic, environment: Environment, entry: str) -> int:
+def count_passes(expr: sp.Basic, environment: Environment, entry: str) -> int:
     """How often the innermost loop of ``expr`` is run."""
     if isinstance(expr, sp.Sum):
         body, counts = expr.function, [last + 1 for *_, last in expr.limits]
     elif expr.func == functions.each:
         body, counts = expr.args[0], [expr.args[2]]
     else:
-        return max((passes(argument, environment, entry) for argument in expr.args), default=1)
-    lengths = [evaluate(count, environment, entry, limits.Budget()) for count in counts]
+        return max(
+            (count_passes(argument, environment, entry) for argument in expr.args), default=1
+        )
+    lengths = [evaluate(count, environment, entry, limits.FormulaBudget()) for count in counts]
     try:
-        own = math.prod(map(width, lengths))
+        own = math.prod(map(as_width, lengths))
     except ValueError as error:
         raise ModelError(f"{entry}: {error}") from None
-    return own * passes(body, environment, entry)
+    return own * count_passes(body, environment, entry)

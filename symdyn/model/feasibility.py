@@ -11,7 +11,7 @@ from scipy import linalg
 from symdyn.core.errors import ModelError
 from symdyn.model.declaration import TIME, Declaration, LearningProblem
 from symdyn.model.evaluate import evaluate
-from symdyn.model.values import Numbers, shape_of
+from symdyn.model.values import Numbers, resolve_shape
 
 TOLERANCE = 1e-9
 """How far weights may be from summing to 1, and correlations from being possible."""
@@ -74,7 +74,7 @@ def check_overlaps(problem: LearningProblem, numbers: Numbers, gram: np.ndarray)
     units = [
         (vector, f"{vector.name}[{k}]" if vector.shape else vector.name)
         for vector in problem.vectors
-        for k in range(math.prod(shape_of(vector.shape, numbers)))
+        for k in range(math.prod(resolve_shape(vector.shape, numbers)))
     ]
     names = [name for _, name in units]
     for (vector, name), norm in zip(units, np.diag(gram), strict=True):

@@ -11,8 +11,8 @@ from typing import NoReturn
 import numpy as np
 import sympy as sp
 
-from symdyn.core.errors import ModelError, excerpt, suggestion
-from symdyn.core.syntax import syntax_tree
+from symdyn.core.errors import ModelError, quote, suggest_name
+from symdyn.core.syntax import parse_python
 from symdyn.model import functions, limits
 from symdyn.model.evaluate import evaluate
 
@@ -48,7 +48,7 @@ class Scope:
     arrays: bool = False
     uses: list[Use] = field(default_factory=list)
     counter: Iterator[int] = field(default_factory=itertools.count)
-    budget: limits.Budget = field(default_factory=limits.Budget)
+    budget: limits.FormulaBudget = field(default_factory=limits.FormulaBudget)
 
     def plus(self, values: Mapping[str, sp.Expr]) -> "Scope":
         return replace(self, values={**self.values, **values})
@@ -61,7 +61,7 @@ class Scope:
         return {*self.parameters, *self.values, *self.layers}
 
 
-def parse(text: str, scope: Scope, entry: str) -> sp.Expr:
+def parse_formula(text: str, scope: Scope, entry: str) -> sp.Expr:
     """Read one formula. ``entry`` says where it stands, for messages."""
     return _Parser(text, entry, calls=(), nodes=iter(range(limits.MAX_NODES))).read(scope)
 
@@ -74,20 +74,20 @@ class _Parser:
         self.tokens: list[str] = []
 
     def fail(self, cause: str) -> NoReturn:
-        raise ModelError(f"{self.entry}: {cause} (in {excerpt(self.text)})")
+        raise ModelError(f"{self.entry}: {cause} (in {quote(self.text)})")
 
     def read(self, scope: Scope) -> sp.Expr:
         if len(self.text) > limits.MAX_CHARACTERS:
             self.fail(f"a formula has at most {limits.MAX_CHARACTERS:,} characters")
         try:
-            tree = syntax_tree(self.disguised(), mode="eval")
+            tree = parse_python(self.disguise_names(), mode="eval")
         except (RecursionError, MemoryError):
             self.fail(limits.TOO_DEEP)
         except SyntaxError as error:
             self.fail(limits.TOO_DEEP if "nested" in error.msg else "this is not a formula")
         return self.visit(tree.body, scope, 0)
 
-    def disguised(self) -> str:
+    def disguise_names(self) -> str:
         """Replace names and numbers by ``_0``, ``_1``, ... so that Python reserves none."""
         pieces, depth = [""], 0
         for match in _TOKEN.finditer(self.text.translate(_TYPOGRAPHY)):
@@ -120,7 +120,7 @@ class _Parser:
         if rule is None:
             self.fail("this is not a formula")
         result = rule(node, scope, depth + 1)
-        if cause := limits.violation(result):
+        if cause := limits.find_violation(result):
             self.fail(cause)
         return result
 
@@ -143,7 +143,7 @@ class _Parser:
             return sp.pi
         if name.lower() in ("nan", "inf", "infinity"):
             self.fail(f"{name} is not a finite number")
-        self.fail(f"unknown name {excerpt(name)}{suggestion(name, scope.names)}")
+        self.fail(f"unknown name {quote(name)}{suggest_name(name, scope.names)}")
 
     def visit_UnaryOp(self, node: ast.UnaryOp, scope: Scope, depth: int) -> sp.Expr:
         operand = self.visit(node.operand, scope, depth)
@@ -173,7 +173,7 @@ class _Parser:
             exponent, factor = term.as_coeff_Mul()
             if isinstance(factor, sp.log):
                 powers.append(self.power(factor.args[0], exponent))
-            elif term.has(sp.log) and limits.magnitude(term) > limits.MAX_MAGNITUDE:
+            elif term.has(sp.log) and limits.bound_magnitude(term) > limits.MAX_MAGNITUDE:
                 self.fail(limits.TOO_STEEP)
             else:
                 rest.append(term)
@@ -183,7 +183,7 @@ class _Parser:
         shift = exponent if exponent.is_number else exponent.as_coeff_Add()[0]
         if abs(shift) > limits.MAX_EXPONENT:
             self.fail(limits.TOO_HIGH)
-        if limits.magnitude(exponent) > limits.MAX_MAGNITUDE:
+        if limits.bound_magnitude(exponent) > limits.MAX_MAGNITUDE:
             self.fail(limits.TOO_STEEP)
         # A high root of a whole number makes SymPy factorise a huge power of it.
         number, rest = base.as_independent(*base.free_symbols, as_Add=False)
@@ -241,7 +241,7 @@ class _Parser:
         elif name in scope.values:
             self.fail(f"{name} has no width, so it takes no index")
         elif name not in scope.parameters:
-            self.fail(f"unknown name {excerpt(name)}{suggestion(name, scope.names)}")
+            self.fail(f"unknown name {quote(name)}{suggest_name(name, scope.names)}")
         if not scope.arrays:
             scope.uses.append(Use(self.entry, name, extents))
         return sp.IndexedBase(name)[tuple(indices)]
@@ -296,15 +296,15 @@ class _Parser:
                 self.fail("a sum reads sum(... for i in range(n))")
             body, loops = self.comprehension(node.args[0], scope, depth)
             total = sp.Sum(body, *((index, 0, count - 1) for index, count in reversed(loops)))
-            return self.worked_out(total, scope) if total.is_number else total
+            return self.work_out(total, scope) if total.is_number else total
         known = {*scope.functions, *functions.CALLABLE, "He"}
         if name not in known | (set(functions.ARRAY_BUILDERS) if scope.arrays else set()):
             hint = f"; write {name}*(...) for a product" if name in scope.names else ""
-            self.fail(f"unknown function {excerpt(name)}{hint or suggestion(name, known)}")
+            self.fail(f"unknown function {quote(name)}{hint or suggest_name(name, known)}")
         arguments = [self.visit(argument, scope, depth) for argument in node.args]
         return self.apply(name, arguments, scope)
 
-    def worked_out(self, total: sp.Sum, scope: Scope) -> sp.Expr:
+    def work_out(self, total: sp.Sum, scope: Scope) -> sp.Expr:
         """A sum of numbers, which SymPy would add up again, slowly, whenever its sign matters."""
         value = evaluate(total, {}, self.entry, scope.budget)
         if not np.isfinite(value).all():

@@ -8,18 +8,25 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from symdyn.core.errors import ModelError, excerpt, suggestion
+from symdyn.core.errors import ModelError, check_known, quote
 from symdyn.model import limits
 from symdyn.model.axes import I, J, NamedArray
 from symdyn.model.build import declare
 from symdyn.model.declaration import Declaration, LearningProblem
-from symdyn.model.evaluate import evaluate, passes
+from symdyn.model.evaluate import count_passes, evaluate
 from symdyn.model.feasibility import check_overlaps, check_schedules
 from symdyn.model.formula import Use
-from symdyn.model.parts import guarded_parts, located_formulas
-from symdyn.model.spelling import as_data, spelled
+from symdyn.model.parts import find_guarded_parts, locate_formulas
+from symdyn.model.spelling import as_data, spell_formula
 from symdyn.model.step import Layer
-from symdyn.model.values import Numbers, evaluate_entries, read_value, resolve, shape_of, stretched
+from symdyn.model.values import (
+    Numbers,
+    evaluate_entries,
+    read_value,
+    resolve_parameters,
+    resolve_shape,
+    stretch_tables,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +44,7 @@ class Instance:
         return values | dict(self.declaration.source.get("functions", {}))
 
     def shape(self, part: NamedArray) -> tuple[int, ...]:
-        return shape_of(part.shape, self.numbers)
+        return resolve_shape(part.shape, self.numbers)
 
     def value(self, expr: sp.Expr, entry: str = "a formula", /, **extra: Any) -> Any:
         return evaluate(expr, self.numbers | extra, entry)
@@ -69,8 +76,7 @@ def instantiate(declaration: Declaration, settings: Mapping[str, Any] | None = N
     """Apply ``settings``. One that replaces a function gives a new declaration."""
     settings = as_data(dict(settings or {}))
     known = [*declaration.parameters, *declaration.functions]
-    for name in (name for name in settings if name not in known):
-        raise ModelError(f"unknown parameter {excerpt(name)}{suggestion(name, known)}")
+    check_known(settings, known, "parameter", ModelError)
     if functions := {n: v for n, v in settings.items() if n in declaration.functions}:
         source = declaration.source
         declaration = declare({**source, "functions": {**source["functions"], **functions}})
@@ -79,9 +85,9 @@ def instantiate(declaration: Declaration, settings: Mapping[str, Any] | None = N
         name: read_value(value, declaration.parameters, f"parameters.{name}")
         for name, value in settings.items()
     }
-    numbers = resolve({**declaration.parameters, **changed})
+    numbers = resolve_parameters({**declaration.parameters, **changed})
     _check_sizes(declaration, numbers)
-    numbers |= stretched(declaration.tables, numbers)
+    numbers |= stretch_tables(declaration.tables, numbers)
     instance = Instance(declaration, numbers, settings)
     for use in sorted(declaration.uses, key=lambda use: len(use.extents)):
         check_use(instance, use)
@@ -98,22 +104,24 @@ def instantiate(declaration: Declaration, settings: Mapping[str, Any] | None = N
 def _check_sizes(declaration: Declaration, numbers: Numbers) -> None:
     """Before any array is made, or a compiled loop is entered that nothing could interrupt."""
     if isinstance(declaration, LearningProblem):
-        units = sum(math.prod(shape_of(vector.shape, numbers)) for vector in declaration.vectors)
+        units = sum(
+            math.prod(resolve_shape(vector.shape, numbers)) for vector in declaration.vectors
+        )
         if units > limits.MAX_UNITS:
             raise ModelError(
                 f"vectors: the layers hold {units:,} vectors, and the limit is {limits.MAX_UNITS:,}"
             )
     for variable in declaration.variables:
-        if math.prod(shape_of(variable.shape, numbers)) > limits.MAX_ENTRIES:
+        if math.prod(resolve_shape(variable.shape, numbers)) > limits.MAX_ENTRIES:
             raise ModelError(
                 f"{variable.name}: an array has at most {limits.MAX_ENTRIES:,} entries"
             )
-    for entry, formula, ranges in located_formulas(declaration):
-        copies = math.prod(shape_of(ranges.values(), numbers))
-        if copies * passes(formula, numbers, entry) > limits.MAX_COMPILED_PASSES:
+    for entry, formula, ranges in locate_formulas(declaration):
+        copies = math.prod(resolve_shape(ranges.values(), numbers))
+        if copies * count_passes(formula, numbers, entry) > limits.MAX_COMPILED_PASSES:
             raise ModelError(f"{entry}: {limits.TOO_MANY_PASSES}")
     for name, formula in declaration.observables.items():
-        if passes(formula, numbers, f"observables.{name}") > limits.MAX_COMPILED_PASSES:
+        if count_passes(formula, numbers, f"observables.{name}") > limits.MAX_COMPILED_PASSES:
             raise ModelError(f"observables.{name}: {limits.TOO_MANY_PASSES}")
 
 
@@ -132,7 +140,7 @@ def check_use(instance: Instance, use: Use) -> None:
         if isinstance(extent, tuple):
             if extent[0] >= size:
                 raise ModelError(f"{use.entry}: {use.name} has no entry {extent[0]}, only {size}")
-        elif (count := shape_of([extent], instance.numbers)[0]) != size:
+        elif (count := resolve_shape([extent], instance.numbers)[0]) != size:
             raise ModelError(
                 f"{use.entry}: {use.name} has {size} entries, but its index runs over "
                 f"range({extent}), which has {count}"
@@ -140,10 +148,10 @@ def check_use(instance: Instance, use: Use) -> None:
 
 
 def _check_defined(instance: Instance, problem: LearningProblem) -> None:
-    parts = guarded_parts(problem)
+    parts = find_guarded_parts(problem)
     known = {**instance.numbers, **instance.start(), "t": 0.0} if parts else {}
     for entry, part, ranges in parts:
-        shape = shape_of(ranges.values(), instance.numbers)
+        shape = resolve_shape(ranges.values(), instance.numbers)
         if math.prod(shape) > limits.MAX_ENTRIES:
             continue
         indices = dict(zip(ranges, np.indices(shape, sparse=True), strict=True))
@@ -151,6 +159,6 @@ def _check_defined(instance: Instance, problem: LearningProblem) -> None:
             names = sorted(str(s) for s in part.atoms(sp.Symbol) if not s.is_integer)
             values = (n if np.ndim(known[n]) else f"{n} = {known[n]:g}" for n in names)
             raise ModelError(
-                f"{entry}: {excerpt(spelled(part))} is not a finite real number at the start, "
+                f"{entry}: {quote(spell_formula(part))} is not a finite real number at the start, "
                 f"with {', '.join(values) or 'these indices'}"
             )

@@ -7,10 +7,10 @@ from typing import Any
 
 import sympy as sp
 
-from symdyn.core.errors import ModelError, excerpt, suggestion
+from symdyn.core.errors import ModelError, quote, suggest_name
 from symdyn.model import limits, schema
-from symdyn.model.axes import I, J, atoms_named, is_linear, name_of
-from symdyn.model.builder import Builder, bracketed
+from symdyn.model.axes import I, J, find_atoms_named, is_linear, name_of
+from symdyn.model.builder import Builder, split_bracket
 from symdyn.model.declaration import (
     LABEL,
     NOISE,
@@ -19,7 +19,7 @@ from symdyn.model.declaration import (
     NamedConstant,
     Variable,
 )
-from symdyn.model.formula import Scope, parse
+from symdyn.model.formula import Scope, parse_formula
 from symdyn.model.inputs import Cluster, InputLaw
 from symdyn.model.step import Layer, Step, Update, make_sgd_update
 
@@ -49,7 +49,7 @@ class LearningBuilder(Builder):
         for layer in scalars:
             name = layer.name
             where = f"scalars.{name}.start"
-            start = self.filled(file.scalars[name].start, layer.shape, where, f"{name}_start")
+            start = self.read_entry(file.scalars[name].start, layer.shape, where, f"{name}_start")
             variables.append(Variable(name, layer.shape, start))
 
         geometry = self.with_state(self.timed, fixed)
@@ -58,22 +58,22 @@ class LearningBuilder(Builder):
         scope = scope.plus({"xi": NOISE})
         output = None
         if file.student.output is not None:
-            output = parse(file.student.output, scope, "student.output")
+            output = parse_formula(file.student.output, scope, "student.output")
             scope = scope.plus({"yhat": output})
         self.check_training(trained, scalars)
-        loss, step, observables = self.labelled(LABEL, scope, trained + scalars)
+        loss, step, observables = self.substitute_label(LABEL, scope, trained + scalars)
         for label in dict.fromkeys(cluster.label for cluster in clusters):
             if not (label.is_number and abs(label) <= 1):  # the limits hold with y written out too
-                self.labelled(label, scope, trained + scalars)
+                self.substitute_label(label, scope, trained + scalars)
 
         weight = None
         if file.reduction.mass is not None:
             if not (file.reduction.mean_field and trained[0].shape):
                 raise ModelError("reduction.mass: it needs mean_field = true and a width")
             where, shape = "reduction.mass", trained[0].shape
-            weight = self.filled(file.reduction.mass, shape, where, "mass")
+            weight = self.read_entry(file.reduction.mass, shape, where, "mass")
         problem = LearningProblem(
-            **self.shared(variables, observables),
+            **self.collect_common_fields(variables, observables),
             vectors=(*trained, *fixed),
             scalars=tuple(scalars),
             fixed_overlaps=constants,
@@ -86,30 +86,34 @@ class LearningBuilder(Builder):
             particle_weight=weight,
         )
         if any(formula.has(LABEL) for formula in (*problem.formulas(), *observables.values())):
-            for name in (name for name, cluster in file.clusters.items() if cluster.label is None):
-                raise ModelError(f"clusters.{name}.label: this entry is missing, and y is used")
+            for name, cluster in file.clusters.items():
+                if cluster.label is None:
+                    raise ModelError(f"clusters.{name}.label: this entry is missing, and y is used")
         overlaps = [variable.name for variable in variables if variable.pair]
-        for atom in atoms_named(sp.Tuple(*problem.formulas(), output or 0), overlaps):
+        if read := find_atoms_named(sp.Tuple(*problem.formulas(), output or 0), overlaps):
             raise ModelError(
-                f"the overlap {name_of(atom)} stands in the student or in an update, which see "
-                "only fields, scalars and parameters; overlaps may be used in [observables]"
+                f"the overlap {min(map(name_of, read))} stands in the student or in an update, "
+                "which see only fields, scalars and parameters; "
+                "overlaps may be used in [observables]"
             )
-        return self.checked(problem)
+        return self.check_declaration(problem)
 
-    def labelled(
+    def substitute_label(
         self, label: sp.Expr, scope: Scope, layers: list[Layer]
     ) -> tuple[sp.Expr | None, Step, dict[str, sp.Expr]]:
         """The loss, the step and the observables, with ``label`` for y."""
         file, scope = self.file, scope.plus({"y": label})
         text = file.student.loss
-        loss = None if text is None else parse(text, scope, "student.loss")
+        loss = None if text is None else parse_formula(text, scope, "student.loss")
         updates = tuple(self.read_update(layer, scope) for layer in layers)
         observables = {} if loss is None else {"loss": loss}
-        observables |= {n: parse(f, scope, f"observables.{n}") for n, f in file.observables.items()}
+        observables |= {
+            n: parse_formula(f, scope, f"observables.{n}") for n, f in file.observables.items()
+        }
         return loss, Step(updates, file.training.gradient_flow), observables
 
     def vector(self, text: str, where: str, trained: bool) -> Layer:
-        name, size = bracketed(text, where)
+        name, size = split_bracket(text, where)
         self.claim(name, where)
         return Layer(name, self.shape(size, where), trained)
 
@@ -121,9 +125,10 @@ class LearningBuilder(Builder):
 
         def pair_of(text: str, where: str, seen: Mapping[Any, Any]) -> tuple[str, str]:
             left, _, right = (part.strip() for part in text.partition("."))
-            for name in (name for name in (left, right) if name not in layers):
-                hint = suggestion(name, layers) if name else '; write a pair such as "w.u"'
-                raise ModelError(f"{where}: unknown vector {excerpt(name)}{hint}")
+            for name in (left, right):
+                if name not in layers:
+                    hint = suggest_name(name, layers) if name else '; write a pair such as "w.u"'
+                    raise ModelError(f"{where}: unknown vector {quote(name)}{hint}")
             if (left, right) in seen or (right, left) in seen:
                 raise ModelError(f"{where}: the pair {left}.{right} is given twice")
             return left, right
@@ -153,7 +158,7 @@ class LearningBuilder(Builder):
             )
             where = f'overlaps."{given.get(pair, ".".join(pair))}"'
             stem = "_".join(pair) + ("_start" if moving & set(pair) else "")
-            return self.filled(raw, shape, where, stem, diagonal=left is right and bool(shape))
+            return self.read_entry(raw, shape, where, stem, diagonal=left is right and bool(shape))
 
         constants = {}
         for pair in itertools.combinations_with_replacement(layers, 2):
@@ -169,17 +174,17 @@ class LearningBuilder(Builder):
 
     def cluster(self, name: str, geometry: Scope, fixed: list[Layer]) -> Cluster:
         given, where = self.file.clusters[name], f"clusters.{name}"
-        mean = parse(given.mean, geometry, f"{where}.mean")
+        mean = parse_formula(given.mean, geometry, f"{where}.mean")
         if mean != 0 and not is_linear(mean, {layer.name for layer in fixed}):
             raise ModelError(
-                f"{where}.mean: {excerpt(given.mean)} is not a linear combination of fixed vectors"
+                f"{where}.mean: {quote(given.mean)} is not a linear combination of fixed vectors"
             )
         return Cluster(
             name,
-            weight=parse(given.weight, self.timed, f"{where}.weight"),
+            weight=parse_formula(given.weight, self.timed, f"{where}.weight"),
             mean=mean,
-            variance=parse(given.variance, self.timed, f"{where}.variance"),
-            label=parse(given.label or "0", geometry.plus({"xi": NOISE}), f"{where}.label"),
+            variance=parse_formula(given.variance, self.timed, f"{where}.variance"),
+            label=parse_formula(given.label or "0", geometry.plus({"xi": NOISE}), f"{where}.label"),
         )
 
     def read_constants(self, clusters: list[Cluster], geometry: Scope) -> dict[str, NamedConstant]:
@@ -193,16 +198,16 @@ class LearningBuilder(Builder):
             self.claim(name, "constants")
             for key, known in (("cluster", by_name), ("sets", self.parameters)):
                 if (value := getattr(given, key)) not in known:
-                    hint = suggestion(value, known)
-                    raise ModelError(f"{where}.{key}: unknown name {excerpt(value)}{hint}")
-            formula = parse(given.mean, scope, f"{where}.mean")
+                    hint = suggest_name(value, known)
+                    raise ModelError(f"{where}.{key}: unknown name {quote(value)}{hint}")
+            formula = parse_formula(given.mean, scope, f"{where}.mean")
             constants[name] = NamedConstant(formula, by_name[given.cluster], given.sets)
         return constants
 
     def check_training(self, trained: list[Layer], scalars: list[Layer]) -> None:
         training = self.file.training
         vectors = [layer.name for layer in trained]
-        updated = [bracketed(key, "training.update")[0] for key in training.update]
+        updated = [split_bracket(key, "training.update")[0] for key in training.update]
         for key, given, known in (
             ("spherical", training.spherical, vectors),
             ("learning_rate", training.learning_rate, vectors),
@@ -211,8 +216,8 @@ class LearningBuilder(Builder):
         ):
             for name in () if isinstance(given, str) else given:
                 if name not in known:
-                    hint = suggestion(name, known)
-                    raise ModelError(f"training.{key}: {excerpt(name)} is not trained here{hint}")
+                    hint = suggest_name(name, known)
+                    raise ModelError(f"training.{key}: {quote(name)} is not trained here{hint}")
 
     def read_update(self, layer: Layer, scope: Scope) -> Update:
         training, name = self.file.training, layer.name
@@ -224,11 +229,11 @@ class LearningBuilder(Builder):
             text = text.get(name, default) if isinstance(text, dict) else text
             if text is None:
                 raise ModelError(f"{where}: there is none for {name}")
-            return parse(text, self.timed, where)
+            return parse_formula(text, self.timed, where)
 
         update = None
         for key, text in training.update.items():
-            if bracketed(key, "training.update")[0] == name:
+            if split_bracket(key, "training.update")[0] == name:
                 update = self.per_unit(key, text, layer.shape, scope, f"training.update.{key}")
         if update is None and self.file.student.loss is None:
             raise ModelError(f"student.loss: this entry is missing, and {name} has no update rule")

@@ -7,7 +7,7 @@ import sympy as sp
 from sympy.core.evalf import PrecisionExhausted
 from sympy.core.function import AppliedUndef
 
-from symdyn.core.errors import ModelError, excerpt
+from symdyn.core.errors import ModelError, quote
 from symdyn.model.functions import Kinked, where
 
 MAX_FILE_BYTES = 1_000_000
@@ -46,7 +46,7 @@ TOO_STEEP = f"the numbers in an exponent come to at most {MAX_MAGNITUDE:,}; make
 OUT_OF_RANGE = "a number is past the limit of 1e300 in size, or of 600 digits"
 
 
-class Budget:
+class FormulaBudget:
     """What many formulas may cost together, since each can be within its own limits."""
 
     def __init__(self) -> None:
@@ -68,23 +68,23 @@ class Budget:
 
 
 @lru_cache(maxsize=4 * MAX_NODES)
-def _extent(expr: sp.Basic) -> tuple[int, int]:
+def _measure_extent(expr: sp.Basic) -> tuple[int, int]:
     """The number of nodes and the depth of the tree, with shared parts counted each time."""
-    parts = [_extent(argument) for argument in expr.args]
+    parts = [_measure_extent(argument) for argument in expr.args]
     return 1 + sum(size for size, _ in parts), 1 + max((depth for _, depth in parts), default=0)
 
 
-def node_count(expr: sp.Basic) -> int:
-    return _extent(expr)[0]
+def count_nodes(expr: sp.Basic) -> int:
+    return _measure_extent(expr)[0]
 
 
 @lru_cache(maxsize=4 * MAX_NODES)
-def slope_count(expr: sp.Basic, variable: sp.Basic) -> int:
+def count_slope_nodes(expr: sp.Basic, variable: sp.Basic) -> int:
     """About how many nodes a derivative has, to know in advance what it costs."""
     if expr == variable:
         return 1
-    parts = [count for argument in expr.args if (count := slope_count(argument, variable))]
-    return sum(parts) + (0 if expr.is_Add else len(parts) * node_count(expr))
+    parts = [count for argument in expr.args if (count := count_slope_nodes(argument, variable))]
+    return sum(parts) + (0 if expr.is_Add else len(parts) * count_nodes(expr))
 
 
 def has_long_numbers(expr: sp.Basic) -> bool:
@@ -92,11 +92,11 @@ def has_long_numbers(expr: sp.Basic) -> bool:
     return any(max(abs(number.p), number.q) > 10**40 for number in expr.atoms(sp.Rational))
 
 
-def magnitude(expr: sp.Basic) -> float:
+def bound_magnitude(expr: sp.Basic) -> float:
     """A bound on the numbers that multiplying ``expr`` out can bring together."""
     if expr.is_Number:
         return float(abs(expr))
-    parts = [magnitude(argument) for argument in expr.args]
+    parts = [bound_magnitude(argument) for argument in expr.args]
     if expr.is_Add or expr.is_Mul:
         return min(sum(parts) if expr.is_Add else math.prod(parts), 1e300)
     if expr.is_Pow and expr.exp.is_Number and expr.exp > 0:
@@ -104,35 +104,37 @@ def magnitude(expr: sp.Basic) -> float:
     return max(1.0, *parts[1:]) if isinstance(expr, where) else 1.0
 
 
-def term_count(expr: sp.Basic) -> int:
+def bound_term_count(expr: sp.Basic) -> int:
     """A bound on the terms of ``expr`` multiplied out, to know in advance what that costs."""
     if expr.is_Add or expr.is_Mul:
-        counts = map(term_count, expr.args)
+        counts = map(bound_term_count, expr.args)
         return sum(counts) if expr.is_Add else math.prod(counts)
     if expr.is_Pow and expr.exp.is_Integer:
         power = abs(int(expr.exp))
-        return math.comb(min(term_count(expr.base), 2 * MAX_TERMS) + power - 1, power)
+        return math.comb(min(bound_term_count(expr.base), 2 * MAX_TERMS) + power - 1, power)
     return 1
 
 
 @lru_cache(maxsize=4 * MAX_NODES)
-def _composed(expr: sp.Basic) -> int:
+def _measure_nesting(expr: sp.Basic) -> int:
     """How deep smooth functions nest. SymPy's work on them can double with each level."""
     smooth = isinstance(expr, sp.Function) and not isinstance(expr, Kinked | AppliedUndef)
-    return smooth + max(map(_composed, expr.args), default=0)
+    return smooth + max(map(_measure_nesting, expr.args), default=0)
 
 
-def violation(expr: sp.Expr) -> str | None:
+def find_violation(expr: sp.Expr) -> str | None:
     """Why ``expr`` is refused, given that its parts were not."""
-    size, depth = _extent(expr)
+    size, depth = _measure_extent(expr)
     if size > MAX_NODES:
         return TOO_LARGE
     if depth > 2 * MAX_DEPTH:
         return TOO_DEEP
-    if _composed(expr) > MAX_COMPOSED:
+    if _measure_nesting(expr) > MAX_COMPOSED:
         return f"smooth functions nest at most {MAX_COMPOSED} deep"
     hyperbolic = isinstance(expr, sp.tanh | sp.sinh | sp.cosh)  # SymPy multiplies out their insides
-    if hyperbolic and any(term_count(power) > MAX_HYPERBOLIC_TERMS for power in expr.atoms(sp.Pow)):
+    if hyperbolic and any(
+        bound_term_count(power) > MAX_HYPERBOLIC_TERMS for power in expr.atoms(sp.Pow)
+    ):
         return (
             f"a power inside {expr.func} has at most {MAX_HYPERBOLIC_TERMS} terms, multiplied out"
         )
@@ -147,7 +149,7 @@ def violation(expr: sp.Expr) -> str | None:
             try:
                 value = factor.evalf(5, strict=True)
             except PrecisionExhausted:
-                return f"{excerpt(factor)} holds a number that cannot be told from zero"
+                return f"{quote(factor)} holds a number that cannot be told from zero"
             if not (value.is_real and value.is_finite):
                 return f"{factor} is not a finite real number"
             if abs(value) > 1e300:

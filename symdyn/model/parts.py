@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import sympy as sp
 
-from symdyn.model.axes import atoms_named, make_axes
+from symdyn.model.axes import find_atoms_named, make_axes
 from symdyn.model.declaration import LABEL, TIME, Declaration, LearningProblem, PlainSystem
 from symdyn.model.functions import where
 
@@ -16,7 +16,7 @@ Located = tuple[str, sp.Expr, Ranges]
 """Where a formula was declared, the formula, and its free indices."""
 
 
-def located_formulas(declaration: Declaration) -> Iterator[Located]:
+def locate_formulas(declaration: Declaration) -> Iterator[Located]:
     """The formulas of the rates or of one step of training, without its schedules."""
     if isinstance(declaration, PlainSystem):
         shapes = {variable.name: variable.shape for variable in declaration.variables}
@@ -34,18 +34,18 @@ def located_formulas(declaration: Declaration) -> Iterator[Located]:
         yield "student", declaration.loss, {}
 
 
-def within(expr: sp.Basic, ranges: Ranges) -> Ranges:
+def narrow_ranges(expr: sp.Basic, ranges: Ranges) -> Ranges:
     """The ranges that hold in the arguments of ``expr``."""
     loops = expr.limits if isinstance(expr, sp.Sum) else ()
     return {**ranges, **{index: last + 1 for index, _, last in loops}}
 
 
-def used(expr: sp.Basic, ranges: Ranges) -> Ranges:
+def select_used_ranges(expr: sp.Basic, ranges: Ranges) -> Ranges:
     return {index: size for index, size in ranges.items() if expr.has(index)}
 
 
 @lru_cache(maxsize=64)
-def guarded_parts(problem: LearningProblem) -> list[Located]:
+def find_guarded_parts(problem: LearningProblem) -> list[Located]:
     """Roots, divisors and the like that must be numbers at the start.
 
     Compiled code keeps them finite, as is right for a variance, and so would hide a wrong value.
@@ -56,14 +56,14 @@ def guarded_parts(problem: LearningProblem) -> list[Located]:
     def parts(entry: str, expr: sp.Expr, ranges: Ranges, unknown: frozenset[str]) -> list[Located]:
         if expr.is_number or not expr.has(sp.Pow, sp.log, sp.asin, sp.acos):
             return []
-        if not (expr.is_Add or expr.is_Mul or expr.has(sp.Sum) or atoms_named(expr, unknown)):
-            return [(entry, expr, used(expr, ranges))]
-        optional = isinstance(expr, where) and not atoms_named(expr.kink, random)
+        if not (expr.is_Add or expr.is_Mul or expr.has(sp.Sum) or find_atoms_named(expr, unknown)):
+            return [(entry, expr, select_used_ranges(expr, ranges))]
+        optional = isinstance(expr, where) and not find_atoms_named(expr.kink, random)
         arguments = expr.args[:1] if optional or isinstance(expr, sp.Sum) else expr.args
-        inner = within(expr, ranges)
+        inner = narrow_ranges(expr, ranges)
         return [part for each in arguments for part in parts(entry, each, inner, unknown)]
 
-    found = [part for located in located_formulas(problem) for part in parts(*located, random)]
+    found = [part for located in locate_formulas(problem) for part in parts(*located, random)]
     for name, formula in problem.observables.items():
         found += parts(f"observables.{name}", formula, {}, later)
     return found

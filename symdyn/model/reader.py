@@ -7,7 +7,7 @@ import unicodedata
 from pathlib import Path
 from typing import Any
 
-from symdyn.core.errors import ArgumentError, ModelError, excerpt, suggestion
+from symdyn.core.errors import ArgumentError, ModelError, quote, suggest_name
 from symdyn.core.files import decode_text
 from symdyn.model import limits
 from symdyn.model.build import declare
@@ -24,27 +24,27 @@ _STRING_OR_COMMENT = (
 )
 
 
-def builtin_models() -> dict[str, Path]:
+def list_builtin_models() -> dict[str, Path]:
     return {path.stem: path for path in sorted((BUILTIN / "derivations").glob("*.toml"))}
 
 
-def read(model: str | os.PathLike[str]) -> Declaration:
+def read_model(model: str | os.PathLike[str]) -> Declaration:
     """A built-in by name, or a model file by path."""
-    builtins = builtin_models()
+    builtins = list_builtin_models()
     path = builtins.get(model, Path(model)) if isinstance(model, str) else Path(model)
     try:
-        return declare({"name": path.stem[: limits.MAX_NAME], **_extended(path)})
+        return declare({"name": path.stem[: limits.MAX_NAME], **_apply_extends(path)})
     except FileNotFoundError:
-        hint = suggestion(path.stem, builtins)
-        raise ModelError(f"{excerpt(model, 200)} is no built-in model and no file{hint}") from None
+        hint = suggest_name(path.stem, builtins)
+        raise ModelError(f"{quote(model, 200)} is no built-in model and no file{hint}") from None
     except OSError as error:
-        unread = excerpt(error.filename or model, 200)
+        unread = quote(error.filename or model, 200)
         raise ModelError(f"cannot read {unread}: {error.strerror}") from error
     except ModelError as error:
         raise ModelError(f"{path.name}: {error}") from None
 
 
-def _extended(path: Path, depth: int = 0) -> dict[str, Any]:
+def _apply_extends(path: Path, depth: int = 0) -> dict[str, Any]:
     """A file's tables, laid over those of the built-in or the file that it ``extends``."""
     tables = read_tables(path)
     if (name := tables.pop("extends", None)) is None:
@@ -54,25 +54,25 @@ def _extended(path: Path, depth: int = 0) -> dict[str, Any]:
             f"extends: expected a built-in's name or a path, with at most {limits.MAX_EXTENDS} "
             "files in a chain and no circle"
         )
-    builtins = builtin_models()
+    builtins = list_builtin_models()
     parent = builtins.get(name, path.parent / name)
     if not os.path.isfile(parent):  # nor a pipe or a device, which could keep us waiting
-        hint = suggestion(name, builtins)
-        raise ModelError(f"extends: {excerpt(name)} is no built-in and no file{hint}")
+        hint = suggest_name(name, builtins)
+        raise ModelError(f"extends: {quote(name)} is no built-in and no file{hint}")
     try:
-        base = _extended(parent, depth + 1)
+        base = _apply_extends(parent, depth + 1)
     except ModelError as error:
-        raise (error if depth else ModelError(f"in {excerpt(name)}: {error}")) from None
+        raise (error if depth else ModelError(f"in {quote(name)}: {error}")) from None
     base.pop("name", None)
     if "clusters" in tables:  # constants describe the clusters that they were declared with
         base.pop("constants", None)
-    return _merged(base, tables)
+    return _merge_tables(base, tables)
 
 
-def _merged(base: Any, changes: Any) -> Any:
+def _merge_tables(base: Any, changes: Any) -> Any:
     if not (isinstance(base, dict) and isinstance(changes, dict)):
         return changes
-    return base | {key: _merged(base.get(key), value) for key, value in changes.items()}
+    return base | {key: _merge_tables(base.get(key), value) for key, value in changes.items()}
 
 
 def read_tables(path: Path) -> dict[str, Any]:

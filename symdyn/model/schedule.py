@@ -9,20 +9,20 @@ import sympy as sp
 
 from symdyn.core.errors import UnsupportedError
 from symdyn.core.roots import bracket_switches
-from symdyn.model.axes import atoms_named
+from symdyn.model.axes import find_atoms_named
 from symdyn.model.declaration import TIME, LearningProblem
 from symdyn.model.feasibility import check_schedules
 from symdyn.model.functions import Kinked, step
 from symdyn.model.instance import Instance
-from symdyn.model.parts import Ranges, located_formulas, used, within
-from symdyn.model.values import shape_of
+from symdyn.model.parts import Ranges, locate_formulas, narrow_ranges, select_used_ranges
+from symdyn.model.values import resolve_shape
 
 SAMPLES = 200_001
 MAX_BREAKS = 10_000
 MAX_COPIES = 256
 
 
-def schedules(instance: Instance) -> list[sp.Expr]:
+def find_schedules(instance: Instance) -> list[sp.Expr]:
     """The largest parts of the model's formulas that depend on time and parameters alone."""
     declaration = instance.declaration
     moving = {variable.name for variable in declaration.variables}
@@ -31,8 +31,8 @@ def schedules(instance: Instance) -> list[sp.Expr]:
 
     def copies(expr: sp.Expr, ranges: Ranges) -> list[sp.Expr]:
         """``expr`` at each value of its indices, or nothing if there are too many."""
-        ranges = used(expr, ranges)
-        shape = shape_of(ranges.values(), instance.numbers)
+        ranges = select_used_ranges(expr, ranges)
+        shape = resolve_shape(ranges.values(), instance.numbers)
         places = np.ndindex(shape) if math.prod(shape) <= MAX_COPIES else ()
         return [expr.xreplace(dict(zip(ranges, map(sp.Integer, at), strict=True))) for at in places]
 
@@ -40,10 +40,16 @@ def schedules(instance: Instance) -> list[sp.Expr]:
         if not expr.has(TIME):
             return []
         summed = any(total.has(TIME) for total in expr.atoms(sp.Sum))
-        if not (summed or atoms_named(expr, moving)) and (whole := copies(expr, ranges)):
+        if not (summed or find_atoms_named(expr, moving)) and (whole := copies(expr, ranges)):
             return whole
-        inner = [part for argument in expr.args for part in parts(argument, within(expr, ranges))]
-        if isinstance(expr, Kinked) and expr.kink.has(TIME) and not atoms_named(expr.kink, moving):
+        inner = [
+            part for argument in expr.args for part in parts(argument, narrow_ranges(expr, ranges))
+        ]
+        if (
+            isinstance(expr, Kinked)
+            and expr.kink.has(TIME)
+            and not find_atoms_named(expr.kink, moving)
+        ):
             if not (switches := copies(step(expr.kink), ranges)):
                 raise UnsupportedError(
                     f"a condition on t can differ among {MAX_COPIES} units at most"
@@ -51,16 +57,16 @@ def schedules(instance: Instance) -> list[sp.Expr]:
             inner += switches
         return inner
 
-    ranges = {formula: own for _, formula, own in located_formulas(declaration) if own}
+    ranges = {formula: own for _, formula, own in locate_formulas(declaration) if own}
     found = (part for each in declaration.formulas() for part in parts(each, ranges.get(each, {})))
     return list(dict.fromkeys(found))
 
 
-def breaks(instance: Instance, horizon: float) -> np.ndarray:
+def find_breaks(instance: Instance, horizon: float) -> np.ndarray:
     """The times in (0, horizon) of each jump and kink, and enough others that no smooth pulse
     fits between two of them. Also refuses schedules that become impossible before ``horizon``.
     """
-    parts = schedules(instance)
+    parts = find_schedules(instance)
     if not parts or horizon <= 0:
         return np.zeros(0)
     grid = np.union1d(np.linspace(0, horizon, SAMPLES), np.geomspace(1e-12, 1, 2001) * horizon)

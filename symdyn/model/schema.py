@@ -4,38 +4,38 @@ from typing import Annotated, Any, get_args
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
-from symdyn.core.errors import ModelError, excerpt, suggestion
+from symdyn.core.errors import ModelError, quote, suggest_name
 from symdyn.model import limits
 
 
-def _formula(value: Any) -> str:
+def _check_formula(value: Any) -> str:
     if isinstance(value, bool) or not isinstance(value, str | int | float):
-        raise ValueError(f"expected a number or a formula, not {excerpt(value)}")
+        raise ValueError(f"expected a number or a formula, not {quote(value)}")
     return str(value)
 
 
-def _formulas(value: Any) -> str | dict[str, str]:
+def _check_formulas(value: Any) -> str | dict[str, str]:
     if isinstance(value, dict):
-        return {name: _formula(item) for name, item in value.items()}
-    return _formula(value)
+        return {name: _check_formula(item) for name, item in value.items()}
+    return _check_formula(value)
 
 
-def _value(value: Any) -> Any:
-    return value if isinstance(value, list) else _formula(value)
+def _check_value(value: Any) -> Any:
+    return value if isinstance(value, list) else _check_formula(value)
 
 
 def _check_sizes(value: Any) -> str | list[str]:
     if not isinstance(value, list):
-        return _formula(value)
+        return _check_formula(value)
     if not 1 <= len(value) <= limits.MAX_LOOPS:
         raise ValueError(f"an unknown has from 1 to {limits.MAX_LOOPS} axes")
-    return [_formula(item) for item in value]
+    return [_check_formula(item) for item in value]
 
 
-Formula = Annotated[Any, AfterValidator(_formula)]
+Formula = Annotated[Any, AfterValidator(_check_formula)]
 Sizes = Annotated[Any, AfterValidator(_check_sizes)]
-FormulaOrTable = Annotated[Any, AfterValidator(_formulas)]
-Value = Annotated[Any, AfterValidator(_value)]
+FormulaOrTable = Annotated[Any, AfterValidator(_check_formulas)]
+Value = Annotated[Any, AfterValidator(_check_value)]
 _Table: Any = Field(default={}, max_length=limits.MAX_TABLE)
 
 
@@ -86,7 +86,7 @@ class ReductionSection(Section):
     mass: str | None = None
 
 
-class Common(Section):
+class CommonTables(Section):
     name: str = Field(default="model", min_length=1, max_length=limits.MAX_NAME)
     description: str = Field(default="", max_length=limits.MAX_CHARACTERS)
     small: str | None = None
@@ -96,7 +96,7 @@ class Common(Section):
     symbols: dict[str, str] = _Table
 
 
-class LearningFile(Common):
+class LearningFile(CommonTables):
     vectors: VectorsSection
     scalars: dict[str, ScalarSection] = _Table
     overlaps: dict[str, Value] = _Table
@@ -108,13 +108,13 @@ class LearningFile(Common):
     constants: dict[str, ConstantSection] = _Table
 
 
-class EquationsFile(Common):
+class EquationsFile(CommonTables):
     equations: dict[str, Formula] = Field(min_length=1, max_length=limits.MAX_TABLE)
     initial: dict[str, Value] = _Table
     sizes: dict[str, Sizes] = _Table
 
 
-def validated(source: dict[str, Any]) -> LearningFile | EquationsFile:
+def validate_tables(source: dict[str, Any]) -> LearningFile | EquationsFile:
     kind = EquationsFile if "equations" in source else LearningFile
     try:
         return kind.model_validate(source)
@@ -123,7 +123,7 @@ def validated(source: dict[str, Any]) -> LearningFile | EquationsFile:
     path = [str(part) for part in error["loc"]]
     cause = error["msg"].removeprefix("Value error, ")
     if error["type"] == "extra_forbidden":
-        cause = f"unknown key{suggestion(path[-1], _keys(kind, path[:-1]))}"
+        cause = f"unknown key{suggest_name(path[-1], _list_keys(kind, path[:-1]))}"
     elif error["type"] == "missing":
         cause = "this entry is missing"
     elif error["type"] in ("model_type", "dict_type"):
@@ -133,7 +133,7 @@ def validated(source: dict[str, Any]) -> LearningFile | EquationsFile:
     raise ModelError(f"{'.'.join(path)}: {cause}")
 
 
-def _keys(kind: Any, path: list[str]) -> list[str]:
+def _list_keys(kind: Any, path: list[str]) -> list[str]:
     for part in path:
         kind = get_args(kind)[1] if get_args(kind) else kind.model_fields[part].annotation
     return list(kind.model_fields) + (["equations"] if kind is LearningFile else [])

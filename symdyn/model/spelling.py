@@ -7,7 +7,7 @@ import numpy as np
 import sympy as sp
 from sympy.printing.str import StrPrinter
 
-from symdyn.core.errors import ModelError, excerpt
+from symdyn.core.errors import ModelError, quote
 from symdyn.model import limits
 
 _RENAMED = {"Abs": "abs", "absolute": "abs", "hermite_prob": "He"}
@@ -46,7 +46,7 @@ class _FormulaPrinter(StrPrinter):
 
     def _print_Sum(self, expr: sp.Sum) -> str:
         loops = (
-            f"for {index} in range({'' if low == 0 else f'{low}, '}{self._print(high + 1)})"
+            f"for {index} in range({'' if low == 0 else str(low) + ', '}{self._print(high + 1)})"
             for index, low, high in reversed(expr.limits)
         )
         return f"sum({self._print(expr.function)} {' '.join(loops)})"
@@ -55,16 +55,16 @@ class _FormulaPrinter(StrPrinter):
         return str(self._print(expr(sp.Symbol("z"))))
 
 
-def spelled(expr: sp.Basic) -> str:
+def spell_formula(expr: sp.Basic) -> str:
     """Text that the parser reads back as ``expr``."""
     return str(_FormulaPrinter().doprint(expr))
 
 
-def _key(key: object) -> str:
+def _check_key(key: object) -> str:
     """Keys are quoted as they are in messages, comments and tables."""
     text = str(key)
     if not text.isprintable() or len(text) > limits.MAX_KEY:
-        raise ModelError(f"{excerpt(text)}: a key is at most {limits.MAX_KEY} printable characters")
+        raise ModelError(f"{quote(text)}: a key is at most {limits.MAX_KEY} printable characters")
     return text
 
 
@@ -77,9 +77,9 @@ def as_data(value: Any, depth: int = 0) -> Any:
     if isinstance(value, np.ndarray | np.generic | sp.MatrixBase):
         value = value.tolist()
     if isinstance(value, sp.Basic):
-        return spelled(value)
+        return spell_formula(value)
     if isinstance(value, dict):
-        return {_key(key): as_data(item, depth + 1) for key, item in value.items()}
+        return {_check_key(key): as_data(item, depth + 1) for key, item in value.items()}
     if isinstance(value, list | tuple | range):
         return [as_data(item, depth + 1) for item in value]
     if callable(value):
@@ -87,6 +87,6 @@ def as_data(value: Any, depth: int = 0) -> Any:
             return as_data(value(sp.Symbol("z")), depth + 1)
         except (TypeError, AttributeError) as error:
             raise ModelError(
-                f"the function {excerpt(value)} must take and return a SymPy expression: {error}"
+                f"the function {quote(value)} must take and return a SymPy expression: {error}"
             ) from error
     return value

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import sympy as sp
 
-from symdyn.model.axes import I, NamedArray, entry
+from symdyn.model.axes import I, NamedArray, make_entry
 
 
 class Gradient(sp.Function):
@@ -30,7 +30,7 @@ class Layer(NamedArray):
     trained: bool
 
     def unit(self, index: sp.Expr = I) -> sp.Expr:
-        return entry(self.name, index) if self.shape else entry(self.name)
+        return make_entry(self.name, index) if self.shape else make_entry(self.name)
 
 
 @dataclass(frozen=True)

@@ -9,19 +9,19 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from symdyn.core.errors import ModelError, excerpt
+from symdyn.core.errors import ModelError, quote
 from symdyn.model import functions
 from symdyn.model.axes import list_indices
 from symdyn.model.declaration import Table, Value
-from symdyn.model.evaluate import Calls, evaluate, width
-from symdyn.model.formula import Scope, parse
-from symdyn.model.limits import Budget
+from symdyn.model.evaluate import Calls, as_width, evaluate
+from symdyn.model.formula import Scope, parse_formula
+from symdyn.model.limits import FormulaBudget
 
 Numbers = dict[str, Any]
 """Floats and arrays, by name."""
 
 
-def decoded(value: Any) -> Any:
+def decode_array(value: Any) -> Any:
     """A JSON array that was given as text, as a list; anything else as it is."""
     if isinstance(value, str) and value.lstrip().startswith("["):
         try:
@@ -32,18 +32,18 @@ def decoded(value: Any) -> Any:
 
 
 def read_value(
-    value: Any, parameters: Iterable[str], entry: str, budget: Budget | None = None
+    value: Any, parameters: Iterable[str], entry: str, budget: FormulaBudget | None = None
 ) -> Value:
     """A number, an array, or a formula in the other parameters."""
-    value = decoded(value)
+    value = decode_array(value)
     if isinstance(value, bool) or not isinstance(value, str | int | float | list):
-        raise ModelError(f"{entry}: expected a number, an array or a formula, not {excerpt(value)}")
-    scope = Scope(frozenset(parameters), arrays=True, budget=budget or Budget())
+        raise ModelError(f"{entry}: expected a number, an array or a formula, not {quote(value)}")
+    scope = Scope(frozenset(parameters), arrays=True, budget=budget or FormulaBudget())
 
     def formula(item: Any) -> sp.Expr:
         if isinstance(item, list):
             return functions.array(*map(formula, item))
-        return parse(str(item), scope, entry)
+        return parse_formula(str(item), scope, entry)
 
     if not isinstance(value, list):
         return formula(value)
@@ -59,7 +59,7 @@ def read_value(
         raise ModelError(f"{entry}: expected rows of finite numbers, equally long") from None
 
 
-def number_of(value: Value, numbers: Numbers, entry: str, budget: Budget) -> Any:
+def convert_to_number(value: Value, numbers: Numbers, entry: str, budget: FormulaBudget) -> Any:
     result = evaluate(value, numbers, entry, budget) if isinstance(value, sp.Basic) else value
     budget.spend(entry, entries=np.size(result))
     if not np.isfinite(result).all():
@@ -67,7 +67,7 @@ def number_of(value: Value, numbers: Numbers, entry: str, budget: Budget) -> Any
     return np.array(result, dtype=float) if np.ndim(result) else float(result)
 
 
-def resolve(parameters: Mapping[str, Value]) -> Numbers:
+def resolve_parameters(parameters: Mapping[str, Value]) -> Numbers:
     needs = {
         name: sorted({str(s) for s in value.atoms(sp.Symbol) if not s.is_integer})
         if isinstance(value, sp.Basic)
@@ -75,10 +75,12 @@ def resolve(parameters: Mapping[str, Value]) -> Numbers:
         for name, value in parameters.items()
     }
     numbers: Numbers = {}
-    budget = Budget()
+    budget = FormulaBudget()
     try:
         for name in TopologicalSorter(needs).static_order():
-            numbers[name] = number_of(parameters[name], numbers, f"parameters.{name}", budget)
+            numbers[name] = convert_to_number(
+                parameters[name], numbers, f"parameters.{name}", budget
+            )
     except CycleError as error:
         circle = error.args[1]
         raise ModelError(
@@ -99,25 +101,25 @@ def evaluate_entries(
     return np.broadcast_to(evaluate(formula, {**numbers, **indices}, entry, calls=calls), shape)
 
 
-def shape_of(sizes: Iterable[sp.Expr], numbers: Numbers) -> tuple[int, ...]:
+def resolve_shape(sizes: Iterable[sp.Expr], numbers: Numbers) -> tuple[int, ...]:
     shape = []
     for size in sizes:
         value = evaluate(size, numbers, f"the width {size}")
         try:
-            shape.append(width(value))
+            shape.append(as_width(value))
         except ValueError as error:
             raise ModelError(f"{size}: {error}") from None
     return tuple(shape)
 
 
-def stretched(tables: Mapping[str, Table], numbers: Numbers) -> Numbers:
-    budget = Budget()
-    return {name: _stretched(table, numbers, budget) for name, table in tables.items()}
+def stretch_tables(tables: Mapping[str, Table], numbers: Numbers) -> Numbers:
+    budget = FormulaBudget()
+    return {name: _stretch_table(table, numbers, budget) for name, table in tables.items()}
 
 
-def _stretched(table: Table, numbers: Numbers, budget: Budget) -> np.ndarray:
-    value = number_of(table.value, numbers, table.entry, budget)
-    shape = shape_of(table.shape, numbers)
+def _stretch_table(table: Table, numbers: Numbers, budget: FormulaBudget) -> np.ndarray:
+    value = convert_to_number(table.value, numbers, table.entry, budget)
+    shape = resolve_shape(table.shape, numbers)
     if np.ndim(value) == 0:
         budget.spend(table.entry, entries=math.prod(shape))
         return value * (np.eye(shape[0]) if table.diagonal else np.ones(shape))

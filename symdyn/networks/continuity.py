@@ -5,9 +5,15 @@ from dataclasses import dataclass, replace
 import sympy as sp
 
 from symdyn.core.errors import UnsupportedError
-from symdyn.model.axes import I, at, free_indices
+from symdyn.model.axes import I, find_free_indices, move_to_indices
 from symdyn.model.declaration import TIME
-from symdyn.networks.kernel_form import KernelAverager, independent, tidied, tidy, weighted
+from symdyn.networks.kernel_form import (
+    KernelAverager,
+    cancel_widths,
+    close_mean_field,
+    tidy_equations,
+    weight_units,
+)
 from symdyn.networks.structure import Network
 from symdyn.theory.derivation import average_step
 from symdyn.theory.equations import Equations, Quantity
@@ -31,20 +37,20 @@ class Continuity:
         return str(self.equation._repr_latex_())
 
 
-def exact_kernels(network: Network) -> Equations:
+def derive_exact_kernels(network: Network) -> Equations:
     """The exact system, with calls of the kernels V and U and of their slopes dV and dU."""
-    return tidied(average_step(KernelAverager(network)))
+    return tidy_equations(average_step(KernelAverager(network)))
 
 
-def mean_field_kernels(network: Network, weights: bool = True) -> Equations:
+def derive_mean_field_kernels(network: Network, weights: bool = True) -> Equations:
     """The same after the mean-field closure, which removes the overlaps between units."""
     exact = average_step(KernelAverager(network))
 
     def closed(quantity: Quantity) -> Quantity:
-        formula = independent(network, quantity.formula)
-        formula = weighted(network, formula) if weights else formula
+        formula = close_mean_field(network, quantity.formula)
+        formula = weight_units(network, formula) if weights else formula
         factored = {s: sp.Sum(sp.factor(s.function), *s.limits) for s in formula.atoms(sp.Sum)}
-        return replace(quantity, formula=tidy(formula.xreplace(factored)))
+        return replace(quantity, formula=cancel_widths(formula.xreplace(factored)))
 
     return Equations(
         network.mean_field_signature,
@@ -53,29 +59,32 @@ def mean_field_kernels(network: Network, weights: bool = True) -> Equations:
     )
 
 
-def continuity(network: Network) -> Continuity:
+def derive_continuity(network: Network) -> Continuity:
     """Each sum over the units becomes an integral against their law."""
-    system = mean_field_kernels(network, weights=False)
+    system = derive_mean_field_kernels(network, weights=False)
     own = [variable for variable in system.variables if variable.shape]
     coordinates = tuple(sp.Symbol(variable.name) for variable in own)
     others = [sp.Symbol(network.name(f"{variable.name}_prime")) for variable in own]
     density = sp.Function(network.name("rho"))
 
     def integral(total: sp.Sum) -> sp.Expr:
-        points = {at(v.symbol, total.variables[0]): x for v, x in zip(own, others, strict=True)}
+        points = {
+            move_to_indices(v.symbol, total.variables[0]): x
+            for v, x in zip(own, others, strict=True)
+        }
         ranges = [
             (x, -1, 1) if v.pair else (x, -sp.oo, sp.oo) for v, x in zip(own, others, strict=True)
         ]
         body = total.function.xreplace(points) * density(TIME, *others)
         return network.width * sp.Integral(body, *ranges)
 
-    here = {at(v.symbol, I): x for v, x in zip(own, coordinates, strict=True)}
+    here = {move_to_indices(v.symbol, I): x for v, x in zip(own, coordinates, strict=True)}
     velocities = tuple(
         rate.formula.replace(lambda node: isinstance(node, sp.Sum), integral).xreplace(here)
         for rate in system.rates
         if rate.shape
     )
-    if len(own) < len(system.variables) or any(map(free_indices, velocities)):
+    if len(own) < len(system.variables) or any(map(find_free_indices, velocities)):
         raise UnsupportedError(
             "the law of one unit has a closed equation only if all trained quantities belong to "
             "units, and no parameter tells the units apart"

@@ -12,28 +12,30 @@ from symdyn.core.workers import Progress
 from symdyn.gaussian.hermite.expansion import MAX_DEGREE
 from symdyn.networks.units import Units
 from symdyn.solve.dynamics import Dynamics
-from symdyn.solve.integrate import SolverStep, steps
+from symdyn.solve.integrate import SolverStep, take_steps
 from symdyn.solve.solution import label_solution, solve_dynamics
 
 
-def _degrees(units: Units, last: int | None) -> np.ndarray:
+def _list_degrees(units: Units, last: int | None) -> np.ndarray:
     if last is None:
         last = units.last_degree
     return np.arange(check_whole_number(last, "degree", 0, MAX_DEGREE) + 1)
 
 
-def drop_times(dynamics: Dynamics, until: float = 100.0, degree: int | None = None) -> np.ndarray:
+def find_drop_times(
+    dynamics: Dynamics, until: float = 100.0, degree: int | None = None
+) -> np.ndarray:
     """For each degree, the first time at which its part of the risk is half that at the start.
 
     NaN where that is not reached by ``until``. The last degree is by default the target's.
     """
     until = float(check_times(until).max())
     units = Units(dynamics.instance)
-    degrees = _degrees(units, degree)
+    degrees = _list_degrees(units, degree)
     levels = units.residuals(degrees) ** 2 / 2
 
     def excess(t: float, y: np.ndarray) -> np.ndarray:
-        return units.residuals(degrees, t, **dynamics.named(y)) ** 2 - levels
+        return units.residuals(degrees, t, **dynamics.split_state(y)) ** 2 - levels
 
     def crossing(step: SolverStep, k: int) -> float:
         path = step.interpolant()
@@ -48,7 +50,7 @@ def drop_times(dynamics: Dynamics, until: float = 100.0, degree: int | None = No
     found = np.full(len(degrees), np.nan)
     movable = units.sigma.first(len(degrees)) != 0
     waiting = (levels > 0) & (movable | (degrees == 0) & units.has_bias)
-    for step in steps(dynamics.ode(until), until if waiting.any() else 0):
+    for step in take_steps(dynamics.ode(until), until if waiting.any() else 0):
         for k in np.flatnonzero(waiting & (excess(step.end, step.y) <= 0)):
             found[k] = crossing(step, int(k))
             waiting[k] = False
@@ -57,7 +59,7 @@ def drop_times(dynamics: Dynamics, until: float = 100.0, degree: int | None = No
     return found
 
 
-def by_degree(
+def solve_by_degree(
     dynamics: Dynamics, times: Any, degree: int | None = None, progress: Progress | None = None
 ) -> xr.Dataset:
     """The solution, with ``part`` (by time and degree), ``other`` and ``half_drop_time``.
@@ -66,7 +68,7 @@ def by_degree(
     part of the output that does not lie along the target's direction.
     """
     units, times = Units(dynamics.instance), check_times(times)
-    degrees = _degrees(units, degree)
+    degrees = _list_degrees(units, degree)
     solved = solve_dynamics(dynamics, times, "auto", False, None, progress)
     data = label_solution(dynamics.formulation, times, solved)
     if clash := {"degree", "part", "other", "half_drop_time"} & set(map(str, data)):
@@ -83,5 +85,5 @@ def by_degree(
     return data.assign_coords(degree=degrees).assign(
         part=(("t", "degree"), parts),
         other=("t", data["loss"].values - parts.sum(axis=1)),
-        half_drop_time=("degree", drop_times(dynamics, data.t.values.max(), degree)),
+        half_drop_time=("degree", find_drop_times(dynamics, data.t.values.max(), degree)),
     )

@@ -9,10 +9,10 @@ import numpy as np
 from symdyn.core.report import Report
 from symdyn.gaussian.hermite.panels import Z
 from symdyn.gaussian.hermite.series import MAX_TERMS
-from symdyn.gaussian.piecewise import degree
+from symdyn.gaussian.piecewise import bound_degree
 from symdyn.model.declaration import NOISE
 from symdyn.model.instance import Instance
-from symdyn.networks.units import Units, expansions
+from symdyn.networks.units import Units, expand_functions
 
 
 @dataclass(frozen=True, repr=False)
@@ -38,7 +38,7 @@ class Diagnosis(Report):
 
     @property
     def sentences(self) -> list[str]:
-        floor = [f"The risk cannot fall below {self.floor:.6g}."] * (self.floor > 0)
+        floor = [f"The risk cannot fall below {self.floor:.6g}."] if self.floor > 0 else []
         return [*floor, *self.findings.values()] or ["Nothing hinders learning degree by degree."]
 
     def _write_lines(self) -> list[str]:
@@ -49,17 +49,18 @@ class Diagnosis(Report):
         return asdict(self) | {"learnable": self.learnable}
 
 
-def diagnose(instance: Instance) -> Diagnosis:
+def diagnose_network(instance: Instance) -> Diagnosis:
     units = Units(instance)
     network, count = units.network, units.last_degree + 1
-    sigma, phi = (series.first(MAX_TERMS) for series in expansions(network, instance))
+    sigma, phi = (series.first(MAX_TERMS) for series in expand_functions(network, instance))
     names = network.function_names
     reachable = sigma != 0
-    if degree(network.activation, [Z]) is None:  # past its last term, it is tiny but not absent
+    if bound_degree(network.activation, [Z]) is None:
+        # Past its last term, a coefficient is tiny but not absent.
         known = len(units.sigma.coefficients)
         reachable[known:] = np.resize(reachable[max(known - 2, 0) : known], MAX_TERMS - known)
     reachable[0] |= units.has_bias
-    findings = dict(_rest(units, sigma, phi))
+    findings = dict(_explain_rest(units, sigma, phi))
     stuck = bool(findings)
     if missing := [k for k in range(count) if phi[k] and not reachable[k]]:
         findings["missing_degrees"] = (
@@ -71,7 +72,13 @@ def diagnose(instance: Instance) -> Diagnosis:
             f"{names[0]} has mean 0, so the first and fastest time scale, on which the readout "
             "fits a constant, is absent."
         )
-    slow = {} if stuck else dict(_delays(units, sigma[:count], phi[:count]))
+    slow = {} if stuck else dict(_explain_delays(units, sigma[:count], phi[:count]))
+    if doubtful := [k for k, _ in slow.values() if not _starts_small(units, sigma[k], k)]:
+        slow = {}
+        findings["large_start"] = (
+            f"{network.alignment.name} does not start small, so the readout alone may learn "
+            f"degree {min(doubtful)} quickly. Solve the model by degree to see when it does."
+        )
     first_slow = min((k for k, _ in slow.values()), default=count)
     findings |= {name: text for name, (_, text) in slow.items()}
     if narrow := units.narrowness():
@@ -84,7 +91,8 @@ def diagnose(instance: Instance) -> Diagnosis:
         return "slow" if k >= first_slow else "learnable"
 
     noise = float(units.each(network.residual.diff(NOISE))[0])
-    floor = np.sum(phi[~reachable] ** 2) + units.phi.rest * (not reachable[-2:].any()) + noise**2
+    beyond = 0.0 if reachable[-2:].any() else units.phi.rest
+    floor = np.sum(phi[~reachable] ** 2) + beyond + noise**2
     return Diagnosis(
         sigma[:count].tolist(),
         phi[:count].tolist(),
@@ -95,7 +103,7 @@ def diagnose(instance: Instance) -> Diagnosis:
     )
 
 
-def _rest(units: Units, sigma: np.ndarray, phi: np.ndarray) -> Iterator[tuple[str, str]]:
+def _explain_rest(units: Units, sigma: np.ndarray, phi: np.ndarray) -> Iterator[tuple[str, str]]:
     """Reasons for which overlaps that start at 0 stay there."""
     network = units.network
     name, (activation, target) = network.alignment.name, network.function_names
@@ -112,19 +120,26 @@ def _rest(units: Units, sigma: np.ndarray, phi: np.ndarray) -> Iterator[tuple[st
         yield "zero_start", f"{reason}, so nothing ever moves."
 
 
-def _delays(
+def _starts_small(units: Units, coefficient: float, degree: int) -> bool:
+    """Whether the readout, at the first overlaps, would need a time above 1 for this degree."""
+    overlaps = units.start[units.network.alignment.name]
+    strength = coefficient**2 * np.sum(units.shares * overlaps ** (2 * degree))
+    return bool(2 * units.scale * units.mobility * strength < 1)
+
+
+def _explain_delays(
     units: Units, sigma: np.ndarray, phi: np.ndarray
 ) -> Iterator[tuple[str, tuple[int, str]]]:
     """Reasons why degrees, from some degree on, wait for a time of order 1."""
     driven = [k for k in range(1, len(phi)) if sigma[k] * phi[k]]
     waits = "is learnt at a time of order 1 at best, however fast the readout"
-    for k in [k for k in driven if k > 1 and k - 1 not in driven][:1]:
+    if k := next((k for k in driven if k > 1 and k - 1 not in driven), None):
         reason = f"Degree {k - 1} drives nothing, so it leaves no enlarged weights for degree {k}"
         yield "gap", (k, f"{reason}, which {waits}.")
     # While overlaps are small, only distinct units can set the moments up to a degree one by one.
     columns = [start for start in units.start.values() if start.shape == (units.count,)]
     distinct = len(np.unique(np.column_stack(columns)[units.shares > 0], axis=0))
-    for k in [k for k in driven if np.count_nonzero(sigma[: k + 1]) > distinct][:1]:
+    if k := next((k for k in driven if np.count_nonzero(sigma[: k + 1]) > distinct), None):
         reason = "All units start equal" if distinct == 1 else f"Only {distinct} units differ"
         needed = np.count_nonzero(sigma[: k + 1])
         yield "few_units", (k, f"{reason}, and degree {k} needs {needed} that do, so it {waits}.")

@@ -1,6 +1,6 @@
 """The mean-field system as a flow of Hermite coefficients.
 
-With the closure of `independent`, a unit acts only through its mean given the target's field,
+With the closure of `close_mean_field`, a unit acts only through its mean given the target's field,
 whose coefficient of degree k is the activation's times s^k. The residual then has coefficients
 e_k, the loss is a sum of their squares, and the rates are its gradient.
 """
@@ -10,20 +10,20 @@ from dataclasses import replace
 
 import sympy as sp
 
-from symdyn.model.axes import Axis, I, J, at, sum_over
+from symdyn.model.axes import Axis, I, J, move_to_indices, sum_over
 from symdyn.model.declaration import NOISE, Variable
 from symdyn.networks.kernel_form import (
     DEGREE,
     UNIT,
-    independent,
-    target_square,
-    unspecified,
-    weighted,
+    close_mean_field,
+    leave_functions_open,
+    name_target_square,
+    weight_units,
 )
 from symdyn.networks.structure import TARGET, UNITS, Network
 from symdyn.theory.equations import Equations, Quantity, Signature
 from symdyn.theory.fields import overlap
-from symdyn.theory.sums import partial
+from symdyn.theory.sums import differentiate_by_unit
 
 Coefficient = Callable[[sp.Expr], sp.Expr]
 OverDegrees = Callable[[sp.Expr], sp.Expr]
@@ -33,27 +33,29 @@ _power = sp.Function("whole_power")
 """A power that is 0 for a negative exponent, where the factor before it is 0 too."""
 
 
-def state_of(network: Network) -> tuple[Variable, ...]:
+def list_state(network: Network) -> tuple[Variable, ...]:
     return network.mean_field_signature.variables
 
 
-def residual_coefficient(network: Network) -> sp.Expr:
+def derive_residual_coefficient(network: Network) -> sp.Expr:
     """e_k for k = `DEGREE`, with every unit counted once."""
     sigma, phi = network.coefficients
-    moment = at(network.weight * network.alignment.symbol**DEGREE, UNIT)
+    moment = move_to_indices(network.weight * network.alignment.symbol**DEGREE, UNIT)
     units = (
         network.residual.diff(UNITS) * sigma[DEGREE] * sum_over(moment, [Axis(UNIT, network.width)])
     )
-    return independent(network, phi[DEGREE] + units + network.offset * sp.KroneckerDelta(DEGREE, 0))
+    return close_mean_field(
+        network, phi[DEGREE] + units + network.offset * sp.KroneckerDelta(DEGREE, 0)
+    )
 
 
-def _slope(formula: sp.Expr, variable: Variable) -> sp.Expr:
-    return sp.powsimp(partial(formula, variable.symbol))
+def _differentiate_by(formula: sp.Expr, variable: Variable) -> sp.Expr:
+    return sp.powsimp(differentiate_by_unit(formula, variable.symbol))
 
 
-def velocity(network: Network, variable: Variable) -> tuple[sp.Expr, sp.Expr]:
+def derive_velocity(network: Network, variable: Variable) -> tuple[sp.Expr, sp.Expr]:
     """The rate of a variable is the first formula, plus the sum over k of e_k times the second."""
-    problem = unspecified(network)
+    problem = leave_functions_open(network)
     if variable.pair:
         own, fixed = network.layer.unit(), network.teacher.unit()
         update, decay = network.layer_update, sp.S.Zero  # rescaling to the sphere undoes a decay
@@ -62,12 +64,18 @@ def velocity(network: Network, variable: Variable) -> tuple[sp.Expr, sp.Expr]:
         update = next(each for each in problem.step.updates if each.layer.name == variable.name)
         metric, decay = sp.S.One, -update.own_coefficient * variable.symbol
     rate = update.rate * metric
-    alone = -rate * (_slope(independent(network, network.penalty), variable) + decay)
-    coupled = -rate * network.curvature * _slope(residual_coefficient(network), variable)
-    return weighted(network, alone), weighted(network, coupled)
+    alone = -rate * (
+        _differentiate_by(close_mean_field(network, network.penalty), variable) + decay
+    )
+    coupled = (
+        -rate
+        * network.curvature
+        * _differentiate_by(derive_residual_coefficient(network), variable)
+    )
+    return weight_units(network, alone), weight_units(network, coupled)
 
 
-def _observable(
+def _derive_observable(
     network: Network, formula: sp.Expr, e: Coefficient, total: OverDegrees, rest: sp.Expr
 ) -> sp.Expr:
     """The mean of a quadratic, by Parseval. ``rest`` is the target's square past the series."""
@@ -79,32 +87,32 @@ def _observable(
         (0, 1): phi[0],
         (2, 0): total(e(DEGREE) ** 2) + rest,
         (1, 1): total(e(DEGREE) * phi[DEGREE]) + rest,
-        (0, 2): target_square(network),
+        (0, 2): name_target_square(network),
     }
     marked, terms = formula.xreplace({UNITS: units}), []
     quiet = marked.xreplace({NOISE: 0}) + marked.diff(NOISE, 2) / 2
     for (p, q), mean in means.items():
         slope = quiet.diff(error, p).diff(TARGET, q).xreplace({error: 0, TARGET: 0})
         factor = sp.factor_terms(sp.expand(slope)) / (sp.factorial(p) * sp.factorial(q))
-        terms.append(weighted(network, independent(network, factor)) * mean)
+        terms.append(weight_units(network, close_mean_field(network, factor)) * mean)
     return sp.Add(*terms)
 
 
-def _system(network: Network, e: Coefficient, total: OverDegrees, rest: sp.Expr) -> Equations:
+def _build_system(network: Network, e: Coefficient, total: OverDegrees, rest: sp.Expr) -> Equations:
     rates = []
-    for variable in state_of(network):
-        alone, coupled = velocity(network, variable)
+    for variable in list_state(network):
+        alone, coupled = derive_velocity(network, variable)
         outside, inside = coupled.as_independent(DEGREE, as_Add=False)
         formula = alone + outside * total(e(DEGREE) * inside)
         rates.append(Quantity(variable.name, formula, variable.shape))
     observables = tuple(
-        Quantity(name, _observable(network, formula, e, total, rest))
+        Quantity(name, _derive_observable(network, formula, e, total, rest))
         for name, formula in network.observables.items()
     )
     return Equations(network.mean_field_signature, tuple(rates), observables)
 
 
-def _up_to(count: sp.Expr) -> OverDegrees:
+def _sum_up_to(count: sp.Expr) -> OverDegrees:
     def total(term: sp.Expr) -> sp.Expr:
         if term.xreplace({DEGREE: 0}) == 0:  # start at degree 1, so that no exponent is negative
             return sum_over(term.xreplace({DEGREE: DEGREE + 1}), [Axis(DEGREE, count - 1)])
@@ -113,27 +121,27 @@ def _up_to(count: sp.Expr) -> OverDegrees:
     return total
 
 
-def _residuals(network: Network) -> sp.Expr:
-    return weighted(network, residual_coefficient(network))
+def _make_residuals(network: Network) -> sp.Expr:
+    return weight_units(network, derive_residual_coefficient(network))
 
 
-def _count(network: Network) -> Quantity:
+def _count_degrees(network: Network) -> Quantity:
     """The number of degrees, which an error estimate sets anew at every state."""
     arrays = (*network.coefficients, network.array("envelope"))
     arguments = (sp.Symbol(network.alignment.name), *(array.label for array in arrays))
     return Quantity(network.name("K"), sp.Function("terms_needed")(*arguments))
 
 
-def hermite_system(network: Network) -> Equations:
+def derive_hermite_system(network: Network) -> Equations:
     """The mean-field system, whose coefficients are data and whose length follows the state."""
-    e, count = network.array("e"), _count(network)
+    e, count = network.array("e"), _count_degrees(network)
     rest = network.array("tail")[count.symbol - 1]
-    table = Quantity(str(e), _residuals(network).xreplace({DEGREE: I}), (count.symbol,))
-    system = _system(network, lambda k: e[k], _up_to(count.symbol), rest)
+    table = Quantity(str(e), _make_residuals(network).xreplace({DEGREE: I}), (count.symbol,))
+    system = _build_system(network, lambda k: e[k], _sum_up_to(count.symbol), rest)
     return replace(system, definitions=(count, table))
 
 
-def written_out(network: Network, last: int) -> Equations:
+def write_out_degrees(network: Network, last: int) -> Equations:
     """The same term by term up to the degree ``last``, with a symbol for each coefficient."""
     degrees = [sp.Integer(k) for k in range(last + 1)]
     e = network.array("e")
@@ -149,9 +157,9 @@ def written_out(network: Network, last: int) -> Equations:
     def plain(quantities: tuple[Quantity, ...]) -> tuple[Quantity, ...]:
         return tuple(replace(each, formula=each.formula.xreplace(names)) for each in quantities)
 
-    system = _system(network, lambda k: e[k], total, sp.Symbol(network.name("tail")))
+    system = _build_system(network, lambda k: e[k], total, sp.Symbol(network.name("tail")))
     residuals = (
-        Quantity(str(names[e[k]]), _residuals(network).xreplace({DEGREE: k})) for k in degrees
+        Quantity(str(names[e[k]]), _make_residuals(network).xreplace({DEGREE: k})) for k in degrees
     )
     return replace(
         system,
@@ -161,7 +169,7 @@ def written_out(network: Network, last: int) -> Equations:
     )
 
 
-def carried_system(network: Network, signature: Signature) -> Equations:
+def derive_carried_system(network: Network, signature: Signature) -> Equations:
     """The system with its lowest e_k as further unknowns, moved by the chain rule.
 
     An e_k that has been learnt is a tiny difference of large terms, and a fast rate multiplies
@@ -170,13 +178,13 @@ def carried_system(network: Network, signature: Signature) -> Equations:
     unit; then, by unit and degree, that of its rate in e_k, that of e_k in it, and the rate of
     change of the latter.
     """
-    state, count = state_of(network), _count(network)
+    state, count = list_state(network), _count_degrees(network)
     e, low, carried = network.array("e"), network.array("carried"), sp.Symbol(network.name("L"))
     count = replace(count, formula=sp.Function("at_least")(count.formula, carried))
-    residual = _residuals(network)
-    rates = _system(network, lambda k: e[k], _up_to(count.symbol), sp.S.Zero).rates
+    residual = _make_residuals(network)
+    rates = _build_system(network, lambda k: e[k], _sum_up_to(count.symbol), sp.S.Zero).rates
     speeds = [replace(rate, name=network.name(f"{rate.name}_rate")) for rate in rates]
-    pulls = [_slope(residual, variable) for variable in state]
+    pulls = [_differentiate_by(residual, variable) for variable in state]
 
     def local(formula: sp.Expr, variable: Variable) -> sp.Expr:
         mark = sp.Dummy()
@@ -194,7 +202,8 @@ def carried_system(network: Network, signature: Signature) -> Equations:
     drift = residual.diff(sp.Symbol("t"))
     for variable, pull, speed in zip(state, pulls, speeds, strict=True):
         drift += sum_over(
-            at(pull * speed.symbol, UNIT), [Axis(UNIT, size) for size in variable.shape]
+            move_to_indices(pull * speed.symbol, UNIT),
+            [Axis(UNIT, size) for size in variable.shape],
         )
     parts = [
         Quantity(rate.name, local(rate.formula, variable), rate.shape)
@@ -202,7 +211,7 @@ def carried_system(network: Network, signature: Signature) -> Equations:
         for variable in state
         if variable.shape == rate.shape
     ]
-    parts += [by_degree(velocity(network, variable)[1], variable) for variable in state]
+    parts += [by_degree(derive_velocity(network, variable)[1], variable) for variable in state]
     parts += map(by_degree, pulls, state)
     parts += [by_degree(along_flow(p, v.shape), v) for p, v in zip(pulls, state, strict=True)]
 
@@ -216,7 +225,7 @@ def carried_system(network: Network, signature: Signature) -> Equations:
     starts = {variable.symbol.base: variable for variable in state if variable.shape}
     start = afresh.replace(
         lambda node: isinstance(node, sp.Indexed) and node.base in starts,
-        lambda node: at(starts[node.base].start, *node.indices),
+        lambda node: move_to_indices(starts[node.base].start, *node.indices),
     ).xreplace({v.symbol: v.start for v in state if not v.shape} | {sp.Symbol("t"): 0})
     either = sp.Function("carried_or")(low.label, I, afresh)
     return Equations(

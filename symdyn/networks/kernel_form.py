@@ -12,7 +12,7 @@ import sympy as sp
 from sympy.core.function import AppliedUndef
 
 from symdyn.gaussian.hermite.panels import Z
-from symdyn.model.axes import Axis, I, J, at, name_of, sum_over
+from symdyn.model.axes import Axis, I, J, move_to_indices, name_of, sum_over
 from symdyn.model.declaration import NOISE, LearningProblem
 from symdyn.model.inputs import InputLaw
 from symdyn.networks.structure import TARGET, UNITS, Network
@@ -48,20 +48,20 @@ class own_kernel(sp.Function):
         return own_kernel(sigma, count, order + 1, correlation)
 
 
-def kernel_function(network: Network, letter: str, order: int = 0) -> sp.FunctionClass:
+def make_kernel_function(network: Network, letter: str, order: int = 0) -> sp.FunctionClass:
     """V or U, or its derivative dV or dU."""
     return sp.Function(network.name("d" * order + letter))
 
 
-def target_square(network: Network) -> sp.Symbol:
+def name_target_square(network: Network) -> sp.Symbol:
     return sp.Symbol(network.name(f"{network.function_names[1]}_square"))
 
 
 @lru_cache(maxsize=16)
-def unspecified(network: Network) -> LearningProblem:
+def leave_functions_open(network: Network) -> LearningProblem:
     """The problem with its two functions left open, and every length and variance exactly 1."""
     problem, teacher = network.problem, network.teacher
-    unit = at(network.weight, UNIT) * _Activation(network.layer.unit(UNIT), 0)
+    unit = move_to_indices(network.weight, UNIT) * _Activation(network.layer.unit(UNIT), 0)
     marks = {TARGET: _Target(teacher.unit(), 0), UNITS: sum_over(unit, [Axis(UNIT, network.width)])}
     (cluster,) = problem.inputs.clusters
     gram = replace(network.gram, start=sp.KroneckerDelta(I, J))
@@ -79,7 +79,7 @@ class KernelAverager(Averager):
     """Averages in which Stein's lemma leaves at most two unspecified functions."""
 
     def __init__(self, network: Network) -> None:
-        super().__init__(unspecified(network), {})
+        super().__init__(leave_functions_open(network), {})
         self.network = network
 
     def _call(self, integrand: sp.Expr, law: FieldLaw) -> sp.Expr:
@@ -99,12 +99,12 @@ class KernelAverager(Averager):
         assert order == other_order  # a step on the sphere is independent of the unit's own field
         targets = sum(isinstance(factor, _Target) for factor in factors)
         if targets == 2:
-            return constant * target_square(network)
-        kernel = kernel_function(network, "UV"[targets], order)
+            return constant * name_target_square(network)
+        kernel = make_kernel_function(network, "UV"[targets], order)
         return constant * kernel(overlap(self.problem, left, right))
 
 
-def tidy(formula: sp.Expr) -> sp.Expr:
+def cancel_widths(formula: sp.Expr) -> sp.Expr:
     """Cancel the width between learning rates and averages, and write (1 - s)(1 + s) as one."""
 
     def joined(product: sp.Expr) -> sp.Expr:
@@ -118,12 +118,12 @@ def tidy(formula: sp.Expr) -> sp.Expr:
     return sp.factor_terms(formula).replace(lambda node: node.is_Mul, joined)
 
 
-def tidied(equations: Equations) -> Equations:
-    rates = (replace(rate, formula=tidy(rate.formula)) for rate in equations.rates)
+def tidy_equations(equations: Equations) -> Equations:
+    rates = (replace(rate, formula=cancel_widths(rate.formula)) for rate in equations.rates)
     return replace(equations, rates=tuple(rates))
 
 
-def weighted(network: Network, formula: sp.Expr) -> sp.Expr:
+def weight_units(network: Network, formula: sp.Expr) -> sp.Expr:
     """Let each unit count in sums with its declared weight, if it has one."""
     mass = network.problem.particle_weight
     if mass is None:
@@ -131,45 +131,49 @@ def weighted(network: Network, formula: sp.Expr) -> sp.Expr:
 
     def weigh(total: sp.Sum) -> sp.Expr:
         indices = [index for index, _, last in total.limits if last + 1 == network.width]
-        body = weighted(network, total.function) * sp.Mul(*(at(mass, k) for k in indices))
+        body = weight_units(network, total.function) * sp.Mul(
+            *(move_to_indices(mass, k) for k in indices)
+        )
         return network.width ** len(indices) * sp.Sum(body, *total.limits)
 
     return formula.xreplace({total: weigh(total) for total in formula.atoms(sp.Sum)})
 
 
-def independent(network: Network, formula: sp.Expr) -> sp.Expr:
+def close_mean_field(network: Network, formula: sp.Expr) -> sp.Expr:
     """The mean-field closure: any two units, even a unit and itself, meet only along the target."""
     pairs = (entry for entry in formula.atoms(sp.Indexed) if name_of(entry) == network.gram.name)
     along = network.alignment.symbol
-    return formula.xreplace({e: sp.Mul(*(at(along, k) for k in e.indices)) for e in pairs})
+    return formula.xreplace(
+        {e: sp.Mul(*(move_to_indices(along, k) for k in e.indices)) for e in pairs}
+    )
 
 
-def series_length(network: Network, letter: str) -> sp.Symbol:
+def name_series_length(network: Network, letter: str) -> sp.Symbol:
     return sp.Symbol(network.name(f"K_{letter}"))
 
 
-def tabulated(network: Network, exact: Equations, series: bool) -> Equations:
+def tabulate_kernels(network: Network, exact: Equations, series: bool) -> Equations:
     """The exact system with each kernel as a table over the units, ready to be compiled.
 
     V is a series. So is U if ``series``; otherwise the general Gaussian rules give it.
     """
     sigma, phi = network.coefficients
     layer, k = network.layer, DEGREE
-    averager, definitions = Averager(unspecified(network), {}), []
+    averager, definitions = Averager(leave_functions_open(network), {}), []
     for letter, variable in (("V", network.alignment), ("U", network.gram)):
         for order in (0, 1):
             if letter == "U" and series:  # long, and needed for every pair: a routine sums it
-                length = series_length(network, letter)
+                length = name_series_length(network, letter)
                 formula = own_kernel(sigma.label, length, order, variable.symbol)
             elif letter == "V":
                 term = sp.rf(k + 1, order) * sigma[k + order] * phi[k + order]
-                count = series_length(network, letter) - order
+                count = name_series_length(network, letter) - order
                 formula = sum_over(term * variable.symbol**k, [Axis(k, count)])
             else:
                 slope = network.activation.diff(Z, order)
                 pair = sp.Mul(*(slope.xreplace({Z: layer.unit(index)}) for index in (I, J)))
                 formula = averager.mean(pair, averager.problem.inputs.clusters[0])
-            name = kernel_function(network, letter, order).name
+            name = make_kernel_function(network, letter, order).name
             definitions.append(Quantity(name, formula, variable.shape, variable.symmetric))
     names = {definition.name for definition in definitions}
 

@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from symdyn.codegen.cache import cached_module
+from symdyn.codegen.cache import load_cached_module
 from symdyn.codegen.parameters import pack_parameters
 from symdyn.gaussian.hermite.series import MAX_TERMS
-from symdyn.networks.hermite_form import carried_system
+from symdyn.networks.hermite_form import derive_carried_system
 from symdyn.networks.structure import Network
 from symdyn.networks.units import Units
 from symdyn.solve.formulation import Formulation
@@ -23,7 +23,7 @@ _CARRIED_IF_SPARSE = 24  # the sparse Jacobian leaves out how higher degrees cou
 
 
 class CarriedFlow:
-    """The state, followed by the residual's lowest Hermite coefficients: see `carried_system`."""
+    """The state, then the residual's lowest Hermite coefficients: see `derive_carried_system`."""
 
     def __init__(self, formulation: Formulation, network: Network) -> None:
         self.formulation, self.network = formulation, network
@@ -38,10 +38,12 @@ class CarriedFlow:
         self.p = pack_parameters(signature.parameters, numbers)
 
         def write_source() -> str:
-            return write_module(carried_system(network, signature), formulation.list_defaults())
+            return write_module(
+                derive_carried_system(network, signature), formulation.list_defaults()
+            )
 
         self.code = CompiledEquations.of(
-            cached_module(("carried", signature.fingerprint), write_source)
+            load_cached_module(("carried", signature.fingerprint), write_source)
         )
         ends = np.cumsum(self.sizes)
         self.places = [np.arange(end - n, end) for end, n in zip(ends, self.sizes, strict=True)]

@@ -9,9 +9,9 @@ import sympy as sp
 from scipy.linalg import eigh_tridiagonal
 
 from symdyn.core.arguments import check_whole_number
-from symdyn.core.errors import ArgumentError, UnsupportedError, excerpt
+from symdyn.core.errors import ArgumentError, UnsupportedError, quote
 from symdyn.gaussian.hermite.expansion import read_function
-from symdyn.gaussian.hermite.panels import gauss_rule, kinks, refined, sampler
+from symdyn.gaussian.hermite.panels import find_kinks, make_sampler, place_gauss_rule, refine_panels
 from symdyn.model.axes import name_of
 from symdyn.networks.structure import Network
 
@@ -38,7 +38,7 @@ def particles(law: Any, count: int = COUNT) -> Particles:
     count = check_whole_number(count, "the number of particles", 1, MAX_PARTICLES)
     if named := isinstance(law, str) and re.fullmatch(r"\s*(uniform|normal)\((.*),(.*)\)\s*", law):
         law = _NAMED[named[1]].format(named[2], named[3])
-    nodes, weights = _discretised(read_function(law), count)
+    nodes, weights = _discretise_law(read_function(law), count)
     # Lanczos on multiplication by z gives the matrix whose eigenvalues are the nodes.
     basis, diagonal, beside = np.zeros((count + 1, len(nodes))), np.zeros(count), np.zeros(count)
     basis[0] = np.sqrt(weights / weights.sum())
@@ -53,7 +53,7 @@ def particles(law: Any, count: int = COUNT) -> Particles:
     return Particles(points, vectors[0] ** 2)
 
 
-def settings_for(network: Network, cloud: Particles) -> dict[str, np.ndarray]:
+def make_settings(network: Network, cloud: Particles) -> dict[str, np.ndarray]:
     """The parameters that hold the start of the readout and the weights, set to ``cloud``."""
     problem = network.problem
     starts = [v.start for v in problem.variables if network.weight.has(v.symbol) and v.shape]
@@ -66,9 +66,9 @@ def settings_for(network: Network, cloud: Particles) -> dict[str, np.ndarray]:
     return dict(zip(names, cloud, strict=True))
 
 
-def _discretised(density: sp.Expr, count: int) -> tuple[np.ndarray, np.ndarray]:
+def _discretise_law(density: sp.Expr, count: int) -> tuple[np.ndarray, np.ndarray]:
     """A fine quadrature of the law, over all of it that is not negligible."""
-    refusal, sample = f"{excerpt(density)} is no density", sampler(density)
+    refusal, sample = f"{quote(density)} is no density", make_sampler(density)
     half = np.geomspace(1e-9, _REACH, 60_000)
     grid = np.r_[-half[::-1], half]
     values = np.nan_to_num(sample(grid), nan=0.0)  # as where a step multiplies a root
@@ -81,12 +81,14 @@ def _discretised(density: sp.Expr, count: int) -> tuple[np.ndarray, np.ndarray]:
             f"{_REACH:g}; cut heavy tails off with step(...)"
         )
     low, high = grid[alive[0] - 1], grid[alive[-1] + 1]
-    corners = np.union1d([low, high], list(kinks(density, low, high)))
+    corners = np.union1d([low, high], list(find_kinks(density, low, high)))
     spread = (1 - np.cos(np.linspace(0, np.pi, count // 2 + 40))) / 2
     edges = np.unique([a + (b - a) * spread for a, b in pairwise(corners)])
 
     def amplitude(z: np.ndarray) -> np.ndarray:
         return np.sqrt(np.nan_to_num(sample(z), nan=0.0, posinf=0.0))
 
-    nodes, weights = (part.ravel() for part in gauss_rule(*refined(amplitude, edges, refusal)))
+    nodes, weights = (
+        part.ravel() for part in place_gauss_rule(*refine_panels(amplitude, edges, refusal))
+    )
     return nodes, weights * amplitude(nodes) ** 2

@@ -13,7 +13,7 @@ from symdyn.solve.integrate import Ode
 _WIDTHS = range(24, 201)  # below, a dense Jacobian is cheap; above, even this one is too large
 
 
-def _fastest_rate(units: Units) -> float:
+def _bound_fastest_rate(units: Units) -> float:
     """A bound on the rate at which the readout relaxes."""
     return 2 * units.scale * units.count * units.mobility * units.sigma.square
 
@@ -29,9 +29,9 @@ def with_readout_jacobian(
     """
     places = formulation.positions
     along, pairs = places[network.alignment.name], places[network.gram.name]
-    if len(along) not in _WIDTHS or _fastest_rate(Units(formulation.instance)) * horizon < 5 * len(
-        along
-    ):
+    if len(along) not in _WIDTHS:
+        return ode
+    if _bound_fastest_rate(Units(formulation.instance)) * horizon < 5 * len(along):
         return ode  # explicit steps cost less than the Jacobians would
     units, size = np.arange(len(along)), len(ode.start)
     scalars = [places[scalar.name] for scalar in network.problem.scalars]

@@ -11,7 +11,7 @@ import sympy as sp
 
 from symdyn.core.errors import ModelError, UnsupportedError
 from symdyn.gaussian.hermite.series import MAX_TERMS, Series
-from symdyn.model.axes import atoms_named, name_of
+from symdyn.model.axes import find_atoms_named, name_of
 from symdyn.model.declaration import (
     LearningProblem,
     compute_fingerprint,
@@ -21,14 +21,14 @@ from symdyn.model.feasibility import TOLERANCE
 from symdyn.model.formula import Use
 from symdyn.model.instance import Instance
 from symdyn.model.values import Numbers
-from symdyn.networks.hermite_form import hermite_system, written_out
+from symdyn.networks.hermite_form import derive_hermite_system, write_out_degrees
 from symdyn.networks.kernel_form import (
     KernelAverager,
-    series_length,
-    tabulated,
-    target_square,
-    tidied,
-    unspecified,
+    leave_functions_open,
+    name_series_length,
+    name_target_square,
+    tabulate_kernels,
+    tidy_equations,
 )
 from symdyn.networks.mean_field import (
     CARRIED,
@@ -37,8 +37,8 @@ from symdyn.networks.mean_field import (
     list_mean_field_caveats,
 )
 from symdyn.networks.readout import with_readout_jacobian
-from symdyn.networks.structure import Network, network_of
-from symdyn.networks.units import Units, expansions
+from symdyn.networks.structure import Network, recognise_network
+from symdyn.networks.units import Units, expand_functions
 from symdyn.solve.formulation import Formulation
 from symdyn.solve.integrate import Ode
 from symdyn.theory.derivation import average_step
@@ -104,18 +104,18 @@ class NetworkFormulation(Formulation):
     @property
     def absorbed_parameters(self) -> Collection[str]:
         functions = sp.Tuple(self.network.activation, self.network.target)
-        return {name_of(atom) for atom in atoms_named(functions, self.instance.numbers)}
+        return {name_of(atom) for atom in find_atoms_named(functions, self.instance.numbers)}
 
 
 def reduce_network(instance: Instance) -> NetworkFormulation | None:
     """None for a model that is left to the general rules. One that asks for mean field never is."""
     if isinstance(instance.declaration, LearningProblem) and instance.declaration.mean_field:
         try:
-            return _mean_field(network_of(instance), instance)
+            return _formulate_mean_field(recognise_network(instance), instance)
         except UnsupportedError as error:
             raise UnsupportedError(f"reduction.mean_field: {error}") from None
     with suppress(UnsupportedError):
-        return _exact(network_of(instance), instance)
+        return _formulate_exact(recognise_network(instance), instance)
     return None
 
 
@@ -129,11 +129,11 @@ def find_mean_field(formulation: Formulation) -> NetworkFormulation | None:
 @lru_cache(maxsize=16)
 def _derive_network(network: Network, series: bool) -> Equations:
     if network.problem.mean_field:
-        return hermite_system(network)
-    return tabulated(network, tidied(average_step(KernelAverager(network))), series)
+        return derive_hermite_system(network)
+    return tabulate_kernels(network, tidy_equations(average_step(KernelAverager(network))), series)
 
 
-def _uniform_length(left: Series, right: Series) -> int | None:
+def _count_uniform_terms(left: Series, right: Series) -> int | None:
     """The number of terms that give a kernel and its slope on all of [-1, 1], if they are few."""
     terms = np.abs(left.first(MAX_TERMS) * right.first(MAX_TERMS)) * np.arange(1, MAX_TERMS + 1)
     remainders = np.cumsum(terms[::-1])[::-1]
@@ -141,15 +141,15 @@ def _uniform_length(left: Series, right: Series) -> int | None:
     return length if length <= _LONGEST_UNIFORM else None
 
 
-def _exact(network: Network, instance: Instance) -> NetworkFormulation:
-    sigma, phi = expansions(network, instance)
-    mixed, own = _uniform_length(sigma, phi), _uniform_length(sigma, sigma)
+def _formulate_exact(network: Network, instance: Instance) -> NetworkFormulation:
+    sigma, phi = expand_functions(network, instance)
+    mixed, own = _count_uniform_terms(sigma, phi), _count_uniform_terms(sigma, sigma)
     if mixed is None:
         raise UnsupportedError("the kernel of activation and target has no short series")
     length = max(mixed, own or 0)
     arrays = dict(zip(network.coefficients, (sigma.first(length), phi.first(length)), strict=True))
-    numbers = {series_length(network, "V"): mixed, target_square(network): phi.square}
-    numbers |= {series_length(network, "U"): own} if own else {}
+    numbers = {name_series_length(network, "V"): mixed, name_target_square(network): phi.square}
+    numbers |= {name_series_length(network, "U"): own} if own else {}
     data = _name_data(network, arrays, numbers)
     signature = _write_signature(network, data, "series" if own else str(network.activation))
     return NetworkFormulation(
@@ -157,7 +157,7 @@ def _exact(network: Network, instance: Instance) -> NetworkFormulation:
     )
 
 
-def _mean_field(network: Network, instance: Instance) -> NetworkFormulation:
+def _formulate_mean_field(network: Network, instance: Instance) -> NetworkFormulation:
     problem = network.problem
     if problem.particle_weight is not None:
         shape = instance.shape(network.layer)
@@ -167,14 +167,14 @@ def _mean_field(network: Network, instance: Instance) -> NetworkFormulation:
                 f"reduction.mass: the masses must sum to 1 and none be negative, but the sum is "
                 f"{masses.sum():.10g} and the least is {masses.min():g}"
             )
-    sigma, phi = expansions(network, instance)
+    sigma, phi = expand_functions(network, instance)
     length = max(len(sigma.coefficients), CARRIED)
     own, target = sigma.first(length), phi.first(length)
     sizes = np.arange(length) * np.abs(own) * (np.abs(target) + np.abs(own))
     arrays = dict(zip(network.coefficients, (own, target), strict=True))
     arrays[network.array("envelope")] = np.maximum.accumulate(sizes[::-1])[::-1]
     arrays[network.array("tail")] = phi.past(length)
-    numbers = {target_square(network): phi.square, sp.Symbol(network.name("L")): CARRIED}
+    numbers = {name_target_square(network): phi.square, sp.Symbol(network.name("L")): CARRIED}
     data = _name_data(network, arrays, numbers)
     signature = _write_signature(network, data, "series")
     return NetworkFormulation(
@@ -200,7 +200,7 @@ def _write_signature(network: Network, data: Numbers, activation: str) -> Signat
         tables = {name: t for name, t in tables.items() if name not in map(name_of, dropped)}
     uses = [Use("a series", name, (size,) * np.ndim(value)) for name, value in data.items()]
     layout = lay_out_parameters([*problem.parameters, *data], [*problem.uses, *uses], tables)
-    general = unspecified(network)
+    general = leave_functions_open(network)
     form = (general.loss, *general.observables.values(), general.step, *network.function_names)
     form += tuple((variable.shape, variable.start) for variable in base.variables)
     source = {key: value for key, value in problem.source.items() if key != "functions"}
@@ -208,15 +208,15 @@ def _write_signature(network: Network, data: Numbers, activation: str) -> Signat
     return replace(base, fingerprint=fingerprint, parameters=layout)
 
 
-def hermite_form(reduction: NetworkFormulation, degree: int) -> tuple[Equations, Numbers]:
+def write_hermite_form(reduction: NetworkFormulation, degree: int) -> tuple[Equations, Numbers]:
     """A mean-field model written out up to ``degree``, and numbers for all its symbols.
 
     ``tail`` is the sum of the target's squared coefficients past that degree.
     """
     network = reduction.network
     numbers = {network.name("tail"): float(reduction.phi.past(degree + 1)[degree])}
-    numbers[target_square(network).name] = reduction.phi.square
+    numbers[name_target_square(network).name] = reduction.phi.square
     for array, series in zip(network.coefficients, (reduction.sigma, reduction.phi), strict=True):
         values = series.first(degree + 1).tolist()
         numbers |= {network.name(f"{array}_{k}"): value for k, value in enumerate(values)}
-    return written_out(network, degree), reduction.instance.numbers | numbers
+    return write_out_degrees(network, degree), reduction.instance.numbers | numbers

@@ -7,11 +7,11 @@ from typing import NoReturn
 import numpy as np
 import sympy as sp
 
-from symdyn.core.errors import UnsupportedError, excerpt
+from symdyn.core.errors import UnsupportedError, quote
 from symdyn.core.names import choose_name
 from symdyn.gaussian.hermite.panels import Z, with_numbers
-from symdyn.gaussian.piecewise import degree
-from symdyn.model.axes import I, J, at, atoms_named, axes_of, free_indices
+from symdyn.gaussian.piecewise import bound_degree
+from symdyn.model.axes import I, J, axes_of, find_atoms_named, find_free_indices, move_to_indices
 from symdyn.model.declaration import LABEL, NOISE, TIME, Declaration, LearningProblem, Variable
 from symdyn.model.feasibility import TOLERANCE
 from symdyn.model.instance import Instance
@@ -98,9 +98,9 @@ def _refuse(reason: str) -> NoReturn:
     raise UnsupportedError(f"this is no network that kernels of one overlap describe: {reason}")
 
 
-def network_of(instance: Instance) -> Network:
+def recognise_network(instance: Instance) -> Network:
     """Raises `UnsupportedError` with the reason if the model is of another kind."""
-    network = _recognised(instance.declaration)
+    network = _match_network(instance.declaration)
     problem = network.problem
     lengths = [problem.overlap(v.unit(), v.unit(), start=True) for v in problem.vectors]
     shape = instance.shape(network.layer)
@@ -111,10 +111,10 @@ def network_of(instance: Instance) -> Network:
 
 
 @lru_cache(maxsize=64)
-def _recognised(problem: Declaration) -> Network:
+def _match_network(problem: Declaration) -> Network:
     if not isinstance(problem, LearningProblem):
         _refuse("it is given by its equations, not by a student and a loss")
-    layer, teacher = _vectors(problem)
+    layer, teacher = _find_vectors(problem)
     if len(problem.inputs.clusters) > 1 or not problem.inputs.is_centred:
         _refuse("the inputs must form one cluster with mean 0")
     if not problem.step.gradient_flow:
@@ -124,7 +124,7 @@ def _recognised(problem: Declaration) -> Network:
     if any(scalar.shape not in ((), layer.shape) for scalar in problem.scalars):
         _refuse(f"a trained scalar must be single, or one for each of the {layer.shape[0]} units")
 
-    total, weight, activation, activation_name = _units(problem, layer)
+    total, weight, activation, activation_name = _find_units(problem, layer)
     label = problem.inputs.clusters[0].label
     noise, target = label.diff(NOISE), label.xreplace({NOISE: 0, teacher.unit(): Z})
     if problem.fields(noise) or target.has(TIME):
@@ -139,14 +139,14 @@ def _recognised(problem: Declaration) -> Network:
         if (
             buried
             or problem.fields(marked) - {NOISE}
-            or degree(marked, GENERATORS) not in (0, 1, 2)
+            or bound_degree(marked, GENERATORS) not in (0, 1, 2)
         ):
             _refuse(f"{entry} must be a polynomial in y, yhat and xi of degree 2 at most")
         return marked
 
     loss = quadratic(problem.loss, "the loss")
     curvature = loss.diff(TARGET, 2)
-    if curvature == 0 or atoms_named(curvature, {v.name for v in problem.variables}):
+    if curvature == 0 or find_atoms_named(curvature, {v.name for v in problem.variables}):
         _refuse("the loss must be a fixed multiple of a squared error")
     residual = sp.expand(loss.diff(TARGET) / curvature, deep=False)
     penalty = sp.expand(loss.xreplace({TARGET: TARGET - residual}))
@@ -160,7 +160,7 @@ def _recognised(problem: Declaration) -> Network:
     )
 
 
-def _vectors(problem: LearningProblem) -> tuple[Layer, Layer]:
+def _find_vectors(problem: LearningProblem) -> tuple[Layer, Layer]:
     trained = [vector for vector in problem.vectors if vector.trained]
     fixed = [vector for vector in problem.vectors if not vector.trained]
     if len(trained) != 1 or not trained[0].shape:
@@ -172,7 +172,7 @@ def _vectors(problem: LearningProblem) -> tuple[Layer, Layer]:
     return trained[0], fixed[0]
 
 
-def _units(problem: LearningProblem, layer: Layer) -> tuple[sp.Sum, sp.Expr, sp.Expr, str]:
+def _find_units(problem: LearningProblem, layer: Layer) -> tuple[sp.Sum, sp.Expr, sp.Expr, str]:
     """The sum over units, the weight of unit `I` in it, its activation and a name for that."""
     assert problem.loss is not None
     totals = [total for total in problem.loss.atoms(sp.Sum) if problem.fields(total)]
@@ -185,12 +185,12 @@ def _units(problem: LearningProblem, layer: Layer) -> tuple[sp.Sum, sp.Expr, sp.
         weight = summand / activation
         if weight.has(Z):
             weight = sp.factor_terms(summand) / sp.factor_terms(activation)
-        shared = not (free_indices(activation) or atoms_named(activation, moving))
+        shared = not (find_free_indices(activation) or find_atoms_named(activation, moving))
         if shared and not (
             weight.has(Z, J, sp.zoo) or activation.has(TIME) or problem.fields(weight)
         ):
             return totals[0], weight, activation, name
     _refuse(
         f"each unit must add a weight times one fixed function of {layer.name}[i], the same for "
-        f"all, which {excerpt(at(summand, I).xreplace({Z: layer.unit()}))} is not"
+        f"all, which {quote(move_to_indices(summand, I).xreplace({Z: layer.unit()}))} is not"
     )

@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from symdyn.core.errors import UnsupportedError, excerpt
+from symdyn.core.errors import UnsupportedError, quote
 from symdyn.gaussian.hermite.panels import Z, has_jump
-from symdyn.gaussian.hermite.series import Series, series_of
-from symdyn.gaussian.piecewise import degree
+from symdyn.gaussian.hermite.series import Series, compute_series
+from symdyn.gaussian.piecewise import bound_degree
 from symdyn.model.axes import I
 from symdyn.model.evaluate import evaluate
 from symdyn.model.instance import Instance
-from symdyn.networks.hermite_form import state_of
-from symdyn.networks.structure import Network, network_of
+from symdyn.networks.hermite_form import list_state
+from symdyn.networks.structure import Network, recognise_network
 
 WIDE = 10.0
 """Mean field describes a network whose `width_ratio` is at least this."""
@@ -23,12 +23,12 @@ _LISTED = 8  # degrees of a target that has no last one
 
 class Units:
     def __init__(self, instance: Instance) -> None:
-        self.instance, self.network = instance, network_of(instance)
-        self.sigma, self.phi = map(series_of, self.network.functions(instance))
+        self.instance, self.network = instance, recognise_network(instance)
+        self.sigma, self.phi = map(compute_series, self.network.functions(instance))
         (self.count,) = instance.shape(self.network.layer)
         self.start = {
             v.name: instance.grid(v.start, instance.shape(v), v.name)
-            for v in state_of(self.network)
+            for v in list_state(self.network)
         }
         mass = self.network.problem.particle_weight
         self.shares = np.ones(self.count) if mass is None else self.count * self.each(mass)
@@ -46,7 +46,7 @@ class Units:
         moments = overlaps ** degrees[:, None] @ (
             self.shares * self.each(network.readout, t, **state)
         )
-        offset = (degrees == 0) * self.each(network.offset, t, **state)[0]
+        offset = np.where(degrees == 0, self.each(network.offset, t, **state)[0], 0.0)
         return self.phi.first(count)[degrees] - self.sigma.first(count)[degrees] * moments + offset
 
     @cached_property
@@ -62,7 +62,7 @@ class Units:
     def last_degree(self) -> int:
         """The target's degree if it is a polynomial, and otherwise a few."""
         present = np.flatnonzero(self.phi.coefficients)
-        if degree(self.network.target, [Z]) is not None:
+        if bound_degree(self.network.target, [Z]) is not None:
             return int(present.max(initial=1))
         return max(_LISTED, int(present[present > 0][:1].sum()))
 
@@ -99,13 +99,13 @@ class Units:
         )
 
 
-def expansions(network: Network, instance: Instance) -> tuple[Series, Series]:
+def expand_functions(network: Network, instance: Instance) -> tuple[Series, Series]:
     """The series of the activation, which must be continuous, and of the target."""
     activation, target = network.functions(instance)
-    found = series_of(activation), series_of(target)
+    found = compute_series(activation), compute_series(target)
     if has_jump(activation):
         raise UnsupportedError(
-            f"the activation {excerpt(activation)} jumps, so training does not follow the gradient "
+            f"the activation {quote(activation)} jumps, so training does not follow the gradient "
             "of its kernels; use a continuous one, or solve the exact system"
         )
     return found

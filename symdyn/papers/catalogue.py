@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from symdyn.core import dataset
 from symdyn.core.arguments import check_seed
-from symdyn.core.errors import ArgumentError, excerpt, suggestion
+from symdyn.core.errors import ArgumentError, quote, suggest_name
 from symdyn.core.workers import Progress
 from symdyn.papers import (
     experiments_images,
@@ -32,11 +32,13 @@ _ALL = (
 )
 
 
-def _natural(name: str) -> list[str]:
+def _make_sort_key(name: str) -> list[str]:
     return [piece.zfill(9) if piece.isdecimal() else piece for piece in re.split(r"(\d+)", name)]
 
 
-RECIPES = {recipe.name: recipe for recipe in sorted(_ALL, key=lambda each: _natural(each.name))}
+RECIPES = {
+    recipe.name: recipe for recipe in sorted(_ALL, key=lambda each: _make_sort_key(each.name))
+}
 
 
 @dataclass(frozen=True)
@@ -48,27 +50,29 @@ class Reproduction:
     files: tuple[Path, ...]
 
 
-def _spelling(name: str) -> str:
+def _normalise_name(name: str) -> str:
     return re.sub(r"fig(ure)?|[\s._()-]", "", name.casefold())
 
 
-def find(name: str | int) -> Recipe:
+def find_figure(name: str | int) -> Recipe:
     """The figure of this name. ``10``, ``fig10`` and ``Figure 10`` all mean ``bias-10``.
 
     A name without its paper belongs to the first paper, in the list's order, that has it.
     """
-    wanted = _spelling(str(name))
+    wanted = _normalise_name(str(name))
     for known, recipe in RECIPES.items():
-        if wanted in (_spelling(known), _spelling(known.partition("-")[2] or known)):
+        if wanted in (_normalise_name(known), _normalise_name(known.partition("-")[2] or known)):
             return recipe
     lettered = [
         known
         for known in RECIPES
         if known[-1].isalpha()
-        and wanted in (_spelling(known[:-1]), _spelling(known[:-1].partition("-")[2]))
+        and wanted in (_normalise_name(known[:-1]), _normalise_name(known[:-1].partition("-")[2]))
     ]
-    hint = f"; name a panel: {', '.join(lettered)}" if lettered else suggestion(str(name), RECIPES)
-    raise ArgumentError(f"there is no figure {excerpt(name)}{hint}")
+    hint = (
+        f"; name a panel: {', '.join(lettered)}" if lettered else suggest_name(str(name), RECIPES)
+    )
+    raise ArgumentError(f"there is no figure {quote(name)}{hint}")
 
 
 def reproduce(
@@ -85,15 +89,15 @@ def reproduce(
 
     ``data`` is the folder of the image data sets, and ``download`` allows fetching them.
     """
-    recipe, seed = find(name), check_seed(seed)
+    recipe, seed = find_figure(name), check_seed(seed)
     folder = Path(out).expanduser()
     _check_writable(folder)
     source = None if data is None else Path(data).expanduser()
     result = recipe.compute(Setting(paper_size, source, download, seed, progress))
     size = "paper" if paper_size else "quick"
-    result = dataset.stamped(result, "figure", figure=recipe.name, size=size, seed=seed)
+    result = dataset.record_provenance(result, "figure", figure=recipe.name, size=size, seed=seed)
     pdf, png, numbers = (folder / f"{recipe.name}{suffix}" for suffix in (".pdf", ".png", ".nc"))
-    dataset.save(result, numbers)  # first, so that a fault in drawing loses no work
+    dataset.save_dataset(result, numbers)  # first, so that a fault in drawing loses no work
     figure = recipe.draw(result)
     save_figure(figure, pdf)
     save_figure(figure, png)

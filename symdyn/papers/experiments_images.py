@@ -16,16 +16,16 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import ListedColormap, Normalize
 from matplotlib.figure import Figure
 
-from symdyn.core.dataset import stamped
+from symdyn.core.dataset import record_provenance
 from symdyn.papers import experiments_panels as common
 from symdyn.papers.images import celeba, readers
 from symdyn.papers.images.features import WEIGHTS, ResNetFeatures
 from symdyn.papers.images.sources import Folder
 from symdyn.papers.perceptron import tasks
 from symdyn.papers.perceptron.network import Learner
-from symdyn.papers.perceptron.training import crossings, gap, log_steps, train
+from symdyn.papers.perceptron.training import choose_log_steps, crossings, subtract_groups, train
 from symdyn.papers.recipe import Recipe, Setting
-from symdyn.plots.style import GREY, panels, title
+from symdyn.plots.style import GREY, make_panels, set_title
 
 # Only a small start keeps the phase of label imbalance apart from that of variance.
 DIGIT_LEARNER = Learner((200,), "squared", lr=0.002, init_scale=0.001)
@@ -39,7 +39,7 @@ GAP = "{0} of + minus {0} of −"
 
 
 def compute_digits(setting: Setting) -> xr.Dataset:
-    digits = readers.mnist(setting.data, setting.download)
+    digits = readers.read_mnist(setting.data, setting.download)
     rotated = tasks.RotatedDigits(digits, test_size=2500 if setting.paper_size else 250)
     chosen = {f"scale {scale}": rotated.task(DIGIT_SHARE, (1, scale)) for scale in DIGIT_SCALES}
     chosen["imbalance"] = rotated.task(DIGIT_SHARE, (1, DIGIT_SCALES[0]), rotations=(0.3, 0.7))
@@ -56,29 +56,29 @@ def draw_digits(data: xr.Dataset) -> Figure:
         "balanced labels": balanced.isel(panel=0),
         "imbalanced labels": data.sel(panel="imbalance"),
     }
-    with panels(3, 3, size=(7.8, 5.9), sharex=True) as (figure, axes):
+    with make_panels(3, 3, size=(7.8, 5.9), sharex=True) as (figure, axes):
         for index, (name, panel) in enumerate(shown.items()):
             loss, difference, accuracy = axes[:, index]
-            title(loss, index, name)
-            common.both_groups(loss, panel.loss)
-            common.difference(difference, panel.loss)
-            common.both_groups(accuracy, panel.accuracy)
-            common.mark(loss, panel.loss_crossings)
-            common.mark(difference, panel.loss_crossings)
-            common.mark(accuracy, panel.accuracy_crossings)
-        title(axes[0, 2], 2, r"varying $\Delta_-$")
+            set_title(loss, index, name)
+            common.draw_both_groups(loss, panel.loss)
+            common.draw_difference(difference, panel.loss)
+            common.draw_both_groups(accuracy, panel.accuracy)
+            common.mark_places(loss, panel.loss_crossings)
+            common.mark_places(difference, panel.loss_crossings)
+            common.mark_places(accuracy, panel.accuracy_crossings)
+        set_title(axes[0, 2], 2, r"varying $\Delta_-$")
         scores = balanced.swap_dims(panel="scale_minus")
-        _family(figure, axes[:, 2], scores, "scale_minus", r"$\sqrt{\Delta_-}$")
+        _draw_family(figure, axes[:, 2], scores, "scale_minus", r"$\sqrt{\Delta_-}$")
         labels = "test loss", GAP.format("loss"), "test accuracy"
         for first, last, label in zip(axes[:, 0], axes[-1], labels, strict=True):
             first.set_ylabel(label)
             last.set_xlabel("steps")
         figure.align_ylabels()
-        common.annotate(figure, data)
+        common.annotate_figure(figure, data)
     return figure
 
 
-def _family(figure: Figure, axes: Any, data: xr.Dataset, axis: str, label: str) -> None:
+def _draw_family(figure: Figure, axes: Any, data: xr.Dataset, axis: str, label: str) -> None:
     """Loss, its gap and accuracy on three axes, in one shade for each value of ``axis``."""
     loss, difference, accuracy = axes
     values = data[axis].values
@@ -86,7 +86,7 @@ def _family(figure: Figure, axes: Any, data: xr.Dataset, axis: str, label: str) 
     difference.axhline(0, color=GREY, linewidth=0.6)
     for value in values:
         point, colour = data.sel({axis: value}), shades.to_rgba(value)
-        common.band(difference, gap(point.loss), colour, "-")
+        common.draw_band(difference, subtract_groups(point.loss), colour, "-")
         for group, (_, _, style) in common.LOOKS.items():
             mean = point[["loss", "accuracy"]].sel(group=group).mean("run", skipna=False)
             loss.plot(mean.steps, mean.loss, style, color=colour, linewidth=1.1)
@@ -110,10 +110,12 @@ def compute_classes(
         results[partition, rho] = train(
             partial(groups.task, rho=rho, partition=partition),
             CLASS_LEARNER,
-            log_steps(last, 20, first=3) if followed else [last],
+            choose_log_steps(last, 20, first=3) if followed else [last],
             runs=runs,
             seed=setting.seed,
-            progress=common.part(setting.progress, index / len(cases), (index + 1) / len(cases)),
+            progress=common.scale_progress(
+                setting.progress, index / len(cases), (index + 1) / len(cases)
+            ),
         )
     sweeps = [
         xr.concat([results[partition, rho] for rho in shares], "rho").assign_coords(rho=shares)
@@ -124,30 +126,30 @@ def compute_classes(
     for name in ("loss", "accuracy"):
         data[f"final_{name}"] = xr.concat([end[name] for end in ends], "partition")
     balances = [crossings(end.loss, along="rho", significance=1) for end in ends]
-    data["balancing_rho"] = ("partition", "balance"), common.padded(balances)
+    data["balancing_rho"] = ("partition", "balance"), common.pad_rows(balances)
     data["brightness"] = "class", groups.brightness
-    return stamped(data, "figure", source=str(pictures))
+    return record_provenance(data, "figure", source=str(pictures))
 
 
 def draw_classes(data: xr.Dataset) -> Figure:
-    with panels(2, 3, size=(7.8, 5.0)) as (figure, axes):
+    with make_panels(2, 3, size=(7.8, 5.0)) as (figure, axes):
         for index, (final, name) in enumerate(zip(axes[0], PARTITION_TITLES, strict=True)):
-            title(final, index, name)
-            common.both_groups(final, data.final_loss.isel(partition=index))
-            common.mark(final, data.balancing_rho.isel(partition=index))
+            set_title(final, index, name)
+            common.draw_both_groups(final, data.final_loss.isel(partition=index))
+            common.mark_places(final, data.balancing_rho.isel(partition=index))
             final.set(xlabel=r"share $\rho$ of group +", ylim=(0, 1.05 * data.final_loss.max()))
         axes[0, 0].set_ylabel(f"test loss after {data.steps.values[-1]:,} steps")
-        _family(figure, axes[1], data.isel(steps=slice(1, None)), "rho", r"$\rho$")
+        _draw_family(figure, axes[1], data.isel(steps=slice(1, None)), "rho", r"$\rho$")
         labels = "test loss", GAP.format("loss"), "test accuracy"
         for index, (curves, label) in enumerate(zip(axes[1], labels, strict=True)):
-            title(curves, 3 + index, "the runs of (c)")
+            set_title(curves, 3 + index, "the runs of (c)")
             curves.set(xscale="log", xlabel="steps", ylabel=label)
-        common.annotate(figure, data, dotted="equal mean losses")
+        common.annotate_figure(figure, data, dotted="equal mean losses")
     return figure
 
 
 def compute_faces(setting: Setting) -> xr.Dataset:
-    faces = celeba.celeba(setting.data, setting.download)
+    faces = celeba.read_celeba(setting.data, setting.download)
     flags = {name: faces.attribute(name) for pair in FACE_PAIRS for name in pair}
     parts = [np.flatnonzero(faces.partition == part) for part in (celeba.TRAIN, celeba.TEST)]
     size, last = (178, 218), 160_000
@@ -159,8 +161,10 @@ def compute_faces(setting: Setting) -> xr.Dataset:
     for _, group in FACE_PAIRS:
         tasks.check_groups(flags[group][rows], held_out, f" by {group}")
     names = [faces.names[row] for row in rows]
-    with faces.opened(names) as read:
-        features = ResNetFeatures(size)(names, read, common.part(setting.progress, 0, 0.95))
+    with faces.open_images(names) as read:
+        features = ResNetFeatures(size)(
+            names, read, common.scale_progress(setting.progress, 0, 0.95)
+        )
     cases = {
         f"{target} by {group}".replace("_", " "): (
             tasks.labelled(features, flags[target][rows], flags[group][rows], held_out),
@@ -172,24 +176,24 @@ def compute_faces(setting: Setting) -> xr.Dataset:
         f"CelebA, {len(parts[0]):,} training and {len(parts[1]):,} test images "
         f"of {size[0]} × {size[1]} pixels; group + has the second attribute"
     )
-    rest = replace(setting, progress=common.part(setting.progress, 0.95, 1))
-    steps = log_steps(last, first=3)
+    rest = replace(setting, progress=common.scale_progress(setting.progress, 0.95, 1))
+    steps = choose_log_steps(last, first=3)
     return common.run_panels(cases, steps, 10, rest, source=source, weights=WEIGHTS)
 
 
 def draw_faces(data: xr.Dataset) -> Figure:
-    with panels(2, data.sizes["panel"], size=(7.8, 4.4), sharex=True) as (figure, axes):
+    with make_panels(2, data.sizes["panel"], size=(7.8, 4.4), sharex=True) as (figure, axes):
         for index, (accuracy, difference) in enumerate(axes.T):
             panel = data.isel(panel=index, steps=slice(1, None))
-            title(accuracy, index, str(panel.panel.item()))
-            common.both_groups(accuracy, panel.accuracy)
-            common.difference(difference, panel.accuracy)
-            common.mark(accuracy, panel.accuracy_crossings)
-            common.mark(difference, panel.accuracy_crossings)
+            set_title(accuracy, index, str(panel.panel.item()))
+            common.draw_both_groups(accuracy, panel.accuracy)
+            common.draw_difference(difference, panel.accuracy)
+            common.mark_places(accuracy, panel.accuracy_crossings)
+            common.mark_places(difference, panel.accuracy_crossings)
             difference.set(xscale="log", xlabel="steps")
         axes[0, 0].set_ylabel("test accuracy")
         axes[1, 0].set_ylabel("accuracy, + minus −")
-        common.annotate(figure, data)
+        common.annotate_figure(figure, data)
     return figure
 
 
@@ -198,14 +202,14 @@ RECIPES = (
     Recipe(
         "bias-6",
         "CIFAR-10 in groups by brightness",
-        partial(compute_classes, readers.cifar10, 6),
+        partial(compute_classes, readers.read_cifar10, 6),
         draw_classes,
         needs_data=True,
     ),
     Recipe(
         "bias-6-fashion",
         "The protocol of bias-6 on Fashion-MNIST",
-        partial(compute_classes, readers.fashion_mnist, 20),
+        partial(compute_classes, readers.read_fashion_mnist, 20),
         draw_classes,
         needs_data=True,
     ),

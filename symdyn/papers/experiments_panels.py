@@ -7,25 +7,25 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from symdyn.core.dataset import stamped
+from symdyn.core.dataset import record_provenance
 from symdyn.core.workers import Progress
 from symdyn.papers.perceptron.network import Learner
 from symdyn.papers.perceptron.tasks import GROUPS, Task
-from symdyn.papers.perceptron.training import TaskMaker, crossings, gap, train
+from symdyn.papers.perceptron.training import TaskMaker, crossings, subtract_groups, train
 from symdyn.papers.recipe import Setting
-from symdyn.plots.style import BLACK, BLUE, GREY, RED, literal
+from symdyn.plots.style import BLACK, BLUE, GREY, RED, escape_label
 
 LOOKS = dict(zip(GROUPS, (("group +", BLUE, "-"), ("group −", RED, "--")), strict=True))
 
 
-def part(progress: Progress | None, start: float, stop: float) -> Progress | None:
+def scale_progress(progress: Progress | None, start: float, stop: float) -> Progress | None:
     """Report a piece of work as the stretch from ``start`` to ``stop`` of the whole."""
     if progress is None:
         return None
     return lambda done: progress(start + done * (stop - start))
 
 
-def padded(lists: Sequence[Sequence[float]]) -> np.ndarray:
+def pad_rows(lists: Sequence[Sequence[float]]) -> np.ndarray:
     """Lists of unequal length as rows, filled with NaN."""
     table = np.full((len(lists), max(1, *map(len, lists))), np.nan)
     for row, values in zip(table, lists, strict=True):
@@ -37,7 +37,7 @@ def with_crossings(data: xr.Dataset, axis: str) -> xr.Dataset:
     """Add ``loss_crossings`` and ``accuracy_crossings``, in steps, for each point of ``axis``."""
     for name in ("loss", "accuracy"):
         found = [crossings(scores) for scores in data[name].transpose(axis, ...)]
-        data[f"{name}_crossings"] = (axis, f"{name}_crossing"), padded(found)
+        data[f"{name}_crossings"] = (axis, f"{name}_crossing"), pad_rows(found)
     return data
 
 
@@ -51,14 +51,16 @@ def run_panels(
     """Train each case with the same seeds, along a new axis ``panel``."""
     results = []
     for index, (task, learner) in enumerate(cases.values()):
-        progress = part(setting.progress, index / len(cases), (index + 1) / len(cases))
+        progress = scale_progress(setting.progress, index / len(cases), (index + 1) / len(cases))
         results.append(train(task, learner, steps, runs=runs, seed=setting.seed, progress=progress))
     data = xr.concat(results, "panel", combine_attrs="drop").assign_coords(panel=list(cases))
     learners = {name: vars(learner) for name, (_, learner) in cases.items()}
-    return stamped(with_crossings(data, "panel"), "figure", learners=learners, **details)
+    return record_provenance(with_crossings(data, "panel"), "figure", learners=learners, **details)
 
 
-def band(axes: Axes, scores: xr.DataArray, colour: object, style: str, label: str = "") -> None:
+def draw_band(
+    axes: Axes, scores: xr.DataArray, colour: object, style: str, label: str = ""
+) -> None:
     """The mean over runs as a line, and one standard deviation either side of it."""
     (along,) = set(scores.dims) - {"run"}
     x, values = scores[along].values, scores.transpose("run", along).values
@@ -69,24 +71,28 @@ def band(axes: Axes, scores: xr.DataArray, colour: object, style: str, label: st
     )
 
 
-def both_groups(axes: Axes, scores: xr.DataArray) -> None:
+def draw_both_groups(axes: Axes, scores: xr.DataArray) -> None:
     for group, (label, colour, style) in LOOKS.items():
-        band(axes, scores.sel(group=group), colour, style, label)
+        draw_band(axes, scores.sel(group=group), colour, style, label)
 
 
-def difference(axes: Axes, scores: xr.DataArray) -> None:
+def draw_difference(axes: Axes, scores: xr.DataArray) -> None:
     axes.axhline(0, color=GREY, linewidth=0.6)
-    band(axes, gap(scores), BLACK, "-")
+    draw_band(axes, subtract_groups(scores), BLACK, "-")
 
 
-def mark(axes: Axes, places: xr.DataArray) -> None:
+def mark_places(axes: Axes, places: xr.DataArray) -> None:
     for place in places.values[np.isfinite(places.values)]:
         axes.axvline(place, color=GREY, linewidth=0.8, linestyle=":")
 
 
-def annotate(figure: Figure, data: xr.Dataset, dotted: str = "significant crossings") -> None:
+def annotate_figure(
+    figure: Figure, data: xr.Dataset, dotted: str = "significant crossings"
+) -> None:
     """Add the legend, and say on the figure itself what data it shows."""
     keys = figure.axes[0].get_legend_handles_labels()
     figure.legend(*keys, loc="outside upper center", ncols=len(GROUPS))
     runs = f"Mean ± standard deviation of {data.sizes['run']} runs; dotted: {dotted}."
-    figure.supxlabel(f"{literal(data.attrs['source'])}.\n{runs}", fontsize="small", color="0.25")
+    figure.supxlabel(
+        f"{escape_label(data.attrs['source'])}.\n{runs}", fontsize="small", color="0.25"
+    )

@@ -15,7 +15,7 @@ from matplotlib.patches import Patch
 from symdyn.papers import mixture_data
 from symdyn.papers.recipe import Recipe
 from symdyn.plots import diagram
-from symdyn.plots.style import BLUE, GREEN, GREY, ORANGE, PURPLE, RED, panels, title
+from symdyn.plots.style import BLUE, GREEN, GREY, ORANGE, PURPLE, RED, make_panels, set_title
 
 # Label, colour, dashes and marker: no two curves of a panel differ by colour alone.
 _LOOKS = {
@@ -44,7 +44,7 @@ _LOSSES = ("loss_plus", "loss_minus", "loss")
 _TIME = "$t$ (steps / $d$)"
 
 
-def _lines(axes: Axes, data: xr.Dataset, names: Iterable[str]) -> None:
+def _draw_lines(axes: Axes, data: xr.Dataset, names: Iterable[str]) -> None:
     for name in names:
         label, colour, dashes, marker = _LOOKS[name]
         axes.plot(data["t"], data[name], dashes, color=colour, label=label)
@@ -54,12 +54,12 @@ def _lines(axes: Axes, data: xr.Dataset, names: Iterable[str]) -> None:
     axes.set(xscale="log", xlabel=_TIME, xlim=data["t"].values[[0, -1]])
 
 
-def _shade(axes: Axes, changes: Sequence[float], stages: Sequence[tuple[str, str]]) -> None:
+def _shade_phases(axes: Axes, changes: Sequence[float], stages: Sequence[tuple[str, str]]) -> None:
     """Tint the background between ``changes``, and name each stretch above the frame."""
     low, high = axes.get_xlim()
     spans = itertools.pairwise([low, *changes, high])
     for (start, end), (label, colour) in zip(spans, stages, strict=True):
-        axes.axvspan(start, end, color=diagram.tint(colour, 0.09), linewidth=0, zorder=0)
+        axes.axvspan(start, end, color=diagram.tint_colour(colour, 0.09), linewidth=0, zorder=0)
         place = {"transform": axes.get_xaxis_transform(), "ha": "center", "va": "bottom"}
         is_narrow = np.log(end / start) < 0.15 * np.log(high / low)
         axes.text(
@@ -73,7 +73,7 @@ def _shade(axes: Axes, changes: Sequence[float], stages: Sequence[tuple[str, str
         axes.axvline(change, color=GREY, linewidth=0.5)
 
 
-def _caption(figure: Figure, data: xr.Dataset, omit: Sequence[str] = ()) -> None:
+def _add_caption(figure: Figure, data: xr.Dataset, omit: Sequence[str] = ()) -> None:
     values = json.loads(data.attrs["parameters"])
     shown = (k for k in _SYMBOLS if k in values and k not in omit and (values[k] or k == "v"))
     text = ",  ".join(f"${_SYMBOLS[name]} = {values[name]:.3g}$" for name in shown)
@@ -85,23 +85,24 @@ def _caption(figure: Figure, data: xr.Dataset, omit: Sequence[str] = ()) -> None
     figure.supxlabel(text, fontsize="small", color="0.25")
 
 
-def _losses_and_state(data: xr.Dataset, shaded: bool = True, marked: bool = False) -> Figure:
-    with panels(1, 2, size=(7.0, 3.3)) as (figure, ((left, right),)):
-        _lines(left, data, _LOSSES)
-        _lines(right, data, ["R_plus", "R_minus", *["M"] * bool(data["M"].any()), "Q"])
+def _draw_losses_and_state(data: xr.Dataset, shaded: bool = True, marked: bool = False) -> Figure:
+    with make_panels(1, 2, size=(7.0, 3.3)) as (figure, ((left, right),)):
+        _draw_lines(left, data, _LOSSES)
+        names = ["R_plus", "R_minus", "M", "Q"] if data["M"].any() else ["R_plus", "R_minus", "Q"]
+        _draw_lines(right, data, names)
         left.set_ylabel("generalisation error (squared loss)")
         right.set_ylabel("order parameter")
         if shaded:
             colours = {"plus": BLUE, "minus": RED}
             stages = [(f"{_SIGNS[g]} ahead", colours[g]) for g in data["favoured"].values]
             for axes in (left, right):
-                _shade(axes, data["crossings"].values.tolist(), stages)
+                _shade_phases(axes, data["crossings"].values.tolist(), stages)
         if marked:
             _mark_magnitudes(left, right, data)
         left.legend(loc="lower left")
         tight = {"labelspacing": 0.1, "bbox_to_anchor": (0, 0.9)} if marked else {}
         right.legend(loc="upper left", **tight)
-        _caption(figure, data)
+        _add_caption(figure, data)
     return figure
 
 
@@ -126,36 +127,38 @@ def _mark_magnitudes(left: Axes, right: Axes, data: xr.Dataset) -> None:
         left.text(tau, 0.98, rf"$\,\tau_{symbol}\,$", place)
 
 
-def _spurious(data: xr.Dataset) -> Figure:
+def _draw_spurious(data: xr.Dataset) -> Figure:
     lead = (data["cosine_teacher"] - data["cosine_shift"]).values
     overtaken = float(data["t"][np.flatnonzero(lead < 0)[-1] + 1])
-    with panels(size=(4.8, 3.7)) as (figure, ((axes,),)):
-        _lines(axes, data, ("cosine_teacher", "cosine_shift", "loss"))
-        _shade(axes, [overtaken], [("closer to the shift", GREEN), ("closer to the teacher", RED)])
+    with make_panels(size=(4.8, 3.7)) as (figure, ((axes,),)):
+        _draw_lines(axes, data, ("cosine_teacher", "cosine_shift", "loss"))
+        _shade_phases(
+            axes, [overtaken], [("closer to the shift", GREEN), ("closer to the teacher", RED)]
+        )
         axes.set(ylabel="cosine, squared loss", ylim=(0, 1.03))
         lines, labels = axes.get_legend_handles_labels()
         figure.legend(lines, [*labels[:2], "loss"], loc="outside upper center", ncols=3)
-        _caption(figure, data)
+        _add_caption(figure, data)
     return figure
 
 
-def _frame(axes: Axes, data: xr.Dataset, parts: Sequence[diagram.Region]) -> list[Patch]:
-    keys = diagram.paint(axes, data["rho"].values, data["delta_minus"].values, parts)
+def _draw_frame(axes: Axes, data: xr.Dataset, parts: Sequence[diagram.Region]) -> list[Patch]:
+    keys = diagram.paint_cells(axes, data["rho"].values, data["delta_minus"].values, parts)
     axes.set(xlabel=r"share of group +, $\rho$", ylabel=r"variance of group −, $\Delta_-$")
     axes.set_xticks(np.linspace(0, 1, 5), ["0", "0.25", "0.5", "0.75", "1"])
     return keys
 
 
-def _phase_map(data: xr.Dataset) -> Figure:
-    with panels(size=(5.6, 3.6)) as (figure, ((axes,),)):
-        keys = _frame(axes, data, diagram.regions(data, _SIGNS))
+def _draw_phase_map(data: xr.Dataset) -> Figure:
+    with make_panels(size=(5.6, 3.6)) as (figure, ((axes,),)):
+        keys = _draw_frame(axes, data, diagram.colour_regions(data, _SIGNS))
         figure.legend(handles=keys, title="lower loss", loc="outside right center")
-        _caption(figure, data)
+        _add_caption(figure, data)
     return figure
 
 
-def _preferences(data: xr.Dataset) -> Figure:
-    with panels(1, 2, size=(7.0, 3.9), sharey=True) as (figure, (row,)):
+def _draw_preferences(data: xr.Dataset) -> Figure:
+    with make_panels(1, 2, size=(7.0, 3.9), sharey=True) as (figure, (row,)):
         for index, axes in enumerate(row):
             panel = data.isel(eta=index)
             ends = (panel["fate"] == "settles").values
@@ -165,20 +168,26 @@ def _preferences(data: xr.Dataset) -> Figure:
             for sign, other, colour, wins in (("+", "−", BLUE, lower), ("−", "+", RED, ~lower)):
                 agree, wins = aligned == lower, wins & ends
                 parts += [
-                    (f"{sign} lower, {sign} better aligned", wins & agree, diagram.tint(colour, 1)),
+                    (
+                        f"{sign} lower, {sign} better aligned",
+                        wins & agree,
+                        diagram.tint_colour(colour, 1),
+                    ),
                     (
                         f"{sign} lower, {other} better aligned",
                         wins & ~agree,
-                        diagram.tint(colour, 0.3),
+                        diagram.tint_colour(colour, 0.3),
                     ),
                 ]
-            keys = _frame(axes, panel, [*parts, ("diverges", ~ends, (1.0, 1.0, 1.0))])
-            title(axes, index, rf"$\eta = {panel['eta'].item():g}$" if index else r"$\eta \to 0$")
+            keys = _draw_frame(axes, panel, [*parts, ("diverges", ~ends, (1.0, 1.0, 1.0))])
+            set_title(
+                axes, index, rf"$\eta = {panel['eta'].item():g}$" if index else r"$\eta \to 0$"
+            )
             axes.label_outer()
         figure.legend(
             handles=keys, title="final loss and overlap", loc="outside upper center", ncols=3
         )
-        _caption(figure, data, omit=["eta"])
+        _add_caption(figure, data, omit=["eta"])
     return figure
 
 
@@ -186,33 +195,40 @@ RECIPES = (
     Recipe(
         "bias-1a",
         "Theory against SGD on the teacher mixture",
-        partial(mixture_data.curves, mixture_data.GENERAL, (0.03, 300), 1000),
-        partial(_losses_and_state, shaded=False),
+        partial(mixture_data.compute_curves, mixture_data.GENERAL, (0.03, 300), 1000),
+        partial(_draw_losses_and_state, shaded=False),
     ),
     Recipe(
         "bias-2",
         "A spurious feature is learnt first",
-        partial(mixture_data.curves, mixture_data.SPURIOUS, (0.005, 200), 10_000),
-        _spurious,
+        partial(mixture_data.compute_curves, mixture_data.SPURIOUS, (0.005, 200), 10_000),
+        _draw_spurious,
     ),
     Recipe(
         "bias-3a",
         "The groups' losses cross",
-        partial(mixture_data.curves, mixture_data.CROSSING, (0.1, 100), 2000),
-        _losses_and_state,
+        partial(mixture_data.compute_curves, mixture_data.CROSSING, (0.1, 100), 2000),
+        _draw_losses_and_state,
     ),
-    Recipe("bias-3b", "Phase diagram of the crossing", mixture_data.phases, _phase_map),
+    Recipe(
+        "bias-3b", "Phase diagram of the crossing", mixture_data.compute_phases, _draw_phase_map
+    ),
     Recipe(
         "bias-4",
         "With a shift, the losses cross twice",
-        partial(mixture_data.curves, mixture_data.DOUBLE, (0.02, 2000), 2000),
-        _losses_and_state,
+        partial(mixture_data.compute_curves, mixture_data.DOUBLE, (0.02, 2000), 2000),
+        _draw_losses_and_state,
     ),
     Recipe(
         "bias-7",
         "The crossing explained by the student's length",
-        mixture_data.magnitudes,
-        partial(_losses_and_state, marked=True),
+        mixture_data.compute_magnitudes,
+        partial(_draw_losses_and_state, marked=True),
     ),
-    Recipe("bias-8", "Final loss against final alignment", mixture_data.preferences, _preferences),
+    Recipe(
+        "bias-8",
+        "Final loss against final alignment",
+        mixture_data.compute_preferences,
+        _draw_preferences,
+    ),
 )

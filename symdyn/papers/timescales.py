@@ -12,35 +12,37 @@ from matplotlib.figure import Figure
 
 from symdyn.core.errors import SymdynWarning
 from symdyn.model.instance import instantiate
-from symdyn.model.reader import read
-from symdyn.networks.degrees import by_degree
+from symdyn.model.reader import read_model
+from symdyn.networks.degrees import solve_by_degree
 from symdyn.papers.recipe import Recipe, Setting
 from symdyn.pipeline import Pipeline, solve_model
-from symdyn.plots.style import BLACK, COLOURS, GREY, panels, time_scale
+from symdyn.plots.style import BLACK, COLOURS, GREY, make_panels, set_time_scale
 from symdyn.simulator.simulate import sample_runs
 
 
-def _model(name: str, **settings: Any) -> Pipeline:
-    return Pipeline(instantiate(read(name), settings))
+def _load_model(name: str, **settings: Any) -> Pipeline:
+    return Pipeline(instantiate(read_model(name), settings))
 
 
-def _split(epsilons: Sequence[float], times: np.ndarray, setting: Setting) -> xr.Dataset:
+def _split_by_degree(epsilons: Sequence[float], times: np.ndarray, setting: Setting) -> xr.Dataset:
     """The built-in mean-field model at each of ``epsilons``."""
     parts = []
     for done, eps in enumerate(epsilons, 1):
         with warnings.catch_warnings():  # the particles stand for a wide network, not for their own
             warnings.simplefilter("ignore", SymdynWarning)
-            parts.append(by_degree(_model("single_index_mean_field", eps=eps).dynamics, times))
+            parts.append(
+                solve_by_degree(_load_model("single_index_mean_field", eps=eps).dynamics, times)
+            )
         if setting.progress:
             setting.progress(done / len(epsilons))
     return xr.concat(parts, xr.Variable("eps", list(epsilons)), combine_attrs="drop_conflicts")
 
 
-def _title(eps: float) -> str:
+def _format_title(eps: float) -> str:
     return rf"$\varepsilon = 10^{{{np.log10(eps):.0f}}}$"
 
 
-def _parts(axes: Axes, data: xr.Dataset) -> None:
+def _draw_parts(axes: Axes, data: xr.Dataset) -> None:
     for k in data.degree.values:
         if data.part.sel(degree=k).max() > 0:
             colour = COLOURS[k % len(COLOURS)]
@@ -51,45 +53,45 @@ def _parts(axes: Axes, data: xr.Dataset) -> None:
 
 
 def draw_degrees(data: xr.Dataset) -> Figure:
-    """One result of `by_degree`. Dotted lines mark the half-drop times."""
+    """One result of `solve_by_degree`. Dotted lines mark the half-drop times."""
     data = data.sortby("t")
-    with panels(size=(4.6, 3.1)) as (figure, ((axes,),)):
+    with make_panels(size=(4.6, 3.1)) as (figure, ((axes,),)):
         axes.plot(data.t, data.loss, color=BLACK, label="loss")
-        _parts(axes, data)
-        axes.set(xlabel="$t$", xscale=time_scale(data.t.values))
+        _draw_parts(axes, data)
+        axes.set(xlabel="$t$", xscale=set_time_scale(data.t.values))
         axes.legend()
     return figure
 
 
-def _scenario(setting: Setting) -> xr.Dataset:
-    return _split([1e-12], np.geomspace(1e-14, 1e-1, 900), setting).squeeze("eps")
+def _compute_scenario(setting: Setting) -> xr.Dataset:
+    return _split_by_degree([1e-12], np.geomspace(1e-14, 1e-1, 900), setting).squeeze("eps")
 
 
 def _draw_scenario(data: xr.Dataset) -> Figure:
-    with panels(size=(5.4, 3.1)) as (figure, ((axes,),)):
+    with make_panels(size=(5.4, 3.1)) as (figure, ((axes,),)):
         axes.plot(data.t, data.risk, color=BLACK)
         for k, drop in enumerate(data.half_drop_time.values):
             axes.axvline(drop, color=COLOURS[k], linewidth=0.8, linestyle=":")
             axes.annotate(f" degree {k}", (drop, float(data.risk[0])), color=COLOURS[k])
-        title = f"One degree after another, {_title(float(data.eps))}"
+        title = f"One degree after another, {_format_title(float(data.eps))}"
         axes.set(xscale="log", xlabel="$t$", ylabel="risk", title=title)
     return figure
 
 
-def _risks(setting: Setting) -> xr.Dataset:
+def _compute_risks(setting: Setting) -> xr.Dataset:
     times = np.union1d(np.geomspace(1e-10, 1, 700), np.linspace(0, 1, 401))
-    return _split([1e-3, 1e-6, 1e-9], times, setting)
+    return _split_by_degree([1e-3, 1e-6, 1e-9], times, setting)
 
 
 def _draw_risks(data: xr.Dataset) -> Figure:
-    with panels(3, data.sizes["eps"], size=(8.4, 6.4), sharey="row") as (figure, axes):
+    with make_panels(3, data.sizes["eps"], size=(8.4, 6.4), sharey="row") as (figure, axes):
         for eps, (linear, logarithmic, parts) in zip(data.eps.values, axes.T, strict=True):
             one = data.sel(eps=eps)
             linear.plot(one.t, one.risk, color=BLACK)
-            linear.set(title=_title(eps), xlabel="$t$")
+            linear.set(title=_format_title(eps), xlabel="$t$")
             one = one.sel(t=slice(eps / 10, None))
             logarithmic.plot(one.t, one.risk, color=BLACK)
-            _parts(parts, one)
+            _draw_parts(parts, one)
             for each in (logarithmic, parts):
                 each.set(xscale="log", xlabel="$t$")
         for first, label in zip(axes[:, 0], ("risk", "risk", "risk by degree"), strict=True):
@@ -100,7 +102,7 @@ def _draw_risks(data: xr.Dataset) -> Figure:
 
 def _draw_paths(data: xr.Dataset) -> Figure:
     shades = colormaps["viridis"](np.linspace(0, 0.9, data.sizes["a_i"]))
-    with panels(2, data.sizes["eps"], size=(8.4, 5.0), sharex="col") as (figure, axes):
+    with make_panels(2, data.sizes["eps"], size=(8.4, 5.0), sharex="col") as (figure, axes):
         for eps, column in zip(data.eps.values, axes.T, strict=True):
             one = data.sel(eps=eps, t=slice(eps / 10, None))
             for each, name, linear in zip(column, "as", (10.0, 10 * np.sqrt(eps)), strict=True):
@@ -111,7 +113,7 @@ def _draw_paths(data: xr.Dataset) -> Figure:
                 if np.abs(one[name]).max() > 10 * linear:
                     each.set_yscale("symlog", linthresh=10 ** np.round(np.log10(linear)))
                 each.set_xscale("log")
-            column[0].set_title(_title(eps))
+            column[0].set_title(_format_title(eps))
             column[1].set_xlabel("$t$")
         axes[0, 0].set_ylabel("$a_i$")
         axes[1, 0].set_ylabel("$s_i$")
@@ -119,10 +121,10 @@ def _draw_paths(data: xr.Dataset) -> Figure:
     return figure
 
 
-def _against_sgd(setting: Setting) -> xr.Dataset:
+def _compare_with_sgd(setting: Setting) -> xr.Dataset:
     width, dim, eps = (100, 200, 1e-3) if setting.paper_size else (20, 100, 1e-3)
     settings = {"a0": np.linspace(-1, 1, width), "eps": eps}
-    network = _model("single_index", **settings)
+    network = _load_model("single_index", **settings)
     times = np.r_[0, np.geomspace(eps / 10, 2, 90)]
     run = sample_runs(
         network.instance,
@@ -133,13 +135,13 @@ def _against_sgd(setting: Setting) -> xr.Dataset:
         random_start=True,
         progress=setting.progress,
     ).values
-    realised = _model("single_index", s0=run["s"][0, 0], R0=run["R"][0, 0], **settings)
+    realised = _load_model("single_index", s0=run["s"][0, 0], R0=run["R"][0, 0], **settings)
     with warnings.catch_warnings():  # how far mean field is off is what the figure shows
         warnings.simplefilter("ignore", SymdynWarning)
         flows = {
             "exact flow, from the run's start": solve_model(realised, times),
             "exact flow, from $s = 0$": solve_model(network, times),
-            "mean field": solve_model(_model("single_index_mean_field", **settings), times),
+            "mean field": solve_model(_load_model("single_index_mean_field", **settings), times),
         }
     variables = {
         "risk": (("flow", "t"), [flow.risk.values for flow in flows.values()]),
@@ -153,7 +155,7 @@ def _against_sgd(setting: Setting) -> xr.Dataset:
 
 def _draw_against_sgd(data: xr.Dataset) -> Figure:
     data = data.isel(t=slice(1, None))
-    with panels(1, 2, size=(8.0, 3.2)) as (figure, ((risk, overlaps),)):
+    with make_panels(1, 2, size=(8.0, 3.2)) as (figure, ((risk, overlaps),)):
         risk.plot(data.t, data.sgd_risk, "o", color=BLACK, markersize=2.2, label="one run of SGD")
         for name, dashes in zip(data.flow.values, ("-", "--", ":"), strict=True):
             risk.plot(data.t, data.risk.sel(flow=name), dashes, label=name)
@@ -166,7 +168,7 @@ def _draw_against_sgd(data: xr.Dataset) -> Figure:
             overlaps.plot(data.t, data.sgd_s[:, unit], "o", color=colour, markersize=2.2)
         overlaps.set(xscale="log", xlabel="$t$", ylabel="$s_i$ of six units")
         sizes = f"$d = {data.attrs['dim']}$, $m = {data.sizes['unit']}$"
-        figure.suptitle(f"{sizes}, {_title(data.attrs['eps'])}")
+        figure.suptitle(f"{sizes}, {_format_title(data.attrs['eps'])}")
     return figure
 
 
@@ -174,10 +176,19 @@ RECIPES = (
     Recipe(
         "timescales-1",
         "The standard scenario: a plateau for each degree",
-        _scenario,
+        _compute_scenario,
         _draw_scenario,
     ),
-    Recipe("timescales-2", "The mean-field risk and its parts, for three ε", _risks, _draw_risks),
-    Recipe("timescales-3", "The paths of the readout a and the overlaps s", _risks, _draw_paths),
-    Recipe("timescales-sgd", "Projected SGD against the flows", _against_sgd, _draw_against_sgd),
+    Recipe(
+        "timescales-2",
+        "The mean-field risk and its parts, for three ε",
+        _compute_risks,
+        _draw_risks,
+    ),
+    Recipe(
+        "timescales-3", "The paths of the readout a and the overlaps s", _compute_risks, _draw_paths
+    ),
+    Recipe(
+        "timescales-sgd", "Projected SGD against the flows", _compare_with_sgd, _draw_against_sgd
+    ),
 )

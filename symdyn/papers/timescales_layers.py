@@ -7,26 +7,28 @@ import sympy as sp
 import xarray as xr
 from matplotlib.figure import Figure
 
-from symdyn.asymptotics.composite import expand
+from symdyn.asymptotics.composite import derive_expansion
 from symdyn.asymptotics.expansion import Expansion
 from symdyn.core.errors import SymdynWarning
 from symdyn.core.roots import find_root
 from symdyn.model.instance import instantiate
-from symdyn.model.reader import read
-from symdyn.networks.degrees import drop_times
+from symdyn.model.reader import read_model
+from symdyn.networks.degrees import find_drop_times
 from symdyn.papers.recipe import Recipe, Setting
 from symdyn.pipeline import Pipeline, solve_model
 from symdyn.plots import style
 
 
-def _network(eps: float) -> Pipeline:
-    return Pipeline(instantiate(read("single_index_mean_field"), {"eps": eps}))
+def _load_network(eps: float) -> Pipeline:
+    return Pipeline(instantiate(read_model("single_index_mean_field"), {"eps": eps}))
 
 
-def _risk_in_layer(expansion: Expansion, k: int, eps: float, times: np.ndarray) -> np.ndarray:
+def _predict_risk_in_layer(
+    expansion: Expansion, k: int, eps: float, times: np.ndarray
+) -> np.ndarray:
     """The risk that one layer alone predicts, where its own time is in range."""
     layer, context = expansion.layers[k], expansion.context
-    local = context.value(
+    local = context.numbers.evaluate(
         expansion.local_time(layer, sp.Symbol("t")), {context.small: eps, sp.Symbol("t"): times}
     )
     risk = expansion.series[k][expansion.observables["risk"]].xreplace({context.small: eps})
@@ -34,19 +36,21 @@ def _risk_in_layer(expansion: Expansion, k: int, eps: float, times: np.ndarray) 
     return np.where((local >= 0) | (layer.entry.first < 0), values, np.nan)
 
 
-def _layers(setting: Setting) -> xr.Dataset:
-    expansion, scales = expand(_network(1e-3).formulation), [1e-4, 1e-6, 1e-8]
+def _compute_layers(setting: Setting) -> xr.Dataset:
+    expansion, scales = derive_expansion(_load_network(1e-3).formulation), [1e-4, 1e-6, 1e-8]
     times = np.geomspace(1e-9, 1, 500)
     numerical, joined, parts = [], [], []
     for eps in scales:
         with warnings.catch_warnings():  # the subject is the mean-field system, not ten neurons
             warnings.simplefilter("ignore", SymdynWarning)
-            numerical.append(solve_model(_network(eps), times)["risk"].values)
-        until = solve_model(_network(eps), times[:1], method="composite").valid_until
-        risk = solve_model(_network(eps), np.minimum(times, until), method="composite").risk.values
+            numerical.append(solve_model(_load_network(eps), times)["risk"].values)
+        until = solve_model(_load_network(eps), times[:1], method="composite").valid_until
+        risk = solve_model(
+            _load_network(eps), np.minimum(times, until), method="composite"
+        ).risk.values
         joined.append(np.where(times <= until, risk, np.nan))
         parts.append(
-            [_risk_in_layer(expansion, k, eps, times) for k in range(len(expansion.layers))]
+            [_predict_risk_in_layer(expansion, k, eps, times) for k in range(len(expansion.layers))]
         )
     return xr.Dataset(
         {
@@ -59,7 +63,7 @@ def _layers(setting: Setting) -> xr.Dataset:
 
 
 def _draw_layers(data: xr.Dataset) -> Figure:
-    with style.panels(2, len(data.eps), sharex="col", sharey="row") as (figure, axes):
+    with style.make_panels(2, len(data.eps), sharex="col", sharey="row") as (figure, axes):
         for (top, bottom), eps in zip(axes.T, data.eps.values, strict=True):
             run = data.sel(eps=eps).sel(t=slice(eps / 10, None))
             for number in run.layer.values:
@@ -77,7 +81,7 @@ def _draw_layers(data: xr.Dataset) -> Figure:
     return figure
 
 
-def _half_drop(expansion: Expansion, k: int) -> float | None:
+def _find_half_drop(expansion: Expansion, k: int) -> float | None:
     """A layer's own time at which the risk is halfway down, or at which the layer blows up."""
     layer = expansion.layers[k]
     if layer.orbit.end == "blow-up":
@@ -93,16 +97,18 @@ def _half_drop(expansion: Expansion, k: int) -> float | None:
     return find_root(excess, layer.orbit.first, layer.orbit.last, 1e-20)
 
 
-def _drops(setting: Setting) -> xr.Dataset:
-    expansion = expand(_network(1e-3).formulation)
+def _compute_drops(setting: Setting) -> xr.Dataset:
+    expansion = derive_expansion(_load_network(1e-3).formulation)
     scales = 10.0 ** -np.arange(3, 29 if setting.paper_size else 21, 1 if setting.paper_size else 2)
     context, derived, measured = expansion.context, [], []
     for k, layer in enumerate(expansion.layers):
-        if (time := _half_drop(expansion, k)) is not None:
+        if (time := _find_half_drop(expansion, k)) is not None:
             formula = expansion.global_time(layer, sp.Float(time))
-            derived.append(context.value(formula, {context.small: scales}))
+            derived.append(context.numbers.evaluate(formula, {context.small: scales}))
     for done, eps in enumerate(scales, 1):
-        measured.append(drop_times(_network(float(eps)).dynamics, degree=len(derived) - 1))
+        measured.append(
+            find_drop_times(_load_network(float(eps)).dynamics, degree=len(derived) - 1)
+        )
         if setting.progress:
             setting.progress(done / len(scales))
     return xr.Dataset(
@@ -112,7 +118,7 @@ def _drops(setting: Setting) -> xr.Dataset:
 
 
 def _draw_drops(data: xr.Dataset) -> Figure:
-    with style.panels(1, 2) as (figure, ((left, right),)):
+    with style.make_panels(1, 2) as (figure, ((left, right),)):
         for degree, colour in zip(data.degree.values, style.COLOURS, strict=False):
             run = data.sel(degree=degree)
             left.loglog(run.eps, run.derived, color=colour)
@@ -131,13 +137,13 @@ RECIPES = (
     Recipe(
         "timescales-layers",
         "The network's risk, its layers and their composite.",
-        _layers,
+        _compute_layers,
         _draw_layers,
     ),
     Recipe(
         "timescales-drop-times",
         "When each degree is learnt, measured and derived.",
-        _drops,
+        _compute_drops,
         _draw_drops,
     ),
 )

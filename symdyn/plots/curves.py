@@ -8,29 +8,36 @@ import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
 
-from symdyn.core.errors import ArgumentError, excerpt, suggestion
-from symdyn.plots.style import COLOURS, literal, panels, time_scale
+from symdyn.core.errors import ArgumentError, quote, suggest_name
+from symdyn.plots.style import COLOURS, escape_label, make_panels, set_time_scale
 
 MAX_LABELS = 8
 MAX_CURVES = 200
 MAX_MARKERS = 40
 
 
-def draw(*results: xr.Dataset, names: Sequence[str] | None = None) -> Figure:
+def draw_curves(*results: xr.Dataset, names: Sequence[str] | None = None) -> Figure:
     """One panel for each variable or observable, with an observable's clusters together."""
     for result in results:
         _check_curves(result)
     known = [str(name) for name in results[0].data_vars if "t" in results[0][name].dims]
-    for name in (name for name in names or () if name not in known):
-        raise ArgumentError(f"there is no result named {name!r}{suggestion(name, known)}")
+    for name in names or ():
+        if name not in known:
+            raise ArgumentError(f"there is no result named {name!r}{suggest_name(name, known)}")
     spreads = {f"{name}_std" for name in known}
-    groups = _grouped(list(names or (name for name in known if name not in spreads | {"steps"})))
+    groups = _group_names(
+        list(names or (name for name in known if name not in spreads | {"steps"}))
+    )
     columns = min(len(groups), 2 if len(groups) == 4 else 3)
-    with panels(math.ceil(len(groups) / columns), columns) as (figure, axes):
+    with make_panels(math.ceil(len(groups) / columns), columns) as (figure, axes):
         for axis, (title, members) in zip(axes.flat, groups.items(), strict=False):
             for position, result in enumerate(results):
                 _draw_panel(axis, result.sortby("t"), members, labelled=position == 0)
-            axis.set(xlabel="$t$", ylabel=literal(title), xscale=time_scale(results[0]["t"].values))
+            axis.set(
+                xlabel="$t$",
+                ylabel=escape_label(title),
+                xscale=set_time_scale(results[0]["t"].values),
+            )
             if 1 < len(axis.get_legend_handles_labels()[1]) <= MAX_LABELS:
                 axis.legend()
         for axis in axes.flat[len(groups) :]:
@@ -41,17 +48,18 @@ def draw(*results: xr.Dataset, names: Sequence[str] | None = None) -> Figure:
 def _check_curves(result: object) -> None:
     if not isinstance(result, xr.Dataset):
         raise ArgumentError(
-            f"plot takes other results, not {excerpt(result)}; write names=[...] or path=..."
+            f"plot takes other results, not {quote(result)}; write names=[...] or path=..."
         )
     if not any("t" in variable.dims for variable in result.values()):
         raise ArgumentError(
             'there is no curve over t to draw; xarray draws other axes, as in result["loss"].plot()'
         )
-    for axis in (axis for axis in result.coords if axis != "t" and axis in result.dims):
-        raise ArgumentError(f"choose one point to draw, as in result.isel({axis}=0).plot()")
+    for axis in result.coords:
+        if axis != "t" and axis in result.dims:
+            raise ArgumentError(f"choose one point to draw, as in result.isel({axis}=0).plot()")
 
 
-def _grouped(names: list[str]) -> dict[str, list[str]]:
+def _group_names(names: list[str]) -> dict[str, list[str]]:
     groups: dict[str, list[str]] = {}
     for name in names:
         stem = name.partition("_")[0]
@@ -72,7 +80,7 @@ def _draw_panel(axis: Any, result: xr.Dataset, names: list[str], labelled: bool)
             label = f"{name}[{','.join(map(str, at))}]" if at else name
             style = {
                 "color": COLOURS[count % len(COLOURS)],
-                "label": literal(label) if labelled else None,
+                "label": escape_label(label) if labelled else None,
             }
             curve, error = values[:, *at], None if spread is None else spread[:, *at]
             if result.attrs.get("kind") == "simulation":

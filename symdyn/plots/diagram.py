@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from symdyn.core.errors import ArgumentError
-from symdyn.plots.style import COLOURS, literal, panels
+from symdyn.plots.style import COLOURS, escape_label, make_panels
 
 Colour = tuple[float, float, float]
 Region = tuple[str, np.ndarray, Colour]
@@ -21,30 +21,30 @@ Region = tuple[str, np.ndarray, Colour]
 _OTHERS = {"diverges": 1.0, "infeasible": 0.75, "fails": 0.25}
 
 
-def tint(colour: str, strength: float) -> Colour:
+def tint_colour(colour: str, strength: float) -> Colour:
     red, green, blue = (1 - strength * (1 - channel) for channel in to_rgb(colour))
     return red, green, blue
 
 
-def regions(data: xr.Dataset, names: Mapping[str, str] | None = None) -> list[Region]:
+def colour_regions(data: xr.Dataset, names: Mapping[str, str] | None = None) -> list[Region]:
     """The hue is the group favoured last; it is light if another was favoured first."""
     fate, first, last, changes = (data[k].values for k in ("fate", "first", "last", "changes"))
     ends = ~np.isin(fate, list(_OTHERS))
     found: list[Region] = []
     for k, group in enumerate(json.loads(data.attrs["groups"])):
-        name, colour = (names or {}).get(group, literal(group)), COLOURS[k % len(COLOURS)]
+        name, colour = (names or {}).get(group, escape_label(group)), COLOURS[k % len(COLOURS)]
         wins = ends & (last == group)
         returns = wins & (first == group) & (changes > 0)
         found += [
-            (f"{name} throughout", wins & (changes == 0), tint(colour, 1)),
-            (f"{name} first and last, but not between", returns, tint(colour, 0.65)),
-            (f"{name} last, after a crossing", wins & (first != group), tint(colour, 0.3)),
+            (f"{name} throughout", wins & (changes == 0), tint_colour(colour, 1)),
+            (f"{name} first and last, but not between", returns, tint_colour(colour, 0.65)),
+            (f"{name} last, after a crossing", wins & (first != group), tint_colour(colour, 0.3)),
         ]
     found.append(("a tie", ends & (last == ""), (0.5, 0.5, 0.5)))
     return found + [(name, fate == name, (grey, grey, grey)) for name, grey in _OTHERS.items()]
 
 
-def paint(axes: Axes, x: np.ndarray, y: np.ndarray, parts: Sequence[Region]) -> list[Patch]:
+def paint_cells(axes: Axes, x: np.ndarray, y: np.ndarray, parts: Sequence[Region]) -> list[Patch]:
     """Colour the cells of a grid. Returns the legend's keys for the regions that occur."""
     image = np.ones((len(x), len(y), 3))
     for _, where, colour in parts:
@@ -72,14 +72,14 @@ def check_axes(sizes: Sequence[int]) -> None:
         raise ArgumentError("to draw a phase diagram, vary two parameters over several values each")
 
 
-def draw(data: xr.Dataset) -> Figure:
+def draw_diagram(data: xr.Dataset) -> Figure:
     """A result of `phase_diagram` over two parameters."""
     check_axes(data["fate"].shape)
     across, up = map(str, data["fate"].dims)
     data = data.sortby([across, up])
-    with panels(size=(5.8, 3.4)) as (figure, ((axes,),)):
-        keys = paint(axes, data[across].values, data[up].values, regions(data))
-        axes.set(xlabel=literal(across), ylabel=literal(up))
-        title = f"lowest {literal(data.attrs['observable'])}"
+    with make_panels(size=(5.8, 3.4)) as (figure, ((axes,),)):
+        keys = paint_cells(axes, data[across].values, data[up].values, colour_regions(data))
+        axes.set(xlabel=escape_label(across), ylabel=escape_label(up))
+        title = f"lowest {escape_label(data.attrs['observable'])}"
         figure.legend(handles=keys, title=title, loc="outside right center")
     return figure

@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 
 from symdyn.core.errors import ArgumentError
-from symdyn.core.files import replacing
+from symdyn.core.files import replace_atomically
 
 # The palette of Okabe and Ito, which readers with any common colour blindness can tell apart.
 BLUE, RED, GREEN, ORANGE = "#0072B2", "#D55E00", "#009E73", "#E69F00"
@@ -46,7 +46,7 @@ class _NotebookFigure(Figure):
 
 
 @contextmanager
-def panels(rows: int = 1, columns: int = 1, **options: Any) -> Iterator[tuple[Figure, Any]]:
+def make_panels(rows: int = 1, columns: int = 1, **options: Any) -> Iterator[tuple[Figure, Any]]:
     """A figure and its 2-D array of axes, in the house style, with no global state touched."""
     with mpl.rc_context(_STYLE):
         size = options.pop("size", (3.4 * columns, 2.7 * rows))
@@ -54,18 +54,18 @@ def panels(rows: int = 1, columns: int = 1, **options: Any) -> Iterator[tuple[Fi
         yield figure, figure.subplots(rows, columns, squeeze=False, **options)
 
 
-def title(axes: Axes, index: int, text: str) -> None:
+def set_title(axes: Axes, index: int, text: str) -> None:
     axes.set_title(f"({chr(ord('a') + index)}) {text}", loc="left", fontsize="medium")
 
 
-def time_scale(times: np.ndarray) -> str:
+def set_time_scale(times: np.ndarray) -> str:
     """Logarithmic if the times are spaced that way."""
     later = np.sort(times[times > 0])
     spread = len(later) > 2 and later[-1] > 8 * np.median(later) > 30 * later[0]
     return "log" if spread else "linear"
 
 
-def literal(text: str) -> str:
+def escape_label(text: str) -> str:
     """Users' text as a label: never read as mathematics, never hidden from a legend."""
     return (" " if text.startswith("_") else "") + text.replace("$", r"\$")
 
@@ -78,5 +78,5 @@ def check_suffix(path: str | os.PathLike[str]) -> None:
 def save_figure(figure: Figure, path: str | os.PathLike[str]) -> None:
     check_suffix(path)
     logging.getLogger("fontTools.ttLib.tables._h_e_a_d").setLevel(logging.ERROR)  # on fonts' dates
-    with replacing(path) as temporary, mpl.rc_context({**_STYLE, "pdf.fonttype": 42}):
+    with replace_atomically(path) as temporary, mpl.rc_context({**_STYLE, "pdf.fonttype": 42}):
         figure.savefig(temporary, dpi=200)

@@ -18,7 +18,7 @@ State = tuple[np.ndarray, np.ndarray, np.ndarray]
 """The random streams, the trained vectors and the scalars of a group, laid out for a kernel."""
 
 
-def coordinates(gram: np.ndarray) -> np.ndarray:
+def realise_overlaps(gram: np.ndarray) -> np.ndarray:
     """Rows with the overlaps ``gram``, in as few dimensions as its rank."""
     lengths = np.sqrt(np.diag(gram))
     if not lengths.any():
@@ -56,7 +56,7 @@ class Engine(ABC):
                 units = setup.units[update.layer.name]
                 spherical[units] = np.diag(setup.gram)[units]
         return (
-            *(routines.address(problem, name) for name in ("choose", "respond")),
+            *(routines.find_address(problem, name) for name in ("choose", "respond")),
             *(setup.p, spherical, setup.pace),
             int(str(NOISE) in setup.random_names(problem.formulas())),
             int(len(problem.inputs.clusters) > 1 or any(x.has(TIME) for x in problem.formulas())),
@@ -69,7 +69,7 @@ class Engine(ABC):
         source = self.setup.generator(Purpose.TRAINING, skip=runs.start * size).bit_generator
         return source.random_raw((len(runs), STREAM_ROWS, streams)).view(np.float64)
 
-    def _rescaled(self, vectors: np.ndarray) -> np.ndarray:
+    def _rescale(self, vectors: np.ndarray) -> np.ndarray:
         lengths = np.sqrt(np.diag(self.setup.gram)[: self.trained])
         return vectors * (lengths / np.linalg.norm(vectors, axis=1))[:, None]
 
@@ -82,12 +82,12 @@ class Engine(ABC):
 
     def advance(self, state: State, work: tuple[np.ndarray, ...], first: int, last: int) -> int:
         """Take the steps from ``first`` to ``last``; return ``last``, or where a run diverged."""
-        kernel = routines.kernel(f"{self.name}_steps")
+        kernel = routines.load_kernel(f"{self.name}_steps")
         return int(kernel(self._model, work, self.fixed, state, self.setup.dim, first, last))
 
     def read(self, state: State, count: int) -> tuple[np.ndarray, np.ndarray]:
         """The trained units' overlaps with all units, and the scalars, of the first runs."""
-        vectors, fixed, scalars = self._unpacked(state)
+        vectors, fixed, scalars = self._unpack(state)
         vectors = vectors[:count]
         blocks = vectors @ vectors.mT, vectors[..., : fixed.shape[1]] @ fixed.T
         return np.concatenate(blocks, axis=2), scalars[:count]
@@ -104,11 +104,11 @@ class Engine(ABC):
     def _own_work(self) -> tuple[np.ndarray, np.ndarray]: ...
 
     @abstractmethod
-    def _unpacked(self, state: State) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _unpack(self, state: State) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Trained vectors by run, fixed vectors, and scalars by run."""
 
 
-class Full(Engine):
+class FullEngine(Engine):
     """Every coordinate of every vector."""
 
     name, batch = "full", 1
@@ -120,7 +120,7 @@ class Full(Engine):
         rows = self.blocks * (12 + 1.5 * self.trained + 0.5 * self.given)
         self.step_cost = self.formula_cost + 5 * setup.unit_count + rows
         declared = slice(self.trained * setup.random_start, None)
-        self.vectors = coordinates(setup.gram[declared, declared])
+        self.vectors = realise_overlaps(setup.gram[declared, declared])
         self.least_dim = self.vectors.shape[1]
 
     @cached_property
@@ -140,7 +140,7 @@ class Full(Engine):
         if setup.random_start:
             for vectors, run in zip(self._flat(weights), runs, strict=True):
                 normals = setup.generator(Purpose.START, run).normal(size=(self.trained, setup.dim))
-                vectors[:, : setup.dim] = self._rescaled(normals)
+                vectors[:, : setup.dim] = self._rescale(normals)
         else:
             self._flat(weights)[..., : self.least_dim] = self.vectors[: self.trained]
         return streams, weights, np.tile(setup.scalar_start, (len(runs), 1))
@@ -150,11 +150,11 @@ class Full(Engine):
         inside[0, : self.setup.dim - (self.blocks - 1) * WIDTH] = 1
         return lanes.zeros(self.blocks + 2), inside
 
-    def _unpacked(self, state: State) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _unpack(self, state: State) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         return self._flat(state[1]), self._flat(self.fixed)[:, : self.least_dim], state[2]
 
 
-class Reduced(Engine):
+class ReducedEngine(Engine):
     """Coordinates in a frame that moves with the vectors, at a cost that does not depend on d."""
 
     name, batch = "reduced", WIDTH
@@ -172,7 +172,7 @@ class Reduced(Engine):
     def _triangle(self) -> np.ndarray:
         """The fixed vectors that are not zero, then the trained ones, in the frame."""
         order = np.r_[self.trained + self.present, : self.trained]
-        vectors = coordinates(self.setup.gram[np.ix_(order, order)])
+        vectors = realise_overlaps(self.setup.gram[np.ix_(order, order)])
         padded = np.pad(vectors, ((0, 0), (0, self.size - vectors.shape[1])))
         return np.transpose(np.linalg.qr(padded.T, mode="r"))
 
@@ -182,13 +182,13 @@ class Reduced(Engine):
         fixed[self.present] = self._triangle[: self.rank, : self.rank]
         return fixed
 
-    def _drawn(self, run: int) -> np.ndarray:
+    def _draw(self, run: int) -> np.ndarray:
         """Random vectors in the frame that they span, by Bartlett's decomposition."""
         generator = self.setup.generator(Purpose.START, run)
         vectors = np.tril(generator.normal(size=(self.trained, self.size)), self.rank - 1)
         degrees = self.setup.dim - np.arange(self.rank, self.size)
         np.fill_diagonal(vectors[:, self.rank :], np.sqrt(generator.chisquare(degrees)))
-        return self._rescaled(vectors)
+        return self._rescale(vectors)
 
     def start(self, runs: range) -> State:
         batches = -(-len(runs) // WIDTH)
@@ -198,7 +198,7 @@ class Reduced(Engine):
         streams[:, :-1] = np.moveaxis(self._words(runs, 1)[members, :, 0], 1, -1)
         frames = lanes.zeros(batches, self.trained, self.size + 1)
         if self.setup.random_start:
-            frames[:, :, :-1] = np.moveaxis(np.array(list(map(self._drawn, runs)))[members], 1, -1)
+            frames[:, :, :-1] = np.moveaxis(np.array(list(map(self._draw, runs)))[members], 1, -1)
         else:
             frames[:, :, :-1] = self._triangle[self.rank :, :, None]
         scalars = lanes.zeros(batches, len(self.setup.scalar_start))
@@ -208,7 +208,7 @@ class Reduced(Engine):
     def _own_work(self) -> tuple[np.ndarray, np.ndarray]:
         return lanes.zeros(self.size + 3), lanes.zeros(4 * self.trained)
 
-    def _unpacked(self, state: State) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _unpack(self, state: State) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         frames, scalars = (
             np.ascontiguousarray(np.moveaxis(x, -1, 1)).reshape(len(x) * WIDTH, *x.shape[1:-1])
             for x in state[1:]

@@ -16,21 +16,21 @@ SCALAR_MARGIN = 10
 _SAMPLES, _NUDGE = 64, 1e-4
 
 
-def default_flow_step(
+def choose_flow_step(
     instance: Instance, problem: LearningProblem, dim: int, horizon: float
 ) -> float:
     """The factor at which a step of any layer changes the output by about 1% of the residual."""
     grid = np.linspace(0, horizon, 1001)
     largest = max(
         float(np.max(instance.value(update.rate, t=grid)))
-        * _sensitivity(instance, problem, update.layer)
+        * _measure_sensitivity(instance, problem, update.layer)
         * (SCALAR_MARGIN / dim if update.layer in problem.scalars else 1)
         for update in problem.step.updates
     )
     return float(f"{EFFECTIVE_STEP / largest:.1g}") if 0 < largest < math.inf else EFFECTIVE_STEP
 
 
-def _sensitivity(instance: Instance, problem: LearningProblem, layer: Layer) -> float:
+def _measure_sensitivity(instance: Instance, problem: LearningProblem, layer: Layer) -> float:
     """The squared length of the output's gradient by a layer, at typical fields.
 
     It may grow in training, so it is taken as no less than that of a plain mean over the units.

@@ -20,7 +20,7 @@ from symdyn.model.declaration import LABEL, NOISE
 from symdyn.model.inputs import Cluster
 from symdyn.simulator.code import lanes, routines
 from symdyn.simulator.code.kernels import CLUSTER_ROW, FIRST_FIELD, NOISE_ROW
-from symdyn.simulator.engines import coordinates
+from symdyn.simulator.engines import realise_overlaps
 from symdyn.simulator.setup import Purpose, Setup
 from symdyn.simulator.training import STRETCH, TASK_BYTES, Training
 
@@ -38,7 +38,7 @@ NOISE_SHARE = 0.15
 
 
 @lru_cache(maxsize=32)
-def lattice(points: int, axes: int) -> np.ndarray:
+def find_lattice(points: int, axes: int) -> np.ndarray:
     """The generator, over ``points``, of a good lattice with that prime number of points.
 
     Each component is the best given those before it, found by Nuyens and Cools' convolution.
@@ -79,13 +79,17 @@ class Measurement:
         usual = min(256 + 16 * setup.dim ** (2 / 3), largest / 32)
         affordable = training.cost / (training.runs * len(times) * self._input_cost)
         self._bounds = usual / 2, min(max(8 * usual, affordable), largest / 2)
-        self.sizes = np.full(len(times), _lattice_size(test_size or _rounded(usual)))
+        self.sizes = np.full(
+            len(times), _choose_lattice_size(test_size or _round_to_power_of_two(usual))
+        )
         self._look_cost = float(self.sizes[0] * self._input_cost)
         alike = (training.runs == 1) | ((training.steps == 0) & (not setup.random_start))
         self._piloted: list[int] = np.flatnonzero(~alike).tolist() if test_size is None else []
         if test_size is None and alike.any():  # no spread to go by, so as many as are quick
             quick = QUICK / (training.runs * alike.sum() * self._input_cost)
-            self.sizes[alike] = _lattice_size(_rounded(np.clip(quick, usual, 32 * usual)))
+            self.sizes[alike] = _choose_lattice_size(
+                _round_to_power_of_two(np.clip(quick, usual, 32 * usual))
+            )
         self.cost = training.runs * len(times) * self._look_cost
 
     def fill(self, pool: WorkerPool) -> None:
@@ -103,17 +107,17 @@ class Measurement:
 
     def _pilot(self, moment: int) -> None:
         """Compare the noise with the spread on a few runs, and scale the size to suit."""
-        size = _lattice_size(_rounded(self._bounds[0]))
+        size = _choose_lattice_size(_round_to_power_of_two(self._bounds[0]))
         runs = next(self._groups(min(self.training.runs, PILOT_RUNS), size))
         if len(runs) < 2:
             return
         shares = [0.0]
         for halves in self._halves(Purpose.PILOT, runs, moment, size).values():
-            noise = measuring_variance(halves)
+            noise = estimate_measuring_variance(halves)
             if noise > (1e-12 * halves.mean()) ** 2:
                 shares.append(np.sqrt(noise / max(halves.mean(axis=1).var(ddof=1) - noise, 0)))
         wanted = np.clip(size * (max(shares) / NOISE_SHARE) ** 1.5, *self._bounds)
-        self.sizes[moment] = _lattice_size(_rounded(wanted))
+        self.sizes[moment] = _choose_lattice_size(_round_to_power_of_two(wanted))
 
     def _measure(self, pool: WorkerPool, runs: range, moment: int) -> None:
         for name, means in self._halves(Purpose.TESTING, runs, moment, self.sizes[moment]).items():
@@ -127,20 +131,20 @@ class Measurement:
         setup, problem = self.setup, self.setup.problem
         outputs, points = len(problem.observables), int(size) // HALVES
         means = np.empty((len(self.clusters), len(runs), HALVES, outputs))
-        routine = routines.address(problem, "observe"), setup.p
+        routine = routines.find_address(problem, "observe"), setup.p
         grams = self.training.grams(runs, moment)
         state = grams, self.training.scalars[runs.start : runs.stop, moment].copy()
         for number, cluster in enumerate(self.clusters):
             axes = cluster.axes
             source = setup.generator(purpose, moment, number, skip=runs.start * HALVES * axes)
             shifts = source.random((len(runs), HALVES, axes))
-            rule = points if axes else 0, lattice(points, axes), cluster.widened, shifts
+            rule = points if axes else 0, find_lattice(points, axes), cluster.widened, shifts
             values, numbering = setup.values(), lanes.zeros(1)
             values[CLUSTER_ROW], numbering[0] = number, np.arange(lanes.WIDTH)
             rooms = lanes.zeros(axes), lanes.zeros(2 * outputs)
             work = values, lanes.zeros(outputs), setup.tables(), *rooms, numbering
             fields = cluster.fields(moment, grams)
-            routines.kernel("lattice_means")(
+            routines.load_kernel("lattice_means")(
                 routine, self.times[moment], work, rule, state, fields, means[number]
             )
         results: dict[str, Any] = {}
@@ -151,18 +155,18 @@ class Measurement:
         return results
 
 
-def measuring_variance(halves: np.ndarray) -> np.ndarray:
+def estimate_measuring_variance(halves: np.ndarray) -> np.ndarray:
     """What measuring adds to the variance of a run's value. The axes are runs, ..., halves."""
     return halves.var(axis=-1, ddof=1).mean(axis=0) / HALVES
 
 
-def _rounded(size: float) -> int:
+def _round_to_power_of_two(size: float) -> int:
     """The nearest power of two, so that few lattices have to be built."""
     return 2 ** round(math.log2(max(size, 4)))
 
 
-def _lattice_size(size: int) -> int:
-    """At most ``size``, with a prime in each half that lets `lattice` use a fast transform."""
+def _choose_lattice_size(size: int) -> int:
+    """At most ``size``, with a prime in each half that lets `find_lattice` use a fast transform."""
     below = prev_fast_len(size // HALVES - 1)
     while not sp.isprime(below + 1):
         below = prev_fast_len(below - 1)
@@ -181,7 +185,7 @@ class _ClusterInputs:
         noise = [NOISE_ROW] if str(NOISE) in names else []
         self.rows = np.array([*(FIRST_FIELD + self.units), *noise], np.int64)
         self.trained, self.fixed = np.split(self.units, [sum(self.units < setup.trained_count)])
-        self.frame = coordinates(setup.gram[np.ix_(self.fixed, self.fixed)])
+        self.frame = realise_overlaps(setup.gram[np.ix_(self.fixed, self.fixed)])
         self.dual = np.linalg.pinv(self.frame)
         self.axes = len(self.dual) + len(self.trained) + len(noise)
         self.axes += self.axes % 2

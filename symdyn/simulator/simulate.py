@@ -17,15 +17,15 @@ from symdyn.core.arguments import (
     check_whole_number,
     count_threads,
 )
-from symdyn.core.dataset import stamped, time_series
-from symdyn.core.errors import ArgumentError, SymdynWarning, UnsupportedError, excerpt
+from symdyn.core.dataset import make_time_series, record_provenance
+from symdyn.core.errors import ArgumentError, SymdynWarning, UnsupportedError, quote
 from symdyn.core.workers import Progress, WorkerPool
 from symdyn.model.declaration import LearningProblem
 from symdyn.model.instance import Instance
-from symdyn.model.schedule import breaks
-from symdyn.simulator.engines import Engine, Full, Reduced
-from symdyn.simulator.flow import default_flow_step
-from symdyn.simulator.measure import HALVES, MAX_TEST_SIZE, Measurement, measuring_variance
+from symdyn.model.schedule import find_breaks
+from symdyn.simulator.engines import Engine, FullEngine, ReducedEngine
+from symdyn.simulator.flow import choose_flow_step
+from symdyn.simulator.measure import HALVES, MAX_TEST_SIZE, Measurement, estimate_measuring_variance
 from symdyn.simulator.setup import Setup
 from symdyn.simulator.training import Training
 
@@ -65,21 +65,21 @@ class Runs:
             if not self.details["random_start"]:
                 spread[self.steps == 0] = 0
             columns |= {name: mean, f"{name}_std": spread}
-        return self._stamped(time_series(self.times, columns))
+        return self._record_provenance(make_time_series(self.times, columns))
 
     def each(self) -> xr.Dataset:
         """Every run's own values, along the axis ``run``."""
         if "run" in self.values:
             raise ArgumentError("each_run needs the name 'run' for its axis; rename yours")
         by_time = {name: values.swapaxes(0, 1) for name, values in self.values.items()}
-        data = time_series(self.times, by_time, "run")
-        return self._stamped(data.assign_coords(run=np.arange(self.details["runs"])))
+        data = make_time_series(self.times, by_time, "run")
+        return self._record_provenance(data.assign_coords(run=np.arange(self.details["runs"])))
 
-    def _stamped(self, data: xr.Dataset) -> xr.Dataset:
-        return stamped(data, "simulation", **self.details, steps=self.steps)
+    def _record_provenance(self, data: xr.Dataset) -> xr.Dataset:
+        return record_provenance(data, "simulation", **self.details, steps=self.steps)
 
 
-def simulate(
+def simulate_runs(
     instance: Instance, times: ArrayLike, each_run: bool = False, **options: Any
 ) -> xr.Dataset:
     """The mean and the spread ``<name>_std`` of the runs of `sample_runs`, or each run."""
@@ -121,7 +121,7 @@ def sample_runs(
     Times are rounded to whole steps. ``flow_step`` scales the learning rates of a gradient flow.
     Observables are measured on ``test_size`` inputs from each cluster, unless turned off.
     """
-    problem = learning_problem(instance)
+    problem = require_learning_problem(instance)
     dim, runs = (
         check_whole_number(dim, "dim", 1, MAX_DIM),
         check_whole_number(runs, "runs", 1, MAX_RUNS),
@@ -129,12 +129,12 @@ def sample_runs(
     seed, jobs = check_seed(seed), count_threads(jobs)
     times = check_times(times)
     moments, order = np.unique(times, return_inverse=True)
-    flow_step = flow_factor(instance, dim, flow_step, moments[-1])
+    flow_step = choose_flow_factor(instance, dim, flow_step, moments[-1])
     setup = Setup(instance, problem, dim, seed, dim / flow_step, bool(random_start))
     _check_size(setup, times, runs)
-    breaks(instance, moments[-1])
+    find_breaks(instance, moments[-1])
     steps = np.rint(moments * setup.pace).astype(np.int64)
-    chosen = _engine(setup, engine, runs)
+    chosen = _choose_engine(setup, engine, runs)
     if test_size is not None:
         test_size = check_whole_number(test_size, "test_size", 4, MAX_TEST_SIZE)
     training = Training(chosen, steps, runs)
@@ -153,7 +153,7 @@ def sample_runs(
     with np.errstate(all="ignore"):
         for name, halves in (measurement.halves if measurement else {}).items():
             values[name] = halves.mean(axis=2)[:, order]
-            noise[name] = measuring_variance(halves)[order]
+            noise[name] = estimate_measuring_variance(halves)[order]
     details: dict[str, Any] = {"model": problem.name, "parameters": instance.parameters}
     details |= {"engine": chosen.name}
     details |= {"dim": dim, "runs": runs, "seed": seed, "random_start": setup.random_start}
@@ -162,7 +162,7 @@ def sample_runs(
     return Runs(times, steps[order], values, noise, details)
 
 
-def one_step_rates(
+def sample_one_step_rates(
     instance: Instance,
     *,
     dim: int,
@@ -172,30 +172,33 @@ def one_step_rates(
     flow_step: float | None = None,
 ) -> dict[str, np.ndarray]:
     """``count`` independent changes of the state in one step from the start, per unit of time."""
-    learning_problem(instance)
-    tick = flow_factor(instance, check_whole_number(dim, "dim", 1, MAX_DIM), flow_step, 0.0) / dim
+    require_learning_problem(instance)
+    tick = (
+        choose_flow_factor(instance, check_whole_number(dim, "dim", 1, MAX_DIM), flow_step, 0.0)
+        / dim
+    )
     options: dict[str, Any] = {"engine": engine, "flow_step": flow_step, "observables": False}
     after = sample_runs(instance, [tick], dim=dim, runs=count, seed=seed, jobs=1, **options).values
     return {name: (after[name][:, 0] - start) / tick for name, start in instance.start().items()}
 
 
-def learning_problem(instance: Instance) -> LearningProblem:
+def require_learning_problem(instance: Instance) -> LearningProblem:
     if not isinstance(instance.declaration, LearningProblem):
         raise UnsupportedError(
-            f"{excerpt(instance.declaration.name)} is a plain system of equations, with no data "
+            f"{quote(instance.declaration.name)} is a plain system of equations, with no data "
             "and no student, so there is no SGD to simulate; solve it instead"
         )
     return instance.declaration
 
 
-def flow_factor(instance: Instance, dim: int, given: float | None, horizon: float) -> float:
+def choose_flow_factor(instance: Instance, dim: int, given: float | None, horizon: float) -> float:
     """The factor on all learning rates."""
-    problem = learning_problem(instance)
+    problem = require_learning_problem(instance)
     if given is not None:
         if not problem.step.gradient_flow:
             raise ArgumentError("flow_step applies only to a model with gradient_flow = true")
         return check_positive_number(given, "flow_step")
-    return default_flow_step(instance, problem, dim, horizon) if problem.step.gradient_flow else 1.0
+    return choose_flow_step(instance, problem, dim, horizon) if problem.step.gradient_flow else 1.0
 
 
 def _check_size(setup: Setup, times: np.ndarray, runs: int) -> None:
@@ -213,10 +216,10 @@ def _check_size(setup: Setup, times: np.ndarray, runs: int) -> None:
         )
 
 
-def _engine(setup: Setup, name: str, runs: int) -> Engine:
+def _choose_engine(setup: Setup, name: str, runs: int) -> Engine:
     """The engine asked for, or the faster of those that can do the job."""
     check_choice(name, "engine", ENGINES)
-    full, reduced = Full(setup), Reduced(setup)
+    full, reduced = FullEngine(setup), ReducedEngine(setup)
     if setup.dim < full.least_dim:
         raise ArgumentError(
             f"dim is {setup.dim}, but vectors with the declared overlaps need at least "

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from symdyn.core.arguments import check_number
-from symdyn.core.errors import ArgumentError, UnsupportedError, excerpt, suggestion
+from symdyn.core.errors import UnsupportedError, check_known
 from symdyn.model.declaration import Variable
 from symdyn.model.instance import Instance
-from symdyn.model.schedule import breaks
+from symdyn.model.schedule import find_breaks
 from symdyn.solve.formulation import Formulation
 from symdyn.solve.geometry import Geometry
 from symdyn.solve.integrate import Field, Ode
@@ -32,7 +32,7 @@ def check_state_size(formulation: Formulation) -> None:
 
 @dataclass(frozen=True, eq=False)
 class Dynamics:
-    """The state is one flat vector ``y``; `named` gives its parts their names and shapes.
+    """The state is one flat vector ``y``; `split_state` gives its parts their names and shapes.
 
     ``bind_other`` makes the dynamics of another instance, such as this one at other parameters.
     """
@@ -119,9 +119,7 @@ class Dynamics:
         Its axes are that of the rates, the observables or the start, and then the parameter's.
         """
         layout, numbers = self.formulation.signature.parameters, self.formulation.numbers
-        if name not in self.instance.numbers:
-            hint = suggestion(name, self.instance.numbers)
-            raise ArgumentError(f"unknown parameter {excerpt(name)}{hint}")
+        check_known([name], self.instance.numbers, "parameter")
         if name in self.formulation.absorbed_parameters:
             raise UnsupportedError(
                 f"{name} acts only through the data of a reduction, so it has no derivative"
@@ -151,7 +149,7 @@ class Dynamics:
             self._keep_inside(self.rhs),
             self.start() if start is None else start,
             self._keep_inside(self.jacobian) if self.has_quick_jacobian else None,
-            breaks(self.instance, horizon),
+            find_breaks(self.instance, horizon),
             rtol=check_number(tolerance, "tolerance", 1e-13, 1e-2),
         )
         return self.formulation.improve_ode(ode, horizon, np.array_equal(ode.start, self.start()))
@@ -161,12 +159,12 @@ class Dynamics:
             return function
         return lambda t, y: function(t, interior(y))
 
-    def named(self, states: np.ndarray) -> dict[str, np.ndarray]:
+    def split_state(self, states: np.ndarray) -> dict[str, np.ndarray]:
         """Split the last axis of ``states`` into the variables."""
         return {name: states[..., where] for name, where in self.positions.items()}
 
-    def observed(self, times: np.ndarray, states: np.ndarray) -> dict[str, np.ndarray]:
+    def observe_path(self, times: np.ndarray, states: np.ndarray) -> dict[str, np.ndarray]:
         """The variables and the observables along a trajectory."""
         names = self.observable_names
         rows = [self.observables(t, y) for t, y in zip(times, states, strict=True) if names]
-        return self.named(states) | dict(zip(names, np.transpose(rows), strict=True))
+        return self.split_state(states) | dict(zip(names, np.transpose(rows), strict=True))

@@ -11,7 +11,7 @@ import numpy as np
 from symdyn.model.instance import Instance, instantiate
 from symdyn.model.values import Numbers
 from symdyn.solve.integrate import Ode
-from symdyn.theory.derivation import derive_equations, fixed_widths
+from symdyn.theory.derivation import derive_equations, find_fixed_widths
 from symdyn.theory.equations import Equations, Signature
 
 
@@ -28,7 +28,7 @@ class Formulation:
 
     @classmethod
     def of(cls, instance: Instance) -> "Formulation":
-        signature = Signature.of(instance.declaration, fixed_widths(instance))
+        signature = Signature.of(instance.declaration, find_fixed_widths(instance))
         return Formulation(instance, signature, instance.numbers)
 
     def derive_equations(self) -> Equations:

@@ -58,7 +58,7 @@ class Geometry:
         return np.where(sizes > 1e-140, sizes, 1.0)
 
 
-def square_root(gram: np.ndarray) -> np.ndarray:
+def factor_gram_matrix(gram: np.ndarray) -> np.ndarray:
     """Rows with these overlaps, accurate however unequal their lengths, and continuous in them."""
     lengths = np.sqrt(np.abs(np.diag(gram)))
     divisors = np.where(lengths > 0, lengths, 1.0)

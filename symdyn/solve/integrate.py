@@ -44,7 +44,7 @@ class Ode:
     sparse: bool = False
     """Whether ``jacobian`` gives a sparse matrix. A stiff method then serves at any size."""
     places: np.ndarray | None = None
-    """Where among the unknowns the state is that `steps` reports, if it is not all of them."""
+    """Where among the unknowns the state is that `take_steps` reports, if it is not all of them."""
 
     def pick_state(self, unknowns: np.ndarray) -> np.ndarray:
         return unknowns if self.places is None else unknowns[self.places]
@@ -71,7 +71,7 @@ def integrate(ode: Ode, times: np.ndarray, progress: Progress | None = None) -> 
     states = np.empty((len(times), len(start)))
     done = int(np.searchsorted(ordered, 0, side="right"))
     states[order[:done]] = start
-    for step in steps(ode, float(ordered[-1])):
+    for step in take_steps(ode, float(ordered[-1])):
         if step.end >= ordered[done]:
             reached = int(np.searchsorted(ordered, step.end, side="right"))
             states[order[done:reached]] = step.interpolant()(ordered[done:reached]).T
@@ -81,18 +81,18 @@ def integrate(ode: Ode, times: np.ndarray, progress: Progress | None = None) -> 
     return states
 
 
-def steps(ode: Ode, horizon: float) -> Iterator[SolverStep]:
+def take_steps(ode: Ode, horizon: float) -> Iterator[SolverStep]:
     """Every accepted step up to ``horizon``. Raises rather than return anything doubtful."""
     if horizon <= 0:
         return
     y = ode.start
     # A tolerance far below an unknown's own rate would overflow the solvers' norms.
     least = 1e-100 * np.nan_to_num(np.abs(ode.rhs(0.0, y)), posinf=0) + 1e-290
-    atol = np.maximum(_tolerances(ode) if ode.atol is None else ode.atol, least)
+    atol = np.maximum(_choose_tolerances(ode) if ode.atol is None else ode.atol, least)
     edges = [0.0, *(time for time in ode.breaks if 0 < time < horizon), horizon]
     budget = iter(range(MAX_STEPS))
     for first, last in itertools.pairwise(edges):
-        for step in _segment(ode, first, last, y, atol):
+        for step in _integrate_segment(ode, first, last, y, atol):
             if next(budget, None) is None:
                 raise RunError(
                     f"the integrator took {MAX_STEPS:,} steps and only reached t = {step.end:.6g}; "
@@ -110,7 +110,7 @@ def _pick_step(ode: Ode, step: SolverStep) -> SolverStep:
     return SolverStep(step.start, step.end, ode.pick_state(step.y), interpolant)
 
 
-def _tolerances(ode: Ode) -> np.ndarray:
+def _choose_tolerances(ode: Ode) -> np.ndarray:
     sizes = np.abs(ode.start)
     scale = np.minimum(np.where(sizes > 0, sizes, sizes[sizes > 0].min(initial=1.0)), 1e-2)
     if len(sizes) <= 50:
@@ -122,7 +122,7 @@ def _tolerances(ode: Ode) -> np.ndarray:
     return ode.rtol * scale
 
 
-def _segment(
+def _integrate_segment(
     ode: Ode, first: float, last: float, y: np.ndarray, atol: float | np.ndarray
 ) -> Iterator[SolverStep]:
     """Integrate between two breaks, with the clock kept inside them."""
@@ -141,10 +141,10 @@ def _segment(
     t, reference, failures = first, y, 0
     while t < last:
         if last - t <= 64 * math.ulp(last):  # too short for any solver, and for anything to happen
-            yield SolverStep(t, last, y, partial(_resting, y))
+            yield SolverStep(t, last, y, partial(_make_constant_path, y))
             return
         growth = watch.growth
-        solver = _solver(watch.ode, t, y, last, growth, failures, options)
+        solver = _choose_solver(watch.ode, t, y, last, growth, failures, options)
         stalled = 0
         for taken in itertools.count():
             if solver.status != "running" or watch.growth != growth:
@@ -152,7 +152,7 @@ def _segment(
             if failures and taken == _RESCUE_STEPS:
                 failures = 0
                 break
-            message = _advance(solver)
+            message = _advance_solver(solver)
             stalled = stalled + 1 if solver.t - t <= 4 * math.ulp(t) else 0
             size = np.abs(solver.y).max()
             if message or stalled > 100 or not size < math.inf:
@@ -161,17 +161,17 @@ def _segment(
                     _fail(t, y, reference, "the rates are singular, or not finite, just after it")
                 break
             if size > HUGE:
-                raise diverged(solver.t)
+                raise report_divergence(solver.t)
             before, previous, t, y = t, y, solver.t, solver.y
             yield SolverStep(before, t, y, solver.dense_output)
             watch.observe(before, previous, t, y)
 
 
-def _resting(y: np.ndarray) -> Callable[[np.ndarray | float], np.ndarray]:
+def _make_constant_path(y: np.ndarray) -> Callable[[np.ndarray | float], np.ndarray]:
     return lambda at: np.multiply.outer(y, np.ones_like(at))
 
 
-def _solver(
+def _choose_solver(
     ode: Ode, t: float, y: np.ndarray, last: float, growth: float, failures: int, options: Any
 ) -> "scipy.integrate.OdeSolver":
     """LSODA does not back away from a trial step that gives NaN. The other two do."""
@@ -188,7 +188,7 @@ def _solver(
         return scipy.integrate.LSODA(ode.rhs, t, y, last, jac=ode.jacobian, **options)
 
 
-def _advance(solver: "scipy.integrate.OdeSolver") -> str | None:
+def _advance_solver(solver: "scipy.integrate.OdeSolver") -> str | None:
     """Take one step. Returns why that failed, if it did."""
     try:
         with np.errstate(all="ignore"):
@@ -213,7 +213,7 @@ class _Watch:
             return
         if self.growth:
             unexcited = (t - self.since) * self.growth > 750  # past the range of floats
-            if unexcited or _distance(y, self.place) > 1e-3:
+            if unexcited or _measure_distance(y, self.place) > 1e-3:
                 self.growth = self.instability = 0.0
             return
         speed = np.abs(y - previous).max() / (t - before)
@@ -222,14 +222,14 @@ class _Watch:
             self._examine(t, y, speed)
 
     def _examine(self, t: float, y: np.ndarray, speed: float) -> None:
-        if self.examined is None or _distance(y, self.examined) > 1e-2:
-            self.examined, self.instability = y, _instability(self.ode, t, y)
+        if self.examined is None or _measure_distance(y, self.examined) > 1e-2:
+            self.examined, self.instability = y, _measure_instability(self.ode, t, y)
         resting = speed < 1e-4 * self.instability * np.abs(y).max()
         if resting and self.instability * (self.last - t) > 1:
             self.growth, self.since, self.place = self.instability, t, y
 
 
-def _instability(ode: Ode, t: float, y: np.ndarray) -> float:
+def _measure_instability(ode: Ode, t: float, y: np.ndarray) -> float:
     """The growth rate of the most unstable direction, or 0 if there is none to be trusted."""
     slopes = ode.slopes(t, y)
     if ode.sparse or not np.isfinite(slopes).all():
@@ -243,11 +243,11 @@ def _instability(ode: Ode, t: float, y: np.ndarray) -> float:
     return growth if np.abs(bend).max() < 0.1 * growth * size else 0.0  # at a kink it means nothing
 
 
-def _distance(a: np.ndarray, b: np.ndarray) -> float:
+def _measure_distance(a: np.ndarray, b: np.ndarray) -> float:
     return np.abs(a - b).max() / (np.abs(b).max() or 1.0)
 
 
-def diverged(time: float) -> DivergenceError:
+def report_divergence(time: float) -> DivergenceError:
     return DivergenceError(
         f"the dynamics diverges at t = {time:.6g}; end before that, or lower the learning rate",
         time,
@@ -256,5 +256,5 @@ def diverged(time: float) -> DivergenceError:
 
 def _fail(t: float, y: np.ndarray, reference: np.ndarray, cause: str) -> NoReturn:
     if np.abs(y).max() > 1e4 * max(np.abs(reference).max(), 1):
-        raise diverged(t)
+        raise report_divergence(t)
     raise RunError(f"the integration failed at t = {t:.6g}: {cause}")

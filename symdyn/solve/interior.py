@@ -22,7 +22,7 @@ class Interior:
         lengths = np.sqrt(np.diag(fixed))
         scale = np.outer(*[np.where(lengths > 0, lengths, 1.0)] * 2)
         self.inverse = np.linalg.pinv(fixed / scale, rcond=1e-10, hermitian=True) / scale
-        self.twins = _gaps(geometry.start[:count, :count]) == 0
+        self.twins = _measure_gaps(geometry.start[:count, :count]) == 0
 
     def __call__(self, y: np.ndarray, margin: float = MARGIN) -> np.ndarray:
         """``y`` with the trained vectors' parts outside the fixed ones' span made possible."""
@@ -37,7 +37,7 @@ class Interior:
         if np.linalg.eigvalsh(outside)[0] >= _APART:
             return y
         # Units that start identical stay so, as under SGD, unless something drives them apart.
-        first = (self.twins & (np.abs(_gaps(own)) <= _APART * scale)).argmax(axis=1)
+        first = (self.twins & (np.abs(_measure_gaps(own)) <= _APART * scale)).argmax(axis=1)
         distinct, back = np.unique(first, return_inverse=True)
         values, vectors = np.linalg.eigh(outside[np.ix_(distinct, distinct)])
         lift = (vectors * np.maximum(margin - values, 0)) @ vectors.T
@@ -50,5 +50,5 @@ class Interior:
         return moved
 
 
-def _gaps(gram: np.ndarray) -> np.ndarray:
+def _measure_gaps(gram: np.ndarray) -> np.ndarray:
     return np.add.outer(np.diag(gram), np.diag(gram)) - 2 * gram

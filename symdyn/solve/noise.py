@@ -7,14 +7,14 @@ from scipy.special import ndtri
 
 from symdyn.model.evaluate import evaluate
 from symdyn.solve.dynamics import Dynamics
-from symdyn.solve.geometry import square_root
+from symdyn.solve.geometry import factor_gram_matrix
 from symdyn.theory.code.diffusion import load_diffusion
 
 SAMPLES = 8192
 
 
 @lru_cache(maxsize=4)
-def _normals(count: int) -> tuple[np.ndarray, np.ndarray]:
+def _place_normals(count: int) -> tuple[np.ndarray, np.ndarray]:
     """Quasi-random points with weights that make them standard normal.
 
     They are drawn too wide, because the tails carry much of a high moment such as g gᵀ.
@@ -39,15 +39,15 @@ class Noise:
     def __call__(self, t: float, y: np.ndarray) -> np.ndarray:
         t, y = float(t), np.ascontiguousarray(y)
         if not self.exact:
-            return self._sampled(t, y)
+            return self._sample(t, y)
         matrix, upper = np.empty((len(y), len(y))), np.triu_indices(len(y))
         matrix[upper] = matrix.T[upper] = self.code.function(t, y, self.dynamics.p)
         return matrix
 
-    def _sampled(self, t: float, y: np.ndarray) -> np.ndarray:
+    def _sample(self, t: float, y: np.ndarray) -> np.ndarray:
         instance, gram = self.dynamics.instance, self.geometry.gram(y)
-        normals, weights = _normals(len(gram) + 1)
-        root = square_root(gram)
+        normals, weights = _place_normals(len(gram) + 1)
+        root = factor_gram_matrix(gram)
         # A mean is linear in the vectors, so on their rows of overlaps it gives the fields' means.
         numbers = instance.numbers | {"t": t}
         numbers |= {name: gram[units] for name, units in self.geometry.units.items()}

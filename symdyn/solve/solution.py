@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from symdyn.core.dataset import stamped, time_series
+from symdyn.core.dataset import make_time_series, record_provenance
 from symdyn.core.errors import (
     ArgumentError,
     RunError,
@@ -16,10 +16,10 @@ from symdyn.core.errors import (
 )
 from symdyn.core.roots import bisect
 from symdyn.core.workers import Progress
-from symdyn.model.schedule import breaks
+from symdyn.model.schedule import find_breaks
 from symdyn.solve.dynamics import Dynamics
 from symdyn.solve.formulation import Formulation
-from symdyn.solve.integrate import HUGE, diverged, integrate
+from symdyn.solve.integrate import HUGE, integrate, report_divergence
 
 METHODS = ("auto", "closed-form", "ode", "composite")
 MAX_VALUES = 200_000_000
@@ -47,17 +47,17 @@ def solve_dynamics(
     if method == "auto":
         method = "closed-form" if dynamics.has_closed_form else "ode"
     if method == "closed-form":
-        states = _closed_form(dynamics, times)
+        states = _evaluate_closed_form(dynamics, times)
     else:
         if not dynamics.is_exact and times.max() > 0:
             _warn_if_slow(dynamics)
         states = integrate(dynamics.ode(times.max(), tolerance), times, progress)
         if interior := dynamics.interior:
             states[times > 0] = np.reshape([interior(y, 0) for y in states[times > 0]], (-1, size))
-    values = dynamics.observed(times, states)
+    values = dynamics.observe_path(times, states)
     if rates:
         slopes = np.array([dynamics.rhs(t, y) for t, y in zip(times, states, strict=True)])
-        values |= {f"{name}'": slope for name, slope in dynamics.named(slopes).items()}
+        values |= {f"{name}'": slope for name, slope in dynamics.split_state(slopes).items()}
     for caveat in dynamics.formulation.list_caveats(values):
         warnings.warn(caveat, SymdynWarning, stacklevel=4)
     return Prediction(values, {"method": method, "averages": dynamics.code.averages})
@@ -72,7 +72,9 @@ def label_solution(formulation: Formulation, times: np.ndarray, solved: Predicti
     unread = instance.declaration.tables.keys() - formulation.signature.parameters.ranks.keys()
     parameters = {name: v for name, v in instance.parameters.items() if name not in unread}
     model = {"model": instance.declaration.name, "parameters": parameters}
-    return stamped(time_series(times, solved.values), "theory", **model, **solved.details)
+    return record_provenance(
+        make_time_series(times, solved.values), "theory", **model, **solved.details
+    )
 
 
 def _warn_if_slow(dynamics: Dynamics) -> None:
@@ -89,13 +91,13 @@ def _warn_if_slow(dynamics: Dynamics) -> None:
         warnings.warn(message, SymdynWarning, stacklevel=5)
 
 
-def _closed_form(dynamics: Dynamics, times: np.ndarray) -> np.ndarray:
+def _evaluate_closed_form(dynamics: Dynamics, times: np.ndarray) -> np.ndarray:
     if not dynamics.has_closed_form:
         raise UnsupportedError(
             "these equations are not linear, even block by block or after lifting, or are too "
             "large for a closed form; use the method ode"
         )
-    breaks(dynamics.instance, times.max())
+    find_breaks(dynamics.instance, times.max())
 
     state = dynamics.closed_form
 
@@ -105,7 +107,7 @@ def _closed_form(dynamics: Dynamics, times: np.ndarray) -> np.ndarray:
         if not np.isfinite(dynamics.rhs(0, dynamics.start())).all():
             raise RunError("the rates are not finite numbers at t = 0")
         _, late = bisect(lambda t: not np.abs(state(t)).max() <= HUGE, 0.0, times[wild].min(), 100)
-        raise diverged(float(late))
+        raise report_divergence(float(late))
     growth = -dynamics.decay_rates().real.min(initial=0)
     if growth * times.max() > 1 and np.abs(states).max() > 2 * np.abs(dynamics.start()).max():
         message = f"the solution is diverging: it grows like exp({growth:.6g} t)"

@@ -18,15 +18,15 @@ import xarray as xr
 
 from symdyn.codegen.runtime.packing import difference_along
 from symdyn.core.arguments import check_times, check_whole_number
-from symdyn.core.dataset import time_series
+from symdyn.core.dataset import make_time_series
 from symdyn.core.errors import RunError, SymdynWarning, UnsupportedError
 from symdyn.core.workers import Progress
 from symdyn.model.instance import Instance
-from symdyn.model.schedule import schedules
+from symdyn.model.schedule import find_schedules
 from symdyn.solve.dynamics import Dynamics
-from symdyn.solve.integrate import steps
+from symdyn.solve.integrate import take_steps
 from symdyn.solve.noise import SAMPLES, Noise
-from symdyn.theory.diffusion import stochastic
+from symdyn.theory.diffusion import require_stochastic
 
 MAX_STATE = 250
 WIDE = 0.25
@@ -60,8 +60,8 @@ def with_spread(
             )
             warnings.warn(message, SymdynWarning, stacklevel=3)
     table = np.array(rows)[back]
-    spreads = flow.dynamics.named(table) | dict(zip(names, table[:, size:].T, strict=True))
-    added = time_series(times, {f"{name}_std": value for name, value in spreads.items()})
+    spreads = flow.dynamics.split_state(table) | dict(zip(names, table[:, size:].T, strict=True))
+    added = make_time_series(times, {f"{name}_std": value for name, value in spreads.items()})
     method = "exact" if flow.noise.exact else f"averaged over {SAMPLES} quasi-random inputs"
     joined = data.assign({name: value.variable for name, value in added.data_vars.items()})
     return joined.assign_attrs(dim=int(dim), diffusion=method)
@@ -69,7 +69,7 @@ def with_spread(
 
 def check_spread(instance: Instance, dim: Any) -> None:
     """Refuse at once what `with_spread` cannot do."""
-    problem = stochastic(instance.declaration)
+    problem = require_stochastic(instance.declaration)
     check_whole_number(dim, "dim", 1, 2**63 - 1)
     shapes = ((variable, instance.shape(variable)) for variable in problem.variables)
     size = sum(s[0] * (s[0] + 1) // 2 if v.symmetric else math.prod(s) for v, s in shapes)
@@ -101,7 +101,7 @@ class _Linearised:
             wanted = times[slice(*np.searchsorted(times, [begin, end], side="right"))]
             for first, last in itertools.pairwise(np.unique([begin, *wanted, end])):
                 reported = last in wanted
-                covariance = self._advanced(covariance, state, first, last, 4 * reported)
+                covariance = self._advance(covariance, state, first, last, 4 * reported)
                 if not np.isfinite(covariance).all():
                     raise RunError(
                         f"the spread leaves the range of numbers before t = {last:.6g}: the "
@@ -115,10 +115,10 @@ class _Linearised:
     def _spans(self, horizon: float) -> Iterator["scipy.integrate.OdeSolution"]:
         """The solution in pieces: steps are joined while the state and its rate change little."""
         ode = self.dynamics.ode(horizon, 1e-9 if self.dynamics.is_exact else None)
-        timed = bool(schedules(self.dynamics.instance))
+        timed = bool(find_schedules(self.dynamics.instance))
         previous = origin = ode.start
         ends, pieces = [0.0], list[Any]()
-        for step in (step for step in steps(ode, horizon) if step.end > step.start):
+        for step in (step for step in take_steps(ode, horizon) if step.end > step.start):
             sizes = self.geometry.sizes(step.y)
             rate, previous = (step.y - previous) / (step.end - step.start), step.y
             if not pieces:
@@ -138,7 +138,7 @@ class _Linearised:
                 yield scipy.integrate.OdeSolution(ends, pieces)
                 ends, pieces, origin = [step.end], [], step.y
 
-    def _advanced(
+    def _advance(
         self, covariance: np.ndarray, state: Callable, first: float, last: float, halvings: int
     ) -> np.ndarray:
         """One step of the fourth-order commutator-free Magnus method.
@@ -157,11 +157,11 @@ class _Linearised:
                 rates = partial(self.dynamics.rhs, t)
                 drifts.append(self.slopes(rates, y, covariance + (t - first) * noises[-1]))
         if halvings and length * np.abs(np.diag(drifts[1])).max() > 2:
-            covariance = self._advanced(covariance, state, first, first + length / 2, 0)
-            return self._advanced(covariance, state, first + length / 2, last, halvings - 1)
+            covariance = self._advance(covariance, state, first, first + length / 2, 0)
+            return self._advance(covariance, state, first + length / 2, last, halvings - 1)
         for mix in _MIXES:
             drift, noise = (length / 2 * np.tensordot(mix, pair, 1) for pair in (drifts, noises))
-            covariance = _propagated(covariance, drift, noise)
+            covariance = _propagate_covariance(covariance, drift, noise)
         return covariance
 
     def slopes(
@@ -187,7 +187,9 @@ class _Linearised:
         return along @ axes.T / sizes
 
 
-def _propagated(covariance: np.ndarray, drift: np.ndarray, noise: np.ndarray) -> np.ndarray:
+def _propagate_covariance(
+    covariance: np.ndarray, drift: np.ndarray, noise: np.ndarray
+) -> np.ndarray:
     """C after unit time at constant J and D: Van Loan's block exponential, then doubling."""
     size, norm, scale = len(drift), np.abs(drift).sum(axis=0).max(), np.abs(noise).max()
     if not (scale or covariance.any()):

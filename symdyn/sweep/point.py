@@ -21,7 +21,7 @@ from symdyn.model.build import declare
 from symdyn.model.declaration import Declaration
 from symdyn.model.instance import Instance
 from symdyn.pipeline import Pipeline, solve_model
-from symdyn.simulator.simulate import simulate
+from symdyn.simulator.simulate import simulate_runs
 from symdyn.theory.constants import configure
 from symdyn.version import __version__
 
@@ -70,7 +70,7 @@ class Job:
             with _listener.heard() as caveats:
                 instance = self._instance(point)
                 try:
-                    values = _arrays(self._result(instance, self.times, jobs, progress))
+                    values = _store_arrays(self._result(instance, self.times, jobs, progress))
                 except DivergenceError as error:
                     values = self._before(error.time, instance, jobs, progress)
                     return Outcome("diverged", str(error), error.time, values)
@@ -80,8 +80,8 @@ class Job:
         return Outcome("diverged" if "diverging" in message else "ok", message, values=values)
 
     def _instance(self, point: Point) -> Instance:
-        functions, given = _declared(self.source, "{}").functions, {**self.settings, **point}
-        declaration = _declared(
+        functions, given = _declare_once(self.source, "{}").functions, {**self.settings, **point}
+        declaration = _declare_once(
             self.source, json.dumps({n: given[n] for n in functions if n in given})
         )
         changes, settings = (
@@ -94,7 +94,7 @@ class Job:
         self, instance: Instance, times: np.ndarray, jobs: int, progress: Progress | None
     ) -> xr.Dataset:
         if self.simulated:
-            return simulate(instance, times, jobs=jobs, progress=progress, **self.options)
+            return simulate_runs(instance, times, jobs=jobs, progress=progress, **self.options)
         with _SOLVER:
             return solve_model(Pipeline(instance), times, progress=progress, **self.options)
 
@@ -104,7 +104,7 @@ class Job:
         """What there is before a divergence, and NaN from then on."""
         for kept in (self.times < 0.999 * end, self.times < 0.5 * end, self.times == 0):
             with suppress(RunError):
-                found = _arrays(self._result(instance, self.times * kept, jobs, progress))
+                found = _store_arrays(self._result(instance, self.times * kept, jobs, progress))
                 return {
                     name: (axes, np.where(kept, array.T, np.nan).T)
                     for name, (axes, array) in found.items()
@@ -112,13 +112,13 @@ class Job:
         return {}
 
 
-def _arrays(data: xr.Dataset) -> dict[str, Any]:
+def _store_arrays(data: xr.Dataset) -> dict[str, Any]:
     variables = ((name, data.variables[name]) for name in data.data_vars)
     return {str(name): (variable.dims, variable.values) for name, variable in variables}
 
 
 @lru_cache(maxsize=64)
-def _declared(source: str, functions: str) -> Declaration:
+def _declare_once(source: str, functions: str) -> Declaration:
     tables = json.loads(source)
     if replaced := json.loads(functions):
         tables["functions"] |= replaced

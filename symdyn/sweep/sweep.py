@@ -23,8 +23,14 @@ from symdyn.core.arguments import (
     check_whole_number,
     count_threads,
 )
-from symdyn.core.dataset import check_suffix, save, stamped
-from symdyn.core.errors import ArgumentError, ModelError, SymdynWarning, excerpt, suggestion
+from symdyn.core.dataset import check_suffix, record_provenance, save_dataset
+from symdyn.core.errors import (
+    ArgumentError,
+    ModelError,
+    SymdynWarning,
+    check_known,
+    quote,
+)
 from symdyn.core.names import choose_name
 from symdyn.core.workers import Progress
 from symdyn.model.build import declare
@@ -36,15 +42,15 @@ from symdyn.simulator import simulate as simulator
 from symdyn.solve.solution import MAX_VALUES, METHODS
 from symdyn.sweep.journal import Journal
 from symdyn.sweep.point import Job, Outcome
-from symdyn.sweep.workers import on_cluster, on_threads
-from symdyn.theory.constants import constants
-from symdyn.theory.diffusion import stochastic
+from symdyn.sweep.workers import run_on_cluster, run_on_threads
+from symdyn.theory.constants import list_settable_constants
+from symdyn.theory.diffusion import require_stochastic
 
 MAX_POINTS = 1_000_000
 MAX_AXES = 16
 
 
-def sweep(
+def run_sweep(
     declaration: Declaration,
     settings: Mapping[str, Any],
     grid: Mapping[str, Any],
@@ -65,25 +71,25 @@ def sweep(
 
     Finished points wait beside ``out``, or else in the cache, until the sweep is complete.
     """
-    times, settings, axes = check_times(times), as_data(dict(settings)), _axes(grid)
+    times, settings, axes = check_times(times), as_data(dict(settings)), _read_axes(grid)
     settings = {name: value for name, value in settings.items() if name not in axes}
     _check_values(declaration, settings, axes)
     jobs = count_threads(jobs)
     if out is not None:
         check_suffix(out)
-    options = _options(declaration, simulate, method, dim, runs, seed, random_start)
+    options = _check_options(declaration, simulate, method, dim, runs, seed, random_start)
     job = Job(json.dumps(declaration.source), settings, times, bool(simulate), options)
     points = [dict(zip(axes, each, strict=True)) for each in itertools.product(*axes.values())]
     _check_size(len(points) * len(times) * (len(declaration.variables) + len(declaration.outputs)))
     keys = [job.key(point) for point in points]
-    with closing(_journal(out, keys)) as journal:
+    with closing(_open_journal(out, keys)) as journal:
         found = {place: each for place, key in enumerate(keys) if (each := journal.get(key))}
         resumed, missing = len(found), [place for place in range(len(keys)) if place not in found]
         wanted = [points[place] for place in missing]
         work = (
-            on_threads(job, wanted, jobs)
+            run_on_threads(job, wanted, jobs)
             if scheduler is None
-            else on_cluster(job, wanted, scheduler)
+            else run_on_cluster(job, wanted, scheduler)
         )
         with closing(work):
             for finished in work if missing else ():
@@ -96,8 +102,8 @@ def sweep(
         outcomes = [found[place] for place in range(len(keys))]
         source = declaration.source
         given = {**source.get("parameters", {}), **source.get("functions", {})} | settings
-        data = stamped(
-            _assembled(axes, times, outcomes),
+        data = record_provenance(
+            _assemble_outcomes(axes, times, outcomes),
             "sweep",
             model=declaration.name,
             parameters={name: value for name, value in given.items() if name not in axes},
@@ -106,19 +112,19 @@ def sweep(
             resumed=resumed,
         )
         if out is not None:
-            save(data, out)
+            save_dataset(data, out)
         journal.release(keys)
     _mention_troubles(points, outcomes)
     return data
 
 
-def _axes(grid: Mapping[str, Any]) -> dict[str, list[Any]]:
+def _read_axes(grid: Mapping[str, Any]) -> dict[str, list[Any]]:
     if not isinstance(grid, Mapping) or not 1 <= len(grid) <= MAX_AXES:
         raise ArgumentError(f"grid: expected values for each of 1 to {MAX_AXES} parameters")
     for name, values in grid.items():
         listed = np.iterable(values) and isinstance(values, Sized) and len(values)
         if not listed or isinstance(values, str | Mapping):
-            raise ArgumentError(f"grid: {name} needs a list of values, not {excerpt(values)}")
+            raise ArgumentError(f"grid: {name} needs a list of values, not {quote(values)}")
     if (count := math.prod(map(len, grid.values()))) > MAX_POINTS:
         raise ArgumentError(f"the grid has {count:,} points; the limit is {MAX_POINTS:,}")
     axes = {str(name): as_data(list(values)) for name, values in grid.items()}
@@ -126,7 +132,7 @@ def _axes(grid: Mapping[str, Any]) -> dict[str, list[Any]]:
         values[:] = [float(x) if type(x) is int and abs(x) < 2**53 else x for x in values]
         label, repeats = Counter(map(str, values)).most_common(1)[0]
         if repeats > 1:
-            raise ArgumentError(f"grid: {name} has the value {excerpt(label)} more than once")
+            raise ArgumentError(f"grid: {name} has the value {quote(label)} more than once")
     return axes
 
 
@@ -137,10 +143,9 @@ def _check_values(
     known = [*declaration.parameters, *declaration.functions]
     given = {name: [value] for name, value in settings.items()} | dict(axes)
     if not given.keys() <= set(known):
-        known += constants(instantiate(declaration))
+        known += list_settable_constants(instantiate(declaration))
     for name, values in given.items():
-        if name not in known:
-            raise ModelError(f"unknown parameter {excerpt(name)}{suggestion(name, known)}")
+        check_known([name], known, "parameter", ModelError)
         if name in axes and name in declaration.outputs:
             raise ArgumentError(f"grid: {name} is also the name of an observable; rename one")
         for value in values:
@@ -151,7 +156,7 @@ def _check_values(
                 read_value(value, declaration.parameters, name)
 
 
-def _options(
+def _check_options(
     declaration: Declaration,
     simulate: bool,
     method: str,
@@ -162,7 +167,7 @@ def _options(
 ) -> dict[str, Any]:
     check_choice(method, "method", METHODS)
     if simulate:
-        simulator.learning_problem(instantiate(declaration))
+        simulator.require_learning_problem(instantiate(declaration))
         return {
             "dim": check_whole_number(1000 if dim is None else dim, "dim", 1, simulator.MAX_DIM),
             "runs": check_whole_number(32 if runs is None else runs, "runs", 1, simulator.MAX_RUNS),
@@ -173,7 +178,7 @@ def _options(
         raise ArgumentError("runs and a random start belong to a simulation; add simulate")
     if dim is None:
         return {"method": method}
-    stochastic(declaration)
+    require_stochastic(declaration)
     return {"method": method, "dim": check_whole_number(dim, "dim", 1, simulator.MAX_DIM)}
 
 
@@ -184,17 +189,17 @@ def _check_size(values: int) -> None:
         )
 
 
-def _journal(out: str | os.PathLike[str] | None, keys: list[bytes]) -> Journal:
+def _open_journal(out: str | os.PathLike[str] | None, keys: list[bytes]) -> Journal:
     if out is not None:
         return Journal(Path(f"{os.fspath(out)}.partial"))
     name = hashlib.sha256(b"".join(keys)).hexdigest()[:24]
     try:
-        return Journal(cache.folder() / "sweeps" / f"{name}.partial")
+        return Journal(cache.find_cache_folder() / "sweeps" / f"{name}.partial")
     except ArgumentError:  # with no cache there is no resuming, but the sweep can still run
         return Journal(Path(":memory:"))
 
 
-def _assembled(
+def _assemble_outcomes(
     axes: Mapping[str, list[Any]], times: np.ndarray, outcomes: Sequence[Outcome]
 ) -> xr.Dataset:
     """Where widths differ between points, arrays are filled up with NaN."""

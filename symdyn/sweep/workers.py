@@ -14,7 +14,7 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
-from symdyn.core.errors import ArgumentError, RunError, SymdynError, UnsupportedError, excerpt
+from symdyn.core.errors import ArgumentError, RunError, SymdynError, UnsupportedError, quote
 from symdyn.core.workers import Progress, WorkerPool
 from symdyn.sweep.point import Job, Outcome, Point
 
@@ -26,7 +26,7 @@ _BATCH_SECONDS, _LARGEST_BATCH = 0.1, 200
 """Points that are quicker than this are handed out together, to outweigh a task's overhead."""
 
 
-def _batch(
+def _run_batch(
     job: Job, jobs: int, progress: Progress | None, points: list[Point]
 ) -> tuple[list[Outcome], float]:
     """The outcomes of as many of ``points`` as fit in the time, and the seconds that one took."""
@@ -38,7 +38,7 @@ def _batch(
     return outcomes, spent / len(outcomes)
 
 
-def on_threads(job: Job, points: Sequence[Point], jobs: int) -> Generator[Finished]:
+def run_on_threads(job: Job, points: Sequence[Point], jobs: int) -> Generator[Finished]:
     """Closing this stops the points that are under way."""
     pool = WorkerPool(min(jobs, len(points)))
 
@@ -47,11 +47,11 @@ def on_threads(job: Job, points: Sequence[Point], jobs: int) -> Generator[Finish
             raise CancelledError
 
     with pool.open_threads() as threads:
-        task = partial(_batch, job, jobs // pool.jobs, cancel_if_stopped)
-        yield from _collected(threads, task, points, lambda: pool.jobs)
+        task = partial(_run_batch, job, jobs // pool.jobs, cancel_if_stopped)
+        yield from _collect_outcomes(threads, task, points, lambda: pool.jobs)
 
 
-def on_cluster(job: Job, points: Sequence[Point], scheduler: Any) -> Generator[Finished]:
+def run_on_cluster(job: Job, points: Sequence[Point], scheduler: Any) -> Generator[Finished]:
     """``scheduler`` is an address, or a Dask client or cluster."""
     try:
         from distributed import Client
@@ -67,12 +67,12 @@ def on_cluster(job: Job, points: Sequence[Point], scheduler: Any) -> Generator[F
                 stack.callback(client.close)
         except (OSError, ValueError, TypeError, RuntimeError) as error:
             raise ArgumentError(
-                f"cannot reach a Dask scheduler at {excerpt(scheduler)}: {error}"
+                f"cannot reach a Dask scheduler at {quote(scheduler)}: {error}"
             ) from None
         try:
-            yield from _collected(
+            yield from _collect_outcomes(
                 client.get_executor(pure=False),
-                partial(_batch, job, 1, None),
+                partial(_run_batch, job, 1, None),
                 points,
                 lambda: 2 * max(sum(client.nthreads().values()), 1),
             )
@@ -85,7 +85,7 @@ def on_cluster(job: Job, points: Sequence[Point], scheduler: Any) -> Generator[F
             ) from error
 
 
-def _collected(
+def _collect_outcomes(
     executor: Executor, task: _Task, points: Sequence[Point], room: Callable[[], int]
 ) -> Iterator[Finished]:
     """Keep ``room()`` tasks under way."""

@@ -7,26 +7,31 @@ from functools import partial
 
 import sympy as sp
 
-from symdyn.core.errors import UnsupportedError, excerpt
+from symdyn.core.errors import UnsupportedError, quote
 from symdyn.gaussian.average import Average
-from symdyn.gaussian.methods import kernel, slots
-from symdyn.gaussian.piecewise import degree
+from symdyn.gaussian.methods import build_average, make_slots
+from symdyn.gaussian.piecewise import bound_degree
 from symdyn.gaussian.quadrature import MAX_FIELDS
-from symdyn.model.axes import Axis, free_indices, is_linear, name_of, sum_over
+from symdyn.model.axes import Axis, find_free_indices, is_linear, name_of, sum_over
 from symdyn.model.declaration import LABEL, NOISE, LearningProblem
 from symdyn.model.functions import Kinked, sign, step, where
 from symdyn.model.inputs import Cluster
-from symdyn.model.limits import node_count
+from symdyn.model.limits import count_nodes
 from symdyn.theory.equations import Quantity
-from symdyn.theory.fields import FieldLaw, sorted_indices
+from symdyn.theory.fields import FieldLaw, sort_indices
 from symdyn.theory.presentation import (
     ConstantNames,
-    collected,
+    collect_terms,
     is_short,
-    multiplied_out,
-    written_out,
+    multiply_out,
+    write_out_average,
 )
-from symdyn.theory.sums import derivative, separated, standardised, unrolled
+from symdyn.theory.sums import (
+    differentiate_within_limits,
+    separate_sums,
+    standardise_indices,
+    unroll_sums,
+)
 
 MAX_AVERAGES = 200
 MAX_AVERAGED_NODES = 60_000
@@ -53,10 +58,10 @@ class Averager:
         """The mean of ``expr``, or of ``expr`` times ``probe``, which is linear in the fields."""
         problem, names = self.problem, self.problem.field_names
         law = FieldLaw(problem, cluster)
-        taken = self.taken | {str(index) for index in free_indices(probe or sp.S.Zero)}
+        taken = self.taken | {str(index) for index in find_free_indices(probe or sp.S.Zero)}
         bodies: dict[tuple[Axis, ...], list[sp.Expr]] = defaultdict(list)
-        for term in separated(unrolled(expr, names, self.widths), names):
-            loops, value = standardised(term, taken, partial(sorted_indices, problem))
+        for term in separate_sums(unroll_sums(expr, names, self.widths), names):
+            loops, value = standardise_indices(term, taken, partial(sort_indices, problem))
             factors = sp.Mul.make_args(value)
             random = sp.Mul(*(factor for factor in factors if problem.fields(factor)))
             constant = sp.Mul(*(factor for factor in factors if not problem.fields(factor)))
@@ -66,9 +71,13 @@ class Averager:
                     bodies[loops].append(constant * weight * self._average(integrand, law))
         total = []
         for loops, terms in bodies.items():
-            body = collected(self.abbreviations.applied(multiplied_out(sp.Add(*terms)), cluster))
+            body = collect_terms(
+                self.abbreviations.abbreviate(multiply_out(sp.Add(*terms)), cluster)
+            )
             if loops:
-                outside, inside = _split(sp.factor_terms(body), {index for index, _ in loops})
+                outside, inside = _split_factors(
+                    sp.factor_terms(body), {index for index, _ in loops}
+                )
                 body = outside * sum_over(inside, loops)
             total.append(body)
         return sp.Add(*total)
@@ -106,7 +115,9 @@ class Averager:
             else:
                 # Other atoms stay whole: a linear sum may hold this field too.
                 marks = {other: other for other in self._atoms(own)} | {atom: _MARK}
-                slope = derivative(own.xreplace(marks), _MARK).xreplace({_MARK: atom})
+                slope = differentiate_within_limits(own.xreplace(marks), _MARK).xreplace(
+                    {_MARK: atom}
+                )
             rest = sp.Mul(*(f for f in sp.Mul.make_args(random) if atom not in self._atoms(f)))
             parts.append((law.cov(probe, atom), slope * rest))
         return parts
@@ -139,7 +150,7 @@ class Averager:
             if not problem.fields(expr) and not expr.is_Mul:
                 if expr not in extras:
                     extras.append(expr)
-                return slots("b", len(extras))[extras.index(expr)]
+                return make_slots("b", len(extras))[extras.index(expr)]
             ordered = list(expr.args)
             if expr.is_Add or expr.is_Mul:
                 ordered.sort(key=lambda part: sp.default_sort_key(part.xreplace(fields)))
@@ -152,10 +163,12 @@ class Averager:
 
         problem = self.problem
         forms, extras = sorted(atoms, key=role), list[sp.Expr]()
-        pattern = generic(integrand, dict(zip(forms, slots("z", len(forms)), strict=True)), extras)
+        pattern = generic(
+            integrand, dict(zip(forms, make_slots("z", len(forms)), strict=True)), extras
+        )
         pattern = pattern.replace(_Slope, lambda f, z: sp.Derivative(f, z, evaluate=False))
         centred = all(law.mean(form) == 0 for form in forms)
-        return kernel(pattern, len(forms), len(extras), centred), forms, extras
+        return build_average(pattern, len(forms), len(extras), centred), forms, extras
 
     def _call(self, integrand: sp.Expr, law: FieldLaw) -> sp.Expr:
         problem = self.problem
@@ -164,25 +177,25 @@ class Averager:
         trained = {vector.name for vector in problem.vectors if vector.trained}
         kinks = (field for node in integrand.atoms(Kinked) for field in problem.fields(node.kink))
         self.kinked |= any(name_of(field) in trained for field in kinks)
-        order = degree(average.integrand, average.fields)
-        layered = any(free_indices(form) for form in forms)
+        order = bound_degree(average.integrand, average.fields)
+        layered = any(find_free_indices(form) for form in forms)
         if is_short(average, order is not None) and (not layered or order in (1, 2)):
             values = (*law.moments(forms, average.centred), *extras)
             arguments = dict(zip((*average.moments, *average.extras), values, strict=True))
-            value = written_out(average, arguments, problem.inputs.variances)
+            value = write_out_average(average, arguments, problem.inputs.variances)
             if not value.has(sp.zoo, sp.nan):  # a declared variance of 0 is left to the guards
                 return value
         if not average.exact:
             self._check_size(average, forms, integrand)
         if average not in self.averages:
-            self.averages[average] = replace(average, name=self.abbreviations.numbered("I"))
+            self.averages[average] = replace(average, name=self.abbreviations.claim_numbered("I"))
         clusters = problem.inputs.clusters
         position = [clusters.index(law.cluster)] if len(clusters) > 1 else []
         return sp.Function(self.averages[average].name)(*position, *forms, *extras)
 
     def _count(self, average: Average) -> None:
         formulas = (average.integrand, *(formula for _, formula in average.steps))
-        self._kinds[average.integrand] = sum(map(node_count, formulas))
+        self._kinds[average.integrand] = sum(map(count_nodes, formulas))
         if len(self._kinds) > MAX_AVERAGES or sum(self._kinds.values()) > MAX_AVERAGED_NODES:
             raise UnsupportedError(
                 f"the model needs more than {MAX_AVERAGES} kinds of average, or more than "
@@ -198,7 +211,7 @@ class Averager:
         fields = min(independent, sum(kind < 0 for kind in quadrature.kinds))
         if fields > MAX_FIELDS:
             raise UnsupportedError(
-                f"the average of {excerpt(integrand, 120)} has no closed form and involves "
+                f"the average of {quote(integrand, 120)} has no closed form and involves "
                 f"{fields} fields, and quadrature takes at most {MAX_FIELDS}. Fewer units would "
                 "work, or a squared loss with the sum over units outside every other function, "
                 "or `simulate`, which has no such limit"
@@ -223,8 +236,8 @@ _Slope = sp.Function("slope")
 """``_Slope(f, z)`` is the derivative of a function with jumps, deltas included."""
 
 
-def _split(product: sp.Expr, indices: set[sp.Symbol]) -> tuple[sp.Expr, sp.Expr]:
+def _split_factors(product: sp.Expr, indices: set[sp.Symbol]) -> tuple[sp.Expr, sp.Expr]:
     """The factors that do not depend on ``indices``, and those that do."""
     factors = sp.Mul.make_args(product)
-    inside = [factor for factor in factors if free_indices(factor) & indices]
+    inside = [factor for factor in factors if find_free_indices(factor) & indices]
     return sp.Mul(*(factor for factor in factors if factor not in inside)), sp.Mul(*inside)

@@ -9,16 +9,16 @@ import numpy as np
 import sympy as sp
 from sympy.core.function import AppliedUndef
 
-from symdyn.core.errors import ModelError, UnsupportedError, excerpt, suggestion
+from symdyn.core.errors import ModelError, UnsupportedError, quote, suggest_name
 from symdyn.core.roots import bisect
 from symdyn.gaussian.orthants import Orthant
 from symdyn.model.declaration import TIME, Declaration, LearningProblem, Value
 from symdyn.model.evaluate import evaluate
 from symdyn.model.instance import Instance, instantiate
 from symdyn.model.spelling import as_data
-from symdyn.model.values import Numbers, read_value, resolve
+from symdyn.model.values import Numbers, read_value, resolve_parameters
 from symdyn.theory.averager import derive_constants
-from symdyn.theory.derivation import derive_equations, fixed_widths
+from symdyn.theory.derivation import derive_equations, find_fixed_widths
 from symdyn.theory.equations import Signature
 
 _MAGNITUDES = (0.0, *np.geomspace(1e-6, 1e9, 16))
@@ -39,7 +39,7 @@ def configure(
     functions = {name: value for name, value in given.items() if name in declaration.functions}
     base = instantiate(declaration, functions)
     targets, given = {}, {name: value for name, value in given.items() if name not in functions}
-    named = constants(base)
+    named = list_settable_constants(base)
     for name, (formula, parameter) in named.items():
         if name in changes and parameter in changes:
             raise ModelError(f"{name} is another way to give {parameter}; set only one of them")
@@ -48,13 +48,17 @@ def configure(
         elif name in given:
             targets[name] = formula, parameter
     plain = {name: value for name, value in given.items() if name not in targets}
-    for name in (name for name in plain if name not in known):
-        raise ModelError(f"unknown parameter {excerpt(name)}{suggestion(name, {*known, *named})}")
+    for name in plain:
+        if name not in known:
+            raise ModelError(
+                f"unknown parameter {quote(name)}{suggest_name(name, {*known, *named})}"
+            )
     if not targets:
         return instantiate(base.declaration, plain)
-    numbers = solved_numbers(parameter_values(declaration, given), targets)
-    for name in (name for name in targets if np.ndim(numbers[name])):
-        raise ModelError(f"{name} must be one number")
+    numbers = solve_for_numbers(list_parameter_values(declaration, given), targets)
+    for name in targets:
+        if np.ndim(numbers[name]):
+            raise ModelError(f"{name} must be one number")
     solved = {parameter: numbers[parameter] for _, parameter in targets.values()}
     try:
         return replace(instantiate(base.declaration, plain | solved), settings=given)
@@ -63,7 +67,7 @@ def configure(
         raise ModelError(f"{error} ({origin})") from None
 
 
-def constants(instance: Instance) -> dict[str, tuple[sp.Expr, str]]:
+def list_settable_constants(instance: Instance) -> dict[str, tuple[sp.Expr, str]]:
     """The formula of each constant that can be set, and the parameter that is then solved for."""
     problem = instance.declaration
     if not isinstance(problem, LearningProblem):
@@ -75,7 +79,7 @@ def constants(instance: Instance) -> dict[str, tuple[sp.Expr, str]]:
         parameter = problem.constants[name].sets
         if formula.atoms(AppliedUndef, Orthant) or formula.has(TIME):
             raise ModelError(f"constants.{name}: its mean is no elementary, constant formula")
-        if parameter not in continuous_parameters(instance):
+        if parameter not in list_continuous_parameters(instance):
             raise ModelError(f"constants.{name}.sets: {parameter} is an array or a width")
         found[name] = formula, parameter
     return found
@@ -90,14 +94,14 @@ def _list_undeclared_constants(
     variance.
     """
     try:
-        equations = derive_equations(Signature.of(problem, fixed_widths(instance)))
+        equations = derive_equations(Signature.of(problem, find_fixed_widths(instance)))
     except UnsupportedError:
         return {}
     found = {}
     for definition in equations.definitions:
         formula = equations.written_out(definition.formula)
         names = {str(symbol) for symbol in formula.free_symbols}
-        scalars = [name for name in continuous_parameters(instance) if name in names]
+        scalars = [name for name in list_continuous_parameters(instance) if name in names]
         if scalars and names <= problem.parameters.keys():
             uses = {
                 name: (
@@ -110,7 +114,7 @@ def _list_undeclared_constants(
     return found
 
 
-def continuous_parameters(instance: Instance) -> list[str]:
+def list_continuous_parameters(instance: Instance) -> list[str]:
     """The parameters that are single numbers, and no widths."""
     declaration = instance.declaration
     sizes = sp.Tuple(*(size for variable in declaration.variables for size in variable.shape))
@@ -121,27 +125,33 @@ def continuous_parameters(instance: Instance) -> list[str]:
     ]
 
 
-def parameter_values(declaration: Declaration, settings: Mapping[str, Any]) -> dict[str, Value]:
+def list_parameter_values(
+    declaration: Declaration, settings: Mapping[str, Any]
+) -> dict[str, Value]:
     """The number, array or formula of each parameter, and of each constant that is set."""
     known = declaration.parameters
     return {**known, **{name: read_value(x, known, name) for name, x in settings.items()}}
 
 
-def solved_numbers(
+def solve_for_numbers(
     values: Mapping[str, Value], targets: Mapping[str, tuple[sp.Expr, str]]
 ) -> Numbers:
-    """`resolve`, with the parameters behind ``targets`` solved for. Arrays of values broadcast."""
+    """The numbers, with the parameters behind ``targets`` solved for. Arrays broadcast."""
     values = dict(values)
     for name, (formula, parameter) in targets.items():
-        values[parameter] = _solved(resolve(values), name, formula, parameter)
-    numbers = resolve(values)
+        values[parameter] = _solve_for_parameter(
+            resolve_parameters(values), name, formula, parameter
+        )
+    numbers = resolve_parameters(values)
     for name, (formula, parameter) in targets.items():
         if not np.allclose(evaluate(formula, numbers, name), numbers[name], 1e-9, 1e-14):
             raise ModelError(f"{name}: it cannot be met together with the others; set {parameter}")
     return numbers
 
 
-def _solved(numbers: Numbers, name: str, formula: sp.Expr, parameter: str) -> np.ndarray:
+def _solve_for_parameter(
+    numbers: Numbers, name: str, formula: sp.Expr, parameter: str
+) -> np.ndarray:
     """The value of ``parameter`` nearest to zero at which the constant is as asked."""
 
     def side(x: Any) -> Any:

@@ -10,28 +10,28 @@ from symdyn.model.axes import axes_of
 from symdyn.model.declaration import LABEL, Declaration, LearningProblem, PlainSystem, Variable
 from symdyn.model.inputs import Cluster
 from symdyn.model.instance import Instance
-from symdyn.model.values import shape_of
+from symdyn.model.values import resolve_shape
 from symdyn.theory.averager import Averager
 from symdyn.theory.equations import Equations, Quantity, Signature
 from symdyn.theory.increments import list_increment_terms
-from symdyn.theory.sums import buried_sums
+from symdyn.theory.sums import find_buried_sums
 
 
-def fixed_widths(instance: Instance) -> dict[sp.Expr, int]:
+def find_fixed_widths(instance: Instance) -> dict[sp.Expr, int]:
     """The widths that cannot stay symbols, because their sums stand inside nonlinear functions."""
-    sizes = _buried_sizes(instance.declaration)
-    return dict(zip(sizes, shape_of(sizes, instance.numbers), strict=True))
+    sizes = _find_buried_sizes(instance.declaration)
+    return dict(zip(sizes, resolve_shape(sizes, instance.numbers), strict=True))
 
 
 @lru_cache(maxsize=64)
-def _buried_sizes(problem: Declaration) -> list[sp.Expr]:
+def _find_buried_sizes(problem: Declaration) -> list[sp.Expr]:
     if not isinstance(problem, LearningProblem):
         return []
     sizes = {
         size
         for formula in (*problem.formulas(), *problem.observables.values())
         for cluster in problem.inputs.clusters
-        for total in buried_sums(formula.xreplace({LABEL: cluster.label}), problem.field_names)
+        for total in find_buried_sums(formula.xreplace({LABEL: cluster.label}), problem.field_names)
         for _, size in axes_of(total)
     }
     return sorted(sizes, key=sp.default_sort_key)

@@ -8,13 +8,13 @@ import sympy as sp
 
 from symdyn.core.errors import UnsupportedError
 from symdyn.core.names import choose_name
-from symdyn.model.axes import at
+from symdyn.model.axes import move_to_indices
 from symdyn.model.declaration import LABEL, Declaration, LearningProblem, Variable
 from symdyn.model.inputs import Cluster
 from symdyn.theory.averager import Averager
 from symdyn.theory.equations import Equations, Quantity, Signature
 from symdyn.theory.increments import IncrementTerm, list_increment_terms, write_out_drive
-from symdyn.theory.sums import separated
+from symdyn.theory.sums import separate_sums
 
 MAX_EXACT_TERMS = 400
 """D is averaged by the rules if g gᵀ, multiplied out and over all clusters, has no more terms."""
@@ -57,11 +57,11 @@ class Diffusion:
             )
             return sp.ImmutableMatrix(size, size, lambda a, b: upper[min(a, b), max(a, b)])
         rows = [increment.symbol for increment in self.increments]
-        columns = [at(row, *sp.symbols("k l", integer=True)) for row in rows]
+        columns = [move_to_indices(row, *sp.symbols("k l", integer=True)) for row in rows]
         return sp.ImmutableMatrix([[Cov(row, column) for column in columns] for row in rows])
 
 
-def stochastic(declaration: Declaration) -> LearningProblem:
+def require_stochastic(declaration: Declaration) -> LearningProblem:
     """``declaration``, if its runs differ from one another."""
     if not isinstance(declaration, LearningProblem):
         raise UnsupportedError(
@@ -78,7 +78,7 @@ def stochastic(declaration: Declaration) -> LearningProblem:
 
 @lru_cache(maxsize=32)
 def derive_diffusion(declaration: Declaration) -> Diffusion:
-    problem = stochastic(declaration)
+    problem = require_stochastic(declaration)
     taken = problem.taken_names
 
     def claim_name(wish: str) -> str:
@@ -99,7 +99,7 @@ def derive_diffusion(declaration: Declaration) -> Diffusion:
         increments.append(Quantity(name, formula, variable.shape, variable.symmetric))
     means = [claim_name(f"f_{variable.name}") for variable in problem.variables]
     return Diffusion(
-        problem, mean_square, tuple(drives), tuple(increments), _averaged(problem, means)
+        problem, mean_square, tuple(drives), tuple(increments), _average_products(problem, means)
     )
 
 
@@ -109,7 +109,7 @@ def _list_random_terms(problem: LearningProblem, variable: Variable) -> list[Inc
     return [term for term in terms if problem.is_random(term.multiply_out(LABEL))]
 
 
-def _averaged(problem: LearningProblem, names: list[str]) -> Equations | None:
+def _average_products(problem: LearningProblem, names: list[str]) -> Equations | None:
     """D by the averaging rules, unless that is slow or needs quadrature. ``names`` are for E g."""
     layered = any(layer.shape for layer in (*problem.vectors, *problem.scalars))
     if layered or any(formula.has(sp.Sum) for formula in problem.formulas()):
@@ -143,7 +143,7 @@ def _averaged(problem: LearningProblem, names: list[str]) -> Equations | None:
 
     try:
         sizes = (
-            len(separated(integrand(factors, cluster), problem.field_names))
+            len(separate_sums(integrand(factors, cluster), problem.field_names))
             for a, b in pairs
             for factors in itertools.product(parts[a], parts[b])
             for cluster in inputs.clusters

@@ -11,7 +11,7 @@ from sympy.core.function import AppliedUndef
 from symdyn.gaussian.average import Average
 from symdyn.model.axes import NamedArray, list_indices
 from symdyn.model.declaration import Declaration, LearningProblem, ParameterLayout, Variable
-from symdyn.theory.fields import FieldLaw, sorted_indices
+from symdyn.theory.fields import FieldLaw, sort_indices
 
 
 @dataclass(frozen=True)
@@ -120,7 +120,7 @@ class Equations:
                     for k, argument in zip(group, ordered, strict=True):
                         arguments[first + k] = argument
                 values[call] = call.func(*arguments)
-        return sorted_indices(self.declaration, expr.xreplace(values))
+        return sort_indices(self.declaration, expr.xreplace(values))
 
     @cached_property
     def has_layers(self) -> bool:
@@ -132,13 +132,13 @@ class Equations:
         for definition in reversed(self.definitions):
             if definition.shape:
                 uses = [e for e in expr.atoms(sp.Indexed) if str(e.base) == definition.name]
-                expr = expr.xreplace({e: instance_of(definition, *e.indices) for e in uses})
+                expr = expr.xreplace({e: write_at_indices(definition, *e.indices) for e in uses})
             else:
-                expr = expr.xreplace({definition.symbol: instance_of(definition)})
+                expr = expr.xreplace({definition.symbol: write_at_indices(definition)})
         return expr
 
 
-def instance_of(quantity: Quantity, *indices: sp.Expr) -> sp.Expr:
+def write_at_indices(quantity: Quantity, *indices: sp.Expr) -> sp.Expr:
     """A quantity's formula at other indices, its sums renamed so that they capture none."""
     bound = sorted({v for s in quantity.formula.atoms(sp.Sum) for v in s.variables}, key=str)
     renaming = {index: sp.Dummy(index.name, integer=True) for index in bound}

@@ -18,7 +18,7 @@ def overlap(problem: LearningProblem, left: sp.Expr, right: sp.Expr) -> sp.Expr:
     return problem.overlap(left, right, start=is_constant)
 
 
-def sorted_indices(declaration: Declaration, expr: sp.Expr) -> sp.Expr:
+def sort_indices(declaration: Declaration, expr: sp.Expr) -> sp.Expr:
     """``expr`` with the indices of each symmetric matrix in order."""
     symmetric = {variable.name for variable in declaration.variables if variable.symmetric}
     symmetric |= {name for name, table in declaration.tables.items() if table.diagonal}

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import sympy as sp
 
 from symdyn.core.errors import UnsupportedError
-from symdyn.model.axes import I, J, at
+from symdyn.model.axes import I, J, move_to_indices
 from symdyn.model.declaration import LearningProblem, Variable
 from symdyn.model.step import Gradient, Step, Update
 from symdyn.theory.fields import overlap
-from symdyn.theory.sums import partial
+from symdyn.theory.sums import differentiate_by_unit
 
 
 class IncrementTerm(NamedTuple):
@@ -33,9 +33,11 @@ class IncrementTerm(NamedTuple):
 
 def write_out_drive(problem: LearningProblem, update: Update, index: sp.Symbol = I) -> sp.Expr:
     """The drive of one unit, with the loss differentiated."""
-    drive = at(update.drive, index)
+    drive = move_to_indices(update.drive, index)
     try:
-        gradients = {g: partial(problem.loss, g.args[0]) for g in drive.atoms(Gradient)}
+        gradients = {
+            g: differentiate_by_unit(problem.loss, g.args[0]) for g in drive.atoms(Gradient)
+        }
     except UnsupportedError as error:
         raise UnsupportedError(f"student.loss: {error}") from None
     return drive.xreplace(gradients)
@@ -80,8 +82,8 @@ def _move_one_side(
         share = overlap(problem, own, partner) / overlap(problem, own, own)
     yield IncrementTerm(update.rate, drive, partner - share * own)
     for unit, factor in update.along:
-        moved = at(unit, index)
+        moved = move_to_indices(unit, index)
         change = overlap(problem, moved, partner) - share * overlap(problem, moved, own)
-        yield IncrementTerm(update.rate, at(factor, index) * change)
+        yield IncrementTerm(update.rate, move_to_indices(factor, index) * change)
     if update.keeps_length and not step.gradient_flow:
         yield IncrementTerm(update.rate**2, -share * drive**2 / 2, squared=True)

@@ -7,7 +7,9 @@ from symdyn.model.declaration import LearningProblem
 from symdyn.theory.equations import Equations
 
 
-def aligned_optimum(equations: Equations, observable: str, direction: str) -> dict[str, sp.Expr]:
+def find_aligned_optimum(
+    equations: Equations, observable: str, direction: str
+) -> dict[str, sp.Expr]:
     """The state at the multiple of the fixed vector ``direction`` that makes ``observable`` least,
     and the observable there. It must be a quadratic along that line, as a squared loss is.
     """

@@ -9,7 +9,7 @@ from symdyn.gaussian.average import Average
 from symdyn.gaussian.orthants import Orthant
 from symdyn.model.declaration import LearningProblem
 from symdyn.model.inputs import Cluster
-from symdyn.model.limits import MAX_TERMS, has_long_numbers, term_count
+from symdyn.model.limits import MAX_TERMS, bound_term_count, has_long_numbers
 from symdyn.theory.equations import Quantity
 
 Substitution = dict[sp.Expr, sp.Expr]
@@ -28,13 +28,15 @@ def is_short(average: Average, polynomial: bool) -> bool:
     return sizes[average.steps[-1][0]] <= (_LONGEST_POLYNOMIAL if polynomial else _LONGEST)
 
 
-def written_out(average: Average, arguments: Substitution, variances: Iterable[sp.Expr]) -> sp.Expr:
+def write_out_average(
+    average: Average, arguments: Substitution, variances: Iterable[sp.Expr]
+) -> sp.Expr:
     """An exact average at given moments, with squares taken out of its roots."""
     positive = set(variances)
 
     def root(radicand: sp.Expr, exponent: sp.Expr) -> sp.Expr:
         """A radicand is a variance, so a lone factor of unknown sign is positive too."""
-        factors = [factor.as_base_exp() for factor in sp.Mul.make_args(_factored(radicand))]
+        factors = [factor.as_base_exp() for factor in sp.Mul.make_args(_factor_formula(radicand))]
         unknown = [(b, e) for b, e in factors if b not in positive and not b.is_positive]
         if len(unknown) == 1 and unknown[0][1].is_odd:
             positive.add(unknown.pop()[0])
@@ -56,29 +58,29 @@ def written_out(average: Average, arguments: Substitution, variances: Iterable[s
         if name.name.startswith("v_"):
             root(values[name], sp.S.One)  # to learn which of its factors are positive
         if polynomial:
-            values[name] = multiplied_out(values[name])
+            values[name] = multiply_out(values[name])
         elif not formula.has(sp.Function, sp.pi):
-            values[name] = _factored(values[name])
+            values[name] = _factor_formula(values[name])
     result = values[average.steps[-1][0]]
     return result.replace(
         lambda node: isinstance(node, sp.asin | Orthant),
-        lambda node: node.func(*map(_under_one_root, node.args)),
+        lambda node: node.func(*map(_put_under_one_root, node.args)),
     )
 
 
-def _factored(expr: sp.Expr) -> sp.Expr:
+def _factor_formula(expr: sp.Expr) -> sp.Expr:
     small = (
         sp.count_ops(expr) < 120
-        and term_count(expr) <= MAX_TERMS
+        and bound_term_count(expr) <= MAX_TERMS
         and not expr.has(sp.Sum, sp.Float)
         and not has_long_numbers(expr)
     )
     if not small or any(p.exp.is_Rational and abs(p.exp) > 8 for p in expr.atoms(sp.Pow)):
         return expr
-    return _masked(expr, sp.factor)
+    return _apply_to_rational(expr, sp.factor)
 
 
-def _under_one_root(expr: sp.Expr) -> sp.Expr:
+def _put_under_one_root(expr: sp.Expr) -> sp.Expr:
     """c / sqrt(a * b) is exactly 1 in floating point at a = b = c; with two roots it is not."""
     factors = sp.Mul.make_args(expr)
     roots = [f for f in factors if f.is_Pow and f.exp == -sp.S.Half and not f.is_number]
@@ -86,7 +88,7 @@ def _under_one_root(expr: sp.Expr) -> sp.Expr:
     return rest / sp.sqrt(sp.Mul(*(root.base for root in roots)))
 
 
-def _masked(expr: sp.Expr, operation: Callable[[sp.Expr], sp.Expr]) -> sp.Expr:
+def _apply_to_rational(expr: sp.Expr, operation: Callable[[sp.Expr], sp.Expr]) -> sp.Expr:
     """Apply an operation on rational functions, to which all else is an opaque symbol."""
     marks: Substitution = {}
 
@@ -100,15 +102,15 @@ def _masked(expr: sp.Expr, operation: Callable[[sp.Expr], sp.Expr]) -> sp.Expr:
     return result.xreplace({mark: node for node, mark in marks.items()}) if marks else result
 
 
-def multiplied_out(expr: sp.Expr) -> sp.Expr:
+def multiply_out(expr: sp.Expr) -> sp.Expr:
     short = (
-        _masked(term, sp.expand) if term_count(term) <= _MOST_TERMS else term
+        _apply_to_rational(term, sp.expand) if bound_term_count(term) <= _MOST_TERMS else term
         for term in sp.Add.make_args(expr)
     )
     return sp.Add(*short)
 
 
-def collected(expr: sp.Expr) -> sp.Expr:
+def collect_terms(expr: sp.Expr) -> sp.Expr:
     """Gather the terms that share their functions and roots, and factor what multiplies those."""
     groups: dict[sp.Expr, list[sp.Expr]] = {}
     polynomial = []
@@ -123,7 +125,7 @@ def collected(expr: sp.Expr) -> sp.Expr:
             polynomial.append(term)
         else:
             groups.setdefault(shared, []).append(term / shared)
-    gathered = (_factored(sp.Add(*weights)) * shared for shared, weights in groups.items())
+    gathered = (_factor_formula(sp.Add(*weights)) * shared for shared, weights in groups.items())
     return sp.Add(*polynomial, *gathered)
 
 
@@ -140,7 +142,7 @@ class ConstantNames:
         self.definitions: list[Quantity] = []
         self._values: dict[sp.Expr, sp.Expr] = {}
 
-    def numbered(self, stem: str) -> str:
+    def claim_numbered(self, stem: str) -> str:
         name = choose_numbered_name(f"{stem}_", self.taken)
         self.taken.add(name)
         return name
@@ -149,7 +151,7 @@ class ConstantNames:
         names = {str(symbol) for symbol in expr.free_symbols if not symbol.is_integer}
         return len(names) == len(expr.free_symbols) and names <= self.problem.parameters.keys()
 
-    def applied(self, expr: sp.Expr, cluster: Cluster) -> sp.Expr:
+    def abbreviate(self, expr: sp.Expr, cluster: Cluster) -> sp.Expr:
         for term in expr.as_ordered_terms():
             factors = term.as_ordered_factors()
             for atom in factors:
@@ -184,4 +186,4 @@ class ConstantNames:
             stem, scale = "alpha", -1 if cluster.mean.could_extract_minus_sign() else 1
         if len(self.problem.inputs.clusters) > 1 and f"_{cluster.name}".isidentifier():
             stem = f"{stem}_{cluster.name}"
-        return stem if stem not in self.taken else self.numbered(stem), scale
+        return stem if stem not in self.taken else self.claim_numbered(stem), scale

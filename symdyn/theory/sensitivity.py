@@ -20,9 +20,17 @@ from symdyn.gaussian.derivative import (
     find_rough_pairs,
     merge_fields,
 )
-from symdyn.model.axes import Axes, Axis, atoms_named, axes_of, free_indices, indices_of, name_of
+from symdyn.model.axes import (
+    Axes,
+    Axis,
+    axes_of,
+    find_atoms_named,
+    find_free_indices,
+    indices_of,
+    name_of,
+)
 from symdyn.model.functions import where
-from symdyn.theory.equations import Equations, Quantity, instance_of
+from symdyn.theory.equations import Equations, Quantity, write_at_indices
 
 Group = Literal["rates", "observables", "starts"]
 Variables = Literal["state", "parameters"]
@@ -105,7 +113,7 @@ class _ChainRule:
 
     def _may_vary(self, expr: sp.Expr) -> bool:
         has_average = any(map(self.equations.average_of, expr.atoms(AppliedUndef)))
-        return has_average or bool(atoms_named(expr, self.names | self.definitions.keys()))
+        return has_average or bool(find_atoms_named(expr, self.names | self.definitions.keys()))
 
     def _is_leaf(self, node: sp.Basic) -> bool:
         """Whether ``node`` has a rule here, and is not left to SymPy."""
@@ -147,7 +155,7 @@ class _ChainRule:
         elif average := self.equations.average_of(node):
             yield from self._split_cases(node, average, tuple(range(len(average.fields))), path)
         elif definition := self.definitions.get(name_of(node)):
-            yield from self._descend(instance_of(definition, *indices_of(node)), path)
+            yield from self._descend(write_at_indices(definition, *indices_of(node)), path)
         else:
             yield node, path
 
@@ -202,7 +210,7 @@ def _take_fields(call: sp.Expr, average: Average) -> tuple[sp.Expr, ...]:
 
 def _compare_units(left: sp.Expr, right: sp.Expr) -> sp.Expr:
     """1 at those values of their indices at which two fields are one, and otherwise 0."""
-    indices = [indices_of(form) or tuple(free_indices(form)) for form in (left, right)]
+    indices = [indices_of(form) or tuple(find_free_indices(form)) for form in (left, right)]
     if [len(each) for each in indices] != [1, 1]:
         return sp.S.Zero
     (a,), (b,) = indices

@@ -8,8 +8,15 @@ from typing import NamedTuple
 import sympy as sp
 
 from symdyn.core.errors import UnsupportedError
-from symdyn.model.axes import Axis, atoms_named, axes_of, free_indices, is_linear, sum_over
-from symdyn.model.limits import MAX_SLOPE_NODES, MAX_TERMS, slope_count
+from symdyn.model.axes import (
+    Axis,
+    axes_of,
+    find_atoms_named,
+    find_free_indices,
+    is_linear,
+    sum_over,
+)
+from symdyn.model.limits import MAX_SLOPE_NODES, MAX_TERMS, count_slope_nodes
 
 MAX_NESTED_SUMS = 6
 
@@ -22,9 +29,9 @@ class Term(NamedTuple):
 
 
 @lru_cache(maxsize=256)
-def derivative(expr: sp.Expr, variable: sp.Expr) -> sp.Expr:
+def differentiate_within_limits(expr: sp.Expr, variable: sp.Expr) -> sp.Expr:
     """``expr.diff``, unless the product and chain rules would make it too long to average."""
-    if slope_count(expr, getattr(variable, "base", variable)) > MAX_SLOPE_NODES:
+    if count_slope_nodes(expr, getattr(variable, "base", variable)) > MAX_SLOPE_NODES:
         raise UnsupportedError(
             f"differentiated, a formula has over {MAX_SLOPE_NODES:,} terms and operations; "
             "`simulate` has no such limit"
@@ -32,7 +39,7 @@ def derivative(expr: sp.Expr, variable: sp.Expr) -> sp.Expr:
     return expr.diff(variable)
 
 
-def partial(expr: sp.Expr, target: sp.Expr) -> sp.Expr:
+def differentiate_by_unit(expr: sp.Expr, target: sp.Expr) -> sp.Expr:
     """The derivative with respect to one unit, which picks its own term out of each sum."""
 
     def contracted(total: sp.Sum) -> sp.Expr:
@@ -44,7 +51,7 @@ def partial(expr: sp.Expr, target: sp.Expr) -> sp.Expr:
             value = picked + sum_over(without_empty_sums(marked.xreplace({mark: 0})), [loop])
         return value
 
-    slope = derivative(expr, target)
+    slope = differentiate_within_limits(expr, target)
     if isinstance(target, sp.Indexed):
         slope = slope.replace(lambda node: isinstance(node, sp.Sum), contracted)
     return without_empty_sums(slope)
@@ -61,20 +68,22 @@ def _is_polynomial_node(expr: sp.Basic) -> bool:
     return bool(expr.is_Add or expr.is_Mul or isinstance(expr, sp.Sum) or natural_power)
 
 
-def buried_sums(expr: sp.Basic, fields: Collection[str], buried: bool = False) -> Iterator[sp.Sum]:
+def find_buried_sums(
+    expr: sp.Basic, fields: Collection[str], buried: bool = False
+) -> Iterator[sp.Sum]:
     """Sums of nonlinear terms inside a nonlinear function. Their average needs their width."""
-    if not atoms_named(expr, fields):
+    if not find_atoms_named(expr, fields):
         return
     if buried and isinstance(expr, sp.Sum) and not is_linear(expr, fields):
         yield expr
     for argument in expr.args:
-        yield from buried_sums(argument, fields, buried or not _is_polynomial_node(expr))
+        yield from find_buried_sums(argument, fields, buried or not _is_polynomial_node(expr))
 
 
-def unrolled(expr: sp.Expr, fields: Collection[str], widths: Mapping[sp.Expr, int]) -> sp.Expr:
+def unroll_sums(expr: sp.Expr, fields: Collection[str], widths: Mapping[sp.Expr, int]) -> sp.Expr:
     """``expr`` with its buried sums written out term by term."""
     if not _is_polynomial_node(expr):
-        while (total := next(buried_sums(expr, fields), None)) is not None:
+        while (total := next(find_buried_sums(expr, fields), None)) is not None:
             indices, sizes = zip(*axes_of(total), strict=True)
             if sp.prod(widths[size] for size in sizes) > 64:
                 raise UnsupportedError("a sum inside a nonlinear function has over 64 terms")
@@ -82,37 +91,37 @@ def unrolled(expr: sp.Expr, fields: Collection[str], widths: Mapping[sp.Expr, in
             terms = (total.function.xreplace(dict(zip(indices, at, strict=True))) for at in values)
             expr = expr.xreplace({total: sp.Add(*terms)})
         return expr
-    return expr.func(*(unrolled(argument, fields, widths) for argument in expr.args))
+    return expr.func(*(unroll_sums(argument, fields, widths) for argument in expr.args))
 
 
-def separated(expr: sp.Expr, fields: Collection[str]) -> list[Term]:
+def separate_sums(expr: sp.Expr, fields: Collection[str]) -> list[Term]:
     """Multiply out, with every sum over fields moved to the front.
 
     A function of a single field stays in one piece, so that an activation remains one factor.
     """
-    atoms = atoms_named(expr, fields)
-    over_fields = any(atoms_named(total, fields) for total in expr.atoms(sp.Sum))
+    atoms = find_atoms_named(expr, fields)
+    over_fields = any(find_atoms_named(total, fields) for total in expr.atoms(sp.Sum))
     if not _is_polynomial_node(expr) or (len(atoms) <= 1 and not over_fields):
         return [Term((), expr)]
     if expr.is_Add:
-        return [term for argument in expr.args for term in separated(argument, fields)]
+        return [term for argument in expr.args for term in separate_sums(argument, fields)]
     if isinstance(expr, sp.Sum):
         fresh = {index: sp.Dummy("k", integer=True) for index in expr.variables}
         loops = tuple(Axis(fresh[index], size) for index, size in axes_of(expr))
-        inner = separated(expr.function.xreplace(fresh), fields)
+        inner = separate_sums(expr.function.xreplace(fresh), fields)
         return [Term(loops + term.loops, term.value) for term in inner]
     product = [Term((), sp.S.One)]
     for factor in expr.args if expr.is_Mul else [expr.base] * int(expr.exp):
-        pairs = list(itertools.product(product, separated(factor, fields)))
+        pairs = list(itertools.product(product, separate_sums(factor, fields)))
         if len(pairs) > MAX_TERMS:
             raise UnsupportedError(f"multiplied out, a formula has more than {MAX_TERMS} terms")
-        product = _merged(Term(a.loops + b.loops, a.value * b.value) for a, b in pairs)
+        product = _merge_terms(Term(a.loops + b.loops, a.value * b.value) for a, b in pairs)
         if any(len(term.loops) > MAX_NESTED_SUMS for term in product):
             raise UnsupportedError(f"multiplied out, sums nest more than {MAX_NESTED_SUMS} deep")
     return product
 
 
-def _merged(terms: Iterator[Term]) -> list[Term]:
+def _merge_terms(terms: Iterator[Term]) -> list[Term]:
     weights: dict[Term, sp.Expr] = {}
     for loops, value in terms:
         number, rest = value.as_coeff_Mul()
@@ -120,17 +129,21 @@ def _merged(terms: Iterator[Term]) -> list[Term]:
     return [Term(loops, number * rest) for (loops, rest), number in weights.items() if number]
 
 
-def index_names(taken: Collection[str]) -> Iterator[sp.Symbol]:
+def generate_index_names(taken: Collection[str]) -> Iterator[sp.Symbol]:
     names = itertools.chain("klmnpqrs", (f"k{number}" for number in itertools.count(1)))
     return (sp.Symbol(name, integer=True) for name in names if name not in taken)
 
 
-def standardised(term: Term, taken: Collection[str], tidy: Callable[[sp.Expr], sp.Expr]) -> Term:
+def standardise_indices(
+    term: Term, taken: Collection[str], tidy: Callable[[sp.Expr], sp.Expr]
+) -> Term:
     """Rename the indices so that terms which differ only in their names become equal."""
     if not term.loops:
         return term
     ordered = sorted(term.loops, key=lambda loop: sp.default_sort_key(loop[1]))
-    names = index_names({*taken, *map(str, free_indices(term.value) - dict(ordered).keys())})
+    names = generate_index_names(
+        {*taken, *map(str, find_free_indices(term.value) - dict(ordered).keys())}
+    )
     loops = tuple(Axis(next(names), size) for _, size in ordered)
     candidates = (
         tidy(

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import symdyn
-from symdyn.core.roots import all_sign_changes
+from symdyn.core.roots import find_all_sign_changes
 
 
 def plain(equations, initial, **tables):
@@ -132,7 +132,9 @@ def test_zeros_between_samples_are_found_and_a_touch_is_none():
         def dip(t, depth=depth):
             return (t - 0.53) ** 2 - depth
 
-        assert all_sign_changes(dip, times, dip(times), np.full(11, 1e-14)) == pytest.approx(zeros)
+        assert find_all_sign_changes(dip, times, dip(times), np.full(11, 1e-14)) == pytest.approx(
+            zeros
+        )
 
 
 def test_a_lost_end_point_is_no_critical_rate():

@@ -20,7 +20,7 @@ def plain(equations, initial, observables=None, **parameters):
 
 
 def derive(declaration, **options):
-    return Asymptotics.of(instantiate(declaration), **options)
+    return Asymptotics.of(Pipeline(instantiate(declaration)).formulation, **options)
 
 
 def exponents(found):

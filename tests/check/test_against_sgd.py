@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import symdyn
 from symdyn import testing
-from symdyn.check.statistics import weigh
+from symdyn.check.statistics import weigh_evidence
 from symdyn.simulator.simulate import sample_runs
 
 QUICK = {"dim": 4000, "jobs": 1}
@@ -134,10 +134,12 @@ def test_false_alarms_are_no_more_frequent_than_stated(order):
     for _ in range(trials):
         fine, coarse = (r**order + np.sqrt(r) * source.normal(size=(32, 5, 10)) for r in (1, 8))
         floor = np.full((5, 10), 1e-9)
-        evidence = weigh(fine, coarse, 8, floor, 0.05, order < 1)
+        evidence = weigh_evidence(fine, coarse, 8, floor, 0.05, order < 1)
         alarms += evidence.p.min() < 0.05
         offset = evidence.detectable
-        found += (weigh(fine + offset, coarse + offset, 8, floor, 0.05, order < 1).p < 0.05).mean()
+        found += (
+            weigh_evidence(fine + offset, coarse + offset, 8, floor, 0.05, order < 1).p < 0.05
+        ).mean()
     assert alarms < 0.05 * trials + 3 * np.sqrt(0.05 * trials)
     assert found / trials > 0.85
 

@@ -10,7 +10,7 @@ import pytest
 
 import symdyn
 from symdyn import derive
-from symdyn.model.reader import BUILTIN, builtin_models
+from symdyn.model.reader import BUILTIN, list_builtin_models
 
 
 @pytest.fixture
@@ -51,14 +51,14 @@ def test_files_of_the_user_are_never_removed(run, tmp_path):
 @pytest.mark.parametrize("failure", [symdyn.UnsupportedError("out of reach"), KeyboardInterrupt()])
 def test_a_failure_leaves_the_previous_files(run, tmp_path, monkeypatch, failure):
     (tmp_path / "enzyme.py").write_text("previous")
-    real = derive.document
+    real = derive.typeset_model
 
-    def document(equations, solution):
-        if equations.declaration.name == "teacher_mixture":
+    def typeset_model(pipeline):
+        if pipeline.instance.declaration.name == "teacher_mixture":
             raise failure
-        return real(equations, solution)
+        return real(pipeline)
 
-    monkeypatch.setattr(derive, "document", document)
+    monkeypatch.setattr(derive, "typeset_model", typeset_model)
     assert run().status != 0
     assert contents(tmp_path) == {"enzyme.py": b"previous"}
 
@@ -78,7 +78,7 @@ def test_another_hash_seed_gives_the_committed_bytes():
     assert done.returncode == 0, done.stdout.decode()[:3000]
 
 
-@pytest.mark.parametrize("name", builtin_models())
+@pytest.mark.parametrize("name", list_builtin_models())
 def test_a_module_imports_only_numpy_and_numba(name):
     tree = ast.parse((BUILTIN / "generated" / f"{name}.py").read_text())
     imported = {node.module for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)}

@@ -14,7 +14,7 @@ def fetch(tmp_path, monkeypatch):
         generated = []
         monkeypatch.setattr(cache, "_by_key", {})
         text = f"VALUE = {key!r}  # {tmp_path}\n"
-        return cache.cached_module((key,), lambda: generated.append(1) or text).VALUE, bool(
+        return cache.load_cached_module((key,), lambda: generated.append(1) or text).VALUE, bool(
             generated
         )
 

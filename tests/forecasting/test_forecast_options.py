@@ -15,7 +15,7 @@ from forecast_cases import (
 )
 
 from symdyn.core.errors import ArgumentError, SymdynWarning, UnsupportedError
-from symdyn.core.roots import sign_changes
+from symdyn.core.roots import find_sign_changes
 from symdyn.forecasting.forecast import forecast
 
 DATA = X, Y, GROUPS = anisotropic(20, offset=0.2)
@@ -115,7 +115,9 @@ def test_identical_groups_never_cross():
 def test_touching_zero_is_not_a_sign_change():
     times = np.arange(5.0)
     values = times * (times - 1) ** 2 * (times - 3)
-    assert sign_changes(lambda t: t * (t - 1) ** 2 * (t - 3), times, values) == [pytest.approx(3)]
+    assert find_sign_changes(lambda t: t * (t - 1) ** 2 * (t - 3), times, values) == [
+        pytest.approx(3)
+    ]
 
 
 def test_warnings_name_their_cause_and_good_data_has_none():

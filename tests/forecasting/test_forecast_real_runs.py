@@ -18,7 +18,11 @@ def pictures(name):
         digits = pytest.importorskip("sklearn.datasets").load_digits()
         return (digits.images * 15).astype(np.uint8), digits.target
     try:
-        part = readers.mnist_sample().train if name == "mnist" else readers.fashion_mnist().test
+        part = (
+            readers.read_mnist_sample().train
+            if name == "mnist"
+            else readers.read_fashion_mnist().test
+        )
     except SymdynError as error:
         pytest.skip(str(error))
     return part.pixels[:4000], part.classes[:4000]
@@ -28,7 +32,7 @@ def pictures(name):
 def test_within_five_percent_on_real_data_at_a_tenth_of_the_limit(name):
     pixels, classes = pictures(name)
     upright = np.random.default_rng(0).random(len(pixels)) < 0.1
-    turned = np.where(upright[:, None, None], pixels, tasks.rotated(pixels, 45))
+    turned = np.where(upright[:, None, None], pixels, tasks.rotate_images(pixels, 45))
     raw = turned.reshape(len(pixels), -1).astype(float)
     centred = (raw - raw.mean(axis=0)) / raw.std() * np.where(upright, 1, 0.2)[:, None]
     for x in (raw, centred):

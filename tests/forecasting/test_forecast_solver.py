@@ -13,7 +13,7 @@ from symdyn.forecasting import volterra
 
 
 def test_the_derived_equations_are_the_known_ones():
-    equations, g = m.moment_equations(), m.rate
+    equations, g = m.derive_moment_equations(), m.rate
     assert sp.expand(equations.mean_step - g * (m.b_i - (m.a_i + m.decay) * m.m_i)) == 0
     second = g * (m.b_i * m.m_j + m.b_j * m.m_i - (m.a_i + m.a_j) * m.S_ij) + g**2 * m.N_ij
     assert sp.expand(equations.second_step.subs(m.decay, 0) - second) == 0
@@ -21,22 +21,22 @@ def test_the_derived_equations_are_the_known_ones():
 
 
 def test_the_noise_depends_on_two_eigenvalues_only_through_their_sum():
-    noise, middle = m.moment_equations().noise_response, (m.a_i + m.a_j) / 2
+    noise, middle = m.derive_moment_equations().noise_response, (m.a_i + m.a_j) / 2
     assert sp.cancel(noise - noise.xreplace({m.a_i: middle, m.a_j: middle})) == 0
 
 
 def test_the_numbers_follow_the_declared_loss():
     data, steps = anisotropic(), np.arange(60)
-    doubled = m.moment_equations(training_loss=(m.y - m.yhat) ** 2)
+    doubled = m.derive_moment_equations(training_loss=(m.y - m.yhat) ** 2)
     shares, xx, xy, yy = moments_of(*data)
-    losses = volterra.from_moments(doubled, shares, list(xx), xy, yy).losses(0.02, 0.0)
+    losses = volterra.build_from_moments(doubled, shares, list(xx), xy, yy).losses(0.02, 0.0)
     np.testing.assert_allclose(losses(steps), stepped(data, 0.04, 60), rtol=1e-8)
 
 
 @pytest.mark.parametrize("loss", [(m.y - m.yhat) ** 4, sp.exp(-m.y * m.yhat), m.yhat**2])
 def test_a_loss_whose_moments_do_not_close_is_refused(loss):
     with pytest.raises(UnsupportedError):
-        m.moment_equations(training_loss=loss)
+        m.derive_moment_equations(training_loss=loss)
 
 
 @pytest.mark.parametrize(
@@ -98,7 +98,7 @@ def test_a_tiny_rate_gives_gradient_flow():
 def test_the_recursion_grows_just_above_its_limit(decay):
     data = anisotropic(8)
     shares, xx, xy, yy = moments_of(*data)
-    system = volterra.from_moments(m.moment_equations(), shares, list(xx), xy, yy)
+    system = volterra.build_from_moments(m.derive_moment_equations(), shares, list(xx), xy, yy)
     below, above = (
         stepped(data, factor * system.critical_rate(decay), 1500, decay) for factor in (0.98, 1.02)
     )

@@ -11,7 +11,7 @@ from forecast_cases import anisotropic, frame_of, group_losses, quiet
 
 from symdyn.core.errors import ArgumentError, SymdynWarning, UnsupportedError
 from symdyn.forecasting.tables import delimited, parquet, source
-from symdyn.forecasting.tables.table import Table
+from symdyn.forecasting.tables.table import DataTable
 
 CLEAN = "size,pay,class label,group\n0.5,1234.5,yes,Zürich\n-1.25,20,no,NA\n3,7.125,yes,NA\n"
 ROWS = ([[0.5, 1234.5], [-1.25, 20], [3, 7.125]], [1, -1, 1], ["Zürich", "NA", "NA"])
@@ -19,7 +19,7 @@ EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
 
 
 def rows_of(data, label="class label", group="group", **options):
-    table = Table(data, label, group, **options)
+    table = DataTable(data, label, group, **options)
     batches = list(table)
     names = list(table.groups.codes)
     return (

@@ -9,7 +9,7 @@ import pytest
 import sympy as sp
 
 import symdyn
-from symdyn.gaussian.hermite.series import series_of
+from symdyn.gaussian.hermite.series import compute_series
 
 REFERENCE = json.loads((Path(__file__).parents[1] / "reference/single-index.json").read_text())
 r, s = sp.symbols("r s")
@@ -23,7 +23,7 @@ def test_reference_coefficients(command, name):
     np.testing.assert_allclose(found["coefficients"], expected, rtol=0, atol=1e-13)
     assert (found["exact"] is None) == (name in ("tanh", "sigmoid", "softplus"))
     # The solver's own series is found by another method, and its zeros must be exact.
-    series = series_of(symdyn.hermite(formula, 0, digits=3).formula).first(9)
+    series = compute_series(symdyn.hermite(formula, 0, digits=3).formula).first(9)
     np.testing.assert_allclose(series, expected, rtol=0, atol=1e-13)
     assert list(series == 0) == [value == 0 for value in expected]
 
@@ -73,7 +73,7 @@ def test_general_terms(formula, known):
 )
 def test_two_methods_agree(formula):
     found = symdyn.hermite(formula, 7)
-    series = series_of(found.formula)
+    series = compute_series(found.formula)
     np.testing.assert_allclose(series.first(8), found.values, rtol=0, atol=1e-11)
     assert series.past(8)[7] == pytest.approx(float(found.remainder), abs=1e-9)
 

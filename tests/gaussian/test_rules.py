@@ -12,23 +12,23 @@ from scipy.stats import qmc
 
 import symdyn
 from symdyn.codegen.cache import import_text
-from symdyn.codegen.source import module_text
-from symdyn.gaussian.methods import kernel, slots
+from symdyn.codegen.source import assemble_module
+from symdyn.gaussian.methods import build_average, make_slots
 from symdyn.model.evaluate import evaluate
-from symdyn.model.formula import Scope, parse
+from symdyn.model.formula import Scope, parse_formula
 from symdyn.model.functions import sign
 from symdyn.theory.code.kernels import write_kernels
 
-Z = slots("z", 4)
+Z = make_slots("z", 4)
 
 
 def formula(text):
-    return parse(text, Scope(values=dict(zip("abcd", Z, strict=True))), "test")
+    return parse_formula(text, Scope(values=dict(zip("abcd", Z, strict=True))), "test")
 
 
 def compiled(text, size, centred):
-    average = kernel(formula(text), size, 0, centred)
-    function = import_text(module_text("A test.", "", write_kernels([average]))).I
+    average = build_average(formula(text), size, 0, centred)
+    function = import_text(assemble_module("A test.", "", write_kernels([average]))).I
 
     def call(mean, cov):
         return function(*([] if centred else mean), *cov[np.triu_indices(size)])

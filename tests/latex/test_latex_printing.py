@@ -11,9 +11,9 @@ from sympy.parsing.sympy_parser import T, convert_xor, implicit_multiplication, 
 import symdyn
 from symdyn.gaussian.orthants import centred_orthant4, orthant2
 from symdyn.latex import layout
-from symdyn.latex.names import display_names
+from symdyn.latex.names import choose_display_names
 from symdyn.latex.printer import LatexPrinter
-from symdyn.latex.text import escape
+from symdyn.latex.text import escape_text
 from symdyn.model import functions
 
 a, b, c, t, rho = sp.symbols("a b c t rho")
@@ -125,7 +125,7 @@ def test_indices_count_from_one_and_keep_their_values():
 def test_letters_by_role_and_by_the_users_choice():
     declaration = symdyn.load("teacher_mixture")._instance.declaration
     assert (
-        display_names(declaration).items()
+        choose_display_names(declaration).items()
         >= {
             "delta_plus": "Delta_plus",
             "delta_minus": "Delta_minus",
@@ -142,7 +142,7 @@ def test_letters_by_role_and_by_the_users_choice():
 def test_breaking_loses_nothing_and_wide_radicands_are_named():
     printer, total = LatexPrinter(), sp.expand((a + b + c + rho + 1) ** 4)
     whole = printer(a * total)
-    lines = layout.broken(whole, 300)
+    lines = layout.break_lines(whole, 300)
     assert " ".join(lines) == whole and len(lines) > 5
     assert all(line[0] in "+-" for line in lines[1:])
     assert printer.with_parts(1 / sp.sqrt(total)) == [
@@ -153,15 +153,15 @@ def test_breaking_loses_nothing_and_wide_radicands_are_named():
 
 @given(st.text())
 def test_escaped_text_is_ascii_with_balanced_braces(text):
-    latex = escape(text)
+    latex = escape_text(text)
     assert latex.isascii() and latex.count("{") == latex.count("}") and "$" not in latex
 
 
 def test_text_stays_text():
-    assert escape(r"50% \input{x} a--b") == (
+    assert escape_text(r"50% \input{x} a--b") == (
         r"50\% \textbackslash{}input\textbraceleft{}x\textbraceright{} a-{}-b"
     )
-    assert escape("Zoë 中") == r"Zo\"{e} {[}U+4E2D{]}"
+    assert escape_text("Zoë 中") == r"Zo\"{e} {[}U+4E2D{]}"
 
 
 def test_single_equations_bring_their_abbreviations(command):

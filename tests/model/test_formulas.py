@@ -9,14 +9,14 @@ from symdyn.codegen.runtime import scalars
 from symdyn.core.errors import ModelError
 from symdyn.model import functions
 from symdyn.model.evaluate import evaluate
-from symdyn.model.formula import Scope, parse
-from symdyn.model.spelling import spelled
+from symdyn.model.formula import Scope, parse_formula
+from symdyn.model.spelling import spell_formula
 
 NAMES = ("x", "lambda", "beta", "gamma", "E", "I", "N", "Q", "S", "η", "in", "exp", "None")
 
 
 def read(text, **functions):
-    return parse(text, Scope(frozenset(NAMES), functions=functions), "entry")
+    return parse_formula(text, Scope(frozenset(NAMES), functions=functions), "entry")
 
 
 def value(text, x=0.5):
@@ -150,7 +150,7 @@ def test_every_function_has_one_meaning_everywhere(name):
     text = f"{name}({'x, 0.3' if functions.CALLABLE[name][0] == 2 else 'x'})"
     expr, x = read(text), sp.Symbol("x")
     code = CodePrinter(Names())(expr)
-    assert read(spelled(expr)) == expr
+    assert read(spell_formula(expr)) == expr
     for point in (0.1, 0.8) if name in ("log", "sqrt") else (-0.7, 0.1, 0.8):
         expected = value(text, point)
         assert eval(code, {**vars(scalars), "x": point}) == pytest.approx(expected)

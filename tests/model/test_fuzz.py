@@ -15,9 +15,9 @@ from symdyn.codegen.printer import CodePrinter, Names
 from symdyn.codegen.runtime import scalars
 from symdyn.model.build import declare
 from symdyn.model.evaluate import evaluate
-from symdyn.model.formula import Scope, parse
-from symdyn.model.reader import builtin_models
-from symdyn.simulator.code.routines import source
+from symdyn.model.formula import Scope, parse_formula
+from symdyn.model.reader import list_builtin_models
+from symdyn.simulator.code.routines import write_source
 
 SMOOTH = {name: getattr(math, name) for name in ("atan", "cos", "erf", "exp", "log", "sqrt")}
 IN_PYTHON = SMOOTH | {
@@ -61,7 +61,7 @@ def test_a_formula_means_what_it_does_in_python(text):
     try:
         expected = eval(text, IN_PYTHON | point)
         nearby = eval(text, IN_PYTHON | {name: x * (1 + 1e-12) for name, x in point.items()})
-        expr = parse(text, Scope(frozenset(point)), "entry")
+        expr = parse_formula(text, Scope(frozenset(point)), "entry")
     except (ArithmeticError, TypeError, ValueError):
         return
     if isinstance(expected, float) and abs(expected) < 1e12 and abs(nearby - expected) < 1e-9:
@@ -87,7 +87,7 @@ def test_any_equation_is_typeset_and_compiled_or_refused(rate, start):
 @example("(-2)**w", "u")
 def test_any_network_is_typeset_and_compiled_or_refused(output, label):
     with suppress(symdyn.ModelError, symdyn.UnsupportedError):
-        assert ast.parse(source(declare(network(output, label))))
+        assert ast.parse(write_source(declare(network(output, label))))
         system = symdyn.Model(**network(output, label)).derive()
         assert ast.parse(system.code()) and system.latex().isascii()
 
@@ -102,7 +102,7 @@ JUNK = [
 @settings(max_examples=4 * settings().max_examples)
 @given(st.sampled_from(["committee", "enzyme", "single_index", "teacher_mixture"]), st.data())
 def test_any_damaged_file_is_read_or_refused(tmp_path_factory, name, data):
-    pieces = re.findall(r'"[^"]*"|\w+|\W', builtin_models()[name].read_text())
+    pieces = re.findall(r'"[^"]*"|\w+|\W', list_builtin_models()[name].read_text())
     words = st.sampled_from(JUNK) | st.sampled_from(JUNK).map('"{}"'.format)
     places = st.sampled_from([k for k, piece in enumerate(pieces) if piece.strip()])
     pieces[data.draw(places)] = data.draw(words | st.sampled_from(pieces))

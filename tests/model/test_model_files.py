@@ -7,10 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import symdyn
-from symdyn.model.reader import builtin_models, read
+from symdyn.model.reader import list_builtin_models, read_model
 
-MIXTURE = builtin_models()["teacher_mixture"].read_text()
-COMMITTEE = builtin_models()["committee"].read_text()
+MIXTURE = list_builtin_models()["teacher_mixture"].read_text()
+COMMITTEE = list_builtin_models()["committee"].read_text()
 
 
 @pytest.fixture
@@ -37,7 +37,7 @@ def saved(tmp_path):
 def test_files_as_people_save_them(saved, encode):
     text = MIXTURE.replace("teacher_overlap = 0.9", "teacher_overlap = -9e-1")
     text = text.replace("[parameters]", '[parameters]\n"côté" = 1')
-    clean, other = read(saved(text)), read(saved(encode(text)))
+    clean, other = read_model(saved(text)), read_model(saved(encode(text)))
     assert other.parameters == clean.parameters
     assert (other.inputs, other.loss, other.observables) == (
         clean.inputs,
@@ -138,9 +138,9 @@ def test_python_declares_the_same_model():
 
 
 def test_the_fingerprint_follows_the_content_alone(saved):
-    original = read("teacher_mixture").fingerprint
-    assert read(saved("# a comment\n" + MIXTURE)).fingerprint == original
-    assert read(saved(MIXTURE.replace("**2 / 2", "**2 / 3"))).fingerprint != original
+    original = read_model("teacher_mixture").fingerprint
+    assert read_model(saved("# a comment\n" + MIXTURE)).fingerprint == original
+    assert read_model(saved(MIXTURE.replace("**2 / 2", "**2 / 3"))).fingerprint != original
 
 
 JUNK = st.recursive(

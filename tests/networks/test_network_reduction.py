@@ -11,8 +11,8 @@ from symdyn.codegen.parameters import pack_parameters
 from symdyn.codegen.runtime.packing import differences
 from symdyn.networks.latex import write_network_document
 from symdyn.networks.mean_field import CarriedFlow
-from symdyn.networks.reduction import hermite_form, reduce_network
-from symdyn.networks.structure import network_of
+from symdyn.networks.reduction import reduce_network, write_hermite_form
+from symdyn.networks.structure import recognise_network
 from symdyn.pipeline import bind_dynamics
 from symdyn.solve.formulation import Formulation
 from symdyn.solve.integrate import Ode, integrate
@@ -85,8 +85,8 @@ def test_mean_field_is_the_exact_system_at_its_closure(own):
     exact, wide = (bind_dynamics(model._instance) for model in own)
     s = own[0]._instance.start()["v_teacher"]
     y = state(exact, v_v=np.outer(s, s))
-    expected = exact.named(exact.rhs(0.5, y))
-    found = wide.named(wide.rhs(0.5, wide.start()))
+    expected = exact.split_state(exact.rhs(0.5, y))
+    found = wide.split_state(wide.rhs(0.5, wide.start()))
     assert set(found) == {"v_teacher", "c", "bias"}
     for name, rate in found.items():
         np.testing.assert_allclose(rate, expected[name], 1e-11)
@@ -96,7 +96,7 @@ def test_mean_field_is_the_exact_system_at_its_closure(own):
 def test_carried_coefficients_change_nothing(own):
 
     dynamics, times = bind_dynamics(own[1]._instance), np.array([0.1, 2])
-    plain = dynamics.observed(times, integrate(Ode(dynamics.rhs, dynamics.start()), times))
+    plain = dynamics.observe_path(times, integrate(Ode(dynamics.rhs, dynamics.start()), times))
     np.testing.assert_allclose(own[1].solve(times).loss, plain["loss"], 1e-8)
     flow = CarriedFlow(dynamics.formulation, dynamics.formulation.network)
     y = flow.code.start(flow.p)
@@ -137,18 +137,18 @@ def test_derived_formulas_are_the_known_ones():
     assert law.velocities[1] == (V(x) - sp.Integral(body, (x2, -1, 1), (y2, -sp.oo, sp.oo))) / eps
     assert law.equation.lhs.has(sp.Derivative(law.density * law.velocities[0], x))
 
-    equations, numbers = hermite_form(model._pipeline.formulation, 1)
+    equations, numbers = write_hermite_form(model._pipeline.formulation, 1)
     e0, e1, sigma0, sigma1 = sp.symbols("e_0 e_1 sigma_0 sigma_1")
     assert equations.rates[1].formula == (sigma0 * e0 + sigma1 * e1 * s[i]) / eps
     assert (numbers["phi_1"], numbers["tail"]) == (-1, pytest.approx(4 / 9))
 
 
 def test_latex_counts_degrees_from_zero(own):
-    network = network_of(symdyn.load("single_index_mean_field")._instance)
+    network = recognise_network(symdyn.load("single_index_mean_field")._instance)
     text = write_network_document(network)
     assert r"\sum_{k=0}^{\infty} e_{k}^{2}" in text and r"\sum_{k=1}^{\infty}" not in text
     assert r"\partial_{t} \rho + \partial_{s}" in text and r"\arcsin" in text
-    network = network_of(own[1]._instance)
+    network = recognise_network(own[1]._instance)
     assert "continuity" not in write_network_document(network)
     with pytest.raises(symdyn.UnsupportedError, match="belong to units"):
         single_index.continuity_equation(own[1])

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 import symdyn
 from symdyn import single_index
 from symdyn.codegen.runtime.series import terms_needed
-from symdyn.networks.degrees import drop_times
-from symdyn.papers.catalogue import find
+from symdyn.networks.degrees import find_drop_times
+from symdyn.papers.catalogue import find_figure
 from symdyn.pipeline import bind_dynamics
 from symdyn.solve.integrate import integrate
 
@@ -50,7 +50,7 @@ def test_reference(command, name, kind):
 
 @pytest.mark.parametrize(("eps", "scaled"), [(1e-10, 3.495), (1e-20, 3.706)])
 def test_degree_two_at_tiny_eps(eps, scaled):
-    drops = drop_times(MEAN_FIELD.set(eps=eps)._pipeline.dynamics)
+    drops = find_drop_times(MEAN_FIELD.set(eps=eps)._pipeline.dynamics)
     assert drops[2] / eps**0.25 == pytest.approx(scaled, abs=5e-4)
     assert drops[0] == pytest.approx(eps * np.pi * np.log(2), rel=1e-6)
 
@@ -276,5 +276,5 @@ def test_figures(command, tmp_path, name):
     else:
         assert (data.half_drop_time.diff("degree") > 0).all()
     if name == "timescales-2":  # the next figure draws the same data
-        axes = find("timescales-3").draw(data).axes
+        axes = find_figure("timescales-3").draw(data).axes
         np.testing.assert_array_equal(axes[0].lines[0].get_ydata()[-1], data.a[0, -1, 0])

@@ -8,8 +8,8 @@ import xarray as xr
 
 import symdyn
 from symdyn.analysis import batch
-from symdyn.analysis.diagram import phase_diagram
-from symdyn.model.reader import read
+from symdyn.analysis.diagram import compute_phase_diagram
+from symdyn.model.reader import read_model
 from symdyn.papers import catalogue, mixture_data
 from symdyn.papers.recipe import Setting
 from symdyn.pipeline import bind_dynamics
@@ -20,8 +20,10 @@ DOUBLE |= {"alpha_plus": 0.343, "alpha_minus": 0.12}
 
 
 def diagram(axes, observable=None, **settings):
-    return phase_diagram(
-        bind_dynamics(configure(read("teacher_mixture"), settings)), axes, observable=observable
+    return compute_phase_diagram(
+        bind_dynamics(configure(read_model("teacher_mixture"), settings)),
+        axes,
+        observable=observable,
     )
 
 
@@ -51,7 +53,7 @@ def test_arrays_among_the_parameters():
         observables={"loss_a": "x", "loss_b": "0.5"},
     )
     for axes in ({"goal": [0.2, 0.8]}, {"pace": [-1, 3]}):
-        data = phase_diagram(model._pipeline.dynamics, axes)
+        data = compute_phase_diagram(model._pipeline.dynamics, axes)
         assert (data["last"].values.tolist(), data["changes"].values.tolist()) == (
             ["a", "b"],
             [0, 1],
@@ -87,7 +89,7 @@ def coarser_maps(monkeypatch):
 
 
 def figure(name):
-    recipe = catalogue.find(name)
+    recipe = catalogue.find_figure(name)
     data = recipe.compute(Setting())
     assert all(axes.get_xlabel() for axes in recipe.draw(data).axes)
     return data

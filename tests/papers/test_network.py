@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from symdyn.core.errors import ArgumentError
-from symdyn.papers.perceptron.network import LOSSES, Learner, Network
+from symdyn.papers.perceptron.network import LOSSES, Learner, Perceptron
 
 
 def example(learner, samples=6, dtype=np.float64):
     rng = np.random.default_rng(1)
-    network = Network(learner, 5, rng, dtype)
+    network = Perceptron(learner, 5, rng, dtype)
     return network, rng.standard_normal((samples, 5)), rng.integers(2, size=samples)
 
 

@@ -15,12 +15,12 @@ from symdyn.core.dataset import open_stored
 from symdyn.core.errors import ArgumentError
 from symdyn.papers import catalogue, experiments_images, experiments_panels
 from symdyn.papers.images import readers
-from symdyn.papers.images.celeba import celeba
+from symdyn.papers.images.celeba import read_celeba
 from symdyn.papers.images.features import ResNetFeatures
 from symdyn.papers.images.sources import DataError, MissingExtraError
 from symdyn.papers.perceptron import tasks, training
 from symdyn.papers.recipe import Recipe, Setting
-from symdyn.plots.style import panels
+from symdyn.plots.style import make_panels
 
 
 @pytest.fixture(autouse=True)
@@ -78,7 +78,7 @@ def test_figures_are_written_with_their_data(tmp_path, brief, plain_features, na
 
 @pytest.mark.parametrize(("name", "count"), [("bias-11", 4), ("bias-12", 4), ("bias-13", 3)])
 def test_ablations_train_a_different_network_in_each_panel(brief, name, count):
-    data = catalogue.find(name).compute(Setting(paper_size=True))
+    data = catalogue.find_figure(name).compute(Setting(paper_size=True))
     assert np.unique(data.loss.isel(run=0, steps=-1, group=0)).size == count
 
 
@@ -88,21 +88,25 @@ def test_the_paper_size_reaches_its_end(tmp_path, brief, plain_features, name):
     write_celeba(tmp_path, 48)
     reports = []
     setting = Setting(paper_size=True, data=tmp_path, progress=reports.append)
-    assert catalogue.find(name).compute(setting).loss.notnull().all()
+    assert catalogue.find_figure(name).compute(setting).loss.notnull().all()
     assert max(reports) == pytest.approx(1)
 
 
 def test_the_double_crossing_on_real_digits():
     pytest.importorskip("mlxtend")
-    task = tasks.RotatedDigits(readers.mnist_sample()).task(0.1, (1, 0.2), (0.3, 0.7))
+    task = tasks.RotatedDigits(readers.read_mnist_sample()).task(0.1, (1, 0.2), (0.3, 0.7))
     steps = [5000, 12_000, 20_000]
     data = training.train(task, experiments_images.DIGIT_LEARNER, steps, runs=5)
-    assert np.sign(training.gap(data.accuracy).mean("run")).values.tolist() == [-1, 1, -1]
+    assert np.sign(training.subtract_groups(data.accuracy).mean("run")).values.tolist() == [
+        -1,
+        1,
+        -1,
+    ]
 
 
 @pytest.mark.skipif(not readers.DEBIAN_FASHION.is_dir(), reason="needs dataset-fashion-mnist")
 def test_representation_decides_on_real_clothes():
-    groups = tasks.BrightnessGroups(readers.fashion_mnist())
+    groups = tasks.BrightnessGroups(readers.read_fashion_mnist())
     for rho, sign in ((0.05, 1), (0.95, -1)):
         data = training.train(
             lambda rng, rho=rho: groups.task(rng, rho, "random"),
@@ -110,24 +114,27 @@ def test_representation_decides_on_real_clothes():
             [1000],
             runs=8,
         )
-        gaps = sign * training.gap(data.loss).values
+        gaps = sign * training.subtract_groups(data.loss).values
         assert gaps.mean() > 3 * gaps.std(ddof=1) / np.sqrt(gaps.size)
 
 
 def test_each_face_keeps_its_own_attributes(tmp_path, plain_features):
     write_celeba(tmp_path)
-    data = catalogue.find("9").compute(Setting(data=tmp_path))
+    data = catalogue.find_figure("9").compute(Setting(data=tmp_path))
     assert (data.accuracy.isel(steps=-1) == 1).all()
 
 
 def test_features_are_cached_by_content(tmp_path, plain_features):
     write_celeba(tmp_path, 70)
-    faces, features = celeba(tmp_path), ResNetFeatures((89, 109))
-    with faces.opened(faces.names) as read:
+    faces, features = read_celeba(tmp_path), ResNetFeatures((89, 109))
+    with faces.open_images(faces.names) as read:
         first = features(faces.names, read)
         np.testing.assert_array_equal(features(faces.names[:67], read), first[:67])
     assert plain_features == [64, 6, 3]
-    with pytest.raises(DataError, match=r"000001\.jpg is not a whole"), faces.opened([]) as read:
+    with (
+        pytest.raises(DataError, match=r"000001\.jpg is not a whole"),
+        faces.open_images([]) as read,
+    ):
         features(faces.names, lambda name: read(name)[:900])
 
 
@@ -139,7 +146,7 @@ def test_without_timm_the_message_gives_the_install_command(tmp_path, monkeypatc
 
 
 def blank(data):
-    with panels() as (figure, _):
+    with make_panels() as (figure, _):
         return figure
 
 
@@ -147,7 +154,7 @@ def blank(data):
 def toys(monkeypatch, tmp_path):
     toy = Recipe("", "a toy", lambda setting: xr.Dataset({"x": setting.seed}), blank)
     recipes = {name: replace(toy, name=name) for name in ("bias-3a", "bias-3b", "other-6")}
-    monkeypatch.setattr(catalogue, "RECIPES", {"bias-6": catalogue.find("bias-6")} | recipes)
+    monkeypatch.setattr(catalogue, "RECIPES", {"bias-6": catalogue.find_figure("bias-6")} | recipes)
     monkeypatch.chdir(tmp_path)
     app = typer.Typer()
     app.command()(command)
@@ -156,13 +163,16 @@ def toys(monkeypatch, tmp_path):
 
 @pytest.mark.parametrize("name", [10, "10", "fig10", "Figure 10", "fig-10", "bias_10", "BIAS-10"])
 def test_spellings(name):
-    assert catalogue.find(name).name == "bias-10"
+    assert catalogue.find_figure(name).name == "bias-10"
 
 
 def test_names_without_a_paper_or_a_panel(toys):
-    assert [catalogue.find(name).name for name in ("6", "other-fig6")] == ["bias-6", "other-6"]
+    assert [catalogue.find_figure(name).name for name in ("6", "other-fig6")] == [
+        "bias-6",
+        "other-6",
+    ]
     with pytest.raises(ArgumentError, match="name a panel: bias-3a, bias-3b"):
-        catalogue.find("fig3")
+        catalogue.find_figure("fig3")
 
 
 def test_no_name_lists_the_figures(toys):

@@ -8,7 +8,7 @@ from image_files import write_celeba
 from PIL import Image
 
 from symdyn.papers.catalogue import reproduce
-from symdyn.papers.images.celeba import celeba
+from symdyn.papers.images.celeba import read_celeba
 from symdyn.papers.images.features import ResNetFeatures
 
 timm = pytest.importorskip("timm")
@@ -21,7 +21,7 @@ def own_cache(tmp_path, monkeypatch):
 
 def test_features_are_those_of_timms_own_pipeline(tmp_path):
     write_celeba(tmp_path, 3)
-    faces, features = celeba(tmp_path), ResNetFeatures((224, 224))
+    faces, features = read_celeba(tmp_path), ResNetFeatures((224, 224))
     config = features.network.pretrained_cfg
     transform = timm.data.create_transform(
         224,
@@ -31,7 +31,7 @@ def test_features_are_those_of_timms_own_pipeline(tmp_path):
         crop_pct=1.0,
         crop_mode="squash",
     )
-    with faces.opened(faces.names) as read:
+    with faces.open_images(faces.names) as read:
         found = features(faces.names, read)
         image = transform(Image.open(io.BytesIO(read(faces.names[1]))))
     assert found.shape == (3, 512)

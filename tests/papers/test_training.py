@@ -12,7 +12,7 @@ from symdyn.papers.experiments_synthetic import MIXTURE
 from symdyn.papers.images.readers import Images, ImageSet
 from symdyn.papers.perceptron import tasks
 from symdyn.papers.perceptron.network import Learner
-from symdyn.papers.perceptron.training import crossings, gap, log_steps, train
+from symdyn.papers.perceptron.training import choose_log_steps, crossings, subtract_groups, train
 
 small = partial(tasks.teacher_mixture, **MIXTURE | {"dim": 10, "test_size": 50})
 
@@ -44,12 +44,12 @@ def test_an_impossible_geometry_is_refused():
 
 def test_the_double_crossing_of_figure_10():
     """An independent implementation crossed at 1,100 and 3,900 steps, read from a coarse grid."""
-    steps = log_steps(10_000, 25, first=200)
+    steps = choose_log_steps(10_000, 25, first=200)
     task = partial(tasks.teacher_mixture, **MIXTURE)
     data = train(task, Learner(), steps, runs=20)
     assert crossings(data.loss) == pytest.approx([1100, 3900], rel=0.2)
     assert crossings(data.accuracy) == pytest.approx([760, 3000], rel=0.2)
-    assert gap(data.loss).mean("run")[-1] < 0
+    assert subtract_groups(data.loss).mean("run")[-1] < 0
 
     # A planted error: with equal variances the middle phase has no cause.
     task = partial(task, variances=(1, 1))

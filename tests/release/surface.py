@@ -18,7 +18,7 @@ import symdyn
 from symdyn import derive
 from symdyn.cli.app import app, run
 from symdyn.model import schema
-from symdyn.model.reader import builtin_models
+from symdyn.model.reader import list_builtin_models
 
 STORED = Path(__file__).parent / "stored"
 
@@ -130,7 +130,7 @@ def json_names():
 
 
 def builtins():
-    for name in builtin_models():
+    for name in list_builtin_models():
         yield f"built-in {name}: {' '.join(sorted(symdyn.load(name).parameters))}"
 
 

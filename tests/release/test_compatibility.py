@@ -32,12 +32,12 @@ def test_the_manual_names_every_public_member():
 
 @pytest.mark.parametrize("name", CONTENTS)
 def test_a_stored_result_opens_whole(name):
-    assert dataset.plain(symdyn.open_result(STORED / name).to_dict()) == CONTENTS[name]
+    assert dataset.as_plain_data(symdyn.open_result(STORED / name).to_dict()) == CONTENTS[name]
 
 
 def test_every_kind_of_result_has_a_stored_file():
     source = "".join(path.read_text() for path in Path(symdyn.__file__).parent.rglob("*.py"))
-    kinds = set(re.findall(r'stamped\((?:\s*\w+(?:\(.*?\))?,)?\s*"([a-z ]+)"', source))
+    kinds = set(re.findall(r'_provenance\((?:\s*\w+(?:\(.*?\))?,)?\s*"([a-z ]+)"', source))
     assert kinds == {content["attrs"]["kind"] for content in CONTENTS.values()}
 
 

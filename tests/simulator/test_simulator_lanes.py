@@ -64,7 +64,7 @@ def _draw(streams, degrees, out):
     stream = lanes.rows(streams, 0)
     for k in range(len(out)):
         row = lanes.rows(out, 5 * k)
-        row[0], row[1] = draws.uniform(stream, 1.0), draws.uniform(stream, 1.0)
+        row[0], row[1] = draws.draw_uniform(stream, 1.0), draws.draw_uniform(stream, 1.0)
         row[2], row[3] = draws.normal_pair(row[0], row[1])
         row[4] = chi_square(stream, degrees, row[3])
 

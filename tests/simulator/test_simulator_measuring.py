@@ -9,8 +9,8 @@ from scipy import special
 from symdyn.core.errors import SymdynWarning
 from symdyn.model.build import declare
 from symdyn.model.instance import instantiate
-from symdyn.model.reader import read
-from symdyn.simulator.simulate import sample_runs, simulate
+from symdyn.model.reader import read_model
+from symdyn.simulator.simulate import sample_runs, simulate_runs
 
 SHIFTED = {"v": 0.5, "m_star_plus": 0.3, "m_star_minus": 0.1, "eta": 0.5}
 
@@ -52,7 +52,7 @@ CASES = [
 @pytest.mark.parametrize(("name", "settings", "exact"), CASES)
 @pytest.mark.parametrize(("dim", "runs"), [(400, 1000), (100_000, 24)])
 def test_the_noise_is_unbiased_and_well_below_the_spread(name, settings, exact, dim, runs):
-    instance = instantiate(read(name), settings)
+    instance = instantiate(read_model(name), settings)
     result = sample_runs(instance, [1, 4], dim=dim, runs=runs, seed=3)
     summary = result.summary()
     for output, truth in exact(result.values, instance.numbers).items():
@@ -63,7 +63,7 @@ def test_the_noise_is_unbiased_and_well_below_the_spread(name, settings, exact, 
 
 
 def test_a_coarse_measurement_is_unbiased_and_its_noise_is_taken_off_the_spread():
-    instance = instantiate(read("logistic"))
+    instance = instantiate(read_model("logistic"))
     result = sample_runs(instance, [3], dim=400, runs=20_000, seed=0, test_size=100)
     truth, measured = angle_error(result.values, {})["error"], result.values["error"]
     errors = (measured - truth).ravel()
@@ -75,15 +75,15 @@ def test_a_coarse_measurement_is_unbiased_and_its_noise_is_taken_off_the_spread(
 
 
 def test_a_spread_that_drowns_in_the_noise_comes_with_a_warning():
-    instance, options = instantiate(read("logistic")), {"dim": 10_000, "runs": 32, "seed": 0}
+    instance, options = instantiate(read_model("logistic")), {"dim": 10_000, "runs": 32, "seed": 0}
     with pytest.warns(SymdynWarning, match="at t = 3 .* a larger test_size"):
-        simulate(instance, [0, 3], test_size=20, **options)
+        simulate_runs(instance, [0, 3], test_size=20, **options)
     with warnings.catch_warnings(action="error", category=SymdynWarning):
-        simulate(instance, [0, 3], **options)
+        simulate_runs(instance, [0, 3], **options)
 
 
 def test_observables_may_read_the_state_and_the_time():
-    source = read("committee").source
+    source = read_model("committee").source
     observables = {
         "alignment": "sum(S[n, i] * a[i] for i in range(K) for n in range(M)) / Q[0, 0] + t",
         "ratio": "w[1]^2 / Q[1, 1]",
@@ -101,6 +101,6 @@ def test_observables_may_read_the_state_and_the_time():
 
 
 def test_clusters_are_measured_even_without_weight():
-    data = simulate(instantiate(read("forgetting")), [10, 30], dim=200, runs=8, seed=0)
+    data = simulate_runs(instantiate(read_model("forgetting")), [10, 30], dim=200, runs=8, seed=0)
     assert data.loss.values.tolist() == [data.loss_first[0].item(), data.loss_second[1].item()]
     assert data.loss_second[0] > 0.1 > 0.01 > data.loss_first[0]

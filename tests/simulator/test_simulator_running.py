@@ -13,16 +13,16 @@ from symdyn.core.dataset import open_stored
 from symdyn.core.errors import ArgumentError, DivergenceError, ModelError, UnsupportedError
 from symdyn.model.build import declare
 from symdyn.model.instance import instantiate
-from symdyn.model.reader import read
+from symdyn.model.reader import read_model
 from symdyn.simulator import training
-from symdyn.simulator.simulate import sample_runs, simulate
+from symdyn.simulator.simulate import sample_runs, simulate_runs
 
 ENGINES = ("full", "reduced")
 
 
-def run(name="teacher_mixture", times=(0, 1), settings=None, function=simulate, **options):
+def run(name="teacher_mixture", times=(0, 1), settings=None, function=simulate_runs, **options):
     options = {"dim": 9, "runs": 21, "seed": 7, **options}
-    return function(instantiate(read(name), settings), times, **options)
+    return function(instantiate(read_model(name), settings), times, **options)
 
 
 @pytest.mark.parametrize("engine", ENGINES)
@@ -53,7 +53,7 @@ def test_times_keep_their_order_and_are_rounded_to_steps():
 
 
 def test_a_result_names_everything_and_says_how_it_was_made():
-    data, declaration = run("committee", settings={"K": 3}, dim=500), read("committee")
+    data, declaration = run("committee", settings={"K": 3}, dim=500), read_model("committee")
     names = [variable.name for variable in declaration.variables] + declaration.outputs
     assert set(data.data_vars) == {name + ending for name in names for ending in ("", "_std")}
     assert data.R_std.dims == ("t", "R_i", "R_j") and data.R.shape == (2, 3, 2)
@@ -112,9 +112,9 @@ def test_bad_arguments_are_refused(options, message):
 def test_plain_equations_and_impossible_schedules_are_refused():
     with pytest.raises(UnsupportedError, match="no SGD to simulate"):
         run("enzyme")
-    source = {**read("logistic").source, "training": {"learning_rate": "1 - t"}}
+    source = {**read_model("logistic").source, "training": {"learning_rate": "1 - t"}}
     with pytest.raises(ModelError, match="a rate cannot be negative"):
-        simulate(instantiate(declare(source)), [2], dim=10, runs=1, seed=0)
+        simulate_runs(instantiate(declare(source)), [2], dim=10, runs=1, seed=0)
 
 
 def test_users_names_cannot_collide_with_those_of_the_generated_code():
@@ -127,7 +127,7 @@ def test_users_names_cannot_collide_with_those_of_the_generated_code():
             "student": {"loss": f"(y - sum({third}[k]*{vector}[k] for k in range({second})))^2"},
             "training": {"learning_rate": first},
         }
-        return simulate(instantiate(declare(source)), [0.5], dim=9, runs=2, seed=0).loss.item()
+        return simulate_runs(instantiate(declare(source)), [0.5], dim=9, runs=2, seed=0).loss.item()
 
     plain = final(["eta", "K", "b", "w"])
     assert final(["lambda", "i", "values", "lanes"]) == pytest.approx(plain, rel=1e-9)

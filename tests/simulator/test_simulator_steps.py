@@ -9,11 +9,11 @@ from scipy import special, stats
 from symdyn.model.build import declare
 from symdyn.model.declaration import LearningProblem
 from symdyn.model.instance import instantiate
-from symdyn.model.reader import builtin_models, read
-from symdyn.simulator.simulate import one_step_rates, sample_runs
+from symdyn.model.reader import list_builtin_models, read_model
+from symdyn.simulator.simulate import sample_one_step_rates, sample_runs
 
 ENGINES = ("full", "reduced")
-LEARNING = [name for name in builtin_models() if isinstance(read(name), LearningProblem)]
+LEARNING = [name for name in list_builtin_models() if isinstance(read_model(name), LearningProblem)]
 
 
 def model(text, **settings):
@@ -35,9 +35,9 @@ def least_p_value(first, second):
 
 def narrow(name):
     """A built-in with few enough units to leave room in ten dimensions."""
-    instance = instantiate(read(name))
+    instance = instantiate(read_model(name))
     if len(instance.gram()) > 8:
-        instance = instantiate(read(name), {"a0": [-1, 0.3, 0.8]})
+        instance = instantiate(read_model(name), {"a0": [-1, 0.3, 0.8]})
     return instance
 
 
@@ -59,7 +59,7 @@ def test_the_comparison_notices_one_dimension_too_many():
     options = {"runs": 20_000, "observables": False}
     full = sample_runs(narrow("committee"), [0.4], dim=10, seed=0, engine="full", **options)
     # The same step size per input, so that only the chi-square's degrees are wrong.
-    planted = instantiate(read("committee"), {"eta": 0.55})
+    planted = instantiate(read_model("committee"), {"eta": 0.55})
     reduced = sample_runs(planted, [4 / 11], dim=11, seed=1, engine="reduced", **options)
     assert least_p_value(full.values, reduced.values) < 1e-6
 
@@ -203,7 +203,7 @@ def test_a_step_is_the_gradient_of_the_loss(loss):
         return np.squeeze([(at(-shift) - at(shift)) / 2e-6 for shift in shifts])
 
     for engine in ENGINES:
-        rates = one_step_rates(instance, dim=20, count=1, seed=0, engine=engine)
+        rates = sample_one_step_rates(instance, dim=20, count=1, seed=0, engine=engine)
         for state, name in (("F", "w"), ("a", "a"), ("c", "c")):
             np.testing.assert_allclose(rates[state][0], descent(name), rtol=1e-7, atol=1e-8)
 
@@ -211,11 +211,11 @@ def test_a_step_is_the_gradient_of_the_loss(loss):
 @pytest.mark.parametrize("engine", ENGINES)
 def test_a_mean_may_be_a_sum_over_a_layer(engine):
     cluster = {"mean": "sum(b[n]*u[n] for n in range(M)) - u[0]", "variance": 0, "label": 1}
-    source = {**read("committee").source, "clusters": {"all": cluster}}
+    source = {**read_model("committee").source, "clusters": {"all": cluster}}
     source |= {"student": {"output": "w[0]"}, "observables": {"field": "u[1] + 2*u[0]"}}
     source |= {"training": {"learning_rate": 1, "update": {"w[k]": "y*(k + 1)", "a[k]": "u[1]"}}}
     instance = instantiate(declare(source), {"b": [3, -5], "eta_readout": 1})
-    rates = one_step_rates(instance, dim=7, count=1, seed=0, engine=engine)
+    rates = sample_one_step_rates(instance, dim=7, count=1, seed=0, engine=engine)
     np.testing.assert_allclose(rates["R"][0], [[2, -5], [4, -10]], rtol=1e-12)
     np.testing.assert_allclose(rates["a"][0], [-5, -5], rtol=1e-12)
     assert sample_runs(instance, [0], dim=7, runs=1, seed=0).values["field"].item() == -1
@@ -235,19 +235,21 @@ def test_the_default_flow_step_follows_the_sensitivity_of_the_output():
     def default(instance):
         return sample_runs(instance, [0], dim=100, runs=1, seed=0, observables=False).details
 
-    source = read("committee").source
+    source = read_model("committee").source
     summed = declare({**source, "training": {"learning_rate": 1, "gradient_flow": True}})
     narrow, wide = (default(instantiate(summed, {"K": k}))["flow_step"] for k in (2, 40))
     assert 10 < narrow / wide < 40
     for width in (4, 40):  # a mean over the units, whose rates grow with their number
-        network = instantiate(read("single_index"), {"a0": np.linspace(-1, 1, width)})
+        network = instantiate(read_model("single_index"), {"a0": np.linspace(-1, 1, width)})
         assert default(network)["flow_step"] / 100 / network.numbers["eps"] == pytest.approx(1e-3)
 
 
 @pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize("start", ["zeros(3, 3)", "ones(3, 3)", "diag([1, 0, 1e-20])"])
 def test_singular_starts_have_exactly_their_overlaps(engine, start):
-    instance = instantiate(read("committee"), {"K": 3, "Q0": start, "R0": 0, "T": 1, "eta": 0})
+    instance = instantiate(
+        read_model("committee"), {"K": 3, "Q0": start, "R0": 0, "T": 1, "eta": 0}
+    )
     runs = sample_runs(instance, [1], dim=12, runs=2, seed=0, engine=engine)
     for name, declared in instance.start().items():
         np.testing.assert_allclose(runs.values[name][1, 0], declared, rtol=1e-13, atol=1e-14)
@@ -255,7 +257,9 @@ def test_singular_starts_have_exactly_their_overlaps(engine, start):
 
 @pytest.mark.parametrize("engine", ENGINES)
 def test_identical_units_stay_identical(engine):
-    instance = instantiate(read("committee"), {"K": 3, "Q0": "ones(3, 3)/2", "R0": "ones(3, 2)/9"})
+    instance = instantiate(
+        read_model("committee"), {"K": 3, "Q0": "ones(3, 3)/2", "R0": "ones(3, 2)/9"}
+    )
     overlaps = sample_runs(instance, [20], dim=30, runs=3, seed=0, engine=engine).values["Q"]
     assert np.ptp(overlaps, axis=(2, 3)).max() < 1e-12 < abs(overlaps - 0.5).min()
 

@@ -5,7 +5,7 @@ import pytest
 from scipy.linalg import expm
 
 import symdyn
-from symdyn.solve.integrate import Ode, integrate, steps
+from symdyn.solve.integrate import Ode, integrate, take_steps
 
 
 def plain(rate, start, **parameters):
@@ -37,7 +37,7 @@ def test_a_stiff_problem_takes_few_steps():
         slow, fast = 0.04 * y[0] - 1e4 * y[1] * y[2], 3e7 * y[1] ** 2
         return np.array([-slow, slow - fast, fast])
 
-    taken = list(steps(Ode(robertson, np.array([1.0, 0, 0])), 40.0))
+    taken = list(take_steps(Ode(robertson, np.array([1.0, 0, 0])), 40.0))
     assert len(taken) < 2000
     assert taken[-1].y[0] == pytest.approx(0.7158270687, rel=1e-7)
 

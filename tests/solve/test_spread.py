@@ -8,7 +8,7 @@ from scipy.integrate import solve_ivp
 
 import symdyn
 from symdyn.pipeline import bind_dynamics
-from symdyn.simulator.simulate import one_step_rates
+from symdyn.simulator.simulate import sample_one_step_rates
 from symdyn.solve import spread
 from symdyn.solve.noise import Noise
 
@@ -79,7 +79,7 @@ def test_sampled_noise_is_the_covariance_of_real_steps():
     instance = symdyn.load("xor_mixture", K=2, eta=2, delta=0.5)._instance
     dynamics, count = bind_dynamics(instance), 40_000
     steps = np.empty((count, len(dynamics.start())))
-    for name, rates in one_step_rates(instance, dim=10**6, count=count, seed=0).items():
+    for name, rates in sample_one_step_rates(instance, dim=10**6, count=count, seed=0).items():
         steps[:, dynamics.positions[name]] = rates
     steps -= steps.mean(axis=0)
     products = steps[:, :, None] * steps[:, None, :]

@@ -10,8 +10,8 @@ import pytest
 import xarray as xr
 
 import symdyn
-from symdyn.model.reader import read
-from symdyn.sweep.sweep import sweep
+from symdyn.model.reader import read_model
+from symdyn.sweep.sweep import run_sweep
 
 OWN = """
 [parameters]
@@ -28,7 +28,7 @@ SGD = {"simulate": True, "dim": 50, "runs": 4}
 def swept(model, grid, times=(0, 1), settings=(), **options):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", symdyn.SymdynWarning)
-        return sweep(read(model), dict(settings), grid, times, **options)
+        return run_sweep(read_model(model), dict(settings), grid, times, **options)
 
 
 def interrupted(model, grid, **options):
@@ -143,7 +143,7 @@ def test_a_foreign_or_newer_journal_is_left_alone(own, tmp_path):
 
 def test_a_dask_cluster_gets_the_model_and_not_its_path(command, own, tmp_path):
     distributed = pytest.importorskip("distributed")
-    grid, declaration = {"k": np.linspace(-2, 2, 21)}, read(own)
+    grid, declaration = {"k": np.linspace(-2, 2, 21)}, read_model(own)
     local = swept(own, grid)
     with distributed.LocalCluster(
         n_workers=2,
@@ -158,7 +158,7 @@ def test_a_dask_cluster_gets_the_model_and_not_its_path(command, own, tmp_path):
         assert command("sweep", own, *arguments).json["status"] == local["status"].values.tolist()
         own.unlink()
         with distributed.Client(cluster) as client, pytest.warns(symdyn.SymdynWarning):
-            remote = sweep(declaration, {}, grid, [0, 1], scheduler=client)
+            remote = run_sweep(declaration, {}, grid, [0, 1], scheduler=client)
             assert all(client.run(lambda: "symdyn.sweep.point" in sys.modules).values())
     xr.testing.assert_identical(remote, local)
 

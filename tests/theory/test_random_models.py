@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 import symdyn
 from symdyn.model.instance import instantiate
-from symdyn.model.reader import builtin_models, read
+from symdyn.model.reader import list_builtin_models, read_model
 from symdyn.pipeline import bind_dynamics
-from symdyn.simulator.simulate import one_step_rates
+from symdyn.simulator.simulate import sample_one_step_rates
 
 LIMIT = 5  # standard errors: a false alarm once in 1.7 million comparisons
 
@@ -37,14 +37,16 @@ def derived_rates(instance):
     scope = dict(dynamics.code.rhs.py_func.__globals__)
     for name in ("start", "rhs", *(n for n, kind in scope["AVERAGES"].items() if kind == "exact")):
         scope[name] = FunctionType(scope[name].py_func.__code__, scope)
-    return dynamics.named(scope["rhs"](0.0, scope["start"](dynamics.p), dynamics.p))
+    return dynamics.split_state(scope["rhs"](0.0, scope["start"](dynamics.p), dynamics.p))
 
 
 def gaps(instance, count=100_000, scale=1.0):
     """The largest gap between a derived rate and SGD's, in standard errors."""
     flow = {"flow_step": 1e-4} if instance.declaration.step.gradient_flow else {}
     theory, found = derived_rates(instance), []
-    for name, sample in one_step_rates(instance, dim=10**6, count=count, seed=1, **flow).items():
+    for name, sample in sample_one_step_rates(
+        instance, dim=10**6, count=count, seed=1, **flow
+    ).items():
         error = sample.std(axis=0) / np.sqrt(count) + 1e-5  # the bias is of order 1/dim
         found.append(np.max(np.abs(sample.mean(axis=0) - scale * theory[name]) / error))
     return np.max(found)
@@ -123,12 +125,12 @@ def test_a_planted_error_is_seen():
     assert gaps(instance) < LIMIT < gaps(instance, scale=1.05)
 
 
-LEARNING = [name for name in builtin_models() if "vectors" in read(name).source]
+LEARNING = [name for name in list_builtin_models() if "vectors" in read_model(name).source]
 
 
 @pytest.mark.parametrize("name", [name for name in LEARNING if "single_index" not in name])
 def test_builtins(name):
-    assert gaps(instantiate(read(name))) < LIMIT
+    assert gaps(instantiate(read_model(name))) < LIMIT
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import sympy as sp
 
 import symdyn
 from symdyn.model.functions import step, where
-from symdyn.model.schedule import breaks
+from symdyn.model.schedule import find_breaks
 
 
 def learner(loss="(y - w)^2/2", label="u", observables=None, scalars=None, **parameters):
@@ -50,9 +50,10 @@ def test_a_field_that_is_also_inside_a_linear_sum():
 def test_a_strict_condition_that_is_zero_on_a_region():
     system = learner(observables={"on": "1 if relu(w)*(2 + sin(w)) > 0 else 0"}).derive()
     (average,) = system.averages.values()
-    integrand = average.quadrature.integrand
+    (quadrature,) = average.quadratures
+    integrand = quadrature.integrand
     assert integrand.has(step, where)
-    assert [integrand.subs(average.quadrature.variables[0], x) for x in (-1, 1)] == [0, 1]
+    assert [integrand.subs(quadrature.variables[0], x) for x in (-1, 1)] == [0, 1]
 
 
 @pytest.mark.parametrize(
@@ -67,7 +68,7 @@ def test_schedules_with_an_index_have_breaks(rate):
     model = symdyn.Model(
         parameters={"T": [30, 70]}, equations={"x[i]": rate}, sizes={"x": 2}, initial={"x": 0}
     )
-    assert {30, 31, 70, 71} <= set(breaks(model._instance, 100).round(9))
+    assert {30, 31, 70, 71} <= set(find_breaks(model._instance, 100).round(9))
 
 
 @pytest.mark.parametrize("loss", ["(a + b + c + d + e + w)^24", "(a + b + c + d + e)^64*w"])

@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from symdyn.core.errors import ArgumentError, UnsupportedError, excerpt
-from symdyn.forecasting.tables.delimited import unquoted
-from symdyn.forecasting.tables.formats import text_column
+from symdyn.core.errors import ArgumentError, UnsupportedError, quote
+from symdyn.forecasting.tables.delimited import unquote_cell
+from symdyn.forecasting.tables.formats import as_text_column
 from symdyn.forecasting.tables.source import Column
 
 MAX_GROUPS = 1000
@@ -24,7 +24,7 @@ _GROUPED = r"^[+-]?[1-9]\d{{0,2}}(?:[{0}]\d{{2,3}})*[{0}]\d{{3}}(?:[{1}]\d*)?$"
 _SPACERS = "'’ \u00a0\u202f\u2009"
 
 
-def _mask(condition: pa.Array) -> np.ndarray:
+def _as_mask(condition: pa.Array) -> np.ndarray:
     return condition.fill_null(False).to_numpy(zero_copy_only=False)
 
 
@@ -35,29 +35,29 @@ def is_numeric(column: pa.Array) -> bool:
 
 def as_strings(column: Column) -> pa.Array:
     if isinstance(column, np.ndarray):
-        return text_column(column.ravel())
+        return as_text_column(column.ravel())
     if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
         return column.cast(pa.string())
     if pa.types.is_floating(column.type):  # Python's float would spell a float32 in 17 digits
-        return text_column(column.to_numpy(zero_copy_only=False))
-    return text_column(np.fromiter(column.to_pylist(), dtype=object))
+        return as_text_column(column.to_numpy(zero_copy_only=False))
+    return as_text_column(np.fromiter(column.to_pylist(), dtype=object))
 
 
 def tidy_name(cell: str) -> str:
     """Without the differences that cannot be seen: padding, kinds of space, composed accents."""
-    return unicodedata.normalize("NFC", unquoted(cell)).replace("\u00a0", " ")
+    return unicodedata.normalize("NFC", unquote_cell(cell)).replace("\u00a0", " ")
 
 
-def complaint(cell: str | None) -> str:
+def explain_bad_cell(cell: str | None) -> str:
     """Why a cell is not a usable number."""
     text = (cell or "").strip()
     if text.casefold() in MISSING | {"none"}:
-        return f"the value is missing or not finite ({excerpt(text)})" if text else "no value"
+        return f"the value is missing or not finite ({quote(text)})" if text else "no value"
     try:
         too_large = abs(float(text)) > MAX_MAGNITUDE
     except ValueError:
         too_large = False
-    return f"{excerpt(text)} is " + (f"beyond ±{MAX_MAGNITUDE:g}" if too_large else "not a number")
+    return f"{quote(text)} is " + (f"beyond ±{MAX_MAGNITUDE:g}" if too_large else "not a number")
 
 
 class Numbers:
@@ -99,22 +99,22 @@ class Numbers:
         return pc.replace_substring(text, "−", "-")
 
     def _find_decimal(self, cells: pa.Array, place: Place) -> str | None:
-        marked = np.flatnonzero(_mask(pc.match_substring_regex(cells, r"[.,]\d")))
+        marked = np.flatnonzero(_as_mask(pc.match_substring_regex(cells, r"[.,]\d")))
         text = self._tidy(cells.take(marked))
         # 1,234 and 1.234 can be read both ways. Any other number with a mark cannot.
-        unclear = _mask(pc.match_substring_regex(text, r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"))
+        unclear = _as_mask(pc.match_substring_regex(text, r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"))
         votes = {}
         for mark, other in (".,", ",."):
             decimal = rf"^[+-]?[\d{other}{_SPACERS}]*[{mark}]\d+(e[+-]?\d+)?$"
-            votes[mark] = (_mask(pc.match_substring_regex(text, decimal)) & ~unclear).sum()
+            votes[mark] = (_as_mask(pc.match_substring_regex(text, decimal)) & ~unclear).sum()
         if any(votes.values()):
             return max(votes, key=votes.__getitem__)
         if self._point_by_default:
-            unclear &= _mask(pc.match_substring(text, ","))
+            unclear &= _as_mask(pc.match_substring(text, ","))
         if unclear.any():
             first = int(marked[unclear][0])
             raise ArgumentError(
-                f"{place(first)}: {excerpt(cells[first])} may have a decimal mark or a thousands "
+                f"{place(first)}: {quote(cells[first])} may have a decimal mark or a thousands "
                 "separator; name the decimal mark with --decimal . or --decimal ,"
             )
         return None
@@ -139,16 +139,16 @@ class Labels:
         for row, cell in zip(unread.tolist(), texts, strict=True):
             keys[row] = tidy_name(cell or "").casefold()
             if keys[row] in MISSING or self._numeric or not np.isnan(values[row]):
-                raise ArgumentError(f"{place(row)}: {complaint(cell)}")
+                raise ArgumentError(f"{place(row)}: {explain_bad_cell(cell)}")
         fresh = np.ones(len(keys), dtype=bool)
         for key in self._seen:
             fresh &= keys != key
         while fresh.any() and not self._numeric:
             row = int(np.argmax(fresh))
-            self._add(keys[row], unquoted(str(cells[row].as_py())), place(row))
+            self._add(keys[row], unquote_cell(str(cells[row].as_py())), place(row))
             fresh &= keys != keys[row]
         if self._numeric and len(unread):
-            raise ArgumentError(f"{place(unread[0])}: {complaint(cells[unread[0]].as_py())}")
+            raise ArgumentError(f"{place(unread[0])}: {explain_bad_cell(cells[unread[0]].as_py())}")
         first = next(iter(self._seen), None)
         return np.column_stack([np.nan_to_num(values), np.where(keys == first, 1.0, -1.0)])
 
@@ -158,8 +158,8 @@ class Labels:
         elif self._settled or any(isinstance(label, str) for label in (*self._seen, key)):
             (one, here), (two, there) = self._seen.values()
             raise ArgumentError(
-                f"{place}: {excerpt(spelling)} is a third label, after {excerpt(one)} ({here}) "
-                f"and {excerpt(two)} ({there}). Labels must be two classes, or all numbers"
+                f"{place}: {quote(spelling)} is a third label, after {quote(one)} ({here}) "
+                f"and {quote(two)} ({there}). Labels must be two classes, or all numbers"
             )
         else:
             self._numeric = True
@@ -169,7 +169,7 @@ class Labels:
         if len(self._seen) == 1:
             ((key, (spelling, place)),) = self._seen.items()
             if isinstance(key, str):
-                raise ArgumentError(f"{place}: every label is {excerpt(spelling)}")
+                raise ArgumentError(f"{place}: every label is {quote(spelling)}")
             self._numeric = True
         self._settled = True
 

@@ -16,7 +16,12 @@ from pyarrow import csv as arrow_csv
 
 from symdyn.core.errors import ArgumentError, UnsupportedError
 from symdyn.core.files import Text, decode_text
-from symdyn.forecasting.tables.source import Batch, Source, loose, missing_column
+from symdyn.forecasting.tables.source import (
+    Batch,
+    TableSource,
+    normalise_name,
+    report_missing_column,
+)
 
 DELIMITERS = ",;\t|"
 HEADER_LINES = 100
@@ -34,7 +39,7 @@ class _Header:
     """Cells in a row: more than the names if every row ends in a delimiter."""
 
 
-def open_delimited(path: Path, wanted: list[str]) -> Source:
+def open_delimited(path: Path, wanted: list[str]) -> TableSource:
     """The header is the first line that has the ``wanted`` names."""
     head, encoding = _read_head(path)
     if "\0" in head:
@@ -45,13 +50,13 @@ def open_delimited(path: Path, wanted: list[str]) -> Source:
             f"{path} has too many features: a line is longer than {BLOCK_BYTES // 4:,} characters"
         )
     header = _find_header(str(path), lines, wanted)
-    # A column without a name is an error only if it holds something, which `_batches` checks.
+    # A column without a name is an error only if it holds something, which `_read_batches` checks.
     named = [i for i, name in enumerate(header.names) if name or i == 0]
 
     def batches(positions: list[int]) -> Iterator[Batch]:
-        return _batches(path, encoding, header, [named[i] for i in positions])
+        return _read_batches(path, encoding, header, [named[i] for i in positions])
 
-    return Source(str(path), [header.names[i] for i in named], batches, header.delimiter)
+    return TableSource(str(path), [header.names[i] for i in named], batches, header.delimiter)
 
 
 def _read_block(stream: pa.NativeFile) -> bytes:
@@ -71,14 +76,14 @@ def _read_head(path: Path) -> Text:
     return Text(decode_text(head, path).content, decode_text(block, path).encoding)
 
 
-def _cells(line: str, delimiter: str) -> list[str]:
+def _split_cells(line: str, delimiter: str) -> list[str]:
     try:
-        return [unquoted(cell) for cell in next(csv.reader([line], delimiter=delimiter), [])]
+        return [unquote_cell(cell) for cell in next(csv.reader([line], delimiter=delimiter), [])]
     except csv.Error:
         return []
 
 
-def unquoted(cell: str) -> str:
+def unquote_cell(cell: str) -> str:
     """A cell without padding. A quote that follows padding was not seen as one by the parser."""
     text = cell.strip()
     if cell[:1] == " " and len(text) > 1 and text[0] == text[-1] == '"':
@@ -88,18 +93,18 @@ def unquoted(cell: str) -> str:
 
 def _find_header(title: str, lines: list[str], wanted: list[str]) -> _Header:
     """A title may hold the wanted names too, so a line as wide as the next one is preferred."""
-    keys = {loose(name) for name in wanted}
+    keys = {normalise_name(name) for name in wanted}
     best: tuple[int, int, list[str]] = (0, 0, [])
     misfit = None
     for number, line in enumerate(lines):
         for delimiter in sorted(DELIMITERS, key=line.count, reverse=True):
-            names = _cells(line, delimiter)
+            names = _split_cells(line, delimiter)
             filled = [name for name in names if name]
             if _is_data(filled, best[1]):
                 break
-            found = len(keys & {loose(name) for name in filled})
+            found = len(keys & {normalise_name(name) for name in filled})
             if found == len(keys) and len(names) > found:
-                rows = (_cells(row, delimiter) for row in lines[number + 1 :])
+                rows = (_split_cells(row, delimiter) for row in lines[number + 1 :])
                 first = next((row for row in rows if any(row)), names)
                 while len(names) > len(first) and not names[-1]:
                     names.pop()
@@ -114,10 +119,10 @@ def _find_header(title: str, lines: list[str], wanted: list[str]) -> _Header:
         return misfit
     if not best[2]:
         raise ArgumentError(f"{title} is empty")
-    present = {loose(name) for name in best[2]}
-    absent = [name for name in wanted if loose(name) not in present]
+    present = {normalise_name(name) for name in best[2]}
+    absent = [name for name in wanted if normalise_name(name) not in present]
     if absent:
-        raise missing_column(title, absent[0], best[2])
+        raise report_missing_column(title, absent[0], best[2])
     raise ArgumentError(f"{title} has no feature columns")
 
 
@@ -127,7 +132,9 @@ def _is_data(cells: list[str], width_above: int) -> bool:
     return numbers > 0 and len(cells) <= width_above and numbers >= len(cells) - 2
 
 
-def _batches(path: Path, encoding: str, header: _Header, positions: list[int]) -> Iterator[Batch]:
+def _read_batches(
+    path: Path, encoding: str, header: _Header, positions: list[int]
+) -> Iterator[Batch]:
     names = [str(i) for i in range(header.width)]
     unnamed = [i for i in range(1, header.width) if not any(header.names[i : i + 1])]
     skipped: list[int] = []
@@ -167,9 +174,9 @@ def _batches(path: Path, encoding: str, header: _Header, positions: list[int]) -
             for column in batch.columns:
                 if filled.all():
                     break
-                filled |= _filled(column)
+                filled |= _find_filled_cells(column)
             for i in unnamed:
-                if (stray := _filled(batch[i])).any():
+                if (stray := _find_filled_cells(batch[i])).any():
                     raise ArgumentError(
                         f"{path}, line {lines[stray][0]}: column {i + 1} has a value but no name"
                     )
@@ -178,7 +185,7 @@ def _batches(path: Path, encoding: str, header: _Header, positions: list[int]) -
                 yield Batch([kept[i] for i in positions], lines[filled])
     except pa.ArrowInvalid as error:
         if ragged:
-            raise _ragged_row(path, header, ragged[0]) from None
+            raise _report_ragged_row(path, header, ragged[0]) from None
         if not str(error).startswith(_NO_ROWS):
             raise ArgumentError(f"cannot read {path}: {str(error)[:200]}") from error
 
@@ -195,11 +202,11 @@ def _check_quotes(path: Path, header: _Header, batch: pa.RecordBatch, lines: np.
                 raise ArgumentError(f"{path}, line {lines[row]}: a quote is not closed")
 
 
-def _filled(column: pa.Array) -> np.ndarray:
+def _find_filled_cells(column: pa.Array) -> np.ndarray:
     return pc.not_equal(pc.utf8_trim_whitespace(column), "").to_numpy(zero_copy_only=False)
 
 
-def _ragged_row(path: Path, header: _Header, row: arrow_csv.InvalidRow) -> ArgumentError:
+def _report_ragged_row(path: Path, header: _Header, row: arrow_csv.InvalidRow) -> ArgumentError:
     if row.actual_columns < len(header.names):
         cause = f"there is no value in column {header.names[row.actual_columns]!r}"
     else:

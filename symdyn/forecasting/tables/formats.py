@@ -1,4 +1,4 @@
-"""Open a file, a frame or arrays as a `Source`. Files are never loaded whole."""
+"""Open a file, a frame or arrays as a `TableSource`. Files are never loaded whole."""
 
 import os
 import zipfile
@@ -12,17 +12,17 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from symdyn.core.errors import ArgumentError, excerpt
+from symdyn.core.errors import ArgumentError, quote
 from symdyn.core.files import decode_text
 from symdyn.forecasting.tables.delimited import open_delimited
 from symdyn.forecasting.tables.parquet import open_parquet
-from symdyn.forecasting.tables.source import Batch, Column, Source, batch_rows
+from symdyn.forecasting.tables.source import Batch, Column, TableSource, count_batch_rows
 
 READ_ERRORS = (OSError, EOFError, UnicodeError, zipfile.BadZipFile, pa.ArrowException)
 _SPREADSHEETS = (".xls", ".xlsx", ".xlsm", ".ods", ".numbers")
 
 
-def open_file(name: str | os.PathLike[str], wanted: list[str]) -> Source:
+def open_file(name: str | os.PathLike[str], wanted: list[str]) -> TableSource:
     """The format is told from the first bytes, so a wrong suffix does no harm."""
     path = Path(name).expanduser()
     if not path.is_file():
@@ -36,7 +36,7 @@ def open_file(name: str | os.PathLike[str], wanted: list[str]) -> Source:
     return _open_npz(path) if magic == b"PK\x03\x04" else open_delimited(path, wanted)
 
 
-def _open_npz(path: Path) -> Source:
+def _open_npz(path: Path) -> TableSource:
     with zipfile.ZipFile(path) as archive:
         names = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
     if not names:
@@ -48,9 +48,9 @@ def _open_npz(path: Path) -> Source:
                 (name, _StoredArray(stack.enter_context(archive.open(f"{name}.npy")), path, name))
                 for name in (names[i] for i in positions)
             ]
-            yield from _slices(str(path), arrays)
+            yield from _slice_arrays(str(path), arrays)
 
-    return Source(str(path), names, batches)
+    return TableSource(str(path), names, batches)
 
 
 class _StoredArray:
@@ -85,14 +85,14 @@ class _StoredArray:
         return np.frombuffer(content, self._dtype).reshape(shape)
 
 
-def columns_of(data: Any) -> list[tuple[str, Any]]:
+def list_columns(data: Any) -> list[tuple[str, Any]]:
     """The named columns of a frame, a mapping or a record array; else one matrix of features."""
     if isinstance(data, pd.DataFrame):
         return [(str(name), as_array(column)) for name, column in data.items()]
     if isinstance(data, Mapping):
         return [(str(name), as_array(column)) for name, column in data.items()]
     if hasattr(data, "__arrow_c_stream__") and hasattr(data, "columns"):
-        return columns_of(pa.table(data).to_pandas())
+        return list_columns(pa.table(data).to_pandas())
     array = as_array(data)
     if array.dtype.names:
         return [(name, array[name]) for name in array.dtype.names]
@@ -113,12 +113,14 @@ def as_array(values: Any) -> np.ndarray:
     return np.array(values, dtype=object) if listed_text else array
 
 
-def open_arrays(title: str, arrays: list[tuple[str, Any]]) -> Source:
+def open_arrays(title: str, arrays: list[tuple[str, Any]]) -> TableSource:
     names = [name for name, _ in arrays]
-    return Source(title, names, lambda positions: _slices(title, [arrays[i] for i in positions]))
+    return TableSource(
+        title, names, lambda positions: _slice_arrays(title, [arrays[i] for i in positions])
+    )
 
 
-def _slices(title: str, arrays: list[tuple[str, Any]]) -> Iterator[Batch]:
+def _slice_arrays(title: str, arrays: list[tuple[str, Any]]) -> Iterator[Batch]:
     first, leading = arrays[0][0], arrays[0][1].shape[:1]
     remedy = "If it is not part of the table, leave it out with --ignore NAME"
     for name, array in arrays:
@@ -129,13 +131,13 @@ def _slices(title: str, arrays: list[tuple[str, Any]]) -> Iterator[Batch]:
                 f"{title}: {name!r} has {array.shape[0]} rows, but {first!r} has {leading[0]}. "
                 + remedy
             )
-    size = batch_rows(sum(prod(array.shape[1:]) for _, array in arrays))
+    size = count_batch_rows(sum(prod(array.shape[1:]) for _, array in arrays))
     for start in range(0, leading[0], size):
         rows = slice(start, min(start + size, leading[0]))
-        yield Batch([_column(array[rows]) for _, array in arrays])
+        yield Batch([_as_column(array[rows]) for _, array in arrays])
 
 
-def _column(array: np.ndarray) -> Column:
+def _as_column(array: np.ndarray) -> Column:
     if array.size != len(array):
         return array.reshape(len(array), -1)
     array = array.ravel()
@@ -143,13 +145,13 @@ def _column(array: np.ndarray) -> Column:
         return pa.array(array.astype(array.dtype.newbyteorder("=")), from_pandas=True)
     if array.dtype.kind == "O" and all(isinstance(cell, np.ndarray | list) for cell in array):
         return pa.array(array)
-    return text_column(array)
+    return as_text_column(array)
 
 
-def text_column(cells: np.ndarray) -> pa.Array:
+def as_text_column(cells: np.ndarray) -> pa.Array:
     def text(cell: Any) -> str:
         return (
-            decode_text(cell, f"the cell {excerpt(cell)}").content
+            decode_text(cell, f"the cell {quote(cell)}").content
             if isinstance(cell, bytes)
             else str(cell)
         )

@@ -9,7 +9,7 @@ from typing import TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from symdyn.core.errors import ArgumentError, excerpt, suggestion
+from symdyn.core.errors import ArgumentError, quote, suggest_name
 
 BATCH_CELLS = 2_000_000
 
@@ -26,7 +26,7 @@ class Batch:
 
 
 @dataclass(frozen=True)
-class Source:
+class TableSource:
     """``batches`` reads the columns at the given positions, as often as it is called.
 
     ``index`` lists the columns that the file itself marks as naming its rows.
@@ -41,26 +41,28 @@ class Source:
     def position(self, name: str) -> int:
         """The column of that name or, failing that, of the same name spelled loosely."""
         found = [i for i, own in enumerate(self.names) if own == name]
-        found = found or [i for i, own in enumerate(self.names) if loose(own) == loose(name)]
+        found = found or [
+            i for i, own in enumerate(self.names) if normalise_name(own) == normalise_name(name)
+        ]
         if len(found) > 1:
             numbers = " and ".join(str(i + 1) for i in found[:5])
             raise ArgumentError(
-                f"{self.title}: columns {numbers} all match the name {excerpt(name)}; rename them"
+                f"{self.title}: columns {numbers} all match the name {quote(name)}; rename them"
             )
         if not found:
-            raise missing_column(self.title, name, self.names)
+            raise report_missing_column(self.title, name, self.names)
         return found[0]
 
 
-def loose(name: str) -> str:
+def normalise_name(name: str) -> str:
     """A name without its letter case, spaces, hyphens, underscores and comment sign."""
     return re.sub(r"^# |[\s_\-\ufeff\u200b]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
-def missing_column(title: str, name: str, names: Sequence[str]) -> ArgumentError:
+def report_missing_column(title: str, name: str, names: Sequence[str]) -> ArgumentError:
     known = [own[:40] for own in names if own.isprintable()]
-    return ArgumentError(f"{title} has no column {excerpt(name)}{suggestion(name, known)}")
+    return ArgumentError(f"{title} has no column {quote(name)}{suggest_name(name, known)}")
 
 
-def batch_rows(width: int) -> int:
+def count_batch_rows(width: int) -> int:
     return max(1, min(BATCH_CELLS // max(width, 1), 65_536))

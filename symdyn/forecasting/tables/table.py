@@ -15,9 +15,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from symdyn.core.errors import ArgumentError, SymdynWarning, UnsupportedError, excerpt
+from symdyn.core.errors import ArgumentError, SymdynWarning, UnsupportedError, quote
 from symdyn.forecasting.tables import cells, formats
-from symdyn.forecasting.tables.source import Batch, Column, Source
+from symdyn.forecasting.tables.source import Batch, Column, TableSource
 
 MAX_FEATURES = 4096
 ONLY_GROUP = "all"
@@ -38,7 +38,7 @@ class Rows:
     groups: np.ndarray
 
 
-class Table:
+class DataTable:
     """``label`` and ``group`` are names of columns or, beside data in memory, arrays.
 
     A held-out table is opened ``like`` the training table: it gives the same features in the same
@@ -55,13 +55,15 @@ class Table:
         ignore: Sequence[str] = (),
         decimal: str | None = None,
         numeric_labels: bool = False,
-        like: "Table | None" = None,
+        like: "DataTable | None" = None,
     ) -> None:
         if decimal not in (None, ".", ","):
-            raise ArgumentError(f"the decimal mark must be . or , and not {excerpt(decimal)}")
+            raise ArgumentError(f"the decimal mark must be . or , and not {quote(decimal)}")
         roles = {"label": label} if group is None else {"label": label, "group": group}
-        with _reading(data):
-            self._source, self._roles = _open(data, roles, "held-out data" if like else "data")
+        with _translate_read_errors(data):
+            self._source, self._roles = _open_source(
+                data, roles, "held-out data" if like else "data"
+            )
         self.title = self._source.title
         self.labels: cells.Labels = like.labels if like else cells.Labels(numeric_labels)
         self.groups = cells.Groups()
@@ -86,7 +88,7 @@ class Table:
             raise ArgumentError("the label cannot also be a feature")
         name, count = names.most_common(1)[0]
         if count > 1:
-            raise ArgumentError(f"{self.title} has {count} columns named {excerpt(name)}")
+            raise ArgumentError(f"{self.title} has {count} columns named {quote(name)}")
         return chosen
 
     def _without_index(self, positions: list[int]) -> list[int]:
@@ -95,7 +97,7 @@ class Table:
             name = self._source.names[position]
             if _SAVED_INDEX.fullmatch(name) or name in self._source.index:
                 _warn(
-                    f"{self.title}: column {position + 1} ({excerpt(name) if name else 'no name'}) "
+                    f"{self.title}: column {position + 1} ({quote(name) if name else 'no name'}) "
                     "is a saved row index, and is left out; --features can include it"
                 )
             else:
@@ -122,7 +124,7 @@ class Table:
 
     def __iter__(self) -> Iterator[Rows]:
         done = 0
-        with _reading(self.title):
+        with _translate_read_errors(self.title):
             for batch in self._source.batches([*self._roles, *self._features]):
                 yield self._rows(batch, partial(self._place, done, batch.lines))
                 done += len(batch.columns[0])
@@ -132,14 +134,14 @@ class Table:
 
     def _place(self, done: int, lines: np.ndarray | None, column: str, row: int) -> str:
         line = "" if lines is None else f" (line {lines[row]})"
-        return f"{self.title}, row {done + row + 1}{line}, column {excerpt(column)}"
+        return f"{self.title}, row {done + row + 1}{line}, column {quote(column)}"
 
     def _rows(self, batch: Batch, locate: Locate) -> Rows:
         roles: list[tuple[pa.Array, cells.Place]] = []
         for position, column in zip(self._roles, batch.columns, strict=False):
             name = self._source.names[position]
             if isinstance(column, np.ndarray) or pa.types.is_nested(column.type):
-                raise ArgumentError(f"{self.title}: {excerpt(name)} must have one value a row")
+                raise ArgumentError(f"{self.title}: {quote(name)} must have one value a row")
             roles.append((column, partial(locate, name)))
         x = self._matrix(batch.columns[len(roles) :], locate)
         if len(roles) == 1:
@@ -152,7 +154,7 @@ class Table:
         """The features as numbers. Columns of text are read together, to share a decimal mark."""
         count = len(columns[0])
         pairs = list(zip(self.feature_columns, columns, strict=True))
-        flat = [_flatten(column, partial(locate, name)) for name, column in pairs]
+        flat = [_flatten_cells(column, partial(locate, name)) for name, column in pairs]
         widths = [len(values) // count for values in flat]
         self._check_width(sum(widths))
         first_batch = not self._widths
@@ -193,7 +195,7 @@ class Table:
         for name, block in zip(self.feature_columns, blocks, strict=True):
             if block.shape[1] == 1 and (np.diff(block[:, 0]) == 1).all():
                 _warn(
-                    f"{self.title}: column {excerpt(name)} counts the rows, and is used as a "
+                    f"{self.title}: column {quote(name)} counts the rows, and is used as a "
                     "feature; --ignore leaves it out"
                 )
 
@@ -207,16 +209,16 @@ class Table:
         for column in faulty[:LISTED_FAULTS]:
             cell = cells.as_strings(flat[column].take(bad[column][:1]))[0].as_py()
             advice = self._numbers.advice if "." in (cell or "") else ""
-            lines.append(f"{place(column, bad[column][0])}: {cells.complaint(cell)}{advice}")
-        if rest := [excerpt(self.feature_columns[column]) for column in faulty[LISTED_FAULTS:]]:
-            lines.append(f"and likewise {', '.join(rest[:20])}{', ...' * (len(rest) > 20)}")
+            lines.append(f"{place(column, bad[column][0])}: {cells.explain_bad_cell(cell)}{advice}")
+        if rest := [quote(self.feature_columns[column]) for column in faulty[LISTED_FAULTS:]]:
+            lines.append(f"and likewise {', '.join(rest[:20])}{', ...' if len(rest) > 20 else ''}")
         remedy = "Correct the cells, or leave columns out with --ignore A,B"
         if any(len(bad[column]) == blocks[column].size > 1 for column in faulty):
             remedy += ". A category must be coded as columns of 0 and 1, as pandas.get_dummies does"
         return ArgumentError("\n".join([*lines, remedy]))
 
 
-def _open(data: Any, roles: dict[str, Any], title: str) -> tuple[Source, list[int]]:
+def _open_source(data: Any, roles: dict[str, Any], title: str) -> tuple[TableSource, list[int]]:
     """The source, and the positions of the label and the group in it."""
     named = {role: str(value) for role, value in roles.items() if isinstance(value, str | int)}
     given = {}
@@ -225,7 +227,7 @@ def _open(data: Any, roles: dict[str, Any], title: str) -> tuple[Source, list[in
             raise ArgumentError("with a file, the label and the group must be names of columns")
         source = formats.open_file(data, list(named.values()))
     else:
-        arrays = formats.columns_of(data)
+        arrays = formats.list_columns(data)
         for role in (role for role in roles if role not in named):
             given[role] = formats.as_array(roles[role])
             _warn_of_order(data, roles[role], role)
@@ -254,7 +256,7 @@ def _without_column(
     if column.shape == values.shape and cells.as_strings(column) == cells.as_strings(values):
         return [pair for pair in arrays if pair[0] != name]
     _warn(
-        f"the {role} is named {excerpt(name)} but differs from that column, "
+        f"the {role} is named {quote(name)} but differs from that column, "
         "which stays a feature unless it is ignored"
     )
     return arrays
@@ -264,7 +266,7 @@ def _warn(message: str) -> None:
     warnings.warn(message, SymdynWarning, stacklevel=2)
 
 
-def _flatten(column: Column, place: cells.Place) -> pa.Array:
+def _flatten_cells(column: Column, place: cells.Place) -> pa.Array:
     """A column's cells row by row. A matrix, or a column of lists, has several in each row."""
     if isinstance(column, np.ndarray):
         if column.dtype.kind in "biuf":
@@ -280,7 +282,7 @@ def _flatten(column: Column, place: cells.Place) -> pa.Array:
 
 
 @contextmanager
-def _reading(data: Any) -> Iterator[None]:
+def _translate_read_errors(data: Any) -> Iterator[None]:
     try:
         yield
     except formats.READ_ERRORS as error:

@@ -9,35 +9,40 @@ from collections.abc import Iterator
 import sympy as sp
 
 from symdyn.gaussian.hermite.panels import Z
-from symdyn.gaussian.methods import expectation
-from symdyn.gaussian.piecewise import degree
+from symdyn.gaussian.methods import derive_expectation
+from symdyn.gaussian.piecewise import bound_degree
 
 K = sp.Symbol("k", integer=True, nonnegative=True)
 _MU = sp.Symbol("mu")
 _MOST_SPECIAL = 12  # coefficients that may come before the general term holds
 
 
-def _derivatives(formula: sp.Expr) -> Iterator[sp.Expr]:
-    current = expectation(formula, [Z], [_MU], sp.eye(1))
+def _list_derivatives(formula: sp.Expr) -> Iterator[sp.Expr]:
+    current = derive_expectation(formula, [Z], [_MU], sp.eye(1))
     while True:
         current = sp.expand(current, power_exp=False)
         yield current
         current = current.diff(_MU)
 
 
-def _coefficient(derivative: sp.Expr, k: int) -> sp.Expr:
+def _compute_coefficient(derivative: sp.Expr, k: int) -> sp.Expr:
     return sp.factor_terms(sp.expand(derivative.xreplace({_MU: 0}) / sp.sqrt(sp.factorial(k))))
 
 
-def exact_coefficients(formula: sp.Expr, count: int) -> list[sp.Expr]:
+def compute_exact_coefficients(formula: sp.Expr, count: int) -> list[sp.Expr]:
     """Raises `UnsupportedError` where no rule gives the average."""
-    return [_coefficient(d, k) for k, d in zip(range(count), _derivatives(formula), strict=False)]
+    return [
+        _compute_coefficient(d, k)
+        for k, d in zip(range(count), _list_derivatives(formula), strict=False)
+    ]
 
 
-def general_term(formula: sp.Expr) -> tuple[int, sp.Expr] | None:
+def find_general_term(formula: sp.Expr) -> tuple[int, sp.Expr] | None:
     """The first degree from which one formula in `K` gives the coefficients, and that formula."""
-    for order, derivative in zip(range(_MOST_SPECIAL), _derivatives(formula), strict=False):
-        terms = [_taylor(term, K - order) for term in sp.Add.make_args(derivative) if term != 0]
+    for order, derivative in zip(range(_MOST_SPECIAL), _list_derivatives(formula), strict=False):
+        terms = [
+            _find_taylor_term(term, K - order) for term in sp.Add.make_args(derivative) if term != 0
+        ]
         if None not in terms:
             known = [term for term in terms if term]
             first = order + max((power for power, _ in known), default=0)
@@ -46,12 +51,12 @@ def general_term(formula: sp.Expr) -> tuple[int, sp.Expr] | None:
     return None
 
 
-def _taylor(term: sp.Expr, n: sp.Expr) -> tuple[int, sp.Expr] | None:
+def _find_taylor_term(term: sp.Expr, n: sp.Expr) -> tuple[int, sp.Expr] | None:
     """For c mu^p g(mu): p, and the n-th derivative at 0, valid from n = p on."""
     constant, moving = term.as_independent(_MU, as_Add=False)
     power = int(moving.as_powers_dict().get(_MU, 0))
     shape, left = sp.powsimp(moving / _MU**power), n - power
-    if not isinstance(shape, sp.exp) or degree(shape.args[0], [_MU]) not in (1, 2):
+    if not isinstance(shape, sp.exp) or bound_degree(shape.args[0], [_MU]) not in (1, 2):
         return None
     c, b, a = (sp.expand(shape.args[0]).coeff(_MU, j) for j in range(3))
     width = sp.sqrt(-2 * a)

@@ -11,12 +11,12 @@ import sympy as sp
 
 from symdyn.core.arguments import check_whole_number
 from symdyn.core.errors import UnsupportedError
-from symdyn.gaussian.hermite.exact import K, exact_coefficients, general_term
-from symdyn.gaussian.hermite.panels import Z, gaussian_panels, with_numbers
-from symdyn.gaussian.hermite.precise import precise_coefficients
-from symdyn.gaussian.hermite.series import polynomial_coefficients, series_of
-from symdyn.gaussian.methods import expectation
-from symdyn.gaussian.piecewise import degree as polynomial_degree
+from symdyn.gaussian.hermite.exact import K, compute_exact_coefficients, find_general_term
+from symdyn.gaussian.hermite.panels import Z, choose_panels, with_numbers
+from symdyn.gaussian.hermite.precise import compute_precise_coefficients
+from symdyn.gaussian.hermite.series import compute_series, convert_polynomial
+from symdyn.gaussian.methods import derive_expectation
+from symdyn.gaussian.piecewise import bound_degree as polynomial_degree
 from symdyn.model import functions
 from symdyn.model.build import declare
 from symdyn.model.instance import instantiate
@@ -57,7 +57,7 @@ class HermiteExpansion:
 
     @cached_property
     def values(self) -> np.ndarray:
-        return np.array([float(decimal(each)) for each in self.coefficients])
+        return np.array([float(evaluate_decimal(each)) for each in self.coefficients])
 
     @cached_property
     def remainder(self) -> sp.Expr:
@@ -70,41 +70,46 @@ class HermiteExpansion:
     def information_exponent(self) -> int | None:
         """The lowest degree above 0 that is present; None for a constant."""
         values = self.values
-        if self.exact and (lowest := _lowest([decimal(each) for each in self.coefficients])):
+        if self.exact and (
+            lowest := _find_lowest_degree([evaluate_decimal(each) for each in self.coefficients])
+        ):
             return lowest
         if not values[1:].any() or self.digits < _DOUBLE_DIGITS:
-            values = series_of(self.formula).coefficients
-        lowest = _lowest(values)
+            values = compute_series(self.formula).coefficients
+        lowest = _find_lowest_degree(values)
         if lowest is None or not 1 < lowest <= MAX_DEGREE:
             return lowest
-        if values[lowest] ** 2 > _FAINT**2 * decimal(self.mean_square):
+        if values[lowest] ** 2 > _FAINT**2 * evaluate_decimal(self.mean_square):
             return lowest
         # Coefficients that only just rise above the error may have smaller ones before them.
-        return _lowest(expand(self.formula, lowest, MAX_DIGITS).values) or lowest
+        return (
+            _find_lowest_degree(expand_in_hermite(self.formula, lowest, MAX_DIGITS).values)
+            or lowest
+        )
 
     def kernel(self, other: "HermiteExpansion | None" = None) -> Kernel:
         """V(s), with another expansion; with none, U(r), the kernel of this one with itself."""
         variable, other = sp.Symbol("r" if other is None else "s"), other or self
         pairs = enumerate(zip(self.coefficients, other.coefficients, strict=False))
         series = sp.Add(*(own * theirs * variable**k for k, (own, theirs) in pairs))
-        return Kernel(variable, series, closed_kernel(self.formula, other.formula, variable))
+        return Kernel(variable, series, derive_closed_kernel(self.formula, other.formula, variable))
 
 
-def decimal(value: sp.Expr, digits: int = 20) -> sp.Expr:
+def evaluate_decimal(value: sp.Expr, digits: int = 20) -> sp.Expr:
     """A number to ``digits``, even if its terms cancel, as in 1 - erf(20). Hidden zeros are 0."""
     number = value.evalf(digits, maxn=_WORKING_DIGITS)
     return number if number.is_comparable else sp.S.Zero
 
 
-def _lowest(coefficients: Iterable[Any]) -> int | None:
+def _find_lowest_degree(coefficients: Iterable[Any]) -> int | None:
     return next((k for k, value in enumerate(coefficients) if k and value), None)
 
 
-def closed_kernel(left: sp.Expr, right: sp.Expr, correlation: sp.Expr) -> sp.Expr | None:
+def derive_closed_kernel(left: sp.Expr, right: sp.Expr, correlation: sp.Expr) -> sp.Expr | None:
     x, y = sp.Symbol("x'"), sp.Symbol("y'")
     product = left.xreplace({Z: x}) * right.xreplace({Z: y})
     try:
-        value = expectation(
+        value = derive_expectation(
             product, [x, y], [0, 0], sp.Matrix([[1, correlation], [correlation, 1]])
         )
     except UnsupportedError:
@@ -127,32 +132,32 @@ def read_function(given: Any, parameters: Mapping[str, Any] | None = None) -> sp
     return with_numbers(system.functions["formula"], instantiate(system))
 
 
-def expand(formula: sp.Expr, degree: int = 8, digits: int = 17) -> HermiteExpansion:
+def expand_in_hermite(formula: sp.Expr, degree: int = 8, digits: int = 17) -> HermiteExpansion:
     """Exact wherever the Gaussian rules reach, and otherwise by quadrature."""
     count = check_whole_number(degree, "degree", 0, MAX_DEGREE) + 1
     digits = check_whole_number(digits, "digits", 3, MAX_DIGITS)
     if polynomial_degree(formula, [Z]) is not None:
-        every = polynomial_coefficients(formula)
+        every = convert_polynomial(formula)
         listed = (*every, *[sp.S.Zero] * count)[:count]
         return HermiteExpansion(formula, listed, True, None, sp.Add(*(c**2 for c in every)), digits)
-    gaussian_panels(formula)  # refuses what is not square-integrable
+    choose_panels(formula)  # refuses what is not square-integrable
     try:
-        found, term = _exact(formula, count)
+        found, term = _expand_exactly(formula, count)
     except UnsupportedError:
-        found, square = precise_coefficients(formula, count, digits)
+        found, square = compute_precise_coefficients(formula, count, digits)
         return HermiteExpansion(formula, tuple(found), False, None, square, digits)
     try:
-        square = sp.expand(expectation(formula**2, [Z], [0], sp.eye(1)))
+        square = sp.expand(derive_expectation(formula**2, [Z], [0], sp.eye(1)))
     except UnsupportedError:
-        square = precise_coefficients(formula, 1, digits)[1]
+        square = compute_precise_coefficients(formula, 1, digits)[1]
     return HermiteExpansion(formula, tuple(found), True, term, square, digits)
 
 
-def _exact(formula: sp.Expr, count: int) -> tuple[list[sp.Expr], sp.Expr | None]:
-    if (general := general_term(formula)) is None:
-        return exact_coefficients(formula, count), None
+def _expand_exactly(formula: sp.Expr, count: int) -> tuple[list[sp.Expr], sp.Expr | None]:
+    if (general := find_general_term(formula)) is None:
+        return compute_exact_coefficients(formula, count), None
     first, term = general
-    special = exact_coefficients(formula, first)
+    special = compute_exact_coefficients(formula, first)
     later = (sp.factor_terms(term.xreplace({K: sp.Integer(k)})) for k in range(first, count))
     cases = [(value, sp.Eq(K, k)) for k, value in enumerate(special)]
     return [*special, *later][:count], sp.Piecewise(*cases, (term, True))

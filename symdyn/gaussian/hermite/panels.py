@@ -6,9 +6,9 @@ import numpy as np
 import sympy as sp
 from numpy.polynomial.legendre import leggauss
 
-from symdyn.core.errors import ModelError, UnsupportedError, excerpt
+from symdyn.core.errors import ModelError, UnsupportedError, quote
 from symdyn.core.roots import bracket_switches
-from symdyn.model.axes import atoms_named
+from symdyn.model.axes import find_atoms_named
 from symdyn.model.evaluate import evaluate
 from symdyn.model.functions import Kinked
 from symdyn.model.instance import Instance
@@ -21,8 +21,8 @@ _HALVINGS = 400
 Sampler = Callable[[np.ndarray], np.ndarray]
 
 
-def sampler(formula: sp.Expr) -> Sampler:
-    return lambda z: np.broadcast_to(evaluate(formula, {"z": z}, excerpt(formula)), np.shape(z))
+def make_sampler(formula: sp.Expr) -> Sampler:
+    return lambda z: np.broadcast_to(evaluate(formula, {"z": z}, quote(formula)), np.shape(z))
 
 
 def with_numbers(formula: sp.Expr, instance: Instance) -> sp.Expr:
@@ -32,40 +32,42 @@ def with_numbers(formula: sp.Expr, instance: Instance) -> sp.Expr:
         formula = formula.xreplace(
             {s: sp.Integer(instance.value(s)) for size in sizes for s in size.free_symbols}
         ).doit()
-    atoms = atoms_named(formula, instance.numbers.keys() - {Z.name})
+    atoms = find_atoms_named(formula, instance.numbers.keys() - {Z.name})
     return formula.xreplace({a: sp.Rational(str(instance.value(a))) for a in atoms})
 
 
-def kinks(formula: sp.Expr, low: float, high: float) -> dict[float, sp.Expr]:
+def find_kinks(formula: sp.Expr, low: float, high: float) -> dict[float, sp.Expr]:
     """Each place where the formula may not be smooth, with what changes its sign there."""
     found: dict[float, sp.Expr] = {}
     grid = np.linspace(low, high, 40_001)
     for kink in sorted({node.kink for node in formula.atoms(Kinked)}, key=sp.default_sort_key):
-        left, _ = bracket_switches(sampler(kink), grid, halvings=70)
+        left, _ = bracket_switches(make_sampler(kink), grid, halvings=70)
         found |= dict.fromkeys(np.where(np.abs(left) < 1e-20, 0.0, left).tolist(), kink)
     return found
 
 
 def has_jump(formula: sp.Expr) -> bool:
-    places, sample = np.array(list(kinks(formula, -10, 10))), sampler(formula)
+    places, sample = np.array(list(find_kinks(formula, -10, 10))), make_sampler(formula)
     near, far = (np.abs(sample(places + h) - sample(places - h)) for h in (1e-12, 1e-9))
     return bool(np.any((near > 1e-10) & (near > 0.9 * far)))
 
 
-def gauss_rule(left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def place_gauss_rule(left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Nodes and weights, one row a panel."""
     half = (right - left)[:, None] / 2
     return left[:, None] + half * (1 + _NODES), half * _WEIGHTS
 
 
-def refined(sample: Sampler, edges: np.ndarray, refusal: str) -> tuple[np.ndarray, np.ndarray]:
+def refine_panels(
+    sample: Sampler, edges: np.ndarray, refusal: str
+) -> tuple[np.ndarray, np.ndarray]:
     """Halve panels until the function and its square are integrated to rounding on each.
 
     Returns their left and right ends. ``refusal`` is the message if the square has no integral.
     """
 
     def integrals(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-        nodes, weights = gauss_rule(left, right)
+        nodes, weights = place_gauss_rule(left, right)
         values = sample(nodes)
         if not np.all(np.abs(values) < 1e150):
             place = nodes[~(np.abs(values) < 1e150)][0]
@@ -104,13 +106,13 @@ def _levels_off(sizes: np.ndarray) -> bool:
         return bool(np.diff(np.log(sizes[[0, 16, 32]]), 2)[0] < -1e-6)
 
 
-def gaussian_panels(formula: sp.Expr) -> tuple[np.ndarray, np.ndarray]:
+def choose_panels(formula: sp.Expr) -> tuple[np.ndarray, np.ndarray]:
     """Panels for integrals of the formula against Hermite functions.
 
     Refuses a formula whose square has no Gaussian mean.
     """
-    refusal = f"{excerpt(formula)} is not square-integrable under the normal law"
-    sample = sampler(formula)
+    refusal = f"{quote(formula)} is not square-integrable under the normal law"
+    sample = make_sampler(formula)
 
     def damped(z: np.ndarray) -> np.ndarray:
         with np.errstate(all="ignore"):
@@ -127,7 +129,7 @@ def gaussian_panels(formula: sp.Expr) -> tuple[np.ndarray, np.ndarray]:
     if not len(grid) or (len(alive) and (alive[0] == grid[0] or alive[-1] == grid[-1])):
         if len(grid) and max(sizes[0], sizes[-1]) < 1e-2 * sizes.max():
             raise UnsupportedError(
-                f"the square of {excerpt(formula)} decays too slowly against the normal density: "
+                f"the square of {quote(formula)} decays too slowly against the normal density: "
                 "it is not square-integrable, or only barely"
             )
         if len(grid) > 32 and _levels_off(sizes if sizes[0] > sizes[-1] else sizes[::-1]):
@@ -137,5 +139,5 @@ def gaussian_panels(formula: sp.Expr) -> tuple[np.ndarray, np.ndarray]:
             )
         raise ModelError(f"{refusal}: it grows as fast as exp(z^2/4), or faster")
     low, high = np.floor(alive.min(initial=-12)), np.ceil(alive.max(initial=12))
-    edges = np.union1d(np.arange(low, high + 0.1, 0.25), list(kinks(formula, low, high)))
-    return refined(damped, edges[np.r_[True, np.diff(edges) > 1e-15]], refusal)
+    edges = np.union1d(np.arange(low, high + 0.1, 0.25), list(find_kinks(formula, low, high)))
+    return refine_panels(damped, edges[np.r_[True, np.diff(edges) > 1e-15]], refusal)

@@ -11,7 +11,7 @@ from mpmath.calculus.quadrature import TanhSinh
 
 from symdyn.core.errors import RunError
 from symdyn.core.roots import bisect
-from symdyn.gaussian.hermite.panels import Z, gaussian_panels, kinks
+from symdyn.gaussian.hermite.panels import Z, choose_panels, find_kinks
 from symdyn.model.evaluate import make_function
 
 _GUARD_DIGITS = 10
@@ -21,11 +21,11 @@ _MOST_PANELS = 300
 Function = Callable[[Any], Any]
 
 
-def _function(formula: sp.Expr) -> Function:
+def _make_precise_function(formula: sp.Expr) -> Function:
     return make_function([Z], formula, "mpmath")
 
 
-def _root(function: Function, near: float) -> Any:
+def _refine_root(function: Function, near: float) -> Any:
     """Refine a change of sign that is known in double precision."""
     if function(mpmath.mpf(near)) == 0:
         return mpmath.mpf(near)
@@ -34,16 +34,16 @@ def _root(function: Function, near: float) -> Any:
     return bisect(lambda z: (function(z) > 0) != side, left, right, mpmath.mp.prec)[0]
 
 
-def _edges(formula: sp.Expr, function: Function) -> list[Any]:
-    left, right = gaussian_panels(formula)
+def _find_edges(formula: sp.Expr, function: Function) -> list[Any]:
+    left, right = choose_panels(formula)
     reach = int(max(-left[0], right[-1]))
     while reach < 200 and any(
         abs(function(z)) * mpmath.exp(-(z**2) / 4) > mpmath.eps
         for z in (mpmath.mpf(reach) + 0.1, -mpmath.mpf(reach) - 0.1)
     ):
         reach += 1
-    places = kinks(formula, -reach, reach)
-    corners = [_root(_function(kink), place) for place, kink in places.items()]
+    places = find_kinks(formula, -reach, reach)
+    corners = [_refine_root(_make_precise_function(kink), place) for place, kink in places.items()]
     # Nodes crowd at the edges, so a narrow feature gets one: the finest panel in each unit length.
     order = np.argsort(left - right)
     finest = {int(np.floor(left[k])): k for k in order}.values()
@@ -52,12 +52,12 @@ def _edges(formula: sp.Expr, function: Function) -> list[Any]:
     return sorted({-reach, -8, -3, 0, 3, 8, reach, *corners, *map(mpmath.mpf, sharp)})
 
 
-def precise_coefficients(
+def compute_precise_coefficients(
     formula: sp.Expr, count: int, digits: int
 ) -> tuple[list[sp.Expr], sp.Expr]:
     """The first coefficients and the mean square, each within 10^-digits of the function's size."""
     with mpmath.workdps(digits + _GUARD_DIGITS):
-        function, rule = _function(formula), TanhSinh(mpmath.mp)
+        function, rule = _make_precise_function(formula), TanhSinh(mpmath.mp)
         roots = [mpmath.sqrt(k) for k in range(count + 1)]
 
         def row(z: Any) -> list[Any]:
@@ -84,7 +84,7 @@ def precise_coefficients(
                     return estimate
             return None
 
-        waiting = list(itertools.pairwise(_edges(formula, function)))
+        waiting = list(itertools.pairwise(_find_edges(formula, function)))
         square = sum(integrals(*ends, [mpmath.inf] * (count + 1))[-1] for ends in waiting)  # type: ignore[index]
         unit = mpmath.mpf(10) ** (-digits - 2)
         allowed, parts = [unit * mpmath.sqrt(square)] * count + [unit * square], []

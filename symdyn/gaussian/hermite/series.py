@@ -6,8 +6,8 @@ from functools import lru_cache
 import numpy as np
 import sympy as sp
 
-from symdyn.gaussian.hermite.panels import Z, gauss_rule, gaussian_panels, sampler
-from symdyn.gaussian.piecewise import degree
+from symdyn.gaussian.hermite.panels import Z, choose_panels, make_sampler, place_gauss_rule
+from symdyn.gaussian.piecewise import bound_degree
 from symdyn.model import limits
 
 MAX_TERMS = limits.MAX_WIDTH
@@ -34,26 +34,26 @@ class Series:
         return np.cumsum(squares[::-1])[::-1][:count] + self.rest
 
 
-def polynomial_coefficients(formula: sp.Expr) -> list[sp.Expr]:
+def convert_polynomial(formula: sp.Expr) -> list[sp.Expr]:
     """Exactly, by Horner's rule with z He_k = He_(k+1) + k He_(k-1)."""
     zero, found = sp.S.Zero, list[sp.Expr]()
     expanded = sp.expand(formula)
-    for power in range(degree(expanded, [Z]) or 0, -1, -1):
+    for power in range(bound_degree(expanded, [Z]) or 0, -1, -1):
         lower, upper = [expanded.coeff(Z, power), *found], [*found[1:], zero, zero]
         found = [below + (k + 1) * upper[k] for k, below in enumerate(lower)]
     return [sp.expand(value * sp.sqrt(sp.factorial(k))) for k, value in enumerate(found)]
 
 
 @lru_cache(maxsize=64)
-def series_of(formula: sp.Expr) -> Series:
+def compute_series(formula: sp.Expr) -> Series:
     """The coefficients down to rounding error, or the first `MAX_TERMS`. Zeros are exact."""
-    if degree(formula, [Z]) is not None:
-        exact = np.array([float(value) for value in polynomial_coefficients(formula)])
+    if bound_degree(formula, [Z]) is not None:
+        exact = np.array([float(value) for value in convert_polynomial(formula)])
         return Series(exact, 0.0)
-    nodes, weights = (part.ravel() for part in gauss_rule(*gaussian_panels(formula)))
+    nodes, weights = (part.ravel() for part in place_gauss_rule(*choose_panels(formula)))
     # Hermite functions are bounded, so the recurrence neither overflows nor loses digits.
     previous, current = np.zeros_like(nodes), np.exp(-(nodes**2) / 4) / (2 * np.pi) ** 0.25
-    values = sampler(formula)(nodes) * current
+    values = make_sampler(formula)(nodes) * current
     weighted = weights * values
     square, sizes = float(weighted @ values), np.abs(weighted)
     found = np.zeros(MAX_TERMS)

@@ -10,9 +10,9 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from symdyn.core.errors import excerpt, suggestion
+from symdyn.core.errors import quote, suggest_name
 from symdyn.core.files import decode_text
-from symdyn.papers.images.sources import DataError, Folder, Source
+from symdyn.papers.images.sources import DataError, Folder, ImageSource
 
 FACES, ATTRIBUTES = "img_align_celeba.zip", "list_attr_celeba.txt"
 PARTITION = "list_eval_partition.txt"
@@ -21,7 +21,7 @@ MAX_LIST_BYTES = 2**28
 _DRIVE = (
     "https://drive.usercontent.google.com/download?id=0B7EVK8r0v71p{}&export=download&confirm=t"
 )
-CELEBA = Source(
+CELEBA = ImageSource(
     "CelebA",
     ("celeba", "CelebA", "Anno", "Eval", "Img", "CelebA/Anno", "CelebA/Eval", "CelebA/Img"),
     {
@@ -56,11 +56,11 @@ class Faces:
         for known, flags in self.attributes.items():
             if known.casefold() == name.casefold():
                 return flags
-        hint = suggestion(name, self.attributes)
+        hint = suggest_name(name, self.attributes)
         raise DataError(f"the list of CelebA's attributes has no {name!r}{hint}")
 
     @contextmanager
-    def opened(self, names: Sequence[str]) -> Iterator[Callable[[str], bytes]]:
+    def open_images(self, names: Sequence[str]) -> Iterator[Callable[[str], bytes]]:
         """A function that reads an image file, once all of ``names`` are known to be there."""
         try:
             if self.images.is_dir():
@@ -73,7 +73,7 @@ class Faces:
                     _check_present(names, set(members))
                     yield lambda name: archive.read(members[name])
         except (OSError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-            raise CELEBA.damaged(self.images, FACES, error) from error
+            raise CELEBA.report_damage(self.images, FACES, error) from error
 
 
 def _check_present(names: Sequence[str], present: set[str]) -> None:
@@ -81,7 +81,7 @@ def _check_present(names: Sequence[str], present: set[str]) -> None:
         raise FileNotFoundError(f"it lacks {len(absent):,} of the images, first {absent[0]}")
 
 
-def celeba(folder: Folder = None, download: bool = False) -> Faces:
+def read_celeba(folder: Folder = None, download: bool = False) -> Faces:
     """Read the lists, as published or as CSV, and find the images, zipped or not."""
     absent = [name for name, other in _OTHER_FORMS.items() if not CELEBA.find(folder, name, other)]
     if absent and not download:
@@ -91,17 +91,17 @@ def celeba(folder: Folder = None, download: bool = False) -> Faces:
         for name, other in _OTHER_FORMS.items()
     }
     try:
-        names, attributes = _attributes(paths[ATTRIBUTES])
+        names, attributes = _read_attributes(paths[ATTRIBUTES])
     except (OSError, ValueError) as error:
-        raise CELEBA.damaged(paths[ATTRIBUTES], ATTRIBUTES, error) from error
+        raise CELEBA.report_damage(paths[ATTRIBUTES], ATTRIBUTES, error) from error
     try:
-        partition = _partition(paths[PARTITION], names)
+        partition = _read_partition(paths[PARTITION], names)
     except (OSError, ValueError) as error:
-        raise CELEBA.damaged(paths[PARTITION], PARTITION, error) from error
+        raise CELEBA.report_damage(paths[PARTITION], PARTITION, error) from error
     return Faces(names, attributes, partition, paths[FACES])
 
 
-def _rows(path: Path) -> Iterator[Row]:
+def _read_rows(path: Path) -> Iterator[Row]:
     if path.stat().st_size > MAX_LIST_BYTES:
         raise ValueError(f"it is larger than the limit of {MAX_LIST_BYTES:,} bytes")
     text = decode_text(path.read_bytes(), "it").content
@@ -110,7 +110,7 @@ def _rows(path: Path) -> Iterator[Row]:
             yield number, fields
 
 
-def _table(path: Path, allowed: Sequence[int]) -> tuple[list[Row], dict[str, bytes]]:
+def _read_table(path: Path, allowed: Sequence[int]) -> tuple[list[Row], dict[str, bytes]]:
     """The lines above the first image, and each image's values as places in ``allowed``."""
     codes = {
         spelling.format(value): place
@@ -119,11 +119,11 @@ def _table(path: Path, allowed: Sequence[int]) -> tuple[list[Row], dict[str, byt
     }
     heading: list[Row] = []
     table: dict[str, bytes] = {}
-    for number, fields in _rows(path):
+    for number, fields in _read_rows(path):
         name, *values = fields
         if not _IMAGE_NAME.fullmatch(name):
             if table:
-                raise ValueError(f"line {number} starts with {excerpt(name)}, not an image's name")
+                raise ValueError(f"line {number} starts with {quote(name)}, not an image's name")
             heading.append((number, fields))
             continue
         if name in table:
@@ -134,15 +134,15 @@ def _table(path: Path, allowed: Sequence[int]) -> tuple[list[Row], dict[str, byt
             table[name] = bytes([codes[value] for value in values])
         except KeyError as error:
             expected = " or ".join(map(str, allowed))
-            found = excerpt(error.args[0])
+            found = quote(error.args[0])
             raise ValueError(f"line {number} has the value {found}, not {expected}") from None
     if not table:
         raise ValueError("no line starts with an image's name, such as 000001.jpg")
     return heading, table
 
 
-def _attributes(path: Path) -> tuple[list[str], dict[str, np.ndarray]]:
-    heading, table = _table(path, (-1, 1))
+def _read_attributes(path: Path) -> tuple[list[str], dict[str, np.ndarray]]:
+    heading, table = _read_table(path, (-1, 1))
     values = np.frombuffer(b"".join(table.values()), bool).reshape(len(table), -1)
     for _, fields in heading:
         if len(fields) == 1 and fields[0].isdecimal() and int(fields[0]) != len(table):
@@ -155,8 +155,8 @@ def _attributes(path: Path) -> tuple[list[str], dict[str, np.ndarray]]:
     return list(table), dict(zip(columns, values.T, strict=True))
 
 
-def _partition(path: Path, names: Sequence[str]) -> np.ndarray:
-    _, table = _table(path, (TRAIN, VALIDATION, TEST))
+def _read_partition(path: Path, names: Sequence[str]) -> np.ndarray:
+    _, table = _read_table(path, (TRAIN, VALIDATION, TEST))
     if len(next(iter(table.values()))) != 1:
         raise ValueError("each line must hold an image's name and one number")
     _check_present(names, set(table))

@@ -21,7 +21,7 @@ class MissingExtraError(UnsupportedError):
     """An optional library is not installed."""
 
 
-def extra(module: str, name: str, purpose: str) -> ModuleType:
+def import_extra(module: str, name: str, purpose: str) -> ModuleType:
     """Import ``module``, which the optional extra ``name`` installs."""
     try:
         return importlib.import_module(module)
@@ -32,7 +32,7 @@ def extra(module: str, name: str, purpose: str) -> ModuleType:
 
 
 @dataclass(frozen=True)
-class Source:
+class ImageSource:
     """A data set: ``files`` maps each published file to its address and checksum.
 
     Checksums are enforced on downloads only, because distributions repack the same data.
@@ -43,7 +43,7 @@ class Source:
     files: Mapping[str, tuple[str, str]]
 
     def root(self, folder: Folder) -> Path:
-        return cache.folder() / "data" if folder is None else Path(folder).expanduser()
+        return cache.find_cache_folder() / "data" if folder is None else Path(folder).expanduser()
 
     def places(self, folder: Folder) -> list[Path]:
         """The folders to look in: the user's may hold several data sets, or be this one's own."""
@@ -72,7 +72,7 @@ class Source:
             f"another folder with --data, or put in {self.places(folder)[0]}:{wanted}"
         )
 
-    def damaged(self, path: Path, name: str, reason: object) -> DataError:
+    def report_damage(self, path: Path, name: str, reason: object) -> DataError:
         return DataError(
             f"cannot read {path}: {reason}. Remove it and pass --download, or replace it with "
             f"{self.title}'s {name} from {self.files[name][0]}"
@@ -80,7 +80,7 @@ class Source:
 
     def fetch(self, folder: Folder, name: str) -> Path:
         """Download one file. It gets its name only once its checksum is right."""
-        pooch = extra("pooch", "data", "downloading")
+        pooch = import_extra("pooch", "data", "downloading")
         address, checksum = self.files[name]
         target = self.places(folder)[0]
         try:

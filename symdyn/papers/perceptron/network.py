@@ -15,9 +15,9 @@ import numba
 import numpy as np
 from scipy.special import expit
 
-from symdyn.codegen.machine_code import kept
+from symdyn.codegen.machine_code import cache_machine_code
 from symdyn.core.arguments import check_number
-from symdyn.core.errors import ArgumentError, suggestion
+from symdyn.core.errors import ArgumentError, suggest_name
 
 LOSSES = ("cross-entropy", "squared")
 OPTIMIZERS = ("sgd", "adam")
@@ -43,7 +43,7 @@ class Learner:
     def __post_init__(self) -> None:
         for name, known in (("loss", LOSSES), ("optimizer", OPTIMIZERS)):
             if (value := getattr(self, name)) not in known:
-                raise ArgumentError(f"unknown {name} {value!r}{suggestion(str(value), known)}")
+                raise ArgumentError(f"unknown {name} {value!r}{suggest_name(str(value), known)}")
         if np.ndim(self.hidden) != 1 or not all(
             isinstance(width, int | np.integer) and width > 0 for width in self.hidden
         ):
@@ -52,7 +52,7 @@ class Learner:
             check_number(getattr(self, name), name, 0, sys.float_info.max)
 
 
-class Network:
+class Perceptron:
     """The parameters of one run, and the optimiser's memory."""
 
     def __init__(
@@ -96,19 +96,21 @@ class Network:
     def gradient(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         """The gradient of the summed loss, by the code that trains."""
         total = np.zeros_like(self.parameters)
-        _add_gradients(self.parameters, *self._checked(x, y), total)
+        _add_gradients(self.parameters, *self._check_arguments(x, y), total)
         return total
 
     def learn(self, x: np.ndarray, y: np.ndarray) -> None:
         """Take one step for each row of ``x``, in order."""
         rule = float(self.learner.lr), float(self.learner.weight_decay)
         if self.learner.optimizer == "adam":
-            _adam(self.parameters, *self._checked(x, y), *rule, self._moments, self.steps)
+            _step_adam(
+                self.parameters, *self._check_arguments(x, y), *rule, self._moments, self.steps
+            )
         else:
-            _sgd(self.parameters, *self._checked(x, y), *rule)
+            _step_sgd(self.parameters, *self._check_arguments(x, y), *rule)
         self.steps += len(y)
 
-    def _checked(self, x: np.ndarray, y: np.ndarray) -> tuple[Any, ...]:
+    def _check_arguments(self, x: np.ndarray, y: np.ndarray) -> tuple[Any, ...]:
         """The kernels' arguments. They do not check bounds, so shapes are checked here."""
         x, y = np.ascontiguousarray(x, self.parameters.dtype), np.ascontiguousarray(y, float)
         if y.ndim != 1 or x.shape != (len(y), self._sizes[0]):
@@ -118,16 +120,16 @@ class Network:
         return (self._sizes, self._starts, self._units), self.learner.loss == "squared", x, y
 
 
-def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+def _compile_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     # Sums may be reordered, so that they vectorise; NaN and infinity keep their meaning.
     options: Any = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract"}}
-    return kept(numba.njit(**options)(function))
+    return cache_machine_code(numba.njit(**options)(function))
 
 
 Layout = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
-@_compiled
+@_compile_kernel
 def _dot(a: np.ndarray, b: np.ndarray) -> float:
     total = a.dtype.type(0)
     for i in range(a.size):
@@ -135,14 +137,14 @@ def _dot(a: np.ndarray, b: np.ndarray) -> float:
     return total
 
 
-@_compiled
+@_compile_kernel
 def _add_multiple(target: np.ndarray, factor: float, source: np.ndarray) -> None:
     factor = target.dtype.type(factor)
     for i in range(target.size):
         target[i] += factor * source[i]
 
 
-@_compiled
+@_compile_kernel
 def _propagate(
     parameters: np.ndarray, layout: Layout, squared: bool, x: np.ndarray, y: float, work: np.ndarray
 ) -> None:
@@ -178,7 +180,7 @@ def _propagate(
                 below[i] = 0
 
 
-@_compiled
+@_compile_kernel
 def _add_gradient(target: np.ndarray, factor: float, layout: Layout, work: np.ndarray) -> None:
     """Add a multiple of the gradient that `_propagate` prepared. Silent units cost nothing."""
     sizes, starts, units = layout
@@ -193,7 +195,7 @@ def _add_gradient(target: np.ndarray, factor: float, layout: Layout, work: np.nd
                 target[start + width * fan_in + unit] += change
 
 
-@_compiled
+@_compile_kernel
 def _add_gradients(
     parameters: np.ndarray,
     layout: Layout,
@@ -208,8 +210,8 @@ def _add_gradients(
         _add_gradient(total, 1.0, layout, work)
 
 
-@_compiled
-def _sgd(
+@_compile_kernel
+def _step_sgd(
     parameters: np.ndarray,
     layout: Layout,
     squared: bool,
@@ -224,18 +226,18 @@ def _sgd(
         _propagate(parameters, layout, squared, x[sample], y[sample], work)
         if decay:
             for i in range(parameters.size):
-                parameters[i] = _flushed(parameters[i] - shrink * parameters[i])
+                parameters[i] = _flush_to_zero(parameters[i] - shrink * parameters[i])
         _add_gradient(parameters, -rate, layout, work)
 
 
-@_compiled
-def _flushed(value: Any) -> Any:
+@_compile_kernel
+def _flush_to_zero(value: Any) -> Any:
     """Zero in place of a number that is decaying towards the slow subnormal range."""
     return value - value if abs(value) < np.float32(1e-30) else value
 
 
-@_compiled
-def _adam(
+@_compile_kernel
+def _step_adam(
     parameters: np.ndarray,
     layout: Layout,
     squared: bool,
@@ -258,7 +260,7 @@ def _adam(
         unbias = real(1 / (1 - ADAM_SECOND ** (done + sample + 1)))
         for i in range(parameters.size):
             g = gradient[i]
-            mean = _flushed(first[i] + real(1 - ADAM_FIRST) * (g - first[i]))
-            square = _flushed(second[i] + real(1 - ADAM_SECOND) * (g * g - second[i]))
+            mean = _flush_to_zero(first[i] + real(1 - ADAM_FIRST) * (g - first[i]))
+            square = _flush_to_zero(second[i] + real(1 - ADAM_SECOND) * (g * g - second[i]))
             first[i], second[i] = mean, square
             parameters[i] -= step * mean / (np.sqrt(square * unbias) + real(ADAM_EPSILON))

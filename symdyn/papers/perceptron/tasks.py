@@ -9,7 +9,7 @@ from scipy import ndimage
 from scipy.special import ndtri
 
 from symdyn.core.arguments import check_number
-from symdyn.core.errors import ArgumentError, suggestion
+from symdyn.core.errors import ArgumentError, suggest_name
 from symdyn.papers.images.readers import CLASSES, Images, ImageSet
 from symdyn.papers.images.sources import DataError
 
@@ -98,7 +98,7 @@ class Cell:
         return x
 
 
-def resampled(cells: Sequence[Sequence[Cell]], rho: float, positives: Pair) -> Task:
+def resample_cells(cells: Sequence[Sequence[Cell]], rho: float, positives: Pair) -> Task:
     """Draw, with replacement, from ``cells[group][label]``.
 
     Group + has the share ``rho``, and label 1 the share ``positives[group]`` of its group, in
@@ -133,11 +133,11 @@ def resampled(cells: Sequence[Sequence[Cell]], rho: float, positives: Pair) -> T
     return Task(draw, (test(0), test(1)))
 
 
-def _rows(pixels: np.ndarray) -> np.ndarray:
+def _flatten_images(pixels: np.ndarray) -> np.ndarray:
     return pixels.reshape(len(pixels), int(np.prod(pixels.shape[1:])))
 
 
-def _level_and_deviation(pixels: np.ndarray) -> Pair:
+def _measure_level_and_deviation(pixels: np.ndarray) -> Pair:
     """The mean and deviation of all pixels, with no floating-point copy of the images."""
     parts = np.array_split(pixels.reshape(-1), 64)
     counts = sum(np.bincount(part, minlength=256) for part in parts)
@@ -148,7 +148,7 @@ def _level_and_deviation(pixels: np.ndarray) -> Pair:
     return float(level), float(np.sqrt(variance))
 
 
-def rotated(pixels: np.ndarray, degrees: float) -> np.ndarray:
+def rotate_images(pixels: np.ndarray, degrees: float) -> np.ndarray:
     """Images turned anticlockwise about their centres, with black where they had no pixels."""
     return ndimage.rotate(pixels, degrees, axes=(-1, -2), reshape=False, order=1)
 
@@ -157,14 +157,17 @@ class RotatedDigits:
     """Was this image rotated? Classes 0 to 4 are group +, the rest −; each has its own angle."""
 
     def __init__(self, images: ImageSet, angles: Pair = (45, -90), test_size: int = 500) -> None:
-        self._level, self._deviation = _level_and_deviation(images.train.pixels)
+        self._level, self._deviation = _measure_level_and_deviation(images.train.pixels)
         self._pools = []
         for group, angle in enumerate(angles):
             train = images.train.pixels[images.train.classes // 5 == group]
             test = images.test.pixels[images.test.classes // 5 == group]
             test = test[:: max(1, len(test) // test_size)]
-            upright = _rows(train), _rows(test)
-            turned = _rows(rotated(train, angle)), _rows(rotated(test, angle))
+            upright = _flatten_images(train), _flatten_images(test)
+            turned = (
+                _flatten_images(rotate_images(train, angle)),
+                _flatten_images(rotate_images(test, angle)),
+            )
             self._pools.append((upright, turned))
 
     def task(self, rho: float, scales: Pair = (1, 1), rotations: Pair = (0.5, 0.5)) -> Task:
@@ -173,14 +176,14 @@ class RotatedDigits:
             [Cell(*pool, self._level, scale / self._deviation) for pool in pools]
             for pools, scale in zip(self._pools, scales, strict=True)
         ]
-        return resampled(cells, rho, rotations)
+        return resample_cells(cells, rho, rotations)
 
 
 class BrightnessGroups:
     """Eight of ten classes: four to a group, and in each group two to a label."""
 
     def __init__(self, images: ImageSet, test_size: int = 250) -> None:
-        self._level, self._deviation = _level_and_deviation(images.train.pixels)
+        self._level, self._deviation = _measure_level_and_deviation(images.train.pixels)
         self._train = self._by_class(images.train)
         self._test = [rows[:test_size] for rows in self._by_class(images.test)]
         self.brightness = np.array([rows.mean() for rows in self._train])
@@ -189,7 +192,7 @@ class BrightnessGroups:
     def _by_class(images: Images) -> list[np.ndarray]:
         if absent := set(range(CLASSES)) - set(images.classes.tolist()):
             raise DataError(f"too little data: class {min(absent)} lacks images")
-        return [_rows(images.pixels[images.classes == name]) for name in range(CLASSES)]
+        return [_flatten_images(images.pixels[images.classes == name]) for name in range(CLASSES)]
 
     def classes(self, rng: np.random.Generator, partition: str) -> np.ndarray:
         """The two classes of each group and label, as ``classes[group, label]``.
@@ -198,7 +201,7 @@ class BrightnessGroups:
         ``brightest`` gives − the four brightest classes and + the four darkest.
         """
         if partition not in PARTITIONS:
-            hint = suggestion(partition, PARTITIONS)
+            hint = suggest_name(partition, PARTITIONS)
             raise ArgumentError(f"unknown partition {partition!r}{hint}")
         hands = rng.permutation(CLASSES)[:8].reshape(2, 4)
         if partition == "brighter":
@@ -215,7 +218,7 @@ class BrightnessGroups:
             return Cell(train, test, self._level, 1 / self._deviation)
 
         cells = [[cell(pair) for pair in group] for group in self.classes(rng, partition)]
-        return resampled(cells, rho, (0.5, 0.5))
+        return resample_cells(cells, rho, (0.5, 0.5))
 
 
 def check_groups(plus: np.ndarray, held_out: np.ndarray, origin: str = "") -> None:
@@ -226,7 +229,7 @@ def check_groups(plus: np.ndarray, held_out: np.ndarray, origin: str = "") -> No
             )
 
 
-def _flags(name: str, values: ArrayLike, count: int) -> np.ndarray:
+def _check_flags(name: str, values: ArrayLike, count: int) -> np.ndarray:
     flags = np.asarray(values)
     if flags.shape != (count,) or not set(flags.tolist()) <= {False, True}:
         raise ArgumentError(f"{name} must be true or false, or 1 or 0, for each of {count:,} rows")
@@ -242,7 +245,7 @@ def labelled(x: ArrayLike, y: ArrayLike, plus: ArrayLike, held_out: ArrayLike) -
     if inputs.ndim != 2 or not np.isfinite(inputs).all():
         raise ArgumentError("x must be a matrix of finite numbers, with a row for each example")
     y, plus, held_out = (
-        _flags(name, values, len(inputs))
+        _check_flags(name, values, len(inputs))
         for name, values in (("y", y), ("plus", plus), ("held_out", held_out))
     )
     check_groups(plus, held_out)

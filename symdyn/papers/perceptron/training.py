@@ -17,10 +17,10 @@ from symdyn.core.arguments import (
     check_whole_number,
     count_threads,
 )
-from symdyn.core.dataset import stamped
+from symdyn.core.dataset import record_provenance
 from symdyn.core.errors import ArgumentError, SymdynWarning
 from symdyn.core.workers import Progress, WorkerPool
-from symdyn.papers.perceptron.network import Learner, Network
+from symdyn.papers.perceptron.network import Learner, Perceptron
 from symdyn.papers.perceptron.tasks import GROUPS, Task
 
 BLOCK = 256  # samples drawn at once
@@ -28,7 +28,7 @@ BLOCK = 256  # samples drawn at once
 TaskMaker = Callable[[np.random.Generator], Task]
 
 
-def log_steps(last: int, count: int = 50, first: int = 10) -> np.ndarray:
+def choose_log_steps(last: int, count: int = 50, first: int = 10) -> np.ndarray:
     """Step 0, then about ``count`` steps evenly spaced on a logarithmic axis."""
     return np.unique(np.rint([0, *np.geomspace(first, last, count)])).astype(int)
 
@@ -58,7 +58,7 @@ def train(
     def run(index: int) -> None:
         for_task, for_start, for_data = np.random.default_rng([seed, index]).spawn(3)
         own = task if isinstance(task, Task) else task(for_task)
-        network = Network(learner, own.tests[0].x.shape[1], for_start)
+        network = Perceptron(learner, own.tests[0].x.shape[1], for_start)
         for place, mark in enumerate(marks):
             while network.steps < mark:
                 if pool.stopped:
@@ -69,7 +69,7 @@ def train(
                 rows = slice(used, used + mark - network.steps)
                 network.learn(block.x[rows], block.y[rows])
                 pool.record_work(len(block.y[rows]))
-            measured = _measure(network, own)
+            measured = _measure_scores(network, own)
             if not np.isfinite(measured).all():
                 return
             scores[:, index, place] = measured
@@ -84,10 +84,10 @@ def train(
         {"loss": (axes, scores[0]), "accuracy": (axes, scores[1])},
         coords={"run": np.arange(runs), "steps": marks, "group": list(GROUPS)},
     )
-    return stamped(data, "training", learner=vars(learner), seed=seed)
+    return record_provenance(data, "training", learner=vars(learner), seed=seed)
 
 
-def _measure(network: Network, task: Task) -> np.ndarray:
+def _measure_scores(network: Perceptron, task: Task) -> np.ndarray:
     with np.errstate(all="ignore"):
         by_group = [
             np.average(network.score(test.x, test.y), axis=1, weights=test.weights)
@@ -96,7 +96,7 @@ def _measure(network: Network, task: Task) -> np.ndarray:
     return np.transpose(by_group)
 
 
-def gap(scores: xr.DataArray) -> xr.DataArray:
+def subtract_groups(scores: xr.DataArray) -> xr.DataArray:
     """Group + minus group −."""
     return scores.sel(group=GROUPS[0], drop=True) - scores.sel(group=GROUPS[1], drop=True)
 
@@ -109,7 +109,7 @@ def crossings(
     An order counts only where a t-test at ``significance`` tells the gap from zero, so that noise
     makes no crossings. Between two opposite orders, the middle one of the gap's zeros is taken.
     """
-    gaps = gap(scores).transpose("run", along).values
+    gaps = subtract_groups(scores).transpose("run", along).values
     if len(gaps) < 2:
         raise ArgumentError("telling a crossing from noise takes at least two runs")
     axis, mean = scores[along].values, gaps.mean(axis=0)

@@ -15,21 +15,21 @@ from symdyn.simulator.code.maths import log_of_normal, polynomial, shortened
 STREAM_ROWS = 4
 
 
-def _rotated(word: Traced, bits: int) -> Traced:
+def _rotate_bits(word: Traced, bits: int) -> Traced:
     return (word << bits) | (word >> (64 - bits))
 
 
 @intrinsic
-def uniform(context: Any, stream: Any, wanted: Any) -> Any:
+def draw_uniform(context: Any, stream: Any, wanted: Any) -> Any:
     """An odd multiple of 2^-53 in (0, 1). Streams advance only where ``wanted`` is positive."""
 
     def generate(context: Any, builder: ir.IRBuilder, _: Any, operands: Any) -> Any:
         places = [builder.gep(operands[0], [ir.IntType(32)(row)]) for row in range(STREAM_ROWS)]
         before = [Traced(builder, builder.load(place)) for place in places]
         a, b, c, d = (row.reinterpreted() for row in before)
-        word = _rotated(a + d, 23) + a
+        word = _rotate_bits(a + d, 23) + a
         c, d = c ^ a, d ^ b
-        after = a ^ d, b ^ c, c ^ (b << 17), _rotated(d, 45)
+        after = a ^ d, b ^ c, c ^ (b << 17), _rotate_bits(d, 45)
         advance = Traced(builder, operands[1]) > 0
         for place, old, new in zip(places, before, after, strict=True):
             builder.store(advance.choose(new.reinterpreted(), old).value, place)
@@ -39,7 +39,7 @@ def uniform(context: Any, stream: Any, wanted: Any) -> Any:
     return LANES(ROWS, LANES), generate
 
 
-def _normal_pair(radial: Traced, turn: Traced) -> tuple[Traced, Traced]:
+def _draw_normal_pair(radial: Traced, turn: Traced) -> tuple[Traced, Traced]:
     """Two independent normals from two uniforms. The series see a quarter of the angle."""
     angle = turn.fused(math.pi / 2, -math.pi / 4)
     taylor = [(-1) ** (k // 2) / math.factorial(k) for k in range(22)]
@@ -52,4 +52,4 @@ def _normal_pair(radial: Traced, turn: Traced) -> tuple[Traced, Traced]:
     return radius * cosine, radius * sine
 
 
-normal_pair = traced(_normal_pair, results=2)
+normal_pair = traced(_draw_normal_pair, results=2)

@@ -31,9 +31,9 @@ def chi_square_retry(stream: Any, shape: float, scale: float, normal: Any, share
         if lanes.all_below(waiting, 0.5):
             return result
         normal, _ = draws.normal_pair(
-            draws.uniform(stream, waiting), draws.uniform(stream, waiting)
+            draws.draw_uniform(stream, waiting), draws.draw_uniform(stream, waiting)
         )
-        share = draws.uniform(stream, waiting)
+        share = draws.draw_uniform(stream, waiting)
 
 
 @compiled
@@ -48,7 +48,7 @@ def chi_square(stream: Any, degrees: float, normal: Any) -> Any:
         return degrees * normal * normal
     shape = degrees / 2 - 1 / 3
     scale = 1 / np.sqrt(9 * shape)
-    y, share = normal * scale, draws.uniform(stream, 1.0)
+    y, share = normal * scale, draws.draw_uniform(stream, 1.0)
     if lanes.all_below(0.75 * shape * maths.whole_power(y, 4), (1 - share) * (1 - maths.relu(-y))):
         return 2 * shape * maths.whole_power(1 + y, 3)
     return chi_square_retry(stream, shape, scale, normal, share)
@@ -126,12 +126,12 @@ def reduced_steps(
             x[0] = stream[SPARE_ROW]  # an odd number of normals leaves one over at every other step
             for j in range(now & normals & 1, normals, 2):
                 x[j], x[j + 1] = draws.normal_pair(
-                    draws.uniform(stream, 1.0), draws.uniform(stream, 1.0)
+                    draws.draw_uniform(stream, 1.0), draws.draw_uniform(stream, 1.0)
                 )
             values[NOISE_ROW], stream[SPARE_ROW] = x[normals - 1], x[normals]
             square = chi_square(stream, dim - size, x[size])
             if varying or now == first:
-                values[CLUSTER_ROW] = draws.uniform(stream, 1.0 * varying)
+                values[CLUSTER_ROW] = draws.draw_uniform(stream, 1.0 * varying)
                 lanes.call(choose, now / pace, p, p, values_, setting_, tables)
             deviation = setting[0]
             length = deviation * gather_input(x, rank, trained, square, turns)
@@ -197,11 +197,11 @@ def full_steps(
         stream = lanes.rows(streams, run * draws.STREAM_ROWS)
         for now in range(first, last):
             if varying or now == first:
-                values[CLUSTER_ROW] = draws.uniform(stream, 1.0 * varying)
+                values[CLUSTER_ROW] = draws.draw_uniform(stream, 1.0 * varying)
                 lanes.call(choose, now / pace, p, p, values_, setting_, tables)
             deviation = setting_[0, 0]
             for j in range(0, blocks + 1, 2):
-                x[j], x[j + 1] = draws.uniform(stream, 1.0), draws.uniform(stream, 1.0)
+                x[j], x[j + 1] = draws.draw_uniform(stream, 1.0), draws.draw_uniform(stream, 1.0)
             for j in range(0, blocks + 1, 2):
                 x[j], x[j + 1] = draws.normal_pair(x[j], x[j + 1])
             values[NOISE_ROW] = x[blocks]

@@ -48,7 +48,7 @@ ROUTINE = types.void(types.float64, NUMBERS, NUMBERS, ROWS, ROWS, ROWS)
 
 
 @register_model(LanesType)
-class _Model(models.PrimitiveModel):
+class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: LanesType) -> None:
         super().__init__(manager, kind, FLOATS)
 

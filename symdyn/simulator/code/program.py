@@ -11,9 +11,9 @@ import sympy as sp
 from symdyn.codegen.lower import Body
 from symdyn.codegen.printer import CodePrinter, Names
 from symdyn.codegen.statements import snippet
-from symdyn.model.axes import Axes, atoms_named, axes_of, free_indices
+from symdyn.model.axes import Axes, axes_of, find_atoms_named, find_free_indices
 from symdyn.model.functions import FUNCTIONS
-from symdyn.model.limits import node_count
+from symdyn.model.limits import count_nodes
 from symdyn.simulator.code import maths
 
 _CALLS = {name: f"maths.{name}" for name in FUNCTIONS if hasattr(maths, name)}
@@ -67,10 +67,10 @@ class LaneBody(Body):
         pending: dict[sp.Expr, sp.Symbol] = {}
 
         def spread(expr: sp.Expr, seed: sp.Expr) -> None:
-            for part, slope in _partials(expr, names).items():
+            for part, slope in _find_partials(expr, names).items():
                 if not isinstance(part, sp.Sum):
                     self.accumulate(target(part), seed * slope)
-                elif free_indices(part):
+                elif find_free_indices(part):
                     spread_through(part, self.name_value("slope", seed * slope))
                 else:
                     if part not in pending:
@@ -85,18 +85,18 @@ class LaneBody(Body):
 
         spread(expr, sp.S.One)
         while pending:  # a sum is done after all that hold it, which are larger
-            total = max(pending, key=node_count)
+            total = max(pending, key=count_nodes)
             spread_through(total, pending.pop(total))
 
 
-def _partials(expr: sp.Expr, names: Collection[str]) -> Mapping[sp.Expr, sp.Expr]:
+def _find_partials(expr: sp.Expr, names: Collection[str]) -> Mapping[sp.Expr, sp.Expr]:
     """The derivatives of ``expr`` by the named units in it and by the sums that hold such."""
     variables: dict[sp.Expr, sp.Symbol] = {}
     walk = sp.preorder_traversal(expr)
     for part in walk:
-        if isinstance(part, sp.Sum | sp.Indexed) or atoms_named(part, names) == {part}:
+        if isinstance(part, sp.Sum | sp.Indexed) or find_atoms_named(part, names) == {part}:
             variables.setdefault(part, sp.Symbol(f"#part{len(variables)}"))
             walk.skip()
     flat, back = expr.xreplace(variables), {symbol: part for part, symbol in variables.items()}
-    slopes = {part: flat.diff(x) for part, x in variables.items() if atoms_named(part, names)}
+    slopes = {part: flat.diff(x) for part, x in variables.items() if find_atoms_named(part, names)}
     return {part: slope.xreplace(back) for part, slope in slopes.items() if slope != 0}

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import sympy as sp
 
-from symdyn.codegen.cache import cached_module
-from symdyn.codegen.source import module_text
+from symdyn.codegen.cache import load_cached_module
+from symdyn.codegen.source import assemble_module
 from symdyn.codegen.statements import Assign, Compound, snippet
 from symdyn.model.declaration import LABEL, NOISE, Declaration
 from symdyn.theory.code.body import AT, OUT, EquationsBody, write_vector_function
@@ -33,21 +33,21 @@ class CompiledDiffusion:
 
 def load_diffusion(declaration: Declaration) -> CompiledDiffusion:
     key = "diffusion", declaration.fingerprint
-    module = cached_module(key, lambda: diffusion_module(derive_diffusion(declaration)))
+    module = load_cached_module(key, lambda: write_diffusion_module(derive_diffusion(declaration)))
     exact = hasattr(module, "diffusion")
     return CompiledDiffusion(exact, module.diffusion if exact else module.increments)
 
 
-def diffusion_module(diffusion: Diffusion) -> str:
+def write_diffusion_module(diffusion: Diffusion) -> str:
     if equations := diffusion.averaged:
         entries = equations.outputs["diffusion"]
         function = write_vector_function(equations, "diffusion(t, y, p)", "Cov g", entries)
         sections = [function, *write_kernels(equations.averages)]
-        return module_text(_EXACT, "", sections)
-    return module_text(_SAMPLED, "", [_increments(diffusion)])
+        return assemble_module(_EXACT, "", sections)
+    return assemble_module(_SAMPLED, "", [_write_increments(diffusion)])
 
 
-def _increments(diffusion: Diffusion) -> str:
+def _write_increments(diffusion: Diffusion) -> str:
     problem, inputs, cluster = diffusion.problem, diffusion.problem.inputs, snippet("cluster")
     definitions = (
         Quantity(diffusion.variance.name, inputs.select(cluster, inputs.mean_square)),

@@ -8,7 +8,7 @@ from symdyn.codegen.lower import Body
 from symdyn.codegen.printer import CodePrinter, Names, as_float
 from symdyn.codegen.statements import join_snippets, snippet
 from symdyn.gaussian.average import Average, Conditioning, Quadrature
-from symdyn.gaussian.normal_law import needed
+from symdyn.gaussian.normal_law import select_needed_steps
 
 
 def write_kernels(averages: Sequence[Average]) -> list[str]:
@@ -84,7 +84,7 @@ def _write_exact(average: Average, body: Body) -> None:
                 ),
             )
 
-    for name, _ in needed(tuple(formulas.items()), [result]):
+    for name, _ in select_needed_steps(tuple(formulas.items()), [result]):
         if name not in done:
             assign(name)
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from symdyn.codegen.source import WIDTH, Lines, literal, module_text
+from symdyn.codegen.source import WIDTH, Lines, assemble_module, write_literal
 from symdyn.model.values import Numbers
 from symdyn.theory.code.body import needs_least_lengths, write_vector_function
 from symdyn.theory.code.kernels import write_kernels
@@ -57,16 +57,18 @@ def write_module(
         sections.append(closed_form)
     sections += write_kernels((jacobian.equations if jacobian else equations).averages)
     docstring = _DOCSTRING + (_CLOSED_FORM if closed_form else "")
-    return module_text(docstring, _write_constants(equations, defaults, bool(jacobian)), sections)
+    return assemble_module(
+        docstring, _write_constants(equations, defaults, bool(jacobian)), sections
+    )
 
 
 def _write_constants(equations: Equations, defaults: Numbers, exact_jacobian: bool) -> str:
     signature, layout, out = equations.signature, equations.signature.parameters, Lines()
-    out.lines += [f"NAME = {literal(equations.declaration.name)}"]
-    out.lines += [f"DESCRIPTION = {literal(equations.declaration.description)}"]
+    out.lines += [f"NAME = {write_literal(equations.declaration.name)}"]
+    out.lines += [f"DESCRIPTION = {write_literal(equations.declaration.description)}"]
     out.add(f'FINGERPRINT = "{signature.fingerprint}"')
     for name, parts in (("STATE", equations.rates), ("OBSERVABLES", equations.observables)):
-        out.lines += [f"{name} = (", *(f"    {literal(q.name, '    ')}," for q in parts), ")"]
+        out.lines += [f"{name} = (", *(f"    {write_literal(q.name, '    ')}," for q in parts), ")"]
     shapes = {
         name: tuple(int(size) if size.is_Integer else str(size) for size in shape)
         for name, shape in layout.shapes.items()
@@ -98,7 +100,7 @@ def _write_table(out: Lines, name: str, comment: str, items: Mapping[str, object
         return
     out.add(f"{name} = {{  # {comment}")
     for key, value in items.items():
-        entry = f"{literal(key, '    ')}: " + f"{value!a},".replace("'", '"')
+        entry = f"{write_literal(key, '    ')}: " + f"{value!a},".replace("'", '"')
         for line in f"    {entry}".split("\n"):
             out.lines += textwrap.wrap(
                 line, WIDTH, subsequent_indent=8 * " ", break_on_hyphens=False

@@ -13,7 +13,7 @@ import sympy as sp
 from symdyn.codegen.lower import Body, count_mirror_image, look_up, rename_to_slots
 from symdyn.codegen.statements import Accumulate, Assign, join_snippets, snippet
 from symdyn.gaussian.orthants import Orthant
-from symdyn.model.axes import Axes, axes_of, free_indices
+from symdyn.model.axes import Axes, axes_of, find_free_indices
 from symdyn.model.functions import Kinked
 from symdyn.theory.equations import Equations
 
@@ -33,7 +33,9 @@ class PairSums:
         calls = {call: equations.average_of(call) for call in total.atoms(sp.Function)}
         averages = [average for average in calls.values() if average]
         everywhere = (
-            free_indices(call) == free_indices(total.function) for call in calls if calls[call]
+            find_free_indices(call) == find_free_indices(total.function)
+            for call in calls
+            if calls[call]
         )
         return (
             any(everywhere)
@@ -94,7 +96,7 @@ class _PairLayout:
 
     def _find_axes(self, expr: sp.Expr, axes: Axes) -> Axes | None:
         """Those of ``axes`` that ``expr`` depends on, or None if it is the same for every pair."""
-        indices = free_indices(expr)
+        indices = find_free_indices(expr)
         if indices.isdisjoint(self.indices):
             return None
         return tuple(axis for axis in axes if axis.name in indices)

@@ -9,7 +9,7 @@ from symdyn.codegen.parameters import unpack_parameters
 from symdyn.codegen.statements import snippet
 from symdyn.gaussian.orthants import Orthant
 from symdyn.model.axes import indices_of, name_of
-from symdyn.model.limits import MAX_SLOPE_NODES, slope_count
+from symdyn.model.limits import MAX_SLOPE_NODES, count_slope_nodes
 from symdyn.theory.code.body import AT, OUT, EquationsBody
 from symdyn.theory.equations import Equations
 from symdyn.theory.sensitivity import Partial, Sensitivity
@@ -26,7 +26,10 @@ def has_quick_jacobian(equations: Equations) -> bool:
     if any(rate.has(Orthant, *calls) for rate in rates):
         return False
     state = [variable.symbol for variable in equations.variables]
-    return sum(slope_count(rate, symbol) for rate in rates for symbol in state) <= MAX_SLOPE_NODES
+    return (
+        sum(count_slope_nodes(rate, symbol) for rate in rates for symbol in state)
+        <= MAX_SLOPE_NODES
+    )
 
 
 def write_jacobian(sensitivity: Sensitivity) -> str:
