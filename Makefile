@@ -4,13 +4,16 @@ READY := .venv/.installed
 
 PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile
 
-.PHONY: derive test test-long test-wheel test-vision lint check
+.PHONY: derive test test-quick test-long test-wheel test-vision lint check
 
 derive: $(READY)
 	$(BIN)/python -m symdyn.derive
 
 test: $(READY)
 	$(PYTEST)
+
+test-quick: $(READY)
+	$(PYTEST) @tests/quick.txt
 
 test-long: $(READY)
 	$(PYTEST) -m hypothesis --hypothesis-profile long

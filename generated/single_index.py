@@ -227,7 +227,7 @@ def observables(t, y, p):
 
 @compiled
 def jacobian(t, y, p):
-    """The derivative of the rates in y: 197 operations, loops aside."""
+    """The derivative of the rates in y: 188 operations, loops aside."""
     eps = p[0]
     m = p[1]
     K_V = p[2]
@@ -257,17 +257,17 @@ def jacobian(t, y, p):
         dV[i] = total_1
     for i in range(int(m)):
         for n_1 in range(int(m)):
-            value_1 = I_2_C12(R0[i, i], R[i, n_1], R0[n_1, n_1])
-            out[at, int(R_place[i, n_1])] += (
-                (0 if (1.0 * (i == n_1)) > 0
-                else value_1 * (R[i, n_1] * s[i] - s[n_1]) * a[i] * a[n_1] / nonzero(m))
-                + a[i] * a[n_1] * dU[i, n_1] * s[i] / nonzero(m)
-            )
+            out[at, int(R_place[i, n_1])] += a[i] * a[n_1] * dU[i, n_1] * s[i] / nonzero(m)
             out[at, int(s_place[i])] += R[i, n_1] * a[i] * a[n_1] * dU[i, n_1] / nonzero(m)
             out[at, int(s_place[n_1])] += -a[i] * a[n_1] * dU[i, n_1] / nonzero(m)
             out[at, int(a_place[n_1])] += (
                 (R[i, n_1] * s[i] - s[n_1]) * a[i] * dU[i, n_1] / nonzero(m)
             )
+            if i != n_1:
+                value_1 = I_2_C12(R0[i, i], R[i, n_1], R0[n_1, n_1])
+                out[at, int(R_place[i, n_1])] += (
+                    value_1 * (R[i, n_1] * s[i] - s[n_1]) * a[i] * a[n_1] / nonzero(m)
+                )
         out[at, int(s_place[i])] += -2 * a[i] * dV[i] * s[i]
         total_2 = 0.0
         for k in range(int(m)):
@@ -303,21 +303,27 @@ def jacobian(t, y, p):
                     + R[j, n_1] * a[j] * a[n_1] * dU[j, n_1] / nonzero(m)
                 )
                 out[at, int(R_place[i, n_1])] += (
-                    (0 if (1.0 * (i == n_1)) > 0
-                    else (R[i, j] * R[i, n_1] - R[j, n_1]) * a[i] * a[n_1] * table_1[i, n_1]
-                    / nonzero(m)) + R[i, j] * a[i] * a[n_1] * dU[i, n_1] / nonzero(m)
+                    R[i, j] * a[i] * a[n_1] * dU[i, n_1] / nonzero(m)
                     - a[j] * a[n_1] * dU[j, n_1] / nonzero(m)
                 )
                 out[at, int(R_place[j, n_1])] += (
-                    (0 if (1.0 * (j == n_1)) > 0
-                    else (R[i, j] * R[j, n_1] - R[i, n_1]) * a[j] * a[n_1] * table_1[j, n_1]
-                    / nonzero(m)) + R[i, j] * a[j] * a[n_1] * dU[j, n_1] / nonzero(m)
+                    R[i, j] * a[j] * a[n_1] * dU[j, n_1] / nonzero(m)
                     - a[i] * a[n_1] * dU[i, n_1] / nonzero(m)
                 )
                 out[at, int(a_place[n_1])] += (
                     (R[i, j] * R[i, n_1] - R[j, n_1]) * a[i] * dU[i, n_1] / nonzero(m)
                     + (R[i, j] * R[j, n_1] - R[i, n_1]) * a[j] * dU[j, n_1] / nonzero(m)
                 )
+                if i != n_1:
+                    out[at, int(R_place[i, n_1])] += (
+                        (R[i, j] * R[i, n_1] - R[j, n_1]) * a[i] * a[n_1] * table_1[i, n_1]
+                        / nonzero(m)
+                    )
+                if j != n_1:
+                    out[at, int(R_place[j, n_1])] += (
+                        (R[i, j] * R[j, n_1] - R[i, n_1]) * a[j] * a[n_1] * table_1[j, n_1]
+                        / nonzero(m)
+                    )
             for n_1 in range(int(K_V - 1)):
                 out[at, int(s_place[i])] += (
                     -(n_1 + 1) * (R[i, j] * s[i] - s[j])

@@ -509,7 +509,7 @@ def observables(t, y, p):
 
 @compiled
 def jacobian(t, y, p):
-    """The derivative of the rates in y: 6828 operations, loops aside."""
+    """The derivative of the rates in y: 5742 operations, loops aside."""
     K = p[0]
     eta = p[1]
     eta_readout = p[2]
@@ -676,461 +676,453 @@ def jacobian(t, y, p):
     for i in range(int(K)):
         for n_1 in range(int(K)):
             table_39[i, n_1] = (
-                I_4_mu1(M[n_1], M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+                I_3_mu2(M[n_1], M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
             )
     table_40 = np.empty((int(K), int(K)))
     for i in range(int(K)):
         for n_1 in range(int(K)):
             table_40[i, n_1] = (
-                I_4_mu1(-M[n_1], -M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+                I_3_mu2(-M[n_1], -M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
             )
     table_41 = np.empty((int(K), int(K)))
     for i in range(int(K)):
         for n_1 in range(int(K)):
             table_41[i, n_1] = (
-                I_5_mu1(M[n_1], M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+                I_3_C11(M[n_1], M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
             )
     table_42 = np.empty((int(K), int(K)))
     for i in range(int(K)):
         for n_1 in range(int(K)):
             table_42[i, n_1] = (
-                I_5_mu1(-M[n_1], -M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+                I_3_C11(-M[n_1], -M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
             )
     table_43 = np.empty((int(K), int(K)))
     for i in range(int(K)):
         for n_1 in range(int(K)):
             table_43[i, n_1] = (
-                I_4_z11_mu1(M[n_1], M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+                I_3_C11(N[n_1], N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
             )
     table_44 = np.empty((int(K), int(K)))
     for i in range(int(K)):
         for n_1 in range(int(K)):
             table_44[i, n_1] = (
-                I_4_z11_mu1(-M[n_1], -M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+                I_3_C11(-N[n_1], -N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
             )
     table_45 = np.empty((int(K), int(K)))
     for i in range(int(K)):
         for n_1 in range(int(K)):
             table_45[i, n_1] = (
-                I_3_mu2(M[n_1], M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+                I_3_C12(M[n_1], M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
             )
     table_46 = np.empty((int(K), int(K)))
     for i in range(int(K)):
         for n_1 in range(int(K)):
             table_46[i, n_1] = (
-                I_3_mu2(-M[n_1], -M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+                I_3_C12(-M[n_1], -M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
             )
     table_47 = np.empty((int(K), int(K)))
     for i in range(int(K)):
         for n_1 in range(int(K)):
             table_47[i, n_1] = (
-                I_4_mu2(M[n_1], M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+                I_3_C12(N[n_1], N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
             )
     table_48 = np.empty((int(K), int(K)))
     for i in range(int(K)):
         for n_1 in range(int(K)):
             table_48[i, n_1] = (
-                I_4_mu2(-M[n_1], -M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+                I_3_C12(-N[n_1], -N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
             )
     table_49 = np.empty((int(K), int(K)))
     for i in range(int(K)):
         for n_1 in range(int(K)):
             table_49[i, n_1] = (
-                I_5_mu1(M[i], M[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
+                I_3_C22(M[n_1], M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
             )
     table_50 = np.empty((int(K), int(K)))
     for i in range(int(K)):
         for n_1 in range(int(K)):
             table_50[i, n_1] = (
-                I_5_mu1(-M[i], -M[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
+                I_3_C22(-M[n_1], -M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
             )
     table_51 = np.empty((int(K), int(K)))
     for i in range(int(K)):
         for n_1 in range(int(K)):
             table_51[i, n_1] = (
-                I_5_z11_mu1(M[i], M[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
+                I_3_C22(N[n_1], N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
             )
     table_52 = np.empty((int(K), int(K)))
     for i in range(int(K)):
         for n_1 in range(int(K)):
             table_52[i, n_1] = (
-                I_5_z11_mu1(-M[i], -M[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
+                I_3_C22(-N[n_1], -N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
             )
     table_53 = np.empty((int(K), int(K)))
     for i in range(int(K)):
-        for n_1 in range(int(K)):
-            table_53[i, n_1] = (
-                I_3_C11(M[n_1], M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+        for n_1 in range(i, int(K)):
+            table_53[i, n_1] = table_53[n_1, i] = (
+                I_3_mu1(N[n_1], N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
             )
     table_54 = np.empty((int(K), int(K)))
     for i in range(int(K)):
-        for n_1 in range(int(K)):
-            table_54[i, n_1] = (
-                I_3_C11(-M[n_1], -M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+        for n_1 in range(i, int(K)):
+            table_54[i, n_1] = table_54[n_1, i] = (
+                I_3_mu1(-N[n_1], -N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
             )
     table_55 = np.empty((int(K), int(K)))
     for i in range(int(K)):
         for n_1 in range(int(K)):
             table_55[i, n_1] = (
-                I_3_C11(N[n_1], N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+                I_3_mu2(N[n_1], N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
             )
     table_56 = np.empty((int(K), int(K)))
     for i in range(int(K)):
         for n_1 in range(int(K)):
             table_56[i, n_1] = (
-                I_3_C11(-N[n_1], -N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+                I_3_mu2(-N[n_1], -N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
             )
     table_57 = np.empty((int(K), int(K)))
     for i in range(int(K)):
-        for n_1 in range(i, int(K)):
-            table_57[i, n_1] = table_57[n_1, i] = (
-                I_4_C11(M[n_1], M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+        for n_1 in range(int(K)):
+            table_57[i, n_1] = (
+                I_4_z11_mu1(M[n_1], M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
             )
     table_58 = np.empty((int(K), int(K)))
     for i in range(int(K)):
-        for n_1 in range(i, int(K)):
-            table_58[i, n_1] = table_58[n_1, i] = (
-                I_4_C11(-M[n_1], -M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+        for n_1 in range(int(K)):
+            table_58[i, n_1] = (
+                I_4_z11_mu1(-M[n_1], -M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
             )
     table_59 = np.empty((int(K), int(K)))
     for i in range(int(K)):
-        for n_1 in range(i, int(K)):
-            table_59[i, n_1] = table_59[n_1, i] = (
-                I_4_C11(N[n_1], N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+        for n_1 in range(int(K)):
+            table_59[i, n_1] = (
+                I_4_z11_C11(M[n_1], M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
             )
     table_60 = np.empty((int(K), int(K)))
     for i in range(int(K)):
-        for n_1 in range(i, int(K)):
-            table_60[i, n_1] = table_60[n_1, i] = (
-                I_4_C11(-N[n_1], -N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+        for n_1 in range(int(K)):
+            table_60[i, n_1] = (
+                I_4_z11_C11(-M[n_1], -M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
             )
     table_61 = np.empty((int(K), int(K)))
     for i in range(int(K)):
         for n_1 in range(int(K)):
             table_61[i, n_1] = (
-                I_5_C11(M[n_1], M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+                I_4_z11_C11(N[n_1], N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
             )
     table_62 = np.empty((int(K), int(K)))
     for i in range(int(K)):
         for n_1 in range(int(K)):
             table_62[i, n_1] = (
-                I_5_C11(-M[n_1], -M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+                I_4_z11_C11(-N[n_1], -N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
             )
     table_63 = np.empty((int(K), int(K)))
     for i in range(int(K)):
         for n_1 in range(int(K)):
             table_63[i, n_1] = (
-                I_5_C11(N[n_1], N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+                I_5_z11_mu1(M[i], M[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
             )
     table_64 = np.empty((int(K), int(K)))
     for i in range(int(K)):
         for n_1 in range(int(K)):
             table_64[i, n_1] = (
-                I_5_C11(-N[n_1], -N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+                I_5_z11_mu1(-M[i], -M[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
             )
     table_65 = np.empty((int(K), int(K)))
     for i in range(int(K)):
         for n_1 in range(int(K)):
             table_65[i, n_1] = (
-                I_4_z11_C11(M[n_1], M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+                I_5_z11_C11(M[i], M[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
             )
     table_66 = np.empty((int(K), int(K)))
     for i in range(int(K)):
         for n_1 in range(int(K)):
             table_66[i, n_1] = (
-                I_4_z11_C11(-M[n_1], -M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+                I_5_z11_C11(-M[i], -M[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
             )
     table_67 = np.empty((int(K), int(K)))
     for i in range(int(K)):
         for n_1 in range(int(K)):
             table_67[i, n_1] = (
-                I_4_z11_C11(N[n_1], N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+                I_5_z11_C11(N[i], N[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
             )
     table_68 = np.empty((int(K), int(K)))
     for i in range(int(K)):
         for n_1 in range(int(K)):
             table_68[i, n_1] = (
-                I_4_z11_C11(-N[n_1], -N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+                I_5_z11_C11(-N[i], -N[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
             )
     table_69 = np.empty((int(K), int(K)))
     for i in range(int(K)):
         for n_1 in range(int(K)):
             table_69[i, n_1] = (
-                I_3_C12(M[n_1], M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+                I_4_z11_mu1(N[n_1], N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
             )
     table_70 = np.empty((int(K), int(K)))
     for i in range(int(K)):
         for n_1 in range(int(K)):
             table_70[i, n_1] = (
-                I_3_C12(-M[n_1], -M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+                I_4_z11_mu1(-N[n_1], -N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
             )
     table_71 = np.empty((int(K), int(K)))
     for i in range(int(K)):
         for n_1 in range(int(K)):
             table_71[i, n_1] = (
-                I_3_C12(N[n_1], N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+                I_5_z11_mu1(N[i], N[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
             )
     table_72 = np.empty((int(K), int(K)))
     for i in range(int(K)):
         for n_1 in range(int(K)):
             table_72[i, n_1] = (
-                I_3_C12(-N[n_1], -N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+                I_5_z11_mu1(-N[i], -N[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
             )
     table_73 = np.empty((int(K), int(K)))
     for i in range(int(K)):
         for n_1 in range(int(K)):
             table_73[i, n_1] = (
-                I_4_C12(M[n_1], M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+                I_4_mu1(M[n_1], M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
             )
     table_74 = np.empty((int(K), int(K)))
     for i in range(int(K)):
         for n_1 in range(int(K)):
             table_74[i, n_1] = (
-                I_4_C12(-M[n_1], -M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+                I_4_mu1(-M[n_1], -M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
             )
     table_75 = np.empty((int(K), int(K)))
     for i in range(int(K)):
         for n_1 in range(int(K)):
             table_75[i, n_1] = (
-                I_4_C12(N[n_1], N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+                I_5_mu1(M[n_1], M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
             )
     table_76 = np.empty((int(K), int(K)))
     for i in range(int(K)):
         for n_1 in range(int(K)):
             table_76[i, n_1] = (
-                I_4_C12(-N[n_1], -N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+                I_5_mu1(-M[n_1], -M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
             )
     table_77 = np.empty((int(K), int(K)))
     for i in range(int(K)):
-        for n_1 in range(i, int(K)):
-            table_77[i, n_1] = table_77[n_1, i] = (
-                I_5_C12(M[i], M[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
+        for n_1 in range(int(K)):
+            table_77[i, n_1] = (
+                I_4_mu2(M[n_1], M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
             )
     table_78 = np.empty((int(K), int(K)))
     for i in range(int(K)):
-        for n_1 in range(i, int(K)):
-            table_78[i, n_1] = table_78[n_1, i] = (
-                I_5_C12(-M[i], -M[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
+        for n_1 in range(int(K)):
+            table_78[i, n_1] = (
+                I_4_mu2(-M[n_1], -M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
             )
     table_79 = np.empty((int(K), int(K)))
     for i in range(int(K)):
-        for n_1 in range(i, int(K)):
-            table_79[i, n_1] = table_79[n_1, i] = (
-                I_5_C12(N[i], N[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
+        for n_1 in range(int(K)):
+            table_79[i, n_1] = (
+                I_5_mu1(M[i], M[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
             )
     table_80 = np.empty((int(K), int(K)))
     for i in range(int(K)):
-        for n_1 in range(i, int(K)):
-            table_80[i, n_1] = table_80[n_1, i] = (
-                I_5_C12(-N[i], -N[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
+        for n_1 in range(int(K)):
+            table_80[i, n_1] = (
+                I_5_mu1(-M[i], -M[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
             )
     table_81 = np.empty((int(K), int(K)))
     for i in range(int(K)):
-        for n_1 in range(int(K)):
-            table_81[i, n_1] = (
-                I_3_C22(M[n_1], M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+        for n_1 in range(i, int(K)):
+            table_81[i, n_1] = table_81[n_1, i] = (
+                I_4_C11(M[n_1], M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
             )
     table_82 = np.empty((int(K), int(K)))
     for i in range(int(K)):
-        for n_1 in range(int(K)):
-            table_82[i, n_1] = (
-                I_3_C22(-M[n_1], -M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+        for n_1 in range(i, int(K)):
+            table_82[i, n_1] = table_82[n_1, i] = (
+                I_4_C11(-M[n_1], -M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
             )
     table_83 = np.empty((int(K), int(K)))
     for i in range(int(K)):
-        for n_1 in range(int(K)):
-            table_83[i, n_1] = (
-                I_3_C22(N[n_1], N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+        for n_1 in range(i, int(K)):
+            table_83[i, n_1] = table_83[n_1, i] = (
+                I_4_C11(N[n_1], N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
             )
     table_84 = np.empty((int(K), int(K)))
     for i in range(int(K)):
-        for n_1 in range(int(K)):
-            table_84[i, n_1] = (
-                I_3_C22(-N[n_1], -N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+        for n_1 in range(i, int(K)):
+            table_84[i, n_1] = table_84[n_1, i] = (
+                I_4_C11(-N[n_1], -N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
             )
     table_85 = np.empty((int(K), int(K)))
     for i in range(int(K)):
         for n_1 in range(int(K)):
             table_85[i, n_1] = (
-                I_4_C22(M[n_1], M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+                I_5_C11(M[n_1], M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
             )
     table_86 = np.empty((int(K), int(K)))
     for i in range(int(K)):
         for n_1 in range(int(K)):
             table_86[i, n_1] = (
-                I_4_C22(-M[n_1], -M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+                I_5_C11(-M[n_1], -M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
             )
     table_87 = np.empty((int(K), int(K)))
     for i in range(int(K)):
         for n_1 in range(int(K)):
             table_87[i, n_1] = (
-                I_4_C22(N[n_1], N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+                I_5_C11(N[n_1], N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
             )
     table_88 = np.empty((int(K), int(K)))
     for i in range(int(K)):
         for n_1 in range(int(K)):
             table_88[i, n_1] = (
-                I_4_C22(-N[n_1], -N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+                I_5_C11(-N[n_1], -N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
             )
     table_89 = np.empty((int(K), int(K)))
     for i in range(int(K)):
         for n_1 in range(int(K)):
             table_89[i, n_1] = (
-                I_5_C11(M[i], M[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
+                I_4_C12(M[n_1], M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
             )
     table_90 = np.empty((int(K), int(K)))
     for i in range(int(K)):
         for n_1 in range(int(K)):
             table_90[i, n_1] = (
-                I_5_C11(-M[i], -M[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
+                I_4_C12(-M[n_1], -M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
             )
     table_91 = np.empty((int(K), int(K)))
     for i in range(int(K)):
         for n_1 in range(int(K)):
             table_91[i, n_1] = (
-                I_5_C11(N[i], N[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
+                I_4_C12(N[n_1], N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
             )
     table_92 = np.empty((int(K), int(K)))
     for i in range(int(K)):
         for n_1 in range(int(K)):
             table_92[i, n_1] = (
-                I_5_C11(-N[i], -N[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
+                I_4_C12(-N[n_1], -N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
             )
     table_93 = np.empty((int(K), int(K)))
     for i in range(int(K)):
-        for n_1 in range(int(K)):
-            table_93[i, n_1] = (
-                I_5_z11_C11(M[i], M[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
+        for n_1 in range(i, int(K)):
+            table_93[i, n_1] = table_93[n_1, i] = (
+                I_5_C12(M[i], M[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
             )
     table_94 = np.empty((int(K), int(K)))
     for i in range(int(K)):
-        for n_1 in range(int(K)):
-            table_94[i, n_1] = (
-                I_5_z11_C11(-M[i], -M[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
+        for n_1 in range(i, int(K)):
+            table_94[i, n_1] = table_94[n_1, i] = (
+                I_5_C12(-M[i], -M[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
             )
     table_95 = np.empty((int(K), int(K)))
     for i in range(int(K)):
-        for n_1 in range(int(K)):
-            table_95[i, n_1] = (
-                I_5_z11_C11(N[i], N[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
+        for n_1 in range(i, int(K)):
+            table_95[i, n_1] = table_95[n_1, i] = (
+                I_5_C12(N[i], N[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
             )
     table_96 = np.empty((int(K), int(K)))
     for i in range(int(K)):
-        for n_1 in range(int(K)):
-            table_96[i, n_1] = (
-                I_5_z11_C11(-N[i], -N[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
+        for n_1 in range(i, int(K)):
+            table_96[i, n_1] = table_96[n_1, i] = (
+                I_5_C12(-N[i], -N[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
             )
     table_97 = np.empty((int(K), int(K)))
     for i in range(int(K)):
-        for n_1 in range(i, int(K)):
-            table_97[i, n_1] = table_97[n_1, i] = (
-                I_3_mu1(N[n_1], N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+        for n_1 in range(int(K)):
+            table_97[i, n_1] = (
+                I_4_C22(M[n_1], M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
             )
     table_98 = np.empty((int(K), int(K)))
     for i in range(int(K)):
-        for n_1 in range(i, int(K)):
-            table_98[i, n_1] = table_98[n_1, i] = (
-                I_3_mu1(-N[n_1], -N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+        for n_1 in range(int(K)):
+            table_98[i, n_1] = (
+                I_4_C22(-M[n_1], -M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
             )
     table_99 = np.empty((int(K), int(K)))
     for i in range(int(K)):
         for n_1 in range(int(K)):
             table_99[i, n_1] = (
-                I_4_mu1(N[n_1], N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+                I_4_C22(N[n_1], N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
             )
     table_100 = np.empty((int(K), int(K)))
     for i in range(int(K)):
         for n_1 in range(int(K)):
             table_100[i, n_1] = (
-                I_4_mu1(-N[n_1], -N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+                I_4_C22(-N[n_1], -N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
             )
     table_101 = np.empty((int(K), int(K)))
     for i in range(int(K)):
         for n_1 in range(int(K)):
             table_101[i, n_1] = (
-                I_5_mu1(N[n_1], N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+                I_5_C11(M[i], M[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
             )
     table_102 = np.empty((int(K), int(K)))
     for i in range(int(K)):
         for n_1 in range(int(K)):
             table_102[i, n_1] = (
-                I_5_mu1(-N[n_1], -N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+                I_5_C11(-M[i], -M[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
             )
     table_103 = np.empty((int(K), int(K)))
     for i in range(int(K)):
         for n_1 in range(int(K)):
             table_103[i, n_1] = (
-                I_4_z11_mu1(N[n_1], N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+                I_5_C11(N[i], N[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
             )
     table_104 = np.empty((int(K), int(K)))
     for i in range(int(K)):
         for n_1 in range(int(K)):
             table_104[i, n_1] = (
-                I_4_z11_mu1(-N[n_1], -N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+                I_5_C11(-N[i], -N[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
             )
     table_105 = np.empty((int(K), int(K)))
     for i in range(int(K)):
         for n_1 in range(int(K)):
             table_105[i, n_1] = (
-                I_3_mu2(N[n_1], N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+                I_4_mu1(N[n_1], N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
             )
     table_106 = np.empty((int(K), int(K)))
     for i in range(int(K)):
         for n_1 in range(int(K)):
             table_106[i, n_1] = (
-                I_3_mu2(-N[n_1], -N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+                I_4_mu1(-N[n_1], -N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
             )
     table_107 = np.empty((int(K), int(K)))
     for i in range(int(K)):
         for n_1 in range(int(K)):
             table_107[i, n_1] = (
-                I_4_mu2(N[n_1], N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+                I_5_mu1(N[n_1], N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
             )
     table_108 = np.empty((int(K), int(K)))
     for i in range(int(K)):
         for n_1 in range(int(K)):
             table_108[i, n_1] = (
-                I_4_mu2(-N[n_1], -N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+                I_5_mu1(-N[n_1], -N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
             )
     table_109 = np.empty((int(K), int(K)))
     for i in range(int(K)):
         for n_1 in range(int(K)):
             table_109[i, n_1] = (
-                I_5_mu1(N[i], N[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
+                I_4_mu2(N[n_1], N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
             )
     table_110 = np.empty((int(K), int(K)))
     for i in range(int(K)):
         for n_1 in range(int(K)):
             table_110[i, n_1] = (
-                I_5_mu1(-N[i], -N[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
+                I_4_mu2(-N[n_1], -N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
             )
     table_111 = np.empty((int(K), int(K)))
     for i in range(int(K)):
         for n_1 in range(int(K)):
             table_111[i, n_1] = (
-                I_5_z11_mu1(N[i], N[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
+                I_5_mu1(N[i], N[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
             )
     table_112 = np.empty((int(K), int(K)))
     for i in range(int(K)):
         for n_1 in range(int(K)):
             table_112[i, n_1] = (
-                I_5_z11_mu1(-N[i], -N[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
+                I_5_mu1(-N[i], -N[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
             )
     for i in range(int(K)):
         for j in range(i, int(K)):
-            value_1 = I_5_C12(M[i], M[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-            value_2 = I_5_C12(-M[i], -M[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-            value_3 = I_5_C12(N[i], N[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-            value_4 = I_5_C12(-N[i], -N[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
             out[at, int(Q_place[i, j])] += (
                 eta * (delta * a[i] * table_1[i] / 4 + delta * a[i] * table_2[i] / 4
                 - delta * a[i] * table_3[i] / 4 - delta * a[i] * table_4[i] / 4
                 + delta * a[j] * table_1[j] / 4 + delta * a[j] * table_2[j] / 4
                 - delta * a[j] * table_3[j] / 4 - delta * a[j] * table_4[j] / 4 - 2 * weight_decay)
-                + (0 if (1.0 * (i == j)) > 0 else delta**2 * eta**2 * value_1 * a[i] * a[j] / 4)
-                + (0 if (1.0 * (i == j)) > 0 else delta**2 * eta**2 * value_2 * a[i] * a[j] / 4)
-                + (0 if (1.0 * (i == j)) > 0 else delta**2 * eta**2 * value_3 * a[i] * a[j] / 4)
-                + (0 if (1.0 * (i == j)) > 0 else delta**2 * eta**2 * value_4 * a[i] * a[j] / 4)
             )
             total_1 = 0.0
             for k in range(int(K)):
@@ -1158,68 +1150,68 @@ def jacobian(t, y, p):
                 )
             total_5 = 0.0
             for k in range(int(K)):
-                value_5 = (
+                value_1 = (
                     I_6(M[k], M[i], M[j], delta * Q[k, k], delta * Q[i, k], delta * Q[j, k],
                     delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                 )
-                total_5 += value_5 * a[k]
+                total_5 += value_1 * a[k]
             total_6 = 0.0
             for k in range(int(K)):
-                value_6 = (
+                value_2 = (
                     I_6(-M[k], -M[i], -M[j], delta * Q[k, k], delta * Q[i, k], delta * Q[j, k],
                     delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                 )
-                total_6 += value_6 * a[k]
+                total_6 += value_2 * a[k]
             total_7 = 0.0
             for k in range(int(K)):
-                value_7 = (
+                value_3 = (
                     I_6(N[k], N[i], N[j], delta * Q[k, k], delta * Q[i, k], delta * Q[j, k],
                     delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                 )
-                total_7 += value_7 * a[k]
+                total_7 += value_3 * a[k]
             total_8 = 0.0
             for k in range(int(K)):
-                value_8 = (
+                value_4 = (
                     I_6(-N[k], -N[i], -N[j], delta * Q[k, k], delta * Q[i, k], delta * Q[j, k],
                     delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                 )
-                total_8 += value_8 * a[k]
+                total_8 += value_4 * a[k]
             total_9 = 0.0
             for k in range(int(K)):
                 for l in range(k, int(K)):
-                    value_9 = (
+                    value_5 = (
                         I_7(M[k], M[l], M[i], M[j], delta * Q[k, k], delta * Q[k, l],
                         delta * Q[i, k], delta * Q[j, k], delta * Q[l, l], delta * Q[i, l],
                         delta * Q[j, l], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                     )
-                    total_9 += (1.0 if k == l else 2.0) * (value_9 * a[k] * a[l])
+                    total_9 += (1.0 if k == l else 2.0) * (value_5 * a[k] * a[l])
             total_10 = 0.0
             for k in range(int(K)):
                 for l in range(k, int(K)):
-                    value_10 = (
+                    value_6 = (
                         I_7(-M[k], -M[l], -M[i], -M[j], delta * Q[k, k], delta * Q[k, l],
                         delta * Q[i, k], delta * Q[j, k], delta * Q[l, l], delta * Q[i, l],
                         delta * Q[j, l], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                     )
-                    total_10 += (1.0 if k == l else 2.0) * (value_10 * a[k] * a[l])
+                    total_10 += (1.0 if k == l else 2.0) * (value_6 * a[k] * a[l])
             total_11 = 0.0
             for k in range(int(K)):
                 for l in range(k, int(K)):
-                    value_11 = (
+                    value_7 = (
                         I_7(N[k], N[l], N[i], N[j], delta * Q[k, k], delta * Q[k, l],
                         delta * Q[i, k], delta * Q[j, k], delta * Q[l, l], delta * Q[i, l],
                         delta * Q[j, l], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                     )
-                    total_11 += (1.0 if k == l else 2.0) * (value_11 * a[k] * a[l])
+                    total_11 += (1.0 if k == l else 2.0) * (value_7 * a[k] * a[l])
             total_12 = 0.0
             for k in range(int(K)):
                 for l in range(k, int(K)):
-                    value_12 = (
+                    value_8 = (
                         I_7(-N[k], -N[l], -N[i], -N[j], delta * Q[k, k], delta * Q[k, l],
                         delta * Q[i, k], delta * Q[j, k], delta * Q[l, l], delta * Q[i, l],
                         delta * Q[j, l], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                     )
-                    total_12 += (1.0 if k == l else 2.0) * (value_12 * a[k] * a[l])
+                    total_12 += (1.0 if k == l else 2.0) * (value_8 * a[k] * a[l])
             out[at, int(a_place[i])] += (
                 delta * eta**2 * (total_10 * a[j] + total_11 * a[j] + total_12 * a[j]
                 - 2 * total_5 * a[j] - 2 * total_6 * a[j] + 2 * total_7 * a[j] + 2 * total_8 * a[j]
@@ -1264,28 +1256,12 @@ def jacobian(t, y, p):
                 + total_14 / 4 - total_15 / 4 + total_16 / 4 + M[i] * table_5[j] / 4
                 - M[i] * table_6[j] / 4 - N[i] * table_7[j] / 4 + N[i] * table_8[j] / 4)
             )
-            value_13 = I_5_mu1(M[i], M[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-            value_14 = I_5_mu1(-M[i], -M[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-            value_15 = I_5_z11_mu1(M[i], M[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-            value_16 = I_5_z11_mu1(-M[i], -M[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
             out[at, int(M_place[i])] += (
                 delta * eta * Q[i, j] * a[i] * table_23[i] / 4
                 - delta * eta * Q[i, j] * a[i] * table_24[i] / 4
                 + eta * (a[j] * table_5[j] / 4 - a[j] * table_6[j] / 4)
                 + eta * M[j] * a[i] * table_21[i] / 4 + eta * M[j] * a[i] * table_22[i] / 4
-                + (0 if (1.0 * (i == j)) > 0 else delta * eta**2 * value_13 * a[i] * a[j] / 4)
-                + (0 if (1.0 * (i == j)) > 0 else -delta * eta**2 * value_14 * a[i] * a[j] / 4)
-                + (delta * eta**2 * value_15 * a[i] * a[j] / 4 if (1.0 * (i == j)) > 0 else 0)
-                + (-delta * eta**2 * value_16 * a[i] * a[j] / 4 if (1.0 * (i == j)) > 0 else 0)
             )
-            value_17 = I_5_C11(M[i], M[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-            value_18 = I_5_C11(-M[i], -M[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-            value_19 = I_5_C11(N[i], N[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-            value_20 = I_5_C11(-N[i], -N[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-            value_21 = I_5_z11_C11(M[i], M[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-            value_22 = I_5_z11_C11(-M[i], -M[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-            value_23 = I_5_z11_C11(N[i], N[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-            value_24 = I_5_z11_C11(-N[i], -N[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
             out[at, int(Q_place[i, i])] += (
                 delta**2 * eta * Q[i, j] * a[i] * table_29[i] / 4
                 + delta**2 * eta * Q[i, j] * a[i] * table_30[i] / 4
@@ -1295,29 +1271,13 @@ def jacobian(t, y, p):
                 - delta * eta * M[j] * a[i] * table_26[i] / 4
                 - delta * eta * N[j] * a[i] * table_27[i] / 4
                 + delta * eta * N[j] * a[i] * table_28[i] / 4
-                + (0 if (1.0 * (i == j)) > 0 else delta**2 * eta**2 * value_17 * a[i] * a[j] / 4)
-                + (0 if (1.0 * (i == j)) > 0 else delta**2 * eta**2 * value_18 * a[i] * a[j] / 4)
-                + (0 if (1.0 * (i == j)) > 0 else delta**2 * eta**2 * value_19 * a[i] * a[j] / 4)
-                + (0 if (1.0 * (i == j)) > 0 else delta**2 * eta**2 * value_20 * a[i] * a[j] / 4)
-                + (delta**2 * eta**2 * value_21 * a[i] * a[j] / 4 if (1.0 * (i == j)) > 0 else 0)
-                + (delta**2 * eta**2 * value_22 * a[i] * a[j] / 4 if (1.0 * (i == j)) > 0 else 0)
-                + (delta**2 * eta**2 * value_23 * a[i] * a[j] / 4 if (1.0 * (i == j)) > 0 else 0)
-                + (delta**2 * eta**2 * value_24 * a[i] * a[j] / 4 if (1.0 * (i == j)) > 0 else 0)
             )
-            value_25 = I_5_mu1(M[j], M[i], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
-            value_26 = I_5_mu1(-M[j], -M[i], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
             out[at, int(M_place[j])] += (
                 delta * eta * Q[i, j] * a[j] * table_23[j] / 4
                 - delta * eta * Q[i, j] * a[j] * table_24[j] / 4
                 + eta * (a[i] * table_5[i] / 4 - a[i] * table_6[i] / 4)
                 + eta * M[i] * a[j] * table_21[j] / 4 + eta * M[i] * a[j] * table_22[j] / 4
-                + (0 if (1.0 * (i == j)) > 0 else delta * eta**2 * value_25 * a[i] * a[j] / 4)
-                + (0 if (1.0 * (i == j)) > 0 else -delta * eta**2 * value_26 * a[i] * a[j] / 4)
             )
-            value_27 = I_5_C11(M[j], M[i], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
-            value_28 = I_5_C11(-M[j], -M[i], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
-            value_29 = I_5_C11(N[j], N[i], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
-            value_30 = I_5_C11(-N[j], -N[i], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
             out[at, int(Q_place[j, j])] += (
                 delta**2 * eta * Q[i, j] * a[j] * table_29[j] / 4
                 + delta**2 * eta * Q[i, j] * a[j] * table_30[j] / 4
@@ -1327,404 +1287,155 @@ def jacobian(t, y, p):
                 - delta * eta * M[i] * a[j] * table_26[j] / 4
                 - delta * eta * N[i] * a[j] * table_27[j] / 4
                 + delta * eta * N[i] * a[j] * table_28[j] / 4
-                + (0 if (1.0 * (i == j)) > 0 else delta**2 * eta**2 * value_27 * a[i] * a[j] / 4)
-                + (0 if (1.0 * (i == j)) > 0 else delta**2 * eta**2 * value_28 * a[i] * a[j] / 4)
-                + (0 if (1.0 * (i == j)) > 0 else delta**2 * eta**2 * value_29 * a[i] * a[j] / 4)
-                + (0 if (1.0 * (i == j)) > 0 else delta**2 * eta**2 * value_30 * a[i] * a[j] / 4)
             )
-            value_31 = I_5_mu1(N[i], N[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-            value_32 = I_5_mu1(-N[i], -N[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-            value_33 = I_5_z11_mu1(N[i], N[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-            value_34 = I_5_z11_mu1(-N[i], -N[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
             out[at, int(N_place[i])] += (
                 -delta * eta * Q[i, j] * a[i] * table_35[i] / 4
                 + delta * eta * Q[i, j] * a[i] * table_36[i] / 4
                 + eta * (-a[j] * table_7[j] / 4 + a[j] * table_8[j] / 4)
                 - eta * N[j] * a[i] * table_33[i] / 4 - eta * N[j] * a[i] * table_34[i] / 4
-                + (0 if (1.0 * (i == j)) > 0 else delta * eta**2 * value_31 * a[i] * a[j] / 4)
-                + (0 if (1.0 * (i == j)) > 0 else -delta * eta**2 * value_32 * a[i] * a[j] / 4)
-                + (delta * eta**2 * value_33 * a[i] * a[j] / 4 if (1.0 * (i == j)) > 0 else 0)
-                + (-delta * eta**2 * value_34 * a[i] * a[j] / 4 if (1.0 * (i == j)) > 0 else 0)
             )
-            value_35 = I_5_mu1(N[j], N[i], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
-            value_36 = I_5_mu1(-N[j], -N[i], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
             out[at, int(N_place[j])] += (
                 -delta * eta * Q[i, j] * a[j] * table_35[j] / 4
                 + delta * eta * Q[i, j] * a[j] * table_36[j] / 4
                 + eta * (-a[i] * table_7[i] / 4 + a[i] * table_8[i] / 4)
                 - eta * N[i] * a[j] * table_33[j] / 4 - eta * N[i] * a[j] * table_34[j] / 4
-                + (0 if (1.0 * (i == j)) > 0 else delta * eta**2 * value_35 * a[i] * a[j] / 4)
-                + (0 if (1.0 * (i == j)) > 0 else -delta * eta**2 * value_36 * a[i] * a[j] / 4)
             )
+            if i == j:
+                value_9 = I_5_z11_mu1(M[i], M[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                value_10 = (
+                    I_5_z11_mu1(-M[i], -M[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                )
+                out[at, int(M_place[i])] += (
+                    -delta * eta**2 * value_10 * a[i] * a[j] / 4
+                    + delta * eta**2 * value_9 * a[i] * a[j] / 4
+                )
+                value_11 = (
+                    I_5_z11_C11(M[i], M[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                )
+                value_12 = (
+                    I_5_z11_C11(-M[i], -M[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                )
+                value_13 = (
+                    I_5_z11_C11(N[i], N[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                )
+                value_14 = (
+                    I_5_z11_C11(-N[i], -N[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                )
+                out[at, int(Q_place[i, i])] += (
+                    delta**2 * eta**2 * value_11 * a[i] * a[j] / 4
+                    + delta**2 * eta**2 * value_12 * a[i] * a[j] / 4
+                    + delta**2 * eta**2 * value_13 * a[i] * a[j] / 4
+                    + delta**2 * eta**2 * value_14 * a[i] * a[j] / 4
+                )
+                value_15 = (
+                    I_5_z11_mu1(N[i], N[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                )
+                value_16 = (
+                    I_5_z11_mu1(-N[i], -N[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                )
+                out[at, int(N_place[i])] += (
+                    delta * eta**2 * value_15 * a[i] * a[j] / 4
+                    - delta * eta**2 * value_16 * a[i] * a[j] / 4
+                )
+            if i != j:
+                value_17 = I_5_mu1(M[i], M[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                value_18 = I_5_mu1(-M[i], -M[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                out[at, int(M_place[i])] += (
+                    delta * eta**2 * value_17 * a[i] * a[j] / 4
+                    - delta * eta**2 * value_18 * a[i] * a[j] / 4
+                )
+                value_19 = I_5_mu1(M[j], M[i], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
+                value_20 = I_5_mu1(-M[j], -M[i], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
+                out[at, int(M_place[j])] += (
+                    delta * eta**2 * value_19 * a[i] * a[j] / 4
+                    - delta * eta**2 * value_20 * a[i] * a[j] / 4
+                )
+                value_21 = I_5_C11(M[i], M[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                value_22 = I_5_C11(-M[i], -M[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                value_23 = I_5_C11(N[i], N[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                value_24 = I_5_C11(-N[i], -N[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                out[at, int(Q_place[i, i])] += (
+                    delta**2 * eta**2 * value_21 * a[i] * a[j] / 4
+                    + delta**2 * eta**2 * value_22 * a[i] * a[j] / 4
+                    + delta**2 * eta**2 * value_23 * a[i] * a[j] / 4
+                    + delta**2 * eta**2 * value_24 * a[i] * a[j] / 4
+                )
+                value_25 = I_5_C12(M[i], M[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                value_26 = I_5_C12(-M[i], -M[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                value_27 = I_5_C12(N[i], N[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                value_28 = I_5_C12(-N[i], -N[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                out[at, int(Q_place[i, j])] += (
+                    delta**2 * eta**2 * value_25 * a[i] * a[j] / 4
+                    + delta**2 * eta**2 * value_26 * a[i] * a[j] / 4
+                    + delta**2 * eta**2 * value_27 * a[i] * a[j] / 4
+                    + delta**2 * eta**2 * value_28 * a[i] * a[j] / 4
+                )
+                value_29 = I_5_C11(M[j], M[i], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
+                value_30 = I_5_C11(-M[j], -M[i], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
+                value_31 = I_5_C11(N[j], N[i], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
+                value_32 = I_5_C11(-N[j], -N[i], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
+                out[at, int(Q_place[j, j])] += (
+                    delta**2 * eta**2 * value_29 * a[i] * a[j] / 4
+                    + delta**2 * eta**2 * value_30 * a[i] * a[j] / 4
+                    + delta**2 * eta**2 * value_31 * a[i] * a[j] / 4
+                    + delta**2 * eta**2 * value_32 * a[i] * a[j] / 4
+                )
+                value_33 = I_5_mu1(N[i], N[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                value_34 = I_5_mu1(-N[i], -N[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                out[at, int(N_place[i])] += (
+                    delta * eta**2 * value_33 * a[i] * a[j] / 4
+                    - delta * eta**2 * value_34 * a[i] * a[j] / 4
+                )
+                value_35 = I_5_mu1(N[j], N[i], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
+                value_36 = I_5_mu1(-N[j], -N[i], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
+                out[at, int(N_place[j])] += (
+                    delta * eta**2 * value_35 * a[i] * a[j] / 4
+                    - delta * eta**2 * value_36 * a[i] * a[j] / 4
+                )
             for n_1 in range(int(K)):
-                value_37 = (
-                    I_6_mu1(M[n_1], M[i], M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
-                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                )
-                value_38 = (
-                    I_6_mu1(-M[n_1], -M[i], -M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
-                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                )
-                value_39 = (
-                    I_6_z122_mu1(M[n_1], M[i], M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
-                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                )
-                value_40 = (
-                    I_6_z122_mu1(-M[n_1], -M[i], -M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
-                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                )
                 out[at, int(M_place[n_1])] += (
                     -eta * M[i] * a[j] * a[n_1] * table_37[j, n_1] / 4
                     - eta * M[i] * a[j] * a[n_1] * table_38[j, n_1] / 4
                     - eta * M[j] * a[i] * a[n_1] * table_37[i, n_1] / 4
                     - eta * M[j] * a[i] * a[n_1] * table_38[i, n_1] / 4
-                    + (0 if (1.0 * (i == j)) > 0
-                    else -delta * eta**2 * value_37 * a[i] * a[j] * a[n_1] / 2)
-                    + (0 if (1.0 * (i == j)) > 0
-                    else delta * eta**2 * value_38 * a[i] * a[j] * a[n_1] / 2)
-                    + (-delta * eta**2 * value_39 * a[i] * a[j] * a[n_1] / 2 if (1.0 * (i == j)) > 0
-                    else 0) + (delta * eta**2 * value_40 * a[i] * a[j] * a[n_1] / 2
-                    if (1.0 * (i == j)) > 0 else 0)
-                    + (0 if (1.0 * (i == n_1)) > 0
-                    else -delta * eta * Q[i, j] * a[i] * a[n_1] * table_39[i, n_1] / 4)
-                    + (0 if (1.0 * (i == n_1)) > 0
-                    else delta * eta * Q[i, j] * a[i] * a[n_1] * table_40[i, n_1] / 4)
-                    + (0 if (1.0 * (i == n_1)) > 0
-                    else -delta * eta * Q[j, n_1] * a[i] * a[n_1] * table_41[i, n_1] / 4)
-                    + (0 if (1.0 * (i == n_1)) > 0
-                    else delta * eta * Q[j, n_1] * a[i] * a[n_1] * table_42[i, n_1] / 4)
-                    + (-delta * eta * Q[i, j] * a[i] * a[n_1] * table_43[i, n_1] / 4
-                    if (1.0 * (i == n_1)) > 0 else 0)
-                    + (delta * eta * Q[i, j] * a[i] * a[n_1] * table_44[i, n_1] / 4
-                    if (1.0 * (i == n_1)) > 0 else 0)
-                    + (0 if (1.0 * (j == n_1)) > 0
-                    else -delta * eta * Q[i, j] * a[j] * a[n_1] * table_39[j, n_1] / 4)
-                    + (0 if (1.0 * (j == n_1)) > 0
-                    else delta * eta * Q[i, j] * a[j] * a[n_1] * table_40[j, n_1] / 4)
-                    + (0 if (1.0 * (j == n_1)) > 0
-                    else -delta * eta * Q[i, n_1] * a[j] * a[n_1] * table_41[j, n_1] / 4)
-                    + (0 if (1.0 * (j == n_1)) > 0
-                    else delta * eta * Q[i, n_1] * a[j] * a[n_1] * table_42[j, n_1] / 4)
-                    + (-delta * eta * Q[i, j] * a[j] * a[n_1] * table_43[j, n_1] / 4
-                    if (1.0 * (j == n_1)) > 0 else 0)
-                    + (delta * eta * Q[i, j] * a[j] * a[n_1] * table_44[j, n_1] / 4
-                    if (1.0 * (j == n_1)) > 0 else 0)
-                )
-                value_41 = (
-                    I_6_mu2(M[n_1], M[i], M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
-                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                )
-                value_42 = (
-                    I_6_mu2(-M[n_1], -M[i], -M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
-                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                )
-                value_43 = (
-                    I_6_z122_mu2(M[n_1], M[i], M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
-                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                )
-                value_44 = (
-                    I_6_z122_mu2(-M[n_1], -M[i], -M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
-                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                 )
                 out[at, int(M_place[i])] += (
-                    -eta * M[j] * a[i] * a[n_1] * table_45[i, n_1] / 4
-                    - eta * M[j] * a[i] * a[n_1] * table_46[i, n_1] / 4
+                    -eta * M[j] * a[i] * a[n_1] * table_39[i, n_1] / 4
+                    - eta * M[j] * a[i] * a[n_1] * table_40[i, n_1] / 4
                     + eta * a[j] * a[n_1] * table_12[j, n_1] / 4
                     - eta * a[j] * a[n_1] * table_9[j, n_1] / 4
-                    + (0 if (1.0 * (i == j)) > 0
-                    else -delta * eta**2 * value_41 * a[i] * a[j] * a[n_1] / 2)
-                    + (0 if (1.0 * (i == j)) > 0
-                    else delta * eta**2 * value_42 * a[i] * a[j] * a[n_1] / 2)
-                    + (-delta * eta**2 * value_43 * a[i] * a[j] * a[n_1] / 2 if (1.0 * (i == j)) > 0
-                    else 0) + (delta * eta**2 * value_44 * a[i] * a[j] * a[n_1] / 2
-                    if (1.0 * (i == j)) > 0 else 0)
-                    + (0 if (1.0 * (i == n_1)) > 0
-                    else -delta * eta * Q[i, j] * a[i] * a[n_1] * table_47[i, n_1] / 4)
-                    + (0 if (1.0 * (i == n_1)) > 0
-                    else delta * eta * Q[i, j] * a[i] * a[n_1] * table_48[i, n_1] / 4)
-                    + (0 if (1.0 * (i == n_1)) > 0
-                    else -delta * eta * Q[j, n_1] * a[i] * a[n_1] * table_49[i, n_1] / 4)
-                    + (0 if (1.0 * (i == n_1)) > 0
-                    else delta * eta * Q[j, n_1] * a[i] * a[n_1] * table_50[i, n_1] / 4)
-                    + (-delta * eta * Q[j, n_1] * a[i] * a[n_1] * table_51[i, n_1] / 4
-                    if (1.0 * (i == n_1)) > 0 else 0)
-                    + (delta * eta * Q[j, n_1] * a[i] * a[n_1] * table_52[i, n_1] / 4
-                    if (1.0 * (i == n_1)) > 0 else 0)
                 )
-                value_45 = (
-                    I_6_C11(M[n_1], M[i], M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
-                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                )
-                value_46 = (
-                    I_6_C11(-M[n_1], -M[i], -M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
-                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                )
-                value_47 = (
-                    I_6_C11(N[n_1], N[i], N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
-                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                )
-                value_48 = (
-                    I_6_C11(-N[n_1], -N[i], -N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
-                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                )
-                value_49 = (
-                    I_6_z122_C11(M[n_1], M[i], M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
-                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                )
-                value_50 = (
-                    I_6_z122_C11(-M[n_1], -M[i], -M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
-                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                )
-                value_51 = (
-                    I_6_z122_C11(N[n_1], N[i], N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
-                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                )
-                value_52 = (
-                    I_6_z122_C11(-N[n_1], -N[i], -N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
-                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                )
-                common_1 = a[j] * a[n_1]
-                common_2 = eta / 4
-                common_3 = common_2 * delta
-                common_4 = common_1 * common_3
-                common_5 = common_4 * M[i]
-                common_6 = a[i] * a[n_1]
-                common_7 = common_3 * common_6
-                common_8 = common_7 * M[j]
-                common_9 = common_4 * N[i]
-                common_10 = common_7 * N[j]
-                common_11 = (1.0 * (i == j))
-                common_12 = delta**2
-                common_13 = common_1 * common_12
-                common_14 = common_13 * eta**2 * a[i] / 2
-                common_15 = (1.0 * (i == n_1))
-                common_16 = common_2 * Q[i, j]
-                common_17 = common_12 * common_6
-                common_18 = common_16 * common_17
-                common_19 = common_17 * common_2 * Q[j, n_1]
-                common_20 = (1.0 * (j == n_1))
-                common_21 = common_13 * common_16
-                common_22 = common_13 * common_2 * Q[i, n_1]
                 out[at, int(Q_place[n_1, n_1])] += (
-                    -common_10 * table_55[i, n_1] + common_10 * table_56[i, n_1]
-                    - common_5 * table_53[j, n_1] + common_5 * table_54[j, n_1]
-                    - common_8 * table_53[i, n_1] + common_8 * table_54[i, n_1]
-                    - common_9 * table_55[j, n_1] + common_9 * table_56[j, n_1]
-                    + (0 if common_11 > 0 else -common_14 * value_45)
-                    + (0 if common_11 > 0 else -common_14 * value_46)
-                    + (0 if common_11 > 0 else common_14 * value_47)
-                    + (0 if common_11 > 0 else common_14 * value_48)
-                    + (-common_14 * value_49 if common_11 > 0 else 0)
-                    + (-common_14 * value_50 if common_11 > 0 else 0)
-                    + (common_14 * value_51 if common_11 > 0 else 0)
-                    + (common_14 * value_52 if common_11 > 0 else 0)
-                    + (0 if common_15 > 0 else -common_18 * table_57[i, n_1])
-                    + (0 if common_15 > 0 else -common_18 * table_58[i, n_1])
-                    + (0 if common_15 > 0 else -common_18 * table_59[i, n_1])
-                    + (0 if common_15 > 0 else -common_18 * table_60[i, n_1])
-                    + (0 if common_15 > 0 else -common_19 * table_61[i, n_1])
-                    + (0 if common_15 > 0 else -common_19 * table_62[i, n_1])
-                    + (0 if common_15 > 0 else -common_19 * table_63[i, n_1])
-                    + (0 if common_15 > 0 else -common_19 * table_64[i, n_1])
-                    + (-common_18 * table_65[i, n_1] if common_15 > 0 else 0)
-                    + (-common_18 * table_66[i, n_1] if common_15 > 0 else 0)
-                    + (-common_18 * table_67[i, n_1] if common_15 > 0 else 0)
-                    + (-common_18 * table_68[i, n_1] if common_15 > 0 else 0)
-                    + (0 if common_20 > 0 else -common_21 * table_57[j, n_1])
-                    + (0 if common_20 > 0 else -common_21 * table_58[j, n_1])
-                    + (0 if common_20 > 0 else -common_21 * table_59[j, n_1])
-                    + (0 if common_20 > 0 else -common_21 * table_60[j, n_1])
-                    + (0 if common_20 > 0 else -common_22 * table_61[j, n_1])
-                    + (0 if common_20 > 0 else -common_22 * table_62[j, n_1])
-                    + (0 if common_20 > 0 else -common_22 * table_63[j, n_1])
-                    + (0 if common_20 > 0 else -common_22 * table_64[j, n_1])
-                    + (-common_21 * table_65[j, n_1] if common_20 > 0 else 0)
-                    + (-common_21 * table_66[j, n_1] if common_20 > 0 else 0)
-                    + (-common_21 * table_67[j, n_1] if common_20 > 0 else 0)
-                    + (-common_21 * table_68[j, n_1] if common_20 > 0 else 0)
+                    -delta * eta * M[i] * a[j] * a[n_1] * table_41[j, n_1] / 4
+                    + delta * eta * M[i] * a[j] * a[n_1] * table_42[j, n_1] / 4
+                    - delta * eta * M[j] * a[i] * a[n_1] * table_41[i, n_1] / 4
+                    + delta * eta * M[j] * a[i] * a[n_1] * table_42[i, n_1] / 4
+                    - delta * eta * N[i] * a[j] * a[n_1] * table_43[j, n_1] / 4
+                    + delta * eta * N[i] * a[j] * a[n_1] * table_44[j, n_1] / 4
+                    - delta * eta * N[j] * a[i] * a[n_1] * table_43[i, n_1] / 4
+                    + delta * eta * N[j] * a[i] * a[n_1] * table_44[i, n_1] / 4
                 )
-                value_53 = (
-                    I_6_C12(M[n_1], M[i], M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
-                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                )
-                value_54 = (
-                    I_6_C12(-M[n_1], -M[i], -M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
-                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                )
-                value_55 = (
-                    I_6_C12(N[n_1], N[i], N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
-                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                )
-                value_56 = (
-                    I_6_C12(-N[n_1], -N[i], -N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
-                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                )
-                value_57 = (
-                    I_6_z122_C12(M[n_1], M[i], M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
-                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                )
-                value_58 = (
-                    I_6_z122_C12(-M[n_1], -M[i], -M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
-                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                )
-                value_59 = (
-                    I_6_z122_C12(N[n_1], N[i], N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
-                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                )
-                value_60 = (
-                    I_6_z122_C12(-N[n_1], -N[i], -N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
-                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                )
-                common_23 = a[j] * a[n_1]
-                common_24 = eta / 4
-                common_25 = common_24 * delta
-                common_26 = common_23 * common_25
-                common_27 = a[i] * a[n_1]
-                common_28 = common_25 * common_27
-                common_29 = common_28 * M[j]
-                common_30 = common_28 * N[j]
-                common_31 = (1.0 * (i == j))
-                common_32 = delta**2
-                common_33 = common_23 * common_32 * eta**2 * a[i] / 2
-                common_34 = (1.0 * (i == n_1))
-                common_35 = common_24 * common_27 * common_32
-                common_36 = common_35 * Q[i, j]
-                common_37 = common_35 * Q[j, n_1]
                 out[at, int(Q_place[i, n_1])] += (
-                    -common_26 * table_11[j, n_1] - common_26 * table_14[j, n_1]
-                    - common_26 * table_17[j, n_1] - common_26 * table_20[j, n_1]
-                    - common_29 * table_69[i, n_1] + common_29 * table_70[i, n_1]
-                    - common_30 * table_71[i, n_1] + common_30 * table_72[i, n_1]
-                    + (0 if common_31 > 0 else -common_33 * value_53)
-                    + (0 if common_31 > 0 else -common_33 * value_54)
-                    + (0 if common_31 > 0 else common_33 * value_55)
-                    + (0 if common_31 > 0 else common_33 * value_56)
-                    + (-common_33 * value_57 if common_31 > 0 else 0)
-                    + (-common_33 * value_58 if common_31 > 0 else 0)
-                    + (common_33 * value_59 if common_31 > 0 else 0)
-                    + (common_33 * value_60 if common_31 > 0 else 0)
-                    + (0 if common_34 > 0 else -common_36 * table_73[i, n_1])
-                    + (0 if common_34 > 0 else -common_36 * table_74[i, n_1])
-                    + (0 if common_34 > 0 else -common_36 * table_75[i, n_1])
-                    + (0 if common_34 > 0 else -common_36 * table_76[i, n_1])
-                    + (0 if common_34 > 0 else -common_37 * table_77[i, n_1])
-                    + (0 if common_34 > 0 else -common_37 * table_78[i, n_1])
-                    + (0 if common_34 > 0 else -common_37 * table_79[i, n_1])
-                    + (0 if common_34 > 0 else -common_37 * table_80[i, n_1])
+                    -delta * eta * M[j] * a[i] * a[n_1] * table_45[i, n_1] / 4
+                    + delta * eta * M[j] * a[i] * a[n_1] * table_46[i, n_1] / 4
+                    - delta * eta * N[j] * a[i] * a[n_1] * table_47[i, n_1] / 4
+                    + delta * eta * N[j] * a[i] * a[n_1] * table_48[i, n_1] / 4
+                    - delta * eta * a[j] * a[n_1] * table_11[j, n_1] / 4
+                    - delta * eta * a[j] * a[n_1] * table_14[j, n_1] / 4
+                    - delta * eta * a[j] * a[n_1] * table_17[j, n_1] / 4
+                    - delta * eta * a[j] * a[n_1] * table_20[j, n_1] / 4
                 )
-                value_61 = (
-                    I_6_C22(M[n_1], M[i], M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
-                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                )
-                value_62 = (
-                    I_6_C22(-M[n_1], -M[i], -M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
-                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                )
-                value_63 = (
-                    I_6_C22(N[n_1], N[i], N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
-                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                )
-                value_64 = (
-                    I_6_C22(-N[n_1], -N[i], -N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
-                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                )
-                value_65 = (
-                    I_6_z122_C22(M[n_1], M[i], M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
-                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                )
-                value_66 = (
-                    I_6_z122_C22(-M[n_1], -M[i], -M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
-                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                )
-                value_67 = (
-                    I_6_z122_C22(N[n_1], N[i], N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
-                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                )
-                value_68 = (
-                    I_6_z122_C22(-N[n_1], -N[i], -N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
-                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                )
-                common_38 = a[i] * a[n_1]
-                common_39 = common_38 * eta / 4
-                common_40 = common_39 * delta
-                common_41 = common_40 * M[j]
-                common_42 = common_40 * N[j]
-                common_43 = (1.0 * (i == j))
-                common_44 = delta**2
-                common_45 = common_38 * common_44 * eta**2 * a[j] / 2
-                common_46 = (1.0 * (i == n_1))
-                common_47 = common_39 * common_44
-                common_48 = common_47 * Q[i, j]
-                common_49 = common_47 * Q[j, n_1]
                 out[at, int(Q_place[i, i])] += (
-                    -common_41 * table_81[i, n_1] + common_41 * table_82[i, n_1]
-                    - common_42 * table_83[i, n_1] + common_42 * table_84[i, n_1]
-                    + (0 if common_43 > 0 else -common_45 * value_61)
-                    + (0 if common_43 > 0 else -common_45 * value_62)
-                    + (0 if common_43 > 0 else common_45 * value_63)
-                    + (0 if common_43 > 0 else common_45 * value_64)
-                    + (-common_45 * value_65 if common_43 > 0 else 0)
-                    + (-common_45 * value_66 if common_43 > 0 else 0)
-                    + (common_45 * value_67 if common_43 > 0 else 0)
-                    + (common_45 * value_68 if common_43 > 0 else 0)
-                    + (0 if common_46 > 0 else -common_48 * table_85[i, n_1])
-                    + (0 if common_46 > 0 else -common_48 * table_86[i, n_1])
-                    + (0 if common_46 > 0 else -common_48 * table_87[i, n_1])
-                    + (0 if common_46 > 0 else -common_48 * table_88[i, n_1])
-                    + (0 if common_46 > 0 else -common_49 * table_89[i, n_1])
-                    + (0 if common_46 > 0 else -common_49 * table_90[i, n_1])
-                    + (0 if common_46 > 0 else -common_49 * table_91[i, n_1])
-                    + (0 if common_46 > 0 else -common_49 * table_92[i, n_1])
-                    + (-common_49 * table_93[i, n_1] if common_46 > 0 else 0)
-                    + (-common_49 * table_94[i, n_1] if common_46 > 0 else 0)
-                    + (-common_49 * table_95[i, n_1] if common_46 > 0 else 0)
-                    + (-common_49 * table_96[i, n_1] if common_46 > 0 else 0)
-                )
-                value_69 = (
-                    I_6_mu2(M[n_1], M[j], M[i], delta * Q[n_1, n_1], delta * Q[j, n_1],
-                    delta * Q[i, n_1], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
-                )
-                value_70 = (
-                    I_6_mu2(-M[n_1], -M[j], -M[i], delta * Q[n_1, n_1], delta * Q[j, n_1],
-                    delta * Q[i, n_1], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
+                    -delta * eta * M[j] * a[i] * a[n_1] * table_49[i, n_1] / 4
+                    + delta * eta * M[j] * a[i] * a[n_1] * table_50[i, n_1] / 4
+                    - delta * eta * N[j] * a[i] * a[n_1] * table_51[i, n_1] / 4
+                    + delta * eta * N[j] * a[i] * a[n_1] * table_52[i, n_1] / 4
                 )
                 out[at, int(M_place[j])] += (
-                    -eta * M[i] * a[j] * a[n_1] * table_45[j, n_1] / 4
-                    - eta * M[i] * a[j] * a[n_1] * table_46[j, n_1] / 4
+                    -eta * M[i] * a[j] * a[n_1] * table_39[j, n_1] / 4
+                    - eta * M[i] * a[j] * a[n_1] * table_40[j, n_1] / 4
                     + eta * a[i] * a[n_1] * table_12[i, n_1] / 4
                     - eta * a[i] * a[n_1] * table_9[i, n_1] / 4
-                    + (0 if (1.0 * (i == j)) > 0
-                    else -delta * eta**2 * value_69 * a[i] * a[j] * a[n_1] / 2)
-                    + (0 if (1.0 * (i == j)) > 0
-                    else delta * eta**2 * value_70 * a[i] * a[j] * a[n_1] / 2)
-                    + (0 if (1.0 * (j == n_1)) > 0
-                    else -delta * eta * Q[i, j] * a[j] * a[n_1] * table_47[j, n_1] / 4)
-                    + (0 if (1.0 * (j == n_1)) > 0
-                    else delta * eta * Q[i, j] * a[j] * a[n_1] * table_48[j, n_1] / 4)
-                    + (0 if (1.0 * (j == n_1)) > 0
-                    else -delta * eta * Q[i, n_1] * a[j] * a[n_1] * table_49[j, n_1] / 4)
-                    + (0 if (1.0 * (j == n_1)) > 0
-                    else delta * eta * Q[i, n_1] * a[j] * a[n_1] * table_50[j, n_1] / 4)
-                    + (-delta * eta * Q[i, n_1] * a[j] * a[n_1] * table_51[j, n_1] / 4
-                    if (1.0 * (j == n_1)) > 0 else 0)
-                    + (delta * eta * Q[i, n_1] * a[j] * a[n_1] * table_52[j, n_1] / 4
-                    if (1.0 * (j == n_1)) > 0 else 0)
-                )
-                value_71 = (
-                    I_6_C23(M[n_1], M[i], M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
-                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                )
-                value_72 = (
-                    I_6_C23(-M[n_1], -M[i], -M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
-                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                )
-                value_73 = (
-                    I_6_C23(N[n_1], N[i], N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
-                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                )
-                value_74 = (
-                    I_6_C23(-N[n_1], -N[i], -N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
-                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                 )
                 out[at, int(Q_place[i, j])] += (
                     -delta * eta * a[i] * a[n_1] * table_10[i, n_1] / 4
@@ -1735,86 +1446,38 @@ def jacobian(t, y, p):
                     - delta * eta * a[j] * a[n_1] * table_13[j, n_1] / 4
                     - delta * eta * a[j] * a[n_1] * table_16[j, n_1] / 4
                     - delta * eta * a[j] * a[n_1] * table_19[j, n_1] / 4
-                    + (0 if (1.0 * (i == j)) > 0
-                    else -delta**2 * eta**2 * value_71 * a[i] * a[j] * a[n_1] / 2)
-                    + (0 if (1.0 * (i == j)) > 0
-                    else -delta**2 * eta**2 * value_72 * a[i] * a[j] * a[n_1] / 2)
-                    + (0 if (1.0 * (i == j)) > 0
-                    else delta**2 * eta**2 * value_73 * a[i] * a[j] * a[n_1] / 2)
-                    + (0 if (1.0 * (i == j)) > 0
-                    else delta**2 * eta**2 * value_74 * a[i] * a[j] * a[n_1] / 2)
-                )
-                value_75 = (
-                    I_6_C12(M[n_1], M[j], M[i], delta * Q[n_1, n_1], delta * Q[j, n_1],
-                    delta * Q[i, n_1], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
-                )
-                value_76 = (
-                    I_6_C12(-M[n_1], -M[j], -M[i], delta * Q[n_1, n_1], delta * Q[j, n_1],
-                    delta * Q[i, n_1], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
-                )
-                value_77 = (
-                    I_6_C12(N[n_1], N[j], N[i], delta * Q[n_1, n_1], delta * Q[j, n_1],
-                    delta * Q[i, n_1], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
-                )
-                value_78 = (
-                    I_6_C12(-N[n_1], -N[j], -N[i], delta * Q[n_1, n_1], delta * Q[j, n_1],
-                    delta * Q[i, n_1], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
                 )
                 out[at, int(Q_place[j, n_1])] += (
-                    -delta * eta * M[i] * a[j] * a[n_1] * table_69[j, n_1] / 4
-                    + delta * eta * M[i] * a[j] * a[n_1] * table_70[j, n_1] / 4
-                    - delta * eta * N[i] * a[j] * a[n_1] * table_71[j, n_1] / 4
-                    + delta * eta * N[i] * a[j] * a[n_1] * table_72[j, n_1] / 4
+                    -delta * eta * M[i] * a[j] * a[n_1] * table_45[j, n_1] / 4
+                    + delta * eta * M[i] * a[j] * a[n_1] * table_46[j, n_1] / 4
+                    - delta * eta * N[i] * a[j] * a[n_1] * table_47[j, n_1] / 4
+                    + delta * eta * N[i] * a[j] * a[n_1] * table_48[j, n_1] / 4
                     - delta * eta * a[i] * a[n_1] * table_11[i, n_1] / 4
                     - delta * eta * a[i] * a[n_1] * table_14[i, n_1] / 4
                     - delta * eta * a[i] * a[n_1] * table_17[i, n_1] / 4
                     - delta * eta * a[i] * a[n_1] * table_20[i, n_1] / 4
-                    + (0 if (1.0 * (i == j)) > 0
-                    else -delta**2 * eta**2 * value_75 * a[i] * a[j] * a[n_1] / 2)
-                    + (0 if (1.0 * (i == j)) > 0
-                    else -delta**2 * eta**2 * value_76 * a[i] * a[j] * a[n_1] / 2)
-                    + (0 if (1.0 * (i == j)) > 0
-                    else delta**2 * eta**2 * value_77 * a[i] * a[j] * a[n_1] / 2)
-                    + (0 if (1.0 * (i == j)) > 0
-                    else delta**2 * eta**2 * value_78 * a[i] * a[j] * a[n_1] / 2)
-                    + (0 if (1.0 * (j == n_1)) > 0
-                    else -delta**2 * eta * Q[i, j] * a[j] * a[n_1] * table_73[j, n_1] / 4)
-                    + (0 if (1.0 * (j == n_1)) > 0
-                    else -delta**2 * eta * Q[i, j] * a[j] * a[n_1] * table_74[j, n_1] / 4)
-                    + (0 if (1.0 * (j == n_1)) > 0
-                    else -delta**2 * eta * Q[i, j] * a[j] * a[n_1] * table_75[j, n_1] / 4)
-                    + (0 if (1.0 * (j == n_1)) > 0
-                    else -delta**2 * eta * Q[i, j] * a[j] * a[n_1] * table_76[j, n_1] / 4)
-                    + (0 if (1.0 * (j == n_1)) > 0
-                    else -delta**2 * eta * Q[i, n_1] * a[j] * a[n_1] * table_77[j, n_1] / 4)
-                    + (0 if (1.0 * (j == n_1)) > 0
-                    else -delta**2 * eta * Q[i, n_1] * a[j] * a[n_1] * table_78[j, n_1] / 4)
-                    + (0 if (1.0 * (j == n_1)) > 0
-                    else -delta**2 * eta * Q[i, n_1] * a[j] * a[n_1] * table_79[j, n_1] / 4)
-                    + (0 if (1.0 * (j == n_1)) > 0
-                    else -delta**2 * eta * Q[i, n_1] * a[j] * a[n_1] * table_80[j, n_1] / 4)
                 )
-                value_79 = (
+                value_37 = (
                     I_6(M[n_1], M[i], M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
                     delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                 )
-                value_80 = (
+                value_38 = (
                     I_6(-M[n_1], -M[i], -M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
                     delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                 )
-                value_81 = (
+                value_39 = (
                     I_6(N[n_1], N[i], N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
                     delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                 )
-                value_82 = (
+                value_40 = (
                     I_6(-N[n_1], -N[i], -N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
                     delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                 )
                 out[at, int(a_place[n_1])] += (
-                    -delta * eta**2 * value_79 * a[i] * a[j] / 2
-                    - delta * eta**2 * value_80 * a[i] * a[j] / 2
-                    + delta * eta**2 * value_81 * a[i] * a[j] / 2
-                    + delta * eta**2 * value_82 * a[i] * a[j] / 2
+                    -delta * eta**2 * value_37 * a[i] * a[j] / 2
+                    - delta * eta**2 * value_38 * a[i] * a[j] / 2
+                    + delta * eta**2 * value_39 * a[i] * a[j] / 2
+                    + delta * eta**2 * value_40 * a[i] * a[j] / 2
                     - eta * (delta * Q[i, j] * table_10[i, n_1]
                     + delta * Q[j, n_1] * table_11[i, n_1] + M[j] * table_9[i, n_1]) * a[i] / 4
                     - eta * (delta * Q[i, j] * table_10[j, n_1]
@@ -1832,987 +1495,1261 @@ def jacobian(t, y, p):
                     + eta * (-delta * Q[i, j] * table_19[j, n_1]
                     - delta * Q[i, n_1] * table_20[j, n_1] + N[i] * table_18[j, n_1]) * a[j] / 4
                 )
-                value_83 = (
-                    I_6_mu1(N[n_1], N[i], N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
-                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                )
-                value_84 = (
-                    I_6_mu1(-N[n_1], -N[i], -N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
-                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                )
-                value_85 = (
-                    I_6_z122_mu1(N[n_1], N[i], N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
-                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                )
-                value_86 = (
-                    I_6_z122_mu1(-N[n_1], -N[i], -N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
-                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                )
                 out[at, int(N_place[n_1])] += (
-                    -eta * N[i] * a[j] * a[n_1] * table_97[j, n_1] / 4
-                    - eta * N[i] * a[j] * a[n_1] * table_98[j, n_1] / 4
-                    - eta * N[j] * a[i] * a[n_1] * table_97[i, n_1] / 4
-                    - eta * N[j] * a[i] * a[n_1] * table_98[i, n_1] / 4
-                    + (0 if (1.0 * (i == j)) > 0
-                    else delta * eta**2 * value_83 * a[i] * a[j] * a[n_1] / 2)
-                    + (0 if (1.0 * (i == j)) > 0
-                    else -delta * eta**2 * value_84 * a[i] * a[j] * a[n_1] / 2)
-                    + (delta * eta**2 * value_85 * a[i] * a[j] * a[n_1] / 2 if (1.0 * (i == j)) > 0
-                    else 0) + (-delta * eta**2 * value_86 * a[i] * a[j] * a[n_1] / 2
-                    if (1.0 * (i == j)) > 0 else 0)
-                    + (0 if (1.0 * (i == n_1)) > 0
-                    else delta * eta * Q[i, j] * a[i] * a[n_1] * table_100[i, n_1] / 4)
-                    + (0 if (1.0 * (i == n_1)) > 0
-                    else -delta * eta * Q[i, j] * a[i] * a[n_1] * table_99[i, n_1] / 4)
-                    + (0 if (1.0 * (i == n_1)) > 0
-                    else -delta * eta * Q[j, n_1] * a[i] * a[n_1] * table_101[i, n_1] / 4)
-                    + (0 if (1.0 * (i == n_1)) > 0
-                    else delta * eta * Q[j, n_1] * a[i] * a[n_1] * table_102[i, n_1] / 4)
-                    + (-delta * eta * Q[i, j] * a[i] * a[n_1] * table_103[i, n_1] / 4
-                    if (1.0 * (i == n_1)) > 0 else 0)
-                    + (delta * eta * Q[i, j] * a[i] * a[n_1] * table_104[i, n_1] / 4
-                    if (1.0 * (i == n_1)) > 0 else 0)
-                    + (0 if (1.0 * (j == n_1)) > 0
-                    else delta * eta * Q[i, j] * a[j] * a[n_1] * table_100[j, n_1] / 4)
-                    + (0 if (1.0 * (j == n_1)) > 0
-                    else -delta * eta * Q[i, j] * a[j] * a[n_1] * table_99[j, n_1] / 4)
-                    + (0 if (1.0 * (j == n_1)) > 0
-                    else -delta * eta * Q[i, n_1] * a[j] * a[n_1] * table_101[j, n_1] / 4)
-                    + (0 if (1.0 * (j == n_1)) > 0
-                    else delta * eta * Q[i, n_1] * a[j] * a[n_1] * table_102[j, n_1] / 4)
-                    + (-delta * eta * Q[i, j] * a[j] * a[n_1] * table_103[j, n_1] / 4
-                    if (1.0 * (j == n_1)) > 0 else 0)
-                    + (delta * eta * Q[i, j] * a[j] * a[n_1] * table_104[j, n_1] / 4
-                    if (1.0 * (j == n_1)) > 0 else 0)
-                )
-                value_87 = (
-                    I_6_mu2(N[n_1], N[i], N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
-                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                )
-                value_88 = (
-                    I_6_mu2(-N[n_1], -N[i], -N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
-                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                )
-                value_89 = (
-                    I_6_z122_mu2(N[n_1], N[i], N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
-                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                )
-                value_90 = (
-                    I_6_z122_mu2(-N[n_1], -N[i], -N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
-                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                    -eta * N[i] * a[j] * a[n_1] * table_53[j, n_1] / 4
+                    - eta * N[i] * a[j] * a[n_1] * table_54[j, n_1] / 4
+                    - eta * N[j] * a[i] * a[n_1] * table_53[i, n_1] / 4
+                    - eta * N[j] * a[i] * a[n_1] * table_54[i, n_1] / 4
                 )
                 out[at, int(N_place[i])] += (
-                    -eta * N[j] * a[i] * a[n_1] * table_105[i, n_1] / 4
-                    - eta * N[j] * a[i] * a[n_1] * table_106[i, n_1] / 4
+                    -eta * N[j] * a[i] * a[n_1] * table_55[i, n_1] / 4
+                    - eta * N[j] * a[i] * a[n_1] * table_56[i, n_1] / 4
                     - eta * a[j] * a[n_1] * table_15[j, n_1] / 4
                     + eta * a[j] * a[n_1] * table_18[j, n_1] / 4
-                    + (0 if (1.0 * (i == j)) > 0
-                    else delta * eta**2 * value_87 * a[i] * a[j] * a[n_1] / 2)
-                    + (0 if (1.0 * (i == j)) > 0
-                    else -delta * eta**2 * value_88 * a[i] * a[j] * a[n_1] / 2)
-                    + (delta * eta**2 * value_89 * a[i] * a[j] * a[n_1] / 2 if (1.0 * (i == j)) > 0
-                    else 0) + (-delta * eta**2 * value_90 * a[i] * a[j] * a[n_1] / 2
-                    if (1.0 * (i == j)) > 0 else 0)
-                    + (0 if (1.0 * (i == n_1)) > 0
-                    else -delta * eta * Q[i, j] * a[i] * a[n_1] * table_107[i, n_1] / 4)
-                    + (0 if (1.0 * (i == n_1)) > 0
-                    else delta * eta * Q[i, j] * a[i] * a[n_1] * table_108[i, n_1] / 4)
-                    + (0 if (1.0 * (i == n_1)) > 0
-                    else -delta * eta * Q[j, n_1] * a[i] * a[n_1] * table_109[i, n_1] / 4)
-                    + (0 if (1.0 * (i == n_1)) > 0
-                    else delta * eta * Q[j, n_1] * a[i] * a[n_1] * table_110[i, n_1] / 4)
-                    + (-delta * eta * Q[j, n_1] * a[i] * a[n_1] * table_111[i, n_1] / 4
-                    if (1.0 * (i == n_1)) > 0 else 0)
-                    + (delta * eta * Q[j, n_1] * a[i] * a[n_1] * table_112[i, n_1] / 4
-                    if (1.0 * (i == n_1)) > 0 else 0)
-                )
-                value_91 = (
-                    I_6_mu2(N[n_1], N[j], N[i], delta * Q[n_1, n_1], delta * Q[j, n_1],
-                    delta * Q[i, n_1], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
-                )
-                value_92 = (
-                    I_6_mu2(-N[n_1], -N[j], -N[i], delta * Q[n_1, n_1], delta * Q[j, n_1],
-                    delta * Q[i, n_1], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
                 )
                 out[at, int(N_place[j])] += (
-                    -eta * N[i] * a[j] * a[n_1] * table_105[j, n_1] / 4
-                    - eta * N[i] * a[j] * a[n_1] * table_106[j, n_1] / 4
+                    -eta * N[i] * a[j] * a[n_1] * table_55[j, n_1] / 4
+                    - eta * N[i] * a[j] * a[n_1] * table_56[j, n_1] / 4
                     - eta * a[i] * a[n_1] * table_15[i, n_1] / 4
                     + eta * a[i] * a[n_1] * table_18[i, n_1] / 4
-                    + (0 if (1.0 * (i == j)) > 0
-                    else delta * eta**2 * value_91 * a[i] * a[j] * a[n_1] / 2)
-                    + (0 if (1.0 * (i == j)) > 0
-                    else -delta * eta**2 * value_92 * a[i] * a[j] * a[n_1] / 2)
-                    + (0 if (1.0 * (j == n_1)) > 0
-                    else -delta * eta * Q[i, j] * a[j] * a[n_1] * table_107[j, n_1] / 4)
-                    + (0 if (1.0 * (j == n_1)) > 0
-                    else delta * eta * Q[i, j] * a[j] * a[n_1] * table_108[j, n_1] / 4)
-                    + (0 if (1.0 * (j == n_1)) > 0
-                    else -delta * eta * Q[i, n_1] * a[j] * a[n_1] * table_109[j, n_1] / 4)
-                    + (0 if (1.0 * (j == n_1)) > 0
-                    else delta * eta * Q[i, n_1] * a[j] * a[n_1] * table_110[j, n_1] / 4)
-                    + (-delta * eta * Q[i, n_1] * a[j] * a[n_1] * table_111[j, n_1] / 4
-                    if (1.0 * (j == n_1)) > 0 else 0)
-                    + (delta * eta * Q[i, n_1] * a[j] * a[n_1] * table_112[j, n_1] / 4
-                    if (1.0 * (j == n_1)) > 0 else 0)
                 )
-                value_93 = (
-                    I_6_C22(M[n_1], M[j], M[i], delta * Q[n_1, n_1], delta * Q[j, n_1],
-                    delta * Q[i, n_1], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
-                )
-                value_94 = (
-                    I_6_C22(-M[n_1], -M[j], -M[i], delta * Q[n_1, n_1], delta * Q[j, n_1],
-                    delta * Q[i, n_1], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
-                )
-                value_95 = (
-                    I_6_C22(N[n_1], N[j], N[i], delta * Q[n_1, n_1], delta * Q[j, n_1],
-                    delta * Q[i, n_1], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
-                )
-                value_96 = (
-                    I_6_C22(-N[n_1], -N[j], -N[i], delta * Q[n_1, n_1], delta * Q[j, n_1],
-                    delta * Q[i, n_1], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
-                )
-                common_50 = a[j] * a[n_1]
-                common_51 = common_50 * eta / 4
-                common_52 = common_51 * delta
-                common_53 = common_52 * M[i]
-                common_54 = common_52 * N[i]
-                common_55 = (1.0 * (i == j))
-                common_56 = delta**2
-                common_57 = common_50 * common_56 * eta**2 * a[i] / 2
-                common_58 = (1.0 * (j == n_1))
-                common_59 = common_51 * common_56
-                common_60 = common_59 * Q[i, j]
-                common_61 = common_59 * Q[i, n_1]
                 out[at, int(Q_place[j, j])] += (
-                    -common_53 * table_81[j, n_1] + common_53 * table_82[j, n_1]
-                    - common_54 * table_83[j, n_1] + common_54 * table_84[j, n_1]
-                    + (0 if common_55 > 0 else -common_57 * value_93)
-                    + (0 if common_55 > 0 else -common_57 * value_94)
-                    + (0 if common_55 > 0 else common_57 * value_95)
-                    + (0 if common_55 > 0 else common_57 * value_96)
-                    + (0 if common_58 > 0 else -common_60 * table_85[j, n_1])
-                    + (0 if common_58 > 0 else -common_60 * table_86[j, n_1])
-                    + (0 if common_58 > 0 else -common_60 * table_87[j, n_1])
-                    + (0 if common_58 > 0 else -common_60 * table_88[j, n_1])
-                    + (0 if common_58 > 0 else -common_61 * table_89[j, n_1])
-                    + (0 if common_58 > 0 else -common_61 * table_90[j, n_1])
-                    + (0 if common_58 > 0 else -common_61 * table_91[j, n_1])
-                    + (0 if common_58 > 0 else -common_61 * table_92[j, n_1])
-                    + (-common_61 * table_93[j, n_1] if common_58 > 0 else 0)
-                    + (-common_61 * table_94[j, n_1] if common_58 > 0 else 0)
-                    + (-common_61 * table_95[j, n_1] if common_58 > 0 else 0)
-                    + (-common_61 * table_96[j, n_1] if common_58 > 0 else 0)
+                    -delta * eta * M[i] * a[j] * a[n_1] * table_49[j, n_1] / 4
+                    + delta * eta * M[i] * a[j] * a[n_1] * table_50[j, n_1] / 4
+                    - delta * eta * N[i] * a[j] * a[n_1] * table_51[j, n_1] / 4
+                    + delta * eta * N[i] * a[j] * a[n_1] * table_52[j, n_1] / 4
                 )
-            for n_1 in range(int(K)):
-                for n_2 in range(int(K)):
-                    value_97 = (
-                        I_7_mu1(M[n_1], M[n_2], M[i], M[j], delta * Q[n_1, n_1],
-                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
-                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_98 = (
-                        I_7_mu1(-M[n_1], -M[n_2], -M[i], -M[j], delta * Q[n_1, n_1],
-                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
-                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_99 = (
-                        I_7_z1233_mu1(M[n_1], M[n_2], M[i], M[j], delta * Q[n_1, n_1],
-                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
-                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_100 = (
-                        I_7_z1233_mu1(-M[n_1], -M[n_2], -M[i], -M[j], delta * Q[n_1, n_1],
-                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
-                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
+                if i == n_1:
                     out[at, int(M_place[n_1])] += (
-                        (0 if (1.0 * (i == j)) > 0
-                        else delta * eta**2 * value_97 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
-                        + (0 if (1.0 * (i == j)) > 0
-                        else -delta * eta**2 * value_98 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
-                        + (-delta * eta**2 * value_100 * a[i] * a[j] * a[n_1] * a[n_2] / 4
-                        if (1.0 * (i == j)) > 0 else 0)
-                        + (delta * eta**2 * value_99 * a[i] * a[j] * a[n_1] * a[n_2] / 4
-                        if (1.0 * (i == j)) > 0 else 0)
-                    )
-                    value_101 = (
-                        I_7_mu1(M[n_2], M[n_1], M[i], M[j], delta * Q[n_2, n_2],
-                        delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
-                        delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_102 = (
-                        I_7_mu1(-M[n_2], -M[n_1], -M[i], -M[j], delta * Q[n_2, n_2],
-                        delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
-                        delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_103 = (
-                        I_7_z1233_mu1(M[n_2], M[n_1], M[i], M[j], delta * Q[n_2, n_2],
-                        delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
-                        delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_104 = (
-                        I_7_z1233_mu1(-M[n_2], -M[n_1], -M[i], -M[j], delta * Q[n_2, n_2],
-                        delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
-                        delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
-                    out[at, int(M_place[n_2])] += (
-                        (0 if (1.0 * (i == j)) > 0
-                        else delta * eta**2 * value_101 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
-                        + (0 if (1.0 * (i == j)) > 0
-                        else -delta * eta**2 * value_102 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
-                        + (delta * eta**2 * value_103 * a[i] * a[j] * a[n_1] * a[n_2] / 4
-                        if (1.0 * (i == j)) > 0 else 0)
-                        + (-delta * eta**2 * value_104 * a[i] * a[j] * a[n_1] * a[n_2] / 4
-                        if (1.0 * (i == j)) > 0 else 0)
-                    )
-                    value_105 = (
-                        I_7_mu3(M[n_1], M[n_2], M[i], M[j], delta * Q[n_1, n_1],
-                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
-                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_106 = (
-                        I_7_mu3(-M[n_1], -M[n_2], -M[i], -M[j], delta * Q[n_1, n_1],
-                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
-                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_107 = (
-                        I_7_z1233_mu3(M[n_1], M[n_2], M[i], M[j], delta * Q[n_1, n_1],
-                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
-                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_108 = (
-                        I_7_z1233_mu3(-M[n_1], -M[n_2], -M[i], -M[j], delta * Q[n_1, n_1],
-                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
-                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
-                    out[at, int(M_place[i])] += (
-                        (0 if (1.0 * (i == j)) > 0
-                        else delta * eta**2 * value_105 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
-                        + (0 if (1.0 * (i == j)) > 0
-                        else -delta * eta**2 * value_106 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
-                        + (delta * eta**2 * value_107 * a[i] * a[j] * a[n_1] * a[n_2] / 4
-                        if (1.0 * (i == j)) > 0 else 0)
-                        + (-delta * eta**2 * value_108 * a[i] * a[j] * a[n_1] * a[n_2] / 4
-                        if (1.0 * (i == j)) > 0 else 0)
-                    )
-                    value_109 = (
-                        I_7_C11(M[n_1], M[n_2], M[i], M[j], delta * Q[n_1, n_1],
-                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
-                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_110 = (
-                        I_7_C11(-M[n_1], -M[n_2], -M[i], -M[j], delta * Q[n_1, n_1],
-                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
-                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_111 = (
-                        I_7_C11(N[n_1], N[n_2], N[i], N[j], delta * Q[n_1, n_1],
-                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
-                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_112 = (
-                        I_7_C11(-N[n_1], -N[n_2], -N[i], -N[j], delta * Q[n_1, n_1],
-                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
-                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_113 = (
-                        I_7_z1233_C11(M[n_1], M[n_2], M[i], M[j], delta * Q[n_1, n_1],
-                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
-                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_114 = (
-                        I_7_z1233_C11(-M[n_1], -M[n_2], -M[i], -M[j], delta * Q[n_1, n_1],
-                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
-                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_115 = (
-                        I_7_z1233_C11(N[n_1], N[n_2], N[i], N[j], delta * Q[n_1, n_1],
-                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
-                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_116 = (
-                        I_7_z1233_C11(-N[n_1], -N[n_2], -N[i], -N[j], delta * Q[n_1, n_1],
-                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
-                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
+                        -delta * eta * Q[i, j] * a[i] * a[n_1] * table_57[i, n_1] / 4
+                        + delta * eta * Q[i, j] * a[i] * a[n_1] * table_58[i, n_1] / 4
                     )
                     out[at, int(Q_place[n_1, n_1])] += (
-                        (0 if (1.0 * (i == j)) > 0
-                        else delta**2 * eta**2 * value_109 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
-                        + (0 if (1.0 * (i == j)) > 0
-                        else delta**2 * eta**2 * value_110 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
-                        + (0 if (1.0 * (i == j)) > 0
-                        else delta**2 * eta**2 * value_111 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
-                        + (0 if (1.0 * (i == j)) > 0
-                        else delta**2 * eta**2 * value_112 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
-                        + (delta**2 * eta**2 * value_113 * a[i] * a[j] * a[n_1] * a[n_2] / 4
-                        if (1.0 * (i == j)) > 0 else 0)
-                        + (delta**2 * eta**2 * value_114 * a[i] * a[j] * a[n_1] * a[n_2] / 4
-                        if (1.0 * (i == j)) > 0 else 0)
-                        + (delta**2 * eta**2 * value_115 * a[i] * a[j] * a[n_1] * a[n_2] / 4
-                        if (1.0 * (i == j)) > 0 else 0)
-                        + (delta**2 * eta**2 * value_116 * a[i] * a[j] * a[n_1] * a[n_2] / 4
-                        if (1.0 * (i == j)) > 0 else 0)
+                        -delta**2 * eta * Q[i, j] * a[i] * a[n_1] * table_59[i, n_1] / 4
+                        - delta**2 * eta * Q[i, j] * a[i] * a[n_1] * table_60[i, n_1] / 4
+                        - delta**2 * eta * Q[i, j] * a[i] * a[n_1] * table_61[i, n_1] / 4
+                        - delta**2 * eta * Q[i, j] * a[i] * a[n_1] * table_62[i, n_1] / 4
                     )
-                    value_117 = (
-                        I_7_C12(M[n_1], M[n_2], M[i], M[j], delta * Q[n_1, n_1],
-                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
-                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_118 = (
-                        I_7_C12(-M[n_1], -M[n_2], -M[i], -M[j], delta * Q[n_1, n_1],
-                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
-                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_119 = (
-                        I_7_C12(N[n_1], N[n_2], N[i], N[j], delta * Q[n_1, n_1],
-                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
-                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_120 = (
-                        I_7_C12(-N[n_1], -N[n_2], -N[i], -N[j], delta * Q[n_1, n_1],
-                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
-                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_121 = (
-                        I_7_z1233_C12(M[n_1], M[n_2], M[i], M[j], delta * Q[n_1, n_1],
-                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
-                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_122 = (
-                        I_7_z1233_C12(-M[n_1], -M[n_2], -M[i], -M[j], delta * Q[n_1, n_1],
-                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
-                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_123 = (
-                        I_7_z1233_C12(N[n_1], N[n_2], N[i], N[j], delta * Q[n_1, n_1],
-                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
-                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_124 = (
-                        I_7_z1233_C12(-N[n_1], -N[n_2], -N[i], -N[j], delta * Q[n_1, n_1],
-                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
-                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
-                    out[at, int(Q_place[n_1, n_2])] += (
-                        (0 if (1.0 * (i == j)) > 0
-                        else delta**2 * eta**2 * value_117 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
-                        + (0 if (1.0 * (i == j)) > 0
-                        else delta**2 * eta**2 * value_118 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
-                        + (0 if (1.0 * (i == j)) > 0
-                        else delta**2 * eta**2 * value_119 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
-                        + (0 if (1.0 * (i == j)) > 0
-                        else delta**2 * eta**2 * value_120 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
-                        + (delta**2 * eta**2 * value_121 * a[i] * a[j] * a[n_1] * a[n_2] / 4
-                        if (1.0 * (i == j)) > 0 else 0)
-                        + (delta**2 * eta**2 * value_122 * a[i] * a[j] * a[n_1] * a[n_2] / 4
-                        if (1.0 * (i == j)) > 0 else 0)
-                        + (delta**2 * eta**2 * value_123 * a[i] * a[j] * a[n_1] * a[n_2] / 4
-                        if (1.0 * (i == j)) > 0 else 0)
-                        + (delta**2 * eta**2 * value_124 * a[i] * a[j] * a[n_1] * a[n_2] / 4
-                        if (1.0 * (i == j)) > 0 else 0)
-                    )
-                    value_125 = (
-                        I_7_C13(M[n_1], M[n_2], M[i], M[j], delta * Q[n_1, n_1],
-                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
-                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_126 = (
-                        I_7_C13(-M[n_1], -M[n_2], -M[i], -M[j], delta * Q[n_1, n_1],
-                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
-                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_127 = (
-                        I_7_C13(N[n_1], N[n_2], N[i], N[j], delta * Q[n_1, n_1],
-                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
-                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_128 = (
-                        I_7_C13(-N[n_1], -N[n_2], -N[i], -N[j], delta * Q[n_1, n_1],
-                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
-                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_129 = (
-                        I_7_z1233_C13(M[n_1], M[n_2], M[i], M[j], delta * Q[n_1, n_1],
-                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
-                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_130 = (
-                        I_7_z1233_C13(-M[n_1], -M[n_2], -M[i], -M[j], delta * Q[n_1, n_1],
-                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
-                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_131 = (
-                        I_7_z1233_C13(N[n_1], N[n_2], N[i], N[j], delta * Q[n_1, n_1],
-                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
-                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_132 = (
-                        I_7_z1233_C13(-N[n_1], -N[n_2], -N[i], -N[j], delta * Q[n_1, n_1],
-                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
-                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
-                    out[at, int(Q_place[i, n_1])] += (
-                        (0 if (1.0 * (i == j)) > 0
-                        else delta**2 * eta**2 * value_125 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
-                        + (0 if (1.0 * (i == j)) > 0
-                        else delta**2 * eta**2 * value_126 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
-                        + (0 if (1.0 * (i == j)) > 0
-                        else delta**2 * eta**2 * value_127 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
-                        + (0 if (1.0 * (i == j)) > 0
-                        else delta**2 * eta**2 * value_128 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
-                        + (delta**2 * eta**2 * value_129 * a[i] * a[j] * a[n_1] * a[n_2] / 4
-                        if (1.0 * (i == j)) > 0 else 0)
-                        + (delta**2 * eta**2 * value_130 * a[i] * a[j] * a[n_1] * a[n_2] / 4
-                        if (1.0 * (i == j)) > 0 else 0)
-                        + (delta**2 * eta**2 * value_131 * a[i] * a[j] * a[n_1] * a[n_2] / 4
-                        if (1.0 * (i == j)) > 0 else 0)
-                        + (delta**2 * eta**2 * value_132 * a[i] * a[j] * a[n_1] * a[n_2] / 4
-                        if (1.0 * (i == j)) > 0 else 0)
-                    )
-                    value_133 = (
-                        I_7_C11(M[n_2], M[n_1], M[i], M[j], delta * Q[n_2, n_2],
-                        delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
-                        delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_134 = (
-                        I_7_C11(-M[n_2], -M[n_1], -M[i], -M[j], delta * Q[n_2, n_2],
-                        delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
-                        delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_135 = (
-                        I_7_C11(N[n_2], N[n_1], N[i], N[j], delta * Q[n_2, n_2],
-                        delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
-                        delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_136 = (
-                        I_7_C11(-N[n_2], -N[n_1], -N[i], -N[j], delta * Q[n_2, n_2],
-                        delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
-                        delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_137 = (
-                        I_7_z1233_C11(M[n_2], M[n_1], M[i], M[j], delta * Q[n_2, n_2],
-                        delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
-                        delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_138 = (
-                        I_7_z1233_C11(-M[n_2], -M[n_1], -M[i], -M[j], delta * Q[n_2, n_2],
-                        delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
-                        delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_139 = (
-                        I_7_z1233_C11(N[n_2], N[n_1], N[i], N[j], delta * Q[n_2, n_2],
-                        delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
-                        delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_140 = (
-                        I_7_z1233_C11(-N[n_2], -N[n_1], -N[i], -N[j], delta * Q[n_2, n_2],
-                        delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
-                        delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
-                    out[at, int(Q_place[n_2, n_2])] += (
-                        (0 if (1.0 * (i == j)) > 0
-                        else delta**2 * eta**2 * value_133 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
-                        + (0 if (1.0 * (i == j)) > 0
-                        else delta**2 * eta**2 * value_134 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
-                        + (0 if (1.0 * (i == j)) > 0
-                        else delta**2 * eta**2 * value_135 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
-                        + (0 if (1.0 * (i == j)) > 0
-                        else delta**2 * eta**2 * value_136 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
-                        + (delta**2 * eta**2 * value_137 * a[i] * a[j] * a[n_1] * a[n_2] / 4
-                        if (1.0 * (i == j)) > 0 else 0)
-                        + (delta**2 * eta**2 * value_138 * a[i] * a[j] * a[n_1] * a[n_2] / 4
-                        if (1.0 * (i == j)) > 0 else 0)
-                        + (delta**2 * eta**2 * value_139 * a[i] * a[j] * a[n_1] * a[n_2] / 4
-                        if (1.0 * (i == j)) > 0 else 0)
-                        + (delta**2 * eta**2 * value_140 * a[i] * a[j] * a[n_1] * a[n_2] / 4
-                        if (1.0 * (i == j)) > 0 else 0)
-                    )
-                    value_141 = (
-                        I_7_C13(M[n_2], M[n_1], M[i], M[j], delta * Q[n_2, n_2],
-                        delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
-                        delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_142 = (
-                        I_7_C13(-M[n_2], -M[n_1], -M[i], -M[j], delta * Q[n_2, n_2],
-                        delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
-                        delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_143 = (
-                        I_7_C13(N[n_2], N[n_1], N[i], N[j], delta * Q[n_2, n_2],
-                        delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
-                        delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_144 = (
-                        I_7_C13(-N[n_2], -N[n_1], -N[i], -N[j], delta * Q[n_2, n_2],
-                        delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
-                        delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_145 = (
-                        I_7_z1233_C13(M[n_2], M[n_1], M[i], M[j], delta * Q[n_2, n_2],
-                        delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
-                        delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_146 = (
-                        I_7_z1233_C13(-M[n_2], -M[n_1], -M[i], -M[j], delta * Q[n_2, n_2],
-                        delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
-                        delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_147 = (
-                        I_7_z1233_C13(N[n_2], N[n_1], N[i], N[j], delta * Q[n_2, n_2],
-                        delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
-                        delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_148 = (
-                        I_7_z1233_C13(-N[n_2], -N[n_1], -N[i], -N[j], delta * Q[n_2, n_2],
-                        delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
-                        delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
-                    out[at, int(Q_place[i, n_2])] += (
-                        (0 if (1.0 * (i == j)) > 0
-                        else delta**2 * eta**2 * value_141 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
-                        + (0 if (1.0 * (i == j)) > 0
-                        else delta**2 * eta**2 * value_142 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
-                        + (0 if (1.0 * (i == j)) > 0
-                        else delta**2 * eta**2 * value_143 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
-                        + (0 if (1.0 * (i == j)) > 0
-                        else delta**2 * eta**2 * value_144 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
-                        + (delta**2 * eta**2 * value_145 * a[i] * a[j] * a[n_1] * a[n_2] / 4
-                        if (1.0 * (i == j)) > 0 else 0)
-                        + (delta**2 * eta**2 * value_146 * a[i] * a[j] * a[n_1] * a[n_2] / 4
-                        if (1.0 * (i == j)) > 0 else 0)
-                        + (delta**2 * eta**2 * value_147 * a[i] * a[j] * a[n_1] * a[n_2] / 4
-                        if (1.0 * (i == j)) > 0 else 0)
-                        + (delta**2 * eta**2 * value_148 * a[i] * a[j] * a[n_1] * a[n_2] / 4
-                        if (1.0 * (i == j)) > 0 else 0)
-                    )
-                    value_149 = (
-                        I_7_C33(M[n_1], M[n_2], M[i], M[j], delta * Q[n_1, n_1],
-                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
-                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_150 = (
-                        I_7_C33(-M[n_1], -M[n_2], -M[i], -M[j], delta * Q[n_1, n_1],
-                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
-                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_151 = (
-                        I_7_C33(N[n_1], N[n_2], N[i], N[j], delta * Q[n_1, n_1],
-                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
-                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_152 = (
-                        I_7_C33(-N[n_1], -N[n_2], -N[i], -N[j], delta * Q[n_1, n_1],
-                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
-                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_153 = (
-                        I_7_z1233_C33(M[n_1], M[n_2], M[i], M[j], delta * Q[n_1, n_1],
-                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
-                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_154 = (
-                        I_7_z1233_C33(-M[n_1], -M[n_2], -M[i], -M[j], delta * Q[n_1, n_1],
-                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
-                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_155 = (
-                        I_7_z1233_C33(N[n_1], N[n_2], N[i], N[j], delta * Q[n_1, n_1],
-                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
-                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_156 = (
-                        I_7_z1233_C33(-N[n_1], -N[n_2], -N[i], -N[j], delta * Q[n_1, n_1],
-                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
-                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
+                    out[at, int(M_place[i])] += (
+                        -delta * eta * Q[j, n_1] * a[i] * a[n_1] * table_63[i, n_1] / 4
+                        + delta * eta * Q[j, n_1] * a[i] * a[n_1] * table_64[i, n_1] / 4
                     )
                     out[at, int(Q_place[i, i])] += (
-                        (0 if (1.0 * (i == j)) > 0
-                        else delta**2 * eta**2 * value_149 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
-                        + (0 if (1.0 * (i == j)) > 0
-                        else delta**2 * eta**2 * value_150 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
-                        + (0 if (1.0 * (i == j)) > 0
-                        else delta**2 * eta**2 * value_151 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
-                        + (0 if (1.0 * (i == j)) > 0
-                        else delta**2 * eta**2 * value_152 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
-                        + (delta**2 * eta**2 * value_153 * a[i] * a[j] * a[n_1] * a[n_2] / 4
-                        if (1.0 * (i == j)) > 0 else 0)
-                        + (delta**2 * eta**2 * value_154 * a[i] * a[j] * a[n_1] * a[n_2] / 4
-                        if (1.0 * (i == j)) > 0 else 0)
-                        + (delta**2 * eta**2 * value_155 * a[i] * a[j] * a[n_1] * a[n_2] / 4
-                        if (1.0 * (i == j)) > 0 else 0)
-                        + (delta**2 * eta**2 * value_156 * a[i] * a[j] * a[n_1] * a[n_2] / 4
-                        if (1.0 * (i == j)) > 0 else 0)
+                        -delta**2 * eta * Q[j, n_1] * a[i] * a[n_1] * table_65[i, n_1] / 4
+                        - delta**2 * eta * Q[j, n_1] * a[i] * a[n_1] * table_66[i, n_1] / 4
+                        - delta**2 * eta * Q[j, n_1] * a[i] * a[n_1] * table_67[i, n_1] / 4
+                        - delta**2 * eta * Q[j, n_1] * a[i] * a[n_1] * table_68[i, n_1] / 4
                     )
-                    value_157 = (
-                        I_7_mu3(M[n_1], M[n_2], M[j], M[i], delta * Q[n_1, n_1],
-                        delta * Q[n_1, n_2], delta * Q[j, n_1], delta * Q[i, n_1],
-                        delta * Q[n_2, n_2], delta * Q[j, n_2], delta * Q[i, n_2], delta * Q[j, j],
-                        delta * Q[i, j], delta * Q[i, i])
+                    out[at, int(N_place[n_1])] += (
+                        -delta * eta * Q[i, j] * a[i] * a[n_1] * table_69[i, n_1] / 4
+                        + delta * eta * Q[i, j] * a[i] * a[n_1] * table_70[i, n_1] / 4
                     )
-                    value_158 = (
-                        I_7_mu3(-M[n_1], -M[n_2], -M[j], -M[i], delta * Q[n_1, n_1],
-                        delta * Q[n_1, n_2], delta * Q[j, n_1], delta * Q[i, n_1],
-                        delta * Q[n_2, n_2], delta * Q[j, n_2], delta * Q[i, n_2], delta * Q[j, j],
-                        delta * Q[i, j], delta * Q[i, i])
+                    out[at, int(N_place[i])] += (
+                        -delta * eta * Q[j, n_1] * a[i] * a[n_1] * table_71[i, n_1] / 4
+                        + delta * eta * Q[j, n_1] * a[i] * a[n_1] * table_72[i, n_1] / 4
+                    )
+                if i != n_1:
+                    out[at, int(M_place[n_1])] += (
+                        -delta * eta * Q[i, j] * a[i] * a[n_1] * table_73[i, n_1] / 4
+                        + delta * eta * Q[i, j] * a[i] * a[n_1] * table_74[i, n_1] / 4
+                        - delta * eta * Q[j, n_1] * a[i] * a[n_1] * table_75[i, n_1] / 4
+                        + delta * eta * Q[j, n_1] * a[i] * a[n_1] * table_76[i, n_1] / 4
+                    )
+                    out[at, int(M_place[i])] += (
+                        -delta * eta * Q[i, j] * a[i] * a[n_1] * table_77[i, n_1] / 4
+                        + delta * eta * Q[i, j] * a[i] * a[n_1] * table_78[i, n_1] / 4
+                        - delta * eta * Q[j, n_1] * a[i] * a[n_1] * table_79[i, n_1] / 4
+                        + delta * eta * Q[j, n_1] * a[i] * a[n_1] * table_80[i, n_1] / 4
+                    )
+                    out[at, int(Q_place[n_1, n_1])] += (
+                        -delta**2 * eta * Q[i, j] * a[i] * a[n_1] * table_81[i, n_1] / 4
+                        - delta**2 * eta * Q[i, j] * a[i] * a[n_1] * table_82[i, n_1] / 4
+                        - delta**2 * eta * Q[i, j] * a[i] * a[n_1] * table_83[i, n_1] / 4
+                        - delta**2 * eta * Q[i, j] * a[i] * a[n_1] * table_84[i, n_1] / 4
+                        - delta**2 * eta * Q[j, n_1] * a[i] * a[n_1] * table_85[i, n_1] / 4
+                        - delta**2 * eta * Q[j, n_1] * a[i] * a[n_1] * table_86[i, n_1] / 4
+                        - delta**2 * eta * Q[j, n_1] * a[i] * a[n_1] * table_87[i, n_1] / 4
+                        - delta**2 * eta * Q[j, n_1] * a[i] * a[n_1] * table_88[i, n_1] / 4
+                    )
+                    out[at, int(Q_place[i, n_1])] += (
+                        -delta**2 * eta * Q[i, j] * a[i] * a[n_1] * table_89[i, n_1] / 4
+                        - delta**2 * eta * Q[i, j] * a[i] * a[n_1] * table_90[i, n_1] / 4
+                        - delta**2 * eta * Q[i, j] * a[i] * a[n_1] * table_91[i, n_1] / 4
+                        - delta**2 * eta * Q[i, j] * a[i] * a[n_1] * table_92[i, n_1] / 4
+                        - delta**2 * eta * Q[j, n_1] * a[i] * a[n_1] * table_93[i, n_1] / 4
+                        - delta**2 * eta * Q[j, n_1] * a[i] * a[n_1] * table_94[i, n_1] / 4
+                        - delta**2 * eta * Q[j, n_1] * a[i] * a[n_1] * table_95[i, n_1] / 4
+                        - delta**2 * eta * Q[j, n_1] * a[i] * a[n_1] * table_96[i, n_1] / 4
+                    )
+                    out[at, int(Q_place[i, i])] += (
+                        -delta**2 * eta * Q[i, j] * a[i] * a[n_1] * table_100[i, n_1] / 4
+                        - delta**2 * eta * Q[i, j] * a[i] * a[n_1] * table_97[i, n_1] / 4
+                        - delta**2 * eta * Q[i, j] * a[i] * a[n_1] * table_98[i, n_1] / 4
+                        - delta**2 * eta * Q[i, j] * a[i] * a[n_1] * table_99[i, n_1] / 4
+                        - delta**2 * eta * Q[j, n_1] * a[i] * a[n_1] * table_101[i, n_1] / 4
+                        - delta**2 * eta * Q[j, n_1] * a[i] * a[n_1] * table_102[i, n_1] / 4
+                        - delta**2 * eta * Q[j, n_1] * a[i] * a[n_1] * table_103[i, n_1] / 4
+                        - delta**2 * eta * Q[j, n_1] * a[i] * a[n_1] * table_104[i, n_1] / 4
+                    )
+                    out[at, int(N_place[n_1])] += (
+                        -delta * eta * Q[i, j] * a[i] * a[n_1] * table_105[i, n_1] / 4
+                        + delta * eta * Q[i, j] * a[i] * a[n_1] * table_106[i, n_1] / 4
+                        - delta * eta * Q[j, n_1] * a[i] * a[n_1] * table_107[i, n_1] / 4
+                        + delta * eta * Q[j, n_1] * a[i] * a[n_1] * table_108[i, n_1] / 4
+                    )
+                    out[at, int(N_place[i])] += (
+                        -delta * eta * Q[i, j] * a[i] * a[n_1] * table_109[i, n_1] / 4
+                        + delta * eta * Q[i, j] * a[i] * a[n_1] * table_110[i, n_1] / 4
+                        - delta * eta * Q[j, n_1] * a[i] * a[n_1] * table_111[i, n_1] / 4
+                        + delta * eta * Q[j, n_1] * a[i] * a[n_1] * table_112[i, n_1] / 4
+                    )
+                if j == n_1:
+                    out[at, int(M_place[n_1])] += (
+                        -delta * eta * Q[i, j] * a[j] * a[n_1] * table_57[j, n_1] / 4
+                        + delta * eta * Q[i, j] * a[j] * a[n_1] * table_58[j, n_1] / 4
+                    )
+                    out[at, int(Q_place[n_1, n_1])] += (
+                        -delta**2 * eta * Q[i, j] * a[j] * a[n_1] * table_59[j, n_1] / 4
+                        - delta**2 * eta * Q[i, j] * a[j] * a[n_1] * table_60[j, n_1] / 4
+                        - delta**2 * eta * Q[i, j] * a[j] * a[n_1] * table_61[j, n_1] / 4
+                        - delta**2 * eta * Q[i, j] * a[j] * a[n_1] * table_62[j, n_1] / 4
                     )
                     out[at, int(M_place[j])] += (
-                        (0 if (1.0 * (i == j)) > 0
-                        else delta * eta**2 * value_157 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
-                        + (0 if (1.0 * (i == j)) > 0
-                        else -delta * eta**2 * value_158 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
-                    )
-                    value_159 = (
-                        I_7_C13(M[n_1], M[n_2], M[j], M[i], delta * Q[n_1, n_1],
-                        delta * Q[n_1, n_2], delta * Q[j, n_1], delta * Q[i, n_1],
-                        delta * Q[n_2, n_2], delta * Q[j, n_2], delta * Q[i, n_2], delta * Q[j, j],
-                        delta * Q[i, j], delta * Q[i, i])
-                    )
-                    value_160 = (
-                        I_7_C13(-M[n_1], -M[n_2], -M[j], -M[i], delta * Q[n_1, n_1],
-                        delta * Q[n_1, n_2], delta * Q[j, n_1], delta * Q[i, n_1],
-                        delta * Q[n_2, n_2], delta * Q[j, n_2], delta * Q[i, n_2], delta * Q[j, j],
-                        delta * Q[i, j], delta * Q[i, i])
-                    )
-                    value_161 = (
-                        I_7_C13(N[n_1], N[n_2], N[j], N[i], delta * Q[n_1, n_1],
-                        delta * Q[n_1, n_2], delta * Q[j, n_1], delta * Q[i, n_1],
-                        delta * Q[n_2, n_2], delta * Q[j, n_2], delta * Q[i, n_2], delta * Q[j, j],
-                        delta * Q[i, j], delta * Q[i, i])
-                    )
-                    value_162 = (
-                        I_7_C13(-N[n_1], -N[n_2], -N[j], -N[i], delta * Q[n_1, n_1],
-                        delta * Q[n_1, n_2], delta * Q[j, n_1], delta * Q[i, n_1],
-                        delta * Q[n_2, n_2], delta * Q[j, n_2], delta * Q[i, n_2], delta * Q[j, j],
-                        delta * Q[i, j], delta * Q[i, i])
-                    )
-                    out[at, int(Q_place[j, n_1])] += (
-                        (0 if (1.0 * (i == j)) > 0
-                        else delta**2 * eta**2 * value_159 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
-                        + (0 if (1.0 * (i == j)) > 0
-                        else delta**2 * eta**2 * value_160 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
-                        + (0 if (1.0 * (i == j)) > 0
-                        else delta**2 * eta**2 * value_161 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
-                        + (0 if (1.0 * (i == j)) > 0
-                        else delta**2 * eta**2 * value_162 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
-                    )
-                    value_163 = (
-                        I_7_C13(M[n_2], M[n_1], M[j], M[i], delta * Q[n_2, n_2],
-                        delta * Q[n_1, n_2], delta * Q[j, n_2], delta * Q[i, n_2],
-                        delta * Q[n_1, n_1], delta * Q[j, n_1], delta * Q[i, n_1], delta * Q[j, j],
-                        delta * Q[i, j], delta * Q[i, i])
-                    )
-                    value_164 = (
-                        I_7_C13(-M[n_2], -M[n_1], -M[j], -M[i], delta * Q[n_2, n_2],
-                        delta * Q[n_1, n_2], delta * Q[j, n_2], delta * Q[i, n_2],
-                        delta * Q[n_1, n_1], delta * Q[j, n_1], delta * Q[i, n_1], delta * Q[j, j],
-                        delta * Q[i, j], delta * Q[i, i])
-                    )
-                    value_165 = (
-                        I_7_C13(N[n_2], N[n_1], N[j], N[i], delta * Q[n_2, n_2],
-                        delta * Q[n_1, n_2], delta * Q[j, n_2], delta * Q[i, n_2],
-                        delta * Q[n_1, n_1], delta * Q[j, n_1], delta * Q[i, n_1], delta * Q[j, j],
-                        delta * Q[i, j], delta * Q[i, i])
-                    )
-                    value_166 = (
-                        I_7_C13(-N[n_2], -N[n_1], -N[j], -N[i], delta * Q[n_2, n_2],
-                        delta * Q[n_1, n_2], delta * Q[j, n_2], delta * Q[i, n_2],
-                        delta * Q[n_1, n_1], delta * Q[j, n_1], delta * Q[i, n_1], delta * Q[j, j],
-                        delta * Q[i, j], delta * Q[i, i])
-                    )
-                    out[at, int(Q_place[j, n_2])] += (
-                        (0 if (1.0 * (i == j)) > 0
-                        else delta**2 * eta**2 * value_163 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
-                        + (0 if (1.0 * (i == j)) > 0
-                        else delta**2 * eta**2 * value_164 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
-                        + (0 if (1.0 * (i == j)) > 0
-                        else delta**2 * eta**2 * value_165 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
-                        + (0 if (1.0 * (i == j)) > 0
-                        else delta**2 * eta**2 * value_166 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
-                    )
-                    value_167 = (
-                        I_7_C34(M[n_1], M[n_2], M[i], M[j], delta * Q[n_1, n_1],
-                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
-                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_168 = (
-                        I_7_C34(-M[n_1], -M[n_2], -M[i], -M[j], delta * Q[n_1, n_1],
-                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
-                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_169 = (
-                        I_7_C34(N[n_1], N[n_2], N[i], N[j], delta * Q[n_1, n_1],
-                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
-                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_170 = (
-                        I_7_C34(-N[n_1], -N[n_2], -N[i], -N[j], delta * Q[n_1, n_1],
-                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
-                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
-                    out[at, int(Q_place[i, j])] += (
-                        (0 if (1.0 * (i == j)) > 0
-                        else delta**2 * eta**2 * value_167 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
-                        + (0 if (1.0 * (i == j)) > 0
-                        else delta**2 * eta**2 * value_168 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
-                        + (0 if (1.0 * (i == j)) > 0
-                        else delta**2 * eta**2 * value_169 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
-                        + (0 if (1.0 * (i == j)) > 0
-                        else delta**2 * eta**2 * value_170 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
-                    )
-                    value_171 = (
-                        I_7_C33(M[n_1], M[n_2], M[j], M[i], delta * Q[n_1, n_1],
-                        delta * Q[n_1, n_2], delta * Q[j, n_1], delta * Q[i, n_1],
-                        delta * Q[n_2, n_2], delta * Q[j, n_2], delta * Q[i, n_2], delta * Q[j, j],
-                        delta * Q[i, j], delta * Q[i, i])
-                    )
-                    value_172 = (
-                        I_7_C33(-M[n_1], -M[n_2], -M[j], -M[i], delta * Q[n_1, n_1],
-                        delta * Q[n_1, n_2], delta * Q[j, n_1], delta * Q[i, n_1],
-                        delta * Q[n_2, n_2], delta * Q[j, n_2], delta * Q[i, n_2], delta * Q[j, j],
-                        delta * Q[i, j], delta * Q[i, i])
-                    )
-                    value_173 = (
-                        I_7_C33(N[n_1], N[n_2], N[j], N[i], delta * Q[n_1, n_1],
-                        delta * Q[n_1, n_2], delta * Q[j, n_1], delta * Q[i, n_1],
-                        delta * Q[n_2, n_2], delta * Q[j, n_2], delta * Q[i, n_2], delta * Q[j, j],
-                        delta * Q[i, j], delta * Q[i, i])
-                    )
-                    value_174 = (
-                        I_7_C33(-N[n_1], -N[n_2], -N[j], -N[i], delta * Q[n_1, n_1],
-                        delta * Q[n_1, n_2], delta * Q[j, n_1], delta * Q[i, n_1],
-                        delta * Q[n_2, n_2], delta * Q[j, n_2], delta * Q[i, n_2], delta * Q[j, j],
-                        delta * Q[i, j], delta * Q[i, i])
+                        -delta * eta * Q[i, n_1] * a[j] * a[n_1] * table_63[j, n_1] / 4
+                        + delta * eta * Q[i, n_1] * a[j] * a[n_1] * table_64[j, n_1] / 4
                     )
                     out[at, int(Q_place[j, j])] += (
-                        (0 if (1.0 * (i == j)) > 0
-                        else delta**2 * eta**2 * value_171 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
-                        + (0 if (1.0 * (i == j)) > 0
-                        else delta**2 * eta**2 * value_172 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
-                        + (0 if (1.0 * (i == j)) > 0
-                        else delta**2 * eta**2 * value_173 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
-                        + (0 if (1.0 * (i == j)) > 0
-                        else delta**2 * eta**2 * value_174 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
+                        -delta**2 * eta * Q[i, n_1] * a[j] * a[n_1] * table_65[j, n_1] / 4
+                        - delta**2 * eta * Q[i, n_1] * a[j] * a[n_1] * table_66[j, n_1] / 4
+                        - delta**2 * eta * Q[i, n_1] * a[j] * a[n_1] * table_67[j, n_1] / 4
+                        - delta**2 * eta * Q[i, n_1] * a[j] * a[n_1] * table_68[j, n_1] / 4
                     )
-                    value_175 = (
+                    out[at, int(N_place[n_1])] += (
+                        -delta * eta * Q[i, j] * a[j] * a[n_1] * table_69[j, n_1] / 4
+                        + delta * eta * Q[i, j] * a[j] * a[n_1] * table_70[j, n_1] / 4
+                    )
+                    out[at, int(N_place[j])] += (
+                        -delta * eta * Q[i, n_1] * a[j] * a[n_1] * table_71[j, n_1] / 4
+                        + delta * eta * Q[i, n_1] * a[j] * a[n_1] * table_72[j, n_1] / 4
+                    )
+                if j != n_1:
+                    out[at, int(M_place[n_1])] += (
+                        -delta * eta * Q[i, j] * a[j] * a[n_1] * table_73[j, n_1] / 4
+                        + delta * eta * Q[i, j] * a[j] * a[n_1] * table_74[j, n_1] / 4
+                        - delta * eta * Q[i, n_1] * a[j] * a[n_1] * table_75[j, n_1] / 4
+                        + delta * eta * Q[i, n_1] * a[j] * a[n_1] * table_76[j, n_1] / 4
+                    )
+                    out[at, int(M_place[j])] += (
+                        -delta * eta * Q[i, j] * a[j] * a[n_1] * table_77[j, n_1] / 4
+                        + delta * eta * Q[i, j] * a[j] * a[n_1] * table_78[j, n_1] / 4
+                        - delta * eta * Q[i, n_1] * a[j] * a[n_1] * table_79[j, n_1] / 4
+                        + delta * eta * Q[i, n_1] * a[j] * a[n_1] * table_80[j, n_1] / 4
+                    )
+                    out[at, int(Q_place[n_1, n_1])] += (
+                        -delta**2 * eta * Q[i, j] * a[j] * a[n_1] * table_81[j, n_1] / 4
+                        - delta**2 * eta * Q[i, j] * a[j] * a[n_1] * table_82[j, n_1] / 4
+                        - delta**2 * eta * Q[i, j] * a[j] * a[n_1] * table_83[j, n_1] / 4
+                        - delta**2 * eta * Q[i, j] * a[j] * a[n_1] * table_84[j, n_1] / 4
+                        - delta**2 * eta * Q[i, n_1] * a[j] * a[n_1] * table_85[j, n_1] / 4
+                        - delta**2 * eta * Q[i, n_1] * a[j] * a[n_1] * table_86[j, n_1] / 4
+                        - delta**2 * eta * Q[i, n_1] * a[j] * a[n_1] * table_87[j, n_1] / 4
+                        - delta**2 * eta * Q[i, n_1] * a[j] * a[n_1] * table_88[j, n_1] / 4
+                    )
+                    out[at, int(Q_place[j, n_1])] += (
+                        -delta**2 * eta * Q[i, j] * a[j] * a[n_1] * table_89[j, n_1] / 4
+                        - delta**2 * eta * Q[i, j] * a[j] * a[n_1] * table_90[j, n_1] / 4
+                        - delta**2 * eta * Q[i, j] * a[j] * a[n_1] * table_91[j, n_1] / 4
+                        - delta**2 * eta * Q[i, j] * a[j] * a[n_1] * table_92[j, n_1] / 4
+                        - delta**2 * eta * Q[i, n_1] * a[j] * a[n_1] * table_93[j, n_1] / 4
+                        - delta**2 * eta * Q[i, n_1] * a[j] * a[n_1] * table_94[j, n_1] / 4
+                        - delta**2 * eta * Q[i, n_1] * a[j] * a[n_1] * table_95[j, n_1] / 4
+                        - delta**2 * eta * Q[i, n_1] * a[j] * a[n_1] * table_96[j, n_1] / 4
+                    )
+                    out[at, int(Q_place[j, j])] += (
+                        -delta**2 * eta * Q[i, j] * a[j] * a[n_1] * table_100[j, n_1] / 4
+                        - delta**2 * eta * Q[i, j] * a[j] * a[n_1] * table_97[j, n_1] / 4
+                        - delta**2 * eta * Q[i, j] * a[j] * a[n_1] * table_98[j, n_1] / 4
+                        - delta**2 * eta * Q[i, j] * a[j] * a[n_1] * table_99[j, n_1] / 4
+                        - delta**2 * eta * Q[i, n_1] * a[j] * a[n_1] * table_101[j, n_1] / 4
+                        - delta**2 * eta * Q[i, n_1] * a[j] * a[n_1] * table_102[j, n_1] / 4
+                        - delta**2 * eta * Q[i, n_1] * a[j] * a[n_1] * table_103[j, n_1] / 4
+                        - delta**2 * eta * Q[i, n_1] * a[j] * a[n_1] * table_104[j, n_1] / 4
+                    )
+                    out[at, int(N_place[n_1])] += (
+                        -delta * eta * Q[i, j] * a[j] * a[n_1] * table_105[j, n_1] / 4
+                        + delta * eta * Q[i, j] * a[j] * a[n_1] * table_106[j, n_1] / 4
+                        - delta * eta * Q[i, n_1] * a[j] * a[n_1] * table_107[j, n_1] / 4
+                        + delta * eta * Q[i, n_1] * a[j] * a[n_1] * table_108[j, n_1] / 4
+                    )
+                    out[at, int(N_place[j])] += (
+                        -delta * eta * Q[i, j] * a[j] * a[n_1] * table_109[j, n_1] / 4
+                        + delta * eta * Q[i, j] * a[j] * a[n_1] * table_110[j, n_1] / 4
+                        - delta * eta * Q[i, n_1] * a[j] * a[n_1] * table_111[j, n_1] / 4
+                        + delta * eta * Q[i, n_1] * a[j] * a[n_1] * table_112[j, n_1] / 4
+                    )
+                if i == j:
+                    value_41 = (
+                        I_6_z122_mu1(M[n_1], M[i], M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_42 = (
+                        I_6_z122_mu1(-M[n_1], -M[i], -M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                    )
+                    out[at, int(M_place[n_1])] += (
+                        -delta * eta**2 * value_41 * a[i] * a[j] * a[n_1] / 2
+                        + delta * eta**2 * value_42 * a[i] * a[j] * a[n_1] / 2
+                    )
+                    value_43 = (
+                        I_6_z122_mu2(M[n_1], M[i], M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_44 = (
+                        I_6_z122_mu2(-M[n_1], -M[i], -M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                    )
+                    out[at, int(M_place[i])] += (
+                        -delta * eta**2 * value_43 * a[i] * a[j] * a[n_1] / 2
+                        + delta * eta**2 * value_44 * a[i] * a[j] * a[n_1] / 2
+                    )
+                    value_45 = (
+                        I_6_z122_C11(M[n_1], M[i], M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_46 = (
+                        I_6_z122_C11(-M[n_1], -M[i], -M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_47 = (
+                        I_6_z122_C11(N[n_1], N[i], N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_48 = (
+                        I_6_z122_C11(-N[n_1], -N[i], -N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                    )
+                    out[at, int(Q_place[n_1, n_1])] += (
+                        -delta**2 * eta**2 * value_45 * a[i] * a[j] * a[n_1] / 2
+                        - delta**2 * eta**2 * value_46 * a[i] * a[j] * a[n_1] / 2
+                        + delta**2 * eta**2 * value_47 * a[i] * a[j] * a[n_1] / 2
+                        + delta**2 * eta**2 * value_48 * a[i] * a[j] * a[n_1] / 2
+                    )
+                    value_49 = (
+                        I_6_z122_C12(M[n_1], M[i], M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_50 = (
+                        I_6_z122_C12(-M[n_1], -M[i], -M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_51 = (
+                        I_6_z122_C12(N[n_1], N[i], N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_52 = (
+                        I_6_z122_C12(-N[n_1], -N[i], -N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                    )
+                    out[at, int(Q_place[i, n_1])] += (
+                        -delta**2 * eta**2 * value_49 * a[i] * a[j] * a[n_1] / 2
+                        - delta**2 * eta**2 * value_50 * a[i] * a[j] * a[n_1] / 2
+                        + delta**2 * eta**2 * value_51 * a[i] * a[j] * a[n_1] / 2
+                        + delta**2 * eta**2 * value_52 * a[i] * a[j] * a[n_1] / 2
+                    )
+                    value_53 = (
+                        I_6_z122_C22(M[n_1], M[i], M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_54 = (
+                        I_6_z122_C22(-M[n_1], -M[i], -M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_55 = (
+                        I_6_z122_C22(N[n_1], N[i], N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_56 = (
+                        I_6_z122_C22(-N[n_1], -N[i], -N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                    )
+                    out[at, int(Q_place[i, i])] += (
+                        -delta**2 * eta**2 * value_53 * a[i] * a[j] * a[n_1] / 2
+                        - delta**2 * eta**2 * value_54 * a[i] * a[j] * a[n_1] / 2
+                        + delta**2 * eta**2 * value_55 * a[i] * a[j] * a[n_1] / 2
+                        + delta**2 * eta**2 * value_56 * a[i] * a[j] * a[n_1] / 2
+                    )
+                    value_57 = (
+                        I_6_z122_mu1(N[n_1], N[i], N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_58 = (
+                        I_6_z122_mu1(-N[n_1], -N[i], -N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                    )
+                    out[at, int(N_place[n_1])] += (
+                        delta * eta**2 * value_57 * a[i] * a[j] * a[n_1] / 2
+                        - delta * eta**2 * value_58 * a[i] * a[j] * a[n_1] / 2
+                    )
+                    value_59 = (
+                        I_6_z122_mu2(N[n_1], N[i], N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_60 = (
+                        I_6_z122_mu2(-N[n_1], -N[i], -N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                    )
+                    out[at, int(N_place[i])] += (
+                        delta * eta**2 * value_59 * a[i] * a[j] * a[n_1] / 2
+                        - delta * eta**2 * value_60 * a[i] * a[j] * a[n_1] / 2
+                    )
+                if i != j:
+                    value_61 = (
+                        I_6_mu1(M[n_1], M[i], M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_62 = (
+                        I_6_mu1(-M[n_1], -M[i], -M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                    )
+                    out[at, int(M_place[n_1])] += (
+                        -delta * eta**2 * value_61 * a[i] * a[j] * a[n_1] / 2
+                        + delta * eta**2 * value_62 * a[i] * a[j] * a[n_1] / 2
+                    )
+                    value_63 = (
+                        I_6_mu2(M[n_1], M[i], M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_64 = (
+                        I_6_mu2(-M[n_1], -M[i], -M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                    )
+                    out[at, int(M_place[i])] += (
+                        -delta * eta**2 * value_63 * a[i] * a[j] * a[n_1] / 2
+                        + delta * eta**2 * value_64 * a[i] * a[j] * a[n_1] / 2
+                    )
+                    value_65 = (
+                        I_6_mu2(M[n_1], M[j], M[i], delta * Q[n_1, n_1], delta * Q[j, n_1],
+                        delta * Q[i, n_1], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
+                    )
+                    value_66 = (
+                        I_6_mu2(-M[n_1], -M[j], -M[i], delta * Q[n_1, n_1], delta * Q[j, n_1],
+                        delta * Q[i, n_1], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
+                    )
+                    out[at, int(M_place[j])] += (
+                        -delta * eta**2 * value_65 * a[i] * a[j] * a[n_1] / 2
+                        + delta * eta**2 * value_66 * a[i] * a[j] * a[n_1] / 2
+                    )
+                    value_67 = (
+                        I_6_C11(M[n_1], M[i], M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_68 = (
+                        I_6_C11(-M[n_1], -M[i], -M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_69 = (
+                        I_6_C11(N[n_1], N[i], N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_70 = (
+                        I_6_C11(-N[n_1], -N[i], -N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                    )
+                    out[at, int(Q_place[n_1, n_1])] += (
+                        -delta**2 * eta**2 * value_67 * a[i] * a[j] * a[n_1] / 2
+                        - delta**2 * eta**2 * value_68 * a[i] * a[j] * a[n_1] / 2
+                        + delta**2 * eta**2 * value_69 * a[i] * a[j] * a[n_1] / 2
+                        + delta**2 * eta**2 * value_70 * a[i] * a[j] * a[n_1] / 2
+                    )
+                    value_71 = (
+                        I_6_C12(M[n_1], M[i], M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_72 = (
+                        I_6_C12(-M[n_1], -M[i], -M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_73 = (
+                        I_6_C12(N[n_1], N[i], N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_74 = (
+                        I_6_C12(-N[n_1], -N[i], -N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                    )
+                    out[at, int(Q_place[i, n_1])] += (
+                        -delta**2 * eta**2 * value_71 * a[i] * a[j] * a[n_1] / 2
+                        - delta**2 * eta**2 * value_72 * a[i] * a[j] * a[n_1] / 2
+                        + delta**2 * eta**2 * value_73 * a[i] * a[j] * a[n_1] / 2
+                        + delta**2 * eta**2 * value_74 * a[i] * a[j] * a[n_1] / 2
+                    )
+                    value_75 = (
+                        I_6_C12(M[n_1], M[j], M[i], delta * Q[n_1, n_1], delta * Q[j, n_1],
+                        delta * Q[i, n_1], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
+                    )
+                    value_76 = (
+                        I_6_C12(-M[n_1], -M[j], -M[i], delta * Q[n_1, n_1], delta * Q[j, n_1],
+                        delta * Q[i, n_1], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
+                    )
+                    value_77 = (
+                        I_6_C12(N[n_1], N[j], N[i], delta * Q[n_1, n_1], delta * Q[j, n_1],
+                        delta * Q[i, n_1], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
+                    )
+                    value_78 = (
+                        I_6_C12(-N[n_1], -N[j], -N[i], delta * Q[n_1, n_1], delta * Q[j, n_1],
+                        delta * Q[i, n_1], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
+                    )
+                    out[at, int(Q_place[j, n_1])] += (
+                        -delta**2 * eta**2 * value_75 * a[i] * a[j] * a[n_1] / 2
+                        - delta**2 * eta**2 * value_76 * a[i] * a[j] * a[n_1] / 2
+                        + delta**2 * eta**2 * value_77 * a[i] * a[j] * a[n_1] / 2
+                        + delta**2 * eta**2 * value_78 * a[i] * a[j] * a[n_1] / 2
+                    )
+                    value_79 = (
+                        I_6_C22(M[n_1], M[i], M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_80 = (
+                        I_6_C22(-M[n_1], -M[i], -M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_81 = (
+                        I_6_C22(N[n_1], N[i], N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_82 = (
+                        I_6_C22(-N[n_1], -N[i], -N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                    )
+                    out[at, int(Q_place[i, i])] += (
+                        -delta**2 * eta**2 * value_79 * a[i] * a[j] * a[n_1] / 2
+                        - delta**2 * eta**2 * value_80 * a[i] * a[j] * a[n_1] / 2
+                        + delta**2 * eta**2 * value_81 * a[i] * a[j] * a[n_1] / 2
+                        + delta**2 * eta**2 * value_82 * a[i] * a[j] * a[n_1] / 2
+                    )
+                    value_83 = (
+                        I_6_C23(M[n_1], M[i], M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_84 = (
+                        I_6_C23(-M[n_1], -M[i], -M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_85 = (
+                        I_6_C23(N[n_1], N[i], N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_86 = (
+                        I_6_C23(-N[n_1], -N[i], -N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                    )
+                    out[at, int(Q_place[i, j])] += (
+                        -delta**2 * eta**2 * value_83 * a[i] * a[j] * a[n_1] / 2
+                        - delta**2 * eta**2 * value_84 * a[i] * a[j] * a[n_1] / 2
+                        + delta**2 * eta**2 * value_85 * a[i] * a[j] * a[n_1] / 2
+                        + delta**2 * eta**2 * value_86 * a[i] * a[j] * a[n_1] / 2
+                    )
+                    value_87 = (
+                        I_6_C22(M[n_1], M[j], M[i], delta * Q[n_1, n_1], delta * Q[j, n_1],
+                        delta * Q[i, n_1], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
+                    )
+                    value_88 = (
+                        I_6_C22(-M[n_1], -M[j], -M[i], delta * Q[n_1, n_1], delta * Q[j, n_1],
+                        delta * Q[i, n_1], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
+                    )
+                    value_89 = (
+                        I_6_C22(N[n_1], N[j], N[i], delta * Q[n_1, n_1], delta * Q[j, n_1],
+                        delta * Q[i, n_1], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
+                    )
+                    value_90 = (
+                        I_6_C22(-N[n_1], -N[j], -N[i], delta * Q[n_1, n_1], delta * Q[j, n_1],
+                        delta * Q[i, n_1], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
+                    )
+                    out[at, int(Q_place[j, j])] += (
+                        -delta**2 * eta**2 * value_87 * a[i] * a[j] * a[n_1] / 2
+                        - delta**2 * eta**2 * value_88 * a[i] * a[j] * a[n_1] / 2
+                        + delta**2 * eta**2 * value_89 * a[i] * a[j] * a[n_1] / 2
+                        + delta**2 * eta**2 * value_90 * a[i] * a[j] * a[n_1] / 2
+                    )
+                    value_91 = (
+                        I_6_mu1(N[n_1], N[i], N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_92 = (
+                        I_6_mu1(-N[n_1], -N[i], -N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                    )
+                    out[at, int(N_place[n_1])] += (
+                        delta * eta**2 * value_91 * a[i] * a[j] * a[n_1] / 2
+                        - delta * eta**2 * value_92 * a[i] * a[j] * a[n_1] / 2
+                    )
+                    value_93 = (
+                        I_6_mu2(N[n_1], N[i], N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_94 = (
+                        I_6_mu2(-N[n_1], -N[i], -N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                    )
+                    out[at, int(N_place[i])] += (
+                        delta * eta**2 * value_93 * a[i] * a[j] * a[n_1] / 2
+                        - delta * eta**2 * value_94 * a[i] * a[j] * a[n_1] / 2
+                    )
+                    value_95 = (
+                        I_6_mu2(N[n_1], N[j], N[i], delta * Q[n_1, n_1], delta * Q[j, n_1],
+                        delta * Q[i, n_1], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
+                    )
+                    value_96 = (
+                        I_6_mu2(-N[n_1], -N[j], -N[i], delta * Q[n_1, n_1], delta * Q[j, n_1],
+                        delta * Q[i, n_1], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
+                    )
+                    out[at, int(N_place[j])] += (
+                        delta * eta**2 * value_95 * a[i] * a[j] * a[n_1] / 2
+                        - delta * eta**2 * value_96 * a[i] * a[j] * a[n_1] / 2
+                    )
+            for n_1 in range(int(K)):
+                for n_2 in range(int(K)):
+                    if i == j:
+                        value_97 = (
+                            I_7_z1233_mu1(M[n_1], M[n_2], M[i], M[j], delta * Q[n_1, n_1],
+                            delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        value_98 = (
+                            I_7_z1233_mu1(-M[n_1], -M[n_2], -M[i], -M[j], delta * Q[n_1, n_1],
+                            delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        out[at, int(M_place[n_1])] += (
+                            delta * eta**2 * value_97 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            - delta * eta**2 * value_98 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        )
+                        value_99 = (
+                            I_7_z1233_mu1(M[n_2], M[n_1], M[i], M[j], delta * Q[n_2, n_2],
+                            delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        value_100 = (
+                            I_7_z1233_mu1(-M[n_2], -M[n_1], -M[i], -M[j], delta * Q[n_2, n_2],
+                            delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        out[at, int(M_place[n_2])] += (
+                            -delta * eta**2 * value_100 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            + delta * eta**2 * value_99 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        )
+                        value_101 = (
+                            I_7_z1233_mu3(M[n_1], M[n_2], M[i], M[j], delta * Q[n_1, n_1],
+                            delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        value_102 = (
+                            I_7_z1233_mu3(-M[n_1], -M[n_2], -M[i], -M[j], delta * Q[n_1, n_1],
+                            delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        out[at, int(M_place[i])] += (
+                            delta * eta**2 * value_101 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            - delta * eta**2 * value_102 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        )
+                        value_103 = (
+                            I_7_z1233_C11(M[n_1], M[n_2], M[i], M[j], delta * Q[n_1, n_1],
+                            delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        value_104 = (
+                            I_7_z1233_C11(-M[n_1], -M[n_2], -M[i], -M[j], delta * Q[n_1, n_1],
+                            delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        value_105 = (
+                            I_7_z1233_C11(N[n_1], N[n_2], N[i], N[j], delta * Q[n_1, n_1],
+                            delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        value_106 = (
+                            I_7_z1233_C11(-N[n_1], -N[n_2], -N[i], -N[j], delta * Q[n_1, n_1],
+                            delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        out[at, int(Q_place[n_1, n_1])] += (
+                            delta**2 * eta**2 * value_103 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            + delta**2 * eta**2 * value_104 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            + delta**2 * eta**2 * value_105 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            + delta**2 * eta**2 * value_106 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        )
+                        value_107 = (
+                            I_7_z1233_C12(M[n_1], M[n_2], M[i], M[j], delta * Q[n_1, n_1],
+                            delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        value_108 = (
+                            I_7_z1233_C12(-M[n_1], -M[n_2], -M[i], -M[j], delta * Q[n_1, n_1],
+                            delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        value_109 = (
+                            I_7_z1233_C12(N[n_1], N[n_2], N[i], N[j], delta * Q[n_1, n_1],
+                            delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        value_110 = (
+                            I_7_z1233_C12(-N[n_1], -N[n_2], -N[i], -N[j], delta * Q[n_1, n_1],
+                            delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        out[at, int(Q_place[n_1, n_2])] += (
+                            delta**2 * eta**2 * value_107 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            + delta**2 * eta**2 * value_108 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            + delta**2 * eta**2 * value_109 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            + delta**2 * eta**2 * value_110 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        )
+                        value_111 = (
+                            I_7_z1233_C13(M[n_1], M[n_2], M[i], M[j], delta * Q[n_1, n_1],
+                            delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        value_112 = (
+                            I_7_z1233_C13(-M[n_1], -M[n_2], -M[i], -M[j], delta * Q[n_1, n_1],
+                            delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        value_113 = (
+                            I_7_z1233_C13(N[n_1], N[n_2], N[i], N[j], delta * Q[n_1, n_1],
+                            delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        value_114 = (
+                            I_7_z1233_C13(-N[n_1], -N[n_2], -N[i], -N[j], delta * Q[n_1, n_1],
+                            delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        out[at, int(Q_place[i, n_1])] += (
+                            delta**2 * eta**2 * value_111 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            + delta**2 * eta**2 * value_112 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            + delta**2 * eta**2 * value_113 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            + delta**2 * eta**2 * value_114 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        )
+                        value_115 = (
+                            I_7_z1233_C11(M[n_2], M[n_1], M[i], M[j], delta * Q[n_2, n_2],
+                            delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        value_116 = (
+                            I_7_z1233_C11(-M[n_2], -M[n_1], -M[i], -M[j], delta * Q[n_2, n_2],
+                            delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        value_117 = (
+                            I_7_z1233_C11(N[n_2], N[n_1], N[i], N[j], delta * Q[n_2, n_2],
+                            delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        value_118 = (
+                            I_7_z1233_C11(-N[n_2], -N[n_1], -N[i], -N[j], delta * Q[n_2, n_2],
+                            delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        out[at, int(Q_place[n_2, n_2])] += (
+                            delta**2 * eta**2 * value_115 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            + delta**2 * eta**2 * value_116 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            + delta**2 * eta**2 * value_117 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            + delta**2 * eta**2 * value_118 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        )
+                        value_119 = (
+                            I_7_z1233_C13(M[n_2], M[n_1], M[i], M[j], delta * Q[n_2, n_2],
+                            delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        value_120 = (
+                            I_7_z1233_C13(-M[n_2], -M[n_1], -M[i], -M[j], delta * Q[n_2, n_2],
+                            delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        value_121 = (
+                            I_7_z1233_C13(N[n_2], N[n_1], N[i], N[j], delta * Q[n_2, n_2],
+                            delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        value_122 = (
+                            I_7_z1233_C13(-N[n_2], -N[n_1], -N[i], -N[j], delta * Q[n_2, n_2],
+                            delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        out[at, int(Q_place[i, n_2])] += (
+                            delta**2 * eta**2 * value_119 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            + delta**2 * eta**2 * value_120 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            + delta**2 * eta**2 * value_121 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            + delta**2 * eta**2 * value_122 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        )
+                        value_123 = (
+                            I_7_z1233_C33(M[n_1], M[n_2], M[i], M[j], delta * Q[n_1, n_1],
+                            delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        value_124 = (
+                            I_7_z1233_C33(-M[n_1], -M[n_2], -M[i], -M[j], delta * Q[n_1, n_1],
+                            delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        value_125 = (
+                            I_7_z1233_C33(N[n_1], N[n_2], N[i], N[j], delta * Q[n_1, n_1],
+                            delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        value_126 = (
+                            I_7_z1233_C33(-N[n_1], -N[n_2], -N[i], -N[j], delta * Q[n_1, n_1],
+                            delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        out[at, int(Q_place[i, i])] += (
+                            delta**2 * eta**2 * value_123 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            + delta**2 * eta**2 * value_124 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            + delta**2 * eta**2 * value_125 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            + delta**2 * eta**2 * value_126 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        )
+                        value_127 = (
+                            I_7_z1233_mu1(N[n_1], N[n_2], N[i], N[j], delta * Q[n_1, n_1],
+                            delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        value_128 = (
+                            I_7_z1233_mu1(-N[n_1], -N[n_2], -N[i], -N[j], delta * Q[n_1, n_1],
+                            delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        out[at, int(N_place[n_1])] += (
+                            delta * eta**2 * value_127 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            - delta * eta**2 * value_128 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        )
+                        value_129 = (
+                            I_7_z1233_mu1(N[n_2], N[n_1], N[i], N[j], delta * Q[n_2, n_2],
+                            delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        value_130 = (
+                            I_7_z1233_mu1(-N[n_2], -N[n_1], -N[i], -N[j], delta * Q[n_2, n_2],
+                            delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        out[at, int(N_place[n_2])] += (
+                            delta * eta**2 * value_129 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            - delta * eta**2 * value_130 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        )
+                        value_131 = (
+                            I_7_z1233_mu3(N[n_1], N[n_2], N[i], N[j], delta * Q[n_1, n_1],
+                            delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        value_132 = (
+                            I_7_z1233_mu3(-N[n_1], -N[n_2], -N[i], -N[j], delta * Q[n_1, n_1],
+                            delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        out[at, int(N_place[i])] += (
+                            delta * eta**2 * value_131 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            - delta * eta**2 * value_132 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        )
+                    if i != j:
+                        value_133 = (
+                            I_7_mu1(M[n_1], M[n_2], M[i], M[j], delta * Q[n_1, n_1],
+                            delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        value_134 = (
+                            I_7_mu1(-M[n_1], -M[n_2], -M[i], -M[j], delta * Q[n_1, n_1],
+                            delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        out[at, int(M_place[n_1])] += (
+                            delta * eta**2 * value_133 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            - delta * eta**2 * value_134 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        )
+                        value_135 = (
+                            I_7_mu1(M[n_2], M[n_1], M[i], M[j], delta * Q[n_2, n_2],
+                            delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        value_136 = (
+                            I_7_mu1(-M[n_2], -M[n_1], -M[i], -M[j], delta * Q[n_2, n_2],
+                            delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        out[at, int(M_place[n_2])] += (
+                            delta * eta**2 * value_135 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            - delta * eta**2 * value_136 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        )
+                        value_137 = (
+                            I_7_mu3(M[n_1], M[n_2], M[i], M[j], delta * Q[n_1, n_1],
+                            delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        value_138 = (
+                            I_7_mu3(-M[n_1], -M[n_2], -M[i], -M[j], delta * Q[n_1, n_1],
+                            delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        out[at, int(M_place[i])] += (
+                            delta * eta**2 * value_137 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            - delta * eta**2 * value_138 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        )
+                        value_139 = (
+                            I_7_mu3(M[n_1], M[n_2], M[j], M[i], delta * Q[n_1, n_1],
+                            delta * Q[n_1, n_2], delta * Q[j, n_1], delta * Q[i, n_1],
+                            delta * Q[n_2, n_2], delta * Q[j, n_2], delta * Q[i, n_2],
+                            delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
+                        )
+                        value_140 = (
+                            I_7_mu3(-M[n_1], -M[n_2], -M[j], -M[i], delta * Q[n_1, n_1],
+                            delta * Q[n_1, n_2], delta * Q[j, n_1], delta * Q[i, n_1],
+                            delta * Q[n_2, n_2], delta * Q[j, n_2], delta * Q[i, n_2],
+                            delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
+                        )
+                        out[at, int(M_place[j])] += (
+                            delta * eta**2 * value_139 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            - delta * eta**2 * value_140 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        )
+                        value_141 = (
+                            I_7_C11(M[n_1], M[n_2], M[i], M[j], delta * Q[n_1, n_1],
+                            delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        value_142 = (
+                            I_7_C11(-M[n_1], -M[n_2], -M[i], -M[j], delta * Q[n_1, n_1],
+                            delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        value_143 = (
+                            I_7_C11(N[n_1], N[n_2], N[i], N[j], delta * Q[n_1, n_1],
+                            delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        value_144 = (
+                            I_7_C11(-N[n_1], -N[n_2], -N[i], -N[j], delta * Q[n_1, n_1],
+                            delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        out[at, int(Q_place[n_1, n_1])] += (
+                            delta**2 * eta**2 * value_141 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            + delta**2 * eta**2 * value_142 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            + delta**2 * eta**2 * value_143 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            + delta**2 * eta**2 * value_144 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        )
+                        value_145 = (
+                            I_7_C12(M[n_1], M[n_2], M[i], M[j], delta * Q[n_1, n_1],
+                            delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        value_146 = (
+                            I_7_C12(-M[n_1], -M[n_2], -M[i], -M[j], delta * Q[n_1, n_1],
+                            delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        value_147 = (
+                            I_7_C12(N[n_1], N[n_2], N[i], N[j], delta * Q[n_1, n_1],
+                            delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        value_148 = (
+                            I_7_C12(-N[n_1], -N[n_2], -N[i], -N[j], delta * Q[n_1, n_1],
+                            delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        out[at, int(Q_place[n_1, n_2])] += (
+                            delta**2 * eta**2 * value_145 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            + delta**2 * eta**2 * value_146 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            + delta**2 * eta**2 * value_147 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            + delta**2 * eta**2 * value_148 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        )
+                        value_149 = (
+                            I_7_C13(M[n_1], M[n_2], M[i], M[j], delta * Q[n_1, n_1],
+                            delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        value_150 = (
+                            I_7_C13(-M[n_1], -M[n_2], -M[i], -M[j], delta * Q[n_1, n_1],
+                            delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        value_151 = (
+                            I_7_C13(N[n_1], N[n_2], N[i], N[j], delta * Q[n_1, n_1],
+                            delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        value_152 = (
+                            I_7_C13(-N[n_1], -N[n_2], -N[i], -N[j], delta * Q[n_1, n_1],
+                            delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        out[at, int(Q_place[i, n_1])] += (
+                            delta**2 * eta**2 * value_149 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            + delta**2 * eta**2 * value_150 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            + delta**2 * eta**2 * value_151 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            + delta**2 * eta**2 * value_152 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        )
+                        value_153 = (
+                            I_7_C13(M[n_1], M[n_2], M[j], M[i], delta * Q[n_1, n_1],
+                            delta * Q[n_1, n_2], delta * Q[j, n_1], delta * Q[i, n_1],
+                            delta * Q[n_2, n_2], delta * Q[j, n_2], delta * Q[i, n_2],
+                            delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
+                        )
+                        value_154 = (
+                            I_7_C13(-M[n_1], -M[n_2], -M[j], -M[i], delta * Q[n_1, n_1],
+                            delta * Q[n_1, n_2], delta * Q[j, n_1], delta * Q[i, n_1],
+                            delta * Q[n_2, n_2], delta * Q[j, n_2], delta * Q[i, n_2],
+                            delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
+                        )
+                        value_155 = (
+                            I_7_C13(N[n_1], N[n_2], N[j], N[i], delta * Q[n_1, n_1],
+                            delta * Q[n_1, n_2], delta * Q[j, n_1], delta * Q[i, n_1],
+                            delta * Q[n_2, n_2], delta * Q[j, n_2], delta * Q[i, n_2],
+                            delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
+                        )
+                        value_156 = (
+                            I_7_C13(-N[n_1], -N[n_2], -N[j], -N[i], delta * Q[n_1, n_1],
+                            delta * Q[n_1, n_2], delta * Q[j, n_1], delta * Q[i, n_1],
+                            delta * Q[n_2, n_2], delta * Q[j, n_2], delta * Q[i, n_2],
+                            delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
+                        )
+                        out[at, int(Q_place[j, n_1])] += (
+                            delta**2 * eta**2 * value_153 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            + delta**2 * eta**2 * value_154 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            + delta**2 * eta**2 * value_155 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            + delta**2 * eta**2 * value_156 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        )
+                        value_157 = (
+                            I_7_C11(M[n_2], M[n_1], M[i], M[j], delta * Q[n_2, n_2],
+                            delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        value_158 = (
+                            I_7_C11(-M[n_2], -M[n_1], -M[i], -M[j], delta * Q[n_2, n_2],
+                            delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        value_159 = (
+                            I_7_C11(N[n_2], N[n_1], N[i], N[j], delta * Q[n_2, n_2],
+                            delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        value_160 = (
+                            I_7_C11(-N[n_2], -N[n_1], -N[i], -N[j], delta * Q[n_2, n_2],
+                            delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        out[at, int(Q_place[n_2, n_2])] += (
+                            delta**2 * eta**2 * value_157 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            + delta**2 * eta**2 * value_158 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            + delta**2 * eta**2 * value_159 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            + delta**2 * eta**2 * value_160 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        )
+                        value_161 = (
+                            I_7_C13(M[n_2], M[n_1], M[i], M[j], delta * Q[n_2, n_2],
+                            delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        value_162 = (
+                            I_7_C13(-M[n_2], -M[n_1], -M[i], -M[j], delta * Q[n_2, n_2],
+                            delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        value_163 = (
+                            I_7_C13(N[n_2], N[n_1], N[i], N[j], delta * Q[n_2, n_2],
+                            delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        value_164 = (
+                            I_7_C13(-N[n_2], -N[n_1], -N[i], -N[j], delta * Q[n_2, n_2],
+                            delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        out[at, int(Q_place[i, n_2])] += (
+                            delta**2 * eta**2 * value_161 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            + delta**2 * eta**2 * value_162 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            + delta**2 * eta**2 * value_163 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            + delta**2 * eta**2 * value_164 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        )
+                        value_165 = (
+                            I_7_C13(M[n_2], M[n_1], M[j], M[i], delta * Q[n_2, n_2],
+                            delta * Q[n_1, n_2], delta * Q[j, n_2], delta * Q[i, n_2],
+                            delta * Q[n_1, n_1], delta * Q[j, n_1], delta * Q[i, n_1],
+                            delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
+                        )
+                        value_166 = (
+                            I_7_C13(-M[n_2], -M[n_1], -M[j], -M[i], delta * Q[n_2, n_2],
+                            delta * Q[n_1, n_2], delta * Q[j, n_2], delta * Q[i, n_2],
+                            delta * Q[n_1, n_1], delta * Q[j, n_1], delta * Q[i, n_1],
+                            delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
+                        )
+                        value_167 = (
+                            I_7_C13(N[n_2], N[n_1], N[j], N[i], delta * Q[n_2, n_2],
+                            delta * Q[n_1, n_2], delta * Q[j, n_2], delta * Q[i, n_2],
+                            delta * Q[n_1, n_1], delta * Q[j, n_1], delta * Q[i, n_1],
+                            delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
+                        )
+                        value_168 = (
+                            I_7_C13(-N[n_2], -N[n_1], -N[j], -N[i], delta * Q[n_2, n_2],
+                            delta * Q[n_1, n_2], delta * Q[j, n_2], delta * Q[i, n_2],
+                            delta * Q[n_1, n_1], delta * Q[j, n_1], delta * Q[i, n_1],
+                            delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
+                        )
+                        out[at, int(Q_place[j, n_2])] += (
+                            delta**2 * eta**2 * value_165 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            + delta**2 * eta**2 * value_166 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            + delta**2 * eta**2 * value_167 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            + delta**2 * eta**2 * value_168 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        )
+                        value_169 = (
+                            I_7_C33(M[n_1], M[n_2], M[i], M[j], delta * Q[n_1, n_1],
+                            delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        value_170 = (
+                            I_7_C33(-M[n_1], -M[n_2], -M[i], -M[j], delta * Q[n_1, n_1],
+                            delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        value_171 = (
+                            I_7_C33(N[n_1], N[n_2], N[i], N[j], delta * Q[n_1, n_1],
+                            delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        value_172 = (
+                            I_7_C33(-N[n_1], -N[n_2], -N[i], -N[j], delta * Q[n_1, n_1],
+                            delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        out[at, int(Q_place[i, i])] += (
+                            delta**2 * eta**2 * value_169 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            + delta**2 * eta**2 * value_170 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            + delta**2 * eta**2 * value_171 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            + delta**2 * eta**2 * value_172 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        )
+                        value_173 = (
+                            I_7_C34(M[n_1], M[n_2], M[i], M[j], delta * Q[n_1, n_1],
+                            delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        value_174 = (
+                            I_7_C34(-M[n_1], -M[n_2], -M[i], -M[j], delta * Q[n_1, n_1],
+                            delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        value_175 = (
+                            I_7_C34(N[n_1], N[n_2], N[i], N[j], delta * Q[n_1, n_1],
+                            delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        value_176 = (
+                            I_7_C34(-N[n_1], -N[n_2], -N[i], -N[j], delta * Q[n_1, n_1],
+                            delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        out[at, int(Q_place[i, j])] += (
+                            delta**2 * eta**2 * value_173 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            + delta**2 * eta**2 * value_174 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            + delta**2 * eta**2 * value_175 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            + delta**2 * eta**2 * value_176 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        )
+                        value_177 = (
+                            I_7_C33(M[n_1], M[n_2], M[j], M[i], delta * Q[n_1, n_1],
+                            delta * Q[n_1, n_2], delta * Q[j, n_1], delta * Q[i, n_1],
+                            delta * Q[n_2, n_2], delta * Q[j, n_2], delta * Q[i, n_2],
+                            delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
+                        )
+                        value_178 = (
+                            I_7_C33(-M[n_1], -M[n_2], -M[j], -M[i], delta * Q[n_1, n_1],
+                            delta * Q[n_1, n_2], delta * Q[j, n_1], delta * Q[i, n_1],
+                            delta * Q[n_2, n_2], delta * Q[j, n_2], delta * Q[i, n_2],
+                            delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
+                        )
+                        value_179 = (
+                            I_7_C33(N[n_1], N[n_2], N[j], N[i], delta * Q[n_1, n_1],
+                            delta * Q[n_1, n_2], delta * Q[j, n_1], delta * Q[i, n_1],
+                            delta * Q[n_2, n_2], delta * Q[j, n_2], delta * Q[i, n_2],
+                            delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
+                        )
+                        value_180 = (
+                            I_7_C33(-N[n_1], -N[n_2], -N[j], -N[i], delta * Q[n_1, n_1],
+                            delta * Q[n_1, n_2], delta * Q[j, n_1], delta * Q[i, n_1],
+                            delta * Q[n_2, n_2], delta * Q[j, n_2], delta * Q[i, n_2],
+                            delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
+                        )
+                        out[at, int(Q_place[j, j])] += (
+                            delta**2 * eta**2 * value_177 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            + delta**2 * eta**2 * value_178 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            + delta**2 * eta**2 * value_179 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            + delta**2 * eta**2 * value_180 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        )
+                        value_181 = (
+                            I_7_mu1(N[n_1], N[n_2], N[i], N[j], delta * Q[n_1, n_1],
+                            delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        value_182 = (
+                            I_7_mu1(-N[n_1], -N[n_2], -N[i], -N[j], delta * Q[n_1, n_1],
+                            delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        out[at, int(N_place[n_1])] += (
+                            delta * eta**2 * value_181 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            - delta * eta**2 * value_182 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        )
+                        value_183 = (
+                            I_7_mu1(N[n_2], N[n_1], N[i], N[j], delta * Q[n_2, n_2],
+                            delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        value_184 = (
+                            I_7_mu1(-N[n_2], -N[n_1], -N[i], -N[j], delta * Q[n_2, n_2],
+                            delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        out[at, int(N_place[n_2])] += (
+                            delta * eta**2 * value_183 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            - delta * eta**2 * value_184 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        )
+                        value_185 = (
+                            I_7_mu3(N[n_1], N[n_2], N[i], N[j], delta * Q[n_1, n_1],
+                            delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        value_186 = (
+                            I_7_mu3(-N[n_1], -N[n_2], -N[i], -N[j], delta * Q[n_1, n_1],
+                            delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
+                        out[at, int(N_place[i])] += (
+                            delta * eta**2 * value_185 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            - delta * eta**2 * value_186 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        )
+                        value_187 = (
+                            I_7_mu3(N[n_1], N[n_2], N[j], N[i], delta * Q[n_1, n_1],
+                            delta * Q[n_1, n_2], delta * Q[j, n_1], delta * Q[i, n_1],
+                            delta * Q[n_2, n_2], delta * Q[j, n_2], delta * Q[i, n_2],
+                            delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
+                        )
+                        value_188 = (
+                            I_7_mu3(-N[n_1], -N[n_2], -N[j], -N[i], delta * Q[n_1, n_1],
+                            delta * Q[n_1, n_2], delta * Q[j, n_1], delta * Q[i, n_1],
+                            delta * Q[n_2, n_2], delta * Q[j, n_2], delta * Q[i, n_2],
+                            delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
+                        )
+                        out[at, int(N_place[j])] += (
+                            delta * eta**2 * value_187 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            - delta * eta**2 * value_188 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        )
+                    value_189 = (
                         I_7(M[n_1], M[n_2], M[i], M[j], delta * Q[n_1, n_1], delta * Q[n_1, n_2],
                         delta * Q[i, n_1], delta * Q[j, n_1], delta * Q[n_2, n_2],
                         delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i], delta * Q[i, j],
                         delta * Q[j, j])
                     )
-                    value_176 = (
+                    value_190 = (
                         I_7(-M[n_1], -M[n_2], -M[i], -M[j], delta * Q[n_1, n_1],
                         delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
                         delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
                         delta * Q[i, j], delta * Q[j, j])
                     )
-                    value_177 = (
+                    value_191 = (
                         I_7(N[n_1], N[n_2], N[i], N[j], delta * Q[n_1, n_1], delta * Q[n_1, n_2],
                         delta * Q[i, n_1], delta * Q[j, n_1], delta * Q[n_2, n_2],
                         delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i], delta * Q[i, j],
                         delta * Q[j, j])
                     )
-                    value_178 = (
+                    value_192 = (
                         I_7(-N[n_1], -N[n_2], -N[i], -N[j], delta * Q[n_1, n_1],
                         delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
                         delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
                         delta * Q[i, j], delta * Q[j, j])
                     )
                     out[at, int(a_place[n_1])] += (
-                        delta * eta**2 * value_175 * a[i] * a[j] * a[n_2] / 4
-                        + delta * eta**2 * value_176 * a[i] * a[j] * a[n_2] / 4
-                        + delta * eta**2 * value_177 * a[i] * a[j] * a[n_2] / 4
-                        + delta * eta**2 * value_178 * a[i] * a[j] * a[n_2] / 4
+                        delta * eta**2 * value_189 * a[i] * a[j] * a[n_2] / 4
+                        + delta * eta**2 * value_190 * a[i] * a[j] * a[n_2] / 4
+                        + delta * eta**2 * value_191 * a[i] * a[j] * a[n_2] / 4
+                        + delta * eta**2 * value_192 * a[i] * a[j] * a[n_2] / 4
                     )
                     out[at, int(a_place[n_2])] += (
-                        delta * eta**2 * value_175 * a[i] * a[j] * a[n_1] / 4
-                        + delta * eta**2 * value_176 * a[i] * a[j] * a[n_1] / 4
-                        + delta * eta**2 * value_177 * a[i] * a[j] * a[n_1] / 4
-                        + delta * eta**2 * value_178 * a[i] * a[j] * a[n_1] / 4
-                    )
-                    value_179 = (
-                        I_7_mu1(N[n_1], N[n_2], N[i], N[j], delta * Q[n_1, n_1],
-                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
-                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_180 = (
-                        I_7_mu1(-N[n_1], -N[n_2], -N[i], -N[j], delta * Q[n_1, n_1],
-                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
-                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_181 = (
-                        I_7_z1233_mu1(N[n_1], N[n_2], N[i], N[j], delta * Q[n_1, n_1],
-                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
-                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_182 = (
-                        I_7_z1233_mu1(-N[n_1], -N[n_2], -N[i], -N[j], delta * Q[n_1, n_1],
-                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
-                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
-                    out[at, int(N_place[n_1])] += (
-                        (0 if (1.0 * (i == j)) > 0
-                        else delta * eta**2 * value_179 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
-                        + (0 if (1.0 * (i == j)) > 0
-                        else -delta * eta**2 * value_180 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
-                        + (delta * eta**2 * value_181 * a[i] * a[j] * a[n_1] * a[n_2] / 4
-                        if (1.0 * (i == j)) > 0 else 0)
-                        + (-delta * eta**2 * value_182 * a[i] * a[j] * a[n_1] * a[n_2] / 4
-                        if (1.0 * (i == j)) > 0 else 0)
-                    )
-                    value_183 = (
-                        I_7_mu1(N[n_2], N[n_1], N[i], N[j], delta * Q[n_2, n_2],
-                        delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
-                        delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_184 = (
-                        I_7_mu1(-N[n_2], -N[n_1], -N[i], -N[j], delta * Q[n_2, n_2],
-                        delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
-                        delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_185 = (
-                        I_7_z1233_mu1(N[n_2], N[n_1], N[i], N[j], delta * Q[n_2, n_2],
-                        delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
-                        delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_186 = (
-                        I_7_z1233_mu1(-N[n_2], -N[n_1], -N[i], -N[j], delta * Q[n_2, n_2],
-                        delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
-                        delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
-                    out[at, int(N_place[n_2])] += (
-                        (0 if (1.0 * (i == j)) > 0
-                        else delta * eta**2 * value_183 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
-                        + (0 if (1.0 * (i == j)) > 0
-                        else -delta * eta**2 * value_184 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
-                        + (delta * eta**2 * value_185 * a[i] * a[j] * a[n_1] * a[n_2] / 4
-                        if (1.0 * (i == j)) > 0 else 0)
-                        + (-delta * eta**2 * value_186 * a[i] * a[j] * a[n_1] * a[n_2] / 4
-                        if (1.0 * (i == j)) > 0 else 0)
-                    )
-                    value_187 = (
-                        I_7_mu3(N[n_1], N[n_2], N[i], N[j], delta * Q[n_1, n_1],
-                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
-                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_188 = (
-                        I_7_mu3(-N[n_1], -N[n_2], -N[i], -N[j], delta * Q[n_1, n_1],
-                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
-                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_189 = (
-                        I_7_z1233_mu3(N[n_1], N[n_2], N[i], N[j], delta * Q[n_1, n_1],
-                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
-                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_190 = (
-                        I_7_z1233_mu3(-N[n_1], -N[n_2], -N[i], -N[j], delta * Q[n_1, n_1],
-                        delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
-                        delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2], delta * Q[i, i],
-                        delta * Q[i, j], delta * Q[j, j])
-                    )
-                    out[at, int(N_place[i])] += (
-                        (0 if (1.0 * (i == j)) > 0
-                        else delta * eta**2 * value_187 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
-                        + (0 if (1.0 * (i == j)) > 0
-                        else -delta * eta**2 * value_188 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
-                        + (delta * eta**2 * value_189 * a[i] * a[j] * a[n_1] * a[n_2] / 4
-                        if (1.0 * (i == j)) > 0 else 0)
-                        + (-delta * eta**2 * value_190 * a[i] * a[j] * a[n_1] * a[n_2] / 4
-                        if (1.0 * (i == j)) > 0 else 0)
-                    )
-                    value_191 = (
-                        I_7_mu3(N[n_1], N[n_2], N[j], N[i], delta * Q[n_1, n_1],
-                        delta * Q[n_1, n_2], delta * Q[j, n_1], delta * Q[i, n_1],
-                        delta * Q[n_2, n_2], delta * Q[j, n_2], delta * Q[i, n_2], delta * Q[j, j],
-                        delta * Q[i, j], delta * Q[i, i])
-                    )
-                    value_192 = (
-                        I_7_mu3(-N[n_1], -N[n_2], -N[j], -N[i], delta * Q[n_1, n_1],
-                        delta * Q[n_1, n_2], delta * Q[j, n_1], delta * Q[i, n_1],
-                        delta * Q[n_2, n_2], delta * Q[j, n_2], delta * Q[i, n_2], delta * Q[j, j],
-                        delta * Q[i, j], delta * Q[i, i])
-                    )
-                    out[at, int(N_place[j])] += (
-                        (0 if (1.0 * (i == j)) > 0
-                        else delta * eta**2 * value_191 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
-                        + (0 if (1.0 * (i == j)) > 0
-                        else -delta * eta**2 * value_192 * a[i] * a[j] * a[n_1] * a[n_2] / 4)
+                        delta * eta**2 * value_189 * a[i] * a[j] * a[n_1] / 4
+                        + delta * eta**2 * value_190 * a[i] * a[j] * a[n_1] / 4
+                        + delta * eta**2 * value_191 * a[i] * a[j] * a[n_1] / 4
+                        + delta * eta**2 * value_192 * a[i] * a[j] * a[n_1] / 4
                     )
             at += 1
     # M
@@ -2860,6 +2797,98 @@ def jacobian(t, y, p):
             + delta * eta * M[i] * a[i] * table_36[i] / 4
         )
         for n_1 in range(int(K)):
+            if i == n_1:
+                out[at, int(M_place[n_1])] += (
+                    -delta * eta * M[i] * a[i] * a[n_1] * table_57[i, n_1] / 4
+                    + delta * eta * M[i] * a[i] * a[n_1] * table_58[i, n_1] / 4
+                )
+                out[at, int(Q_place[n_1, n_1])] += (
+                    -delta**2 * eta * M[i] * a[i] * a[n_1] * table_59[i, n_1] / 4
+                    - delta**2 * eta * M[i] * a[i] * a[n_1] * table_60[i, n_1] / 4
+                    - delta**2 * eta * M[i] * a[i] * a[n_1] * table_61[i, n_1] / 4
+                    - delta**2 * eta * M[i] * a[i] * a[n_1] * table_62[i, n_1] / 4
+                )
+                out[at, int(M_place[i])] += (
+                    -delta * eta * M[n_1] * a[i] * a[n_1] * table_63[i, n_1] / 4
+                    + delta * eta * M[n_1] * a[i] * a[n_1] * table_64[i, n_1] / 4
+                )
+                out[at, int(Q_place[i, i])] += (
+                    -delta**2 * eta * M[n_1] * a[i] * a[n_1] * table_65[i, n_1] / 4
+                    - delta**2 * eta * M[n_1] * a[i] * a[n_1] * table_66[i, n_1] / 4
+                    - delta**2 * eta * M[n_1] * a[i] * a[n_1] * table_67[i, n_1] / 4
+                    - delta**2 * eta * M[n_1] * a[i] * a[n_1] * table_68[i, n_1] / 4
+                )
+                out[at, int(N_place[n_1])] += (
+                    -delta * eta * M[i] * a[i] * a[n_1] * table_69[i, n_1] / 4
+                    + delta * eta * M[i] * a[i] * a[n_1] * table_70[i, n_1] / 4
+                )
+                out[at, int(N_place[i])] += (
+                    -delta * eta * M[n_1] * a[i] * a[n_1] * table_71[i, n_1] / 4
+                    + delta * eta * M[n_1] * a[i] * a[n_1] * table_72[i, n_1] / 4
+                )
+            if i != n_1:
+                out[at, int(M_place[n_1])] += (
+                    -delta * eta * M[i] * a[i] * a[n_1] * table_73[i, n_1] / 4
+                    + delta * eta * M[i] * a[i] * a[n_1] * table_74[i, n_1] / 4
+                    - delta * eta * M[n_1] * a[i] * a[n_1] * table_75[i, n_1] / 4
+                    + delta * eta * M[n_1] * a[i] * a[n_1] * table_76[i, n_1] / 4
+                )
+                out[at, int(M_place[i])] += (
+                    -delta * eta * M[i] * a[i] * a[n_1] * table_77[i, n_1] / 4
+                    + delta * eta * M[i] * a[i] * a[n_1] * table_78[i, n_1] / 4
+                    - delta * eta * M[n_1] * a[i] * a[n_1] * table_79[i, n_1] / 4
+                    + delta * eta * M[n_1] * a[i] * a[n_1] * table_80[i, n_1] / 4
+                )
+                out[at, int(Q_place[n_1, n_1])] += (
+                    -delta**2 * eta * M[i] * a[i] * a[n_1] * table_81[i, n_1] / 4
+                    - delta**2 * eta * M[i] * a[i] * a[n_1] * table_82[i, n_1] / 4
+                    - delta**2 * eta * M[i] * a[i] * a[n_1] * table_83[i, n_1] / 4
+                    - delta**2 * eta * M[i] * a[i] * a[n_1] * table_84[i, n_1] / 4
+                    - delta**2 * eta * M[n_1] * a[i] * a[n_1] * table_85[i, n_1] / 4
+                    - delta**2 * eta * M[n_1] * a[i] * a[n_1] * table_86[i, n_1] / 4
+                    - delta**2 * eta * M[n_1] * a[i] * a[n_1] * table_87[i, n_1] / 4
+                    - delta**2 * eta * M[n_1] * a[i] * a[n_1] * table_88[i, n_1] / 4
+                )
+                out[at, int(Q_place[i, n_1])] += (
+                    -delta**2 * eta * M[i] * a[i] * a[n_1] * table_89[i, n_1] / 4
+                    - delta**2 * eta * M[i] * a[i] * a[n_1] * table_90[i, n_1] / 4
+                    - delta**2 * eta * M[i] * a[i] * a[n_1] * table_91[i, n_1] / 4
+                    - delta**2 * eta * M[i] * a[i] * a[n_1] * table_92[i, n_1] / 4
+                    - delta**2 * eta * M[n_1] * a[i] * a[n_1] * table_93[i, n_1] / 4
+                    - delta**2 * eta * M[n_1] * a[i] * a[n_1] * table_94[i, n_1] / 4
+                    - delta**2 * eta * M[n_1] * a[i] * a[n_1] * table_95[i, n_1] / 4
+                    - delta**2 * eta * M[n_1] * a[i] * a[n_1] * table_96[i, n_1] / 4
+                )
+                out[at, int(Q_place[i, i])] += (
+                    -delta**2 * eta * M[i] * a[i] * a[n_1] * table_100[i, n_1] / 4
+                    - delta**2 * eta * M[i] * a[i] * a[n_1] * table_97[i, n_1] / 4
+                    - delta**2 * eta * M[i] * a[i] * a[n_1] * table_98[i, n_1] / 4
+                    - delta**2 * eta * M[i] * a[i] * a[n_1] * table_99[i, n_1] / 4
+                    - delta**2 * eta * M[n_1] * a[i] * a[n_1] * table_101[i, n_1] / 4
+                    - delta**2 * eta * M[n_1] * a[i] * a[n_1] * table_102[i, n_1] / 4
+                    - delta**2 * eta * M[n_1] * a[i] * a[n_1] * table_103[i, n_1] / 4
+                    - delta**2 * eta * M[n_1] * a[i] * a[n_1] * table_104[i, n_1] / 4
+                )
+                out[at, int(N_place[n_1])] += (
+                    -delta * eta * M[i] * a[i] * a[n_1] * table_105[i, n_1] / 4
+                    + delta * eta * M[i] * a[i] * a[n_1] * table_106[i, n_1] / 4
+                    - delta * eta * M[n_1] * a[i] * a[n_1] * table_107[i, n_1] / 4
+                    + delta * eta * M[n_1] * a[i] * a[n_1] * table_108[i, n_1] / 4
+                )
+                out[at, int(N_place[i])] += (
+                    -delta * eta * M[i] * a[i] * a[n_1] * table_109[i, n_1] / 4
+                    + delta * eta * M[i] * a[i] * a[n_1] * table_110[i, n_1] / 4
+                    - delta * eta * M[n_1] * a[i] * a[n_1] * table_111[i, n_1] / 4
+                    + delta * eta * M[n_1] * a[i] * a[n_1] * table_112[i, n_1] / 4
+                )
+            out[at, int(M_place[i])] += (
+                -delta * eta * a[i] * a[n_1] * table_10[i, n_1] / 4
+                - delta * eta * a[i] * a[n_1] * table_13[i, n_1] / 4
+                - delta * eta * a[i] * a[n_1] * table_16[i, n_1] / 4
+                - delta * eta * a[i] * a[n_1] * table_19[i, n_1] / 4
+                - eta * a[i] * a[n_1] * table_39[i, n_1] / 4
+                - eta * a[i] * a[n_1] * table_40[i, n_1] / 4
+            )
             out[at, int(M_place[n_1])] += (
                 -delta * eta * a[i] * a[n_1] * table_11[i, n_1] / 4
                 - delta * eta * a[i] * a[n_1] * table_14[i, n_1] / 4
@@ -2867,114 +2896,18 @@ def jacobian(t, y, p):
                 - delta * eta * a[i] * a[n_1] * table_20[i, n_1] / 4
                 - eta * a[i] * a[n_1] * table_37[i, n_1] / 4
                 - eta * a[i] * a[n_1] * table_38[i, n_1] / 4
-                + (0 if (1.0 * (i == n_1)) > 0
-                else -delta * eta * M[i] * a[i] * a[n_1] * table_39[i, n_1] / 4)
-                + (0 if (1.0 * (i == n_1)) > 0
-                else delta * eta * M[i] * a[i] * a[n_1] * table_40[i, n_1] / 4)
-                + (0 if (1.0 * (i == n_1)) > 0
-                else -delta * eta * M[n_1] * a[i] * a[n_1] * table_41[i, n_1] / 4)
-                + (0 if (1.0 * (i == n_1)) > 0
-                else delta * eta * M[n_1] * a[i] * a[n_1] * table_42[i, n_1] / 4)
-                + (-delta * eta * M[i] * a[i] * a[n_1] * table_43[i, n_1] / 4
-                if (1.0 * (i == n_1)) > 0 else 0)
-                + (delta * eta * M[i] * a[i] * a[n_1] * table_44[i, n_1] / 4
-                if (1.0 * (i == n_1)) > 0 else 0)
             )
             out[at, int(Q_place[n_1, n_1])] += (
-                -delta * eta * a[i] * a[n_1] * table_53[i, n_1] / 4
-                + delta * eta * a[i] * a[n_1] * table_54[i, n_1] / 4
-                + (0 if (1.0 * (i == n_1)) > 0
-                else -delta**2 * eta * M[i] * a[i] * a[n_1] * table_57[i, n_1] / 4)
-                + (0 if (1.0 * (i == n_1)) > 0
-                else -delta**2 * eta * M[i] * a[i] * a[n_1] * table_58[i, n_1] / 4)
-                + (0 if (1.0 * (i == n_1)) > 0
-                else -delta**2 * eta * M[i] * a[i] * a[n_1] * table_59[i, n_1] / 4)
-                + (0 if (1.0 * (i == n_1)) > 0
-                else -delta**2 * eta * M[i] * a[i] * a[n_1] * table_60[i, n_1] / 4)
-                + (0 if (1.0 * (i == n_1)) > 0
-                else -delta**2 * eta * M[n_1] * a[i] * a[n_1] * table_61[i, n_1] / 4)
-                + (0 if (1.0 * (i == n_1)) > 0
-                else -delta**2 * eta * M[n_1] * a[i] * a[n_1] * table_62[i, n_1] / 4)
-                + (0 if (1.0 * (i == n_1)) > 0
-                else -delta**2 * eta * M[n_1] * a[i] * a[n_1] * table_63[i, n_1] / 4)
-                + (0 if (1.0 * (i == n_1)) > 0
-                else -delta**2 * eta * M[n_1] * a[i] * a[n_1] * table_64[i, n_1] / 4)
-                + (-delta**2 * eta * M[i] * a[i] * a[n_1] * table_65[i, n_1] / 4
-                if (1.0 * (i == n_1)) > 0 else 0)
-                + (-delta**2 * eta * M[i] * a[i] * a[n_1] * table_66[i, n_1] / 4
-                if (1.0 * (i == n_1)) > 0 else 0)
-                + (-delta**2 * eta * M[i] * a[i] * a[n_1] * table_67[i, n_1] / 4
-                if (1.0 * (i == n_1)) > 0 else 0)
-                + (-delta**2 * eta * M[i] * a[i] * a[n_1] * table_68[i, n_1] / 4
-                if (1.0 * (i == n_1)) > 0 else 0)
-            )
-            out[at, int(M_place[i])] += (
-                -delta * eta * a[i] * a[n_1] * table_10[i, n_1] / 4
-                - delta * eta * a[i] * a[n_1] * table_13[i, n_1] / 4
-                - delta * eta * a[i] * a[n_1] * table_16[i, n_1] / 4
-                - delta * eta * a[i] * a[n_1] * table_19[i, n_1] / 4
-                - eta * a[i] * a[n_1] * table_45[i, n_1] / 4
-                - eta * a[i] * a[n_1] * table_46[i, n_1] / 4
-                + (0 if (1.0 * (i == n_1)) > 0
-                else -delta * eta * M[i] * a[i] * a[n_1] * table_47[i, n_1] / 4)
-                + (0 if (1.0 * (i == n_1)) > 0
-                else delta * eta * M[i] * a[i] * a[n_1] * table_48[i, n_1] / 4)
-                + (0 if (1.0 * (i == n_1)) > 0
-                else -delta * eta * M[n_1] * a[i] * a[n_1] * table_49[i, n_1] / 4)
-                + (0 if (1.0 * (i == n_1)) > 0
-                else delta * eta * M[n_1] * a[i] * a[n_1] * table_50[i, n_1] / 4)
-                + (-delta * eta * M[n_1] * a[i] * a[n_1] * table_51[i, n_1] / 4
-                if (1.0 * (i == n_1)) > 0 else 0)
-                + (delta * eta * M[n_1] * a[i] * a[n_1] * table_52[i, n_1] / 4
-                if (1.0 * (i == n_1)) > 0 else 0)
+                -delta * eta * a[i] * a[n_1] * table_41[i, n_1] / 4
+                + delta * eta * a[i] * a[n_1] * table_42[i, n_1] / 4
             )
             out[at, int(Q_place[i, n_1])] += (
-                -delta * eta * a[i] * a[n_1] * table_69[i, n_1] / 4
-                + delta * eta * a[i] * a[n_1] * table_70[i, n_1] / 4
-                + (0 if (1.0 * (i == n_1)) > 0
-                else -delta**2 * eta * M[i] * a[i] * a[n_1] * table_73[i, n_1] / 4)
-                + (0 if (1.0 * (i == n_1)) > 0
-                else -delta**2 * eta * M[i] * a[i] * a[n_1] * table_74[i, n_1] / 4)
-                + (0 if (1.0 * (i == n_1)) > 0
-                else -delta**2 * eta * M[i] * a[i] * a[n_1] * table_75[i, n_1] / 4)
-                + (0 if (1.0 * (i == n_1)) > 0
-                else -delta**2 * eta * M[i] * a[i] * a[n_1] * table_76[i, n_1] / 4)
-                + (0 if (1.0 * (i == n_1)) > 0
-                else -delta**2 * eta * M[n_1] * a[i] * a[n_1] * table_77[i, n_1] / 4)
-                + (0 if (1.0 * (i == n_1)) > 0
-                else -delta**2 * eta * M[n_1] * a[i] * a[n_1] * table_78[i, n_1] / 4)
-                + (0 if (1.0 * (i == n_1)) > 0
-                else -delta**2 * eta * M[n_1] * a[i] * a[n_1] * table_79[i, n_1] / 4)
-                + (0 if (1.0 * (i == n_1)) > 0
-                else -delta**2 * eta * M[n_1] * a[i] * a[n_1] * table_80[i, n_1] / 4)
+                -delta * eta * a[i] * a[n_1] * table_45[i, n_1] / 4
+                + delta * eta * a[i] * a[n_1] * table_46[i, n_1] / 4
             )
             out[at, int(Q_place[i, i])] += (
-                -delta * eta * a[i] * a[n_1] * table_81[i, n_1] / 4
-                + delta * eta * a[i] * a[n_1] * table_82[i, n_1] / 4
-                + (0 if (1.0 * (i == n_1)) > 0
-                else -delta**2 * eta * M[i] * a[i] * a[n_1] * table_85[i, n_1] / 4)
-                + (0 if (1.0 * (i == n_1)) > 0
-                else -delta**2 * eta * M[i] * a[i] * a[n_1] * table_86[i, n_1] / 4)
-                + (0 if (1.0 * (i == n_1)) > 0
-                else -delta**2 * eta * M[i] * a[i] * a[n_1] * table_87[i, n_1] / 4)
-                + (0 if (1.0 * (i == n_1)) > 0
-                else -delta**2 * eta * M[i] * a[i] * a[n_1] * table_88[i, n_1] / 4)
-                + (0 if (1.0 * (i == n_1)) > 0
-                else -delta**2 * eta * M[n_1] * a[i] * a[n_1] * table_89[i, n_1] / 4)
-                + (0 if (1.0 * (i == n_1)) > 0
-                else -delta**2 * eta * M[n_1] * a[i] * a[n_1] * table_90[i, n_1] / 4)
-                + (0 if (1.0 * (i == n_1)) > 0
-                else -delta**2 * eta * M[n_1] * a[i] * a[n_1] * table_91[i, n_1] / 4)
-                + (0 if (1.0 * (i == n_1)) > 0
-                else -delta**2 * eta * M[n_1] * a[i] * a[n_1] * table_92[i, n_1] / 4)
-                + (-delta**2 * eta * M[n_1] * a[i] * a[n_1] * table_93[i, n_1] / 4
-                if (1.0 * (i == n_1)) > 0 else 0)
-                + (-delta**2 * eta * M[n_1] * a[i] * a[n_1] * table_94[i, n_1] / 4
-                if (1.0 * (i == n_1)) > 0 else 0)
-                + (-delta**2 * eta * M[n_1] * a[i] * a[n_1] * table_95[i, n_1] / 4
-                if (1.0 * (i == n_1)) > 0 else 0)
-                + (-delta**2 * eta * M[n_1] * a[i] * a[n_1] * table_96[i, n_1] / 4
-                if (1.0 * (i == n_1)) > 0 else 0)
+                -delta * eta * a[i] * a[n_1] * table_49[i, n_1] / 4
+                + delta * eta * a[i] * a[n_1] * table_50[i, n_1] / 4
             )
             out[at, int(a_place[n_1])] += (
                 -delta * eta * (M[i] * table_16[i, n_1] + M[n_1] * table_17[i, n_1]) * a[i] / 4
@@ -2983,34 +2916,6 @@ def jacobian(t, y, p):
                 + table_9[i, n_1]) * a[i] / 4
                 + eta * (-delta * M[i] * table_13[i, n_1] - delta * M[n_1] * table_14[i, n_1]
                 + table_12[i, n_1]) * a[i] / 4
-            )
-            out[at, int(N_place[n_1])] += (
-                (0 if (1.0 * (i == n_1)) > 0
-                else delta * eta * M[i] * a[i] * a[n_1] * table_100[i, n_1] / 4)
-                + (0 if (1.0 * (i == n_1)) > 0
-                else -delta * eta * M[i] * a[i] * a[n_1] * table_99[i, n_1] / 4)
-                + (0 if (1.0 * (i == n_1)) > 0
-                else -delta * eta * M[n_1] * a[i] * a[n_1] * table_101[i, n_1] / 4)
-                + (0 if (1.0 * (i == n_1)) > 0
-                else delta * eta * M[n_1] * a[i] * a[n_1] * table_102[i, n_1] / 4)
-                + (-delta * eta * M[i] * a[i] * a[n_1] * table_103[i, n_1] / 4
-                if (1.0 * (i == n_1)) > 0 else 0)
-                + (delta * eta * M[i] * a[i] * a[n_1] * table_104[i, n_1] / 4
-                if (1.0 * (i == n_1)) > 0 else 0)
-            )
-            out[at, int(N_place[i])] += (
-                (0 if (1.0 * (i == n_1)) > 0
-                else -delta * eta * M[i] * a[i] * a[n_1] * table_107[i, n_1] / 4)
-                + (0 if (1.0 * (i == n_1)) > 0
-                else delta * eta * M[i] * a[i] * a[n_1] * table_108[i, n_1] / 4)
-                + (0 if (1.0 * (i == n_1)) > 0
-                else -delta * eta * M[n_1] * a[i] * a[n_1] * table_109[i, n_1] / 4)
-                + (0 if (1.0 * (i == n_1)) > 0
-                else delta * eta * M[n_1] * a[i] * a[n_1] * table_110[i, n_1] / 4)
-                + (-delta * eta * M[n_1] * a[i] * a[n_1] * table_111[i, n_1] / 4
-                if (1.0 * (i == n_1)) > 0 else 0)
-                + (delta * eta * M[n_1] * a[i] * a[n_1] * table_112[i, n_1] / 4
-                if (1.0 * (i == n_1)) > 0 else 0)
             )
         at += 1
     # N
@@ -3058,121 +2963,117 @@ def jacobian(t, y, p):
             - delta * eta * N[i] * a[i] * table_24[i] / 4
         )
         for n_1 in range(int(K)):
-            out[at, int(N_place[n_1])] += (
-                -delta * eta * a[i] * a[n_1] * table_11[i, n_1] / 4
-                - delta * eta * a[i] * a[n_1] * table_14[i, n_1] / 4
-                - delta * eta * a[i] * a[n_1] * table_17[i, n_1] / 4
-                - delta * eta * a[i] * a[n_1] * table_20[i, n_1] / 4
-                - eta * a[i] * a[n_1] * table_97[i, n_1] / 4
-                - eta * a[i] * a[n_1] * table_98[i, n_1] / 4
-                + (0 if (1.0 * (i == n_1)) > 0
-                else delta * eta * N[i] * a[i] * a[n_1] * table_100[i, n_1] / 4)
-                + (0 if (1.0 * (i == n_1)) > 0
-                else -delta * eta * N[i] * a[i] * a[n_1] * table_99[i, n_1] / 4)
-                + (0 if (1.0 * (i == n_1)) > 0
-                else -delta * eta * N[n_1] * a[i] * a[n_1] * table_101[i, n_1] / 4)
-                + (0 if (1.0 * (i == n_1)) > 0
-                else delta * eta * N[n_1] * a[i] * a[n_1] * table_102[i, n_1] / 4)
-                + (-delta * eta * N[i] * a[i] * a[n_1] * table_103[i, n_1] / 4
-                if (1.0 * (i == n_1)) > 0 else 0)
-                + (delta * eta * N[i] * a[i] * a[n_1] * table_104[i, n_1] / 4
-                if (1.0 * (i == n_1)) > 0 else 0)
-            )
-            out[at, int(Q_place[n_1, n_1])] += (
-                -delta * eta * a[i] * a[n_1] * table_55[i, n_1] / 4
-                + delta * eta * a[i] * a[n_1] * table_56[i, n_1] / 4
-                + (0 if (1.0 * (i == n_1)) > 0
-                else -delta**2 * eta * N[i] * a[i] * a[n_1] * table_57[i, n_1] / 4)
-                + (0 if (1.0 * (i == n_1)) > 0
-                else -delta**2 * eta * N[i] * a[i] * a[n_1] * table_58[i, n_1] / 4)
-                + (0 if (1.0 * (i == n_1)) > 0
-                else -delta**2 * eta * N[i] * a[i] * a[n_1] * table_59[i, n_1] / 4)
-                + (0 if (1.0 * (i == n_1)) > 0
-                else -delta**2 * eta * N[i] * a[i] * a[n_1] * table_60[i, n_1] / 4)
-                + (0 if (1.0 * (i == n_1)) > 0
-                else -delta**2 * eta * N[n_1] * a[i] * a[n_1] * table_61[i, n_1] / 4)
-                + (0 if (1.0 * (i == n_1)) > 0
-                else -delta**2 * eta * N[n_1] * a[i] * a[n_1] * table_62[i, n_1] / 4)
-                + (0 if (1.0 * (i == n_1)) > 0
-                else -delta**2 * eta * N[n_1] * a[i] * a[n_1] * table_63[i, n_1] / 4)
-                + (0 if (1.0 * (i == n_1)) > 0
-                else -delta**2 * eta * N[n_1] * a[i] * a[n_1] * table_64[i, n_1] / 4)
-                + (-delta**2 * eta * N[i] * a[i] * a[n_1] * table_65[i, n_1] / 4
-                if (1.0 * (i == n_1)) > 0 else 0)
-                + (-delta**2 * eta * N[i] * a[i] * a[n_1] * table_66[i, n_1] / 4
-                if (1.0 * (i == n_1)) > 0 else 0)
-                + (-delta**2 * eta * N[i] * a[i] * a[n_1] * table_67[i, n_1] / 4
-                if (1.0 * (i == n_1)) > 0 else 0)
-                + (-delta**2 * eta * N[i] * a[i] * a[n_1] * table_68[i, n_1] / 4
-                if (1.0 * (i == n_1)) > 0 else 0)
-            )
+            if i == n_1:
+                out[at, int(N_place[n_1])] += (
+                    -delta * eta * N[i] * a[i] * a[n_1] * table_69[i, n_1] / 4
+                    + delta * eta * N[i] * a[i] * a[n_1] * table_70[i, n_1] / 4
+                )
+                out[at, int(Q_place[n_1, n_1])] += (
+                    -delta**2 * eta * N[i] * a[i] * a[n_1] * table_59[i, n_1] / 4
+                    - delta**2 * eta * N[i] * a[i] * a[n_1] * table_60[i, n_1] / 4
+                    - delta**2 * eta * N[i] * a[i] * a[n_1] * table_61[i, n_1] / 4
+                    - delta**2 * eta * N[i] * a[i] * a[n_1] * table_62[i, n_1] / 4
+                )
+                out[at, int(N_place[i])] += (
+                    -delta * eta * N[n_1] * a[i] * a[n_1] * table_71[i, n_1] / 4
+                    + delta * eta * N[n_1] * a[i] * a[n_1] * table_72[i, n_1] / 4
+                )
+                out[at, int(Q_place[i, i])] += (
+                    -delta**2 * eta * N[n_1] * a[i] * a[n_1] * table_65[i, n_1] / 4
+                    - delta**2 * eta * N[n_1] * a[i] * a[n_1] * table_66[i, n_1] / 4
+                    - delta**2 * eta * N[n_1] * a[i] * a[n_1] * table_67[i, n_1] / 4
+                    - delta**2 * eta * N[n_1] * a[i] * a[n_1] * table_68[i, n_1] / 4
+                )
+                out[at, int(M_place[n_1])] += (
+                    -delta * eta * N[i] * a[i] * a[n_1] * table_57[i, n_1] / 4
+                    + delta * eta * N[i] * a[i] * a[n_1] * table_58[i, n_1] / 4
+                )
+                out[at, int(M_place[i])] += (
+                    -delta * eta * N[n_1] * a[i] * a[n_1] * table_63[i, n_1] / 4
+                    + delta * eta * N[n_1] * a[i] * a[n_1] * table_64[i, n_1] / 4
+                )
+            if i != n_1:
+                out[at, int(N_place[n_1])] += (
+                    -delta * eta * N[i] * a[i] * a[n_1] * table_105[i, n_1] / 4
+                    + delta * eta * N[i] * a[i] * a[n_1] * table_106[i, n_1] / 4
+                    - delta * eta * N[n_1] * a[i] * a[n_1] * table_107[i, n_1] / 4
+                    + delta * eta * N[n_1] * a[i] * a[n_1] * table_108[i, n_1] / 4
+                )
+                out[at, int(N_place[i])] += (
+                    -delta * eta * N[i] * a[i] * a[n_1] * table_109[i, n_1] / 4
+                    + delta * eta * N[i] * a[i] * a[n_1] * table_110[i, n_1] / 4
+                    - delta * eta * N[n_1] * a[i] * a[n_1] * table_111[i, n_1] / 4
+                    + delta * eta * N[n_1] * a[i] * a[n_1] * table_112[i, n_1] / 4
+                )
+                out[at, int(Q_place[n_1, n_1])] += (
+                    -delta**2 * eta * N[i] * a[i] * a[n_1] * table_81[i, n_1] / 4
+                    - delta**2 * eta * N[i] * a[i] * a[n_1] * table_82[i, n_1] / 4
+                    - delta**2 * eta * N[i] * a[i] * a[n_1] * table_83[i, n_1] / 4
+                    - delta**2 * eta * N[i] * a[i] * a[n_1] * table_84[i, n_1] / 4
+                    - delta**2 * eta * N[n_1] * a[i] * a[n_1] * table_85[i, n_1] / 4
+                    - delta**2 * eta * N[n_1] * a[i] * a[n_1] * table_86[i, n_1] / 4
+                    - delta**2 * eta * N[n_1] * a[i] * a[n_1] * table_87[i, n_1] / 4
+                    - delta**2 * eta * N[n_1] * a[i] * a[n_1] * table_88[i, n_1] / 4
+                )
+                out[at, int(Q_place[i, n_1])] += (
+                    -delta**2 * eta * N[i] * a[i] * a[n_1] * table_89[i, n_1] / 4
+                    - delta**2 * eta * N[i] * a[i] * a[n_1] * table_90[i, n_1] / 4
+                    - delta**2 * eta * N[i] * a[i] * a[n_1] * table_91[i, n_1] / 4
+                    - delta**2 * eta * N[i] * a[i] * a[n_1] * table_92[i, n_1] / 4
+                    - delta**2 * eta * N[n_1] * a[i] * a[n_1] * table_93[i, n_1] / 4
+                    - delta**2 * eta * N[n_1] * a[i] * a[n_1] * table_94[i, n_1] / 4
+                    - delta**2 * eta * N[n_1] * a[i] * a[n_1] * table_95[i, n_1] / 4
+                    - delta**2 * eta * N[n_1] * a[i] * a[n_1] * table_96[i, n_1] / 4
+                )
+                out[at, int(Q_place[i, i])] += (
+                    -delta**2 * eta * N[i] * a[i] * a[n_1] * table_100[i, n_1] / 4
+                    - delta**2 * eta * N[i] * a[i] * a[n_1] * table_97[i, n_1] / 4
+                    - delta**2 * eta * N[i] * a[i] * a[n_1] * table_98[i, n_1] / 4
+                    - delta**2 * eta * N[i] * a[i] * a[n_1] * table_99[i, n_1] / 4
+                    - delta**2 * eta * N[n_1] * a[i] * a[n_1] * table_101[i, n_1] / 4
+                    - delta**2 * eta * N[n_1] * a[i] * a[n_1] * table_102[i, n_1] / 4
+                    - delta**2 * eta * N[n_1] * a[i] * a[n_1] * table_103[i, n_1] / 4
+                    - delta**2 * eta * N[n_1] * a[i] * a[n_1] * table_104[i, n_1] / 4
+                )
+                out[at, int(M_place[n_1])] += (
+                    -delta * eta * N[i] * a[i] * a[n_1] * table_73[i, n_1] / 4
+                    + delta * eta * N[i] * a[i] * a[n_1] * table_74[i, n_1] / 4
+                    - delta * eta * N[n_1] * a[i] * a[n_1] * table_75[i, n_1] / 4
+                    + delta * eta * N[n_1] * a[i] * a[n_1] * table_76[i, n_1] / 4
+                )
+                out[at, int(M_place[i])] += (
+                    -delta * eta * N[i] * a[i] * a[n_1] * table_77[i, n_1] / 4
+                    + delta * eta * N[i] * a[i] * a[n_1] * table_78[i, n_1] / 4
+                    - delta * eta * N[n_1] * a[i] * a[n_1] * table_79[i, n_1] / 4
+                    + delta * eta * N[n_1] * a[i] * a[n_1] * table_80[i, n_1] / 4
+                )
             out[at, int(N_place[i])] += (
                 -delta * eta * a[i] * a[n_1] * table_10[i, n_1] / 4
                 - delta * eta * a[i] * a[n_1] * table_13[i, n_1] / 4
                 - delta * eta * a[i] * a[n_1] * table_16[i, n_1] / 4
                 - delta * eta * a[i] * a[n_1] * table_19[i, n_1] / 4
-                - eta * a[i] * a[n_1] * table_105[i, n_1] / 4
-                - eta * a[i] * a[n_1] * table_106[i, n_1] / 4
-                + (0 if (1.0 * (i == n_1)) > 0
-                else -delta * eta * N[i] * a[i] * a[n_1] * table_107[i, n_1] / 4)
-                + (0 if (1.0 * (i == n_1)) > 0
-                else delta * eta * N[i] * a[i] * a[n_1] * table_108[i, n_1] / 4)
-                + (0 if (1.0 * (i == n_1)) > 0
-                else -delta * eta * N[n_1] * a[i] * a[n_1] * table_109[i, n_1] / 4)
-                + (0 if (1.0 * (i == n_1)) > 0
-                else delta * eta * N[n_1] * a[i] * a[n_1] * table_110[i, n_1] / 4)
-                + (-delta * eta * N[n_1] * a[i] * a[n_1] * table_111[i, n_1] / 4
-                if (1.0 * (i == n_1)) > 0 else 0)
-                + (delta * eta * N[n_1] * a[i] * a[n_1] * table_112[i, n_1] / 4
-                if (1.0 * (i == n_1)) > 0 else 0)
+                - eta * a[i] * a[n_1] * table_55[i, n_1] / 4
+                - eta * a[i] * a[n_1] * table_56[i, n_1] / 4
+            )
+            out[at, int(N_place[n_1])] += (
+                -delta * eta * a[i] * a[n_1] * table_11[i, n_1] / 4
+                - delta * eta * a[i] * a[n_1] * table_14[i, n_1] / 4
+                - delta * eta * a[i] * a[n_1] * table_17[i, n_1] / 4
+                - delta * eta * a[i] * a[n_1] * table_20[i, n_1] / 4
+                - eta * a[i] * a[n_1] * table_53[i, n_1] / 4
+                - eta * a[i] * a[n_1] * table_54[i, n_1] / 4
+            )
+            out[at, int(Q_place[n_1, n_1])] += (
+                -delta * eta * a[i] * a[n_1] * table_43[i, n_1] / 4
+                + delta * eta * a[i] * a[n_1] * table_44[i, n_1] / 4
             )
             out[at, int(Q_place[i, n_1])] += (
-                -delta * eta * a[i] * a[n_1] * table_71[i, n_1] / 4
-                + delta * eta * a[i] * a[n_1] * table_72[i, n_1] / 4
-                + (0 if (1.0 * (i == n_1)) > 0
-                else -delta**2 * eta * N[i] * a[i] * a[n_1] * table_73[i, n_1] / 4)
-                + (0 if (1.0 * (i == n_1)) > 0
-                else -delta**2 * eta * N[i] * a[i] * a[n_1] * table_74[i, n_1] / 4)
-                + (0 if (1.0 * (i == n_1)) > 0
-                else -delta**2 * eta * N[i] * a[i] * a[n_1] * table_75[i, n_1] / 4)
-                + (0 if (1.0 * (i == n_1)) > 0
-                else -delta**2 * eta * N[i] * a[i] * a[n_1] * table_76[i, n_1] / 4)
-                + (0 if (1.0 * (i == n_1)) > 0
-                else -delta**2 * eta * N[n_1] * a[i] * a[n_1] * table_77[i, n_1] / 4)
-                + (0 if (1.0 * (i == n_1)) > 0
-                else -delta**2 * eta * N[n_1] * a[i] * a[n_1] * table_78[i, n_1] / 4)
-                + (0 if (1.0 * (i == n_1)) > 0
-                else -delta**2 * eta * N[n_1] * a[i] * a[n_1] * table_79[i, n_1] / 4)
-                + (0 if (1.0 * (i == n_1)) > 0
-                else -delta**2 * eta * N[n_1] * a[i] * a[n_1] * table_80[i, n_1] / 4)
+                -delta * eta * a[i] * a[n_1] * table_47[i, n_1] / 4
+                + delta * eta * a[i] * a[n_1] * table_48[i, n_1] / 4
             )
             out[at, int(Q_place[i, i])] += (
-                -delta * eta * a[i] * a[n_1] * table_83[i, n_1] / 4
-                + delta * eta * a[i] * a[n_1] * table_84[i, n_1] / 4
-                + (0 if (1.0 * (i == n_1)) > 0
-                else -delta**2 * eta * N[i] * a[i] * a[n_1] * table_85[i, n_1] / 4)
-                + (0 if (1.0 * (i == n_1)) > 0
-                else -delta**2 * eta * N[i] * a[i] * a[n_1] * table_86[i, n_1] / 4)
-                + (0 if (1.0 * (i == n_1)) > 0
-                else -delta**2 * eta * N[i] * a[i] * a[n_1] * table_87[i, n_1] / 4)
-                + (0 if (1.0 * (i == n_1)) > 0
-                else -delta**2 * eta * N[i] * a[i] * a[n_1] * table_88[i, n_1] / 4)
-                + (0 if (1.0 * (i == n_1)) > 0
-                else -delta**2 * eta * N[n_1] * a[i] * a[n_1] * table_89[i, n_1] / 4)
-                + (0 if (1.0 * (i == n_1)) > 0
-                else -delta**2 * eta * N[n_1] * a[i] * a[n_1] * table_90[i, n_1] / 4)
-                + (0 if (1.0 * (i == n_1)) > 0
-                else -delta**2 * eta * N[n_1] * a[i] * a[n_1] * table_91[i, n_1] / 4)
-                + (0 if (1.0 * (i == n_1)) > 0
-                else -delta**2 * eta * N[n_1] * a[i] * a[n_1] * table_92[i, n_1] / 4)
-                + (-delta**2 * eta * N[n_1] * a[i] * a[n_1] * table_93[i, n_1] / 4
-                if (1.0 * (i == n_1)) > 0 else 0)
-                + (-delta**2 * eta * N[n_1] * a[i] * a[n_1] * table_94[i, n_1] / 4
-                if (1.0 * (i == n_1)) > 0 else 0)
-                + (-delta**2 * eta * N[n_1] * a[i] * a[n_1] * table_95[i, n_1] / 4
-                if (1.0 * (i == n_1)) > 0 else 0)
-                + (-delta**2 * eta * N[n_1] * a[i] * a[n_1] * table_96[i, n_1] / 4
-                if (1.0 * (i == n_1)) > 0 else 0)
+                -delta * eta * a[i] * a[n_1] * table_51[i, n_1] / 4
+                + delta * eta * a[i] * a[n_1] * table_52[i, n_1] / 4
             )
             out[at, int(a_place[n_1])] += (
                 -delta * eta * (N[i] * table_10[i, n_1] + N[n_1] * table_11[i, n_1]) * a[i] / 4
@@ -3181,34 +3082,6 @@ def jacobian(t, y, p):
                 + table_15[i, n_1]) * a[i] / 4
                 + eta * (-delta * N[i] * table_19[i, n_1] - delta * N[n_1] * table_20[i, n_1]
                 + table_18[i, n_1]) * a[i] / 4
-            )
-            out[at, int(M_place[n_1])] += (
-                (0 if (1.0 * (i == n_1)) > 0
-                else -delta * eta * N[i] * a[i] * a[n_1] * table_39[i, n_1] / 4)
-                + (0 if (1.0 * (i == n_1)) > 0
-                else delta * eta * N[i] * a[i] * a[n_1] * table_40[i, n_1] / 4)
-                + (0 if (1.0 * (i == n_1)) > 0
-                else -delta * eta * N[n_1] * a[i] * a[n_1] * table_41[i, n_1] / 4)
-                + (0 if (1.0 * (i == n_1)) > 0
-                else delta * eta * N[n_1] * a[i] * a[n_1] * table_42[i, n_1] / 4)
-                + (-delta * eta * N[i] * a[i] * a[n_1] * table_43[i, n_1] / 4
-                if (1.0 * (i == n_1)) > 0 else 0)
-                + (delta * eta * N[i] * a[i] * a[n_1] * table_44[i, n_1] / 4
-                if (1.0 * (i == n_1)) > 0 else 0)
-            )
-            out[at, int(M_place[i])] += (
-                (0 if (1.0 * (i == n_1)) > 0
-                else -delta * eta * N[i] * a[i] * a[n_1] * table_47[i, n_1] / 4)
-                + (0 if (1.0 * (i == n_1)) > 0
-                else delta * eta * N[i] * a[i] * a[n_1] * table_48[i, n_1] / 4)
-                + (0 if (1.0 * (i == n_1)) > 0
-                else -delta * eta * N[n_1] * a[i] * a[n_1] * table_49[i, n_1] / 4)
-                + (0 if (1.0 * (i == n_1)) > 0
-                else delta * eta * N[n_1] * a[i] * a[n_1] * table_50[i, n_1] / 4)
-                + (-delta * eta * N[n_1] * a[i] * a[n_1] * table_51[i, n_1] / 4
-                if (1.0 * (i == n_1)) > 0 else 0)
-                + (delta * eta * N[n_1] * a[i] * a[n_1] * table_52[i, n_1] / 4
-                if (1.0 * (i == n_1)) > 0 else 0)
             )
         at += 1
     # a

@@ -30,19 +30,78 @@ if TYPE_CHECKING:
 
 
 def load(model: str | os.PathLike[str], /, **parameters: Any) -> "Model":
-    """A built-in model by name, or a model file by path."""
+    """Read a built-in model or a model file.
+
+    Parameters
+    ----------
+    model : str or path
+        The name of a built-in (see `models`), or the path of a TOML file.
+    **parameters
+        Other values for the model's parameters or functions.
+
+    Returns
+    -------
+    Model
+
+    Raises
+    ------
+    ModelError
+        If the file or a value makes no sense. The message names the entry.
+
+    Examples
+    --------
+    >>> symdyn.load("phase_retrieval", eta=0.02).parameters["eta"]
+    0.02
+    """
     return Model._of(Pipeline(configure(read_model(model), parameters)))
 
 
 def models() -> dict[str, str]:
-    """The description of each built-in model."""
+    """List the built-in models.
+
+    Returns
+    -------
+    dict
+        The description of each, by name.
+
+    Examples
+    --------
+    >>> "committee" in symdyn.models()
+    True
+    """
     return {name: read_model(name).description for name in list_builtin_models()}
 
 
 def expectation(
     formula: str | sp.Expr, variables: Sequence[Any], mean: Sequence[Any], cov: Any
 ) -> sp.Expr:
-    """The exact mean of a formula in jointly normal ``variables``. Other symbols are constants."""
+    """Derive the exact mean of a formula in jointly normal variables.
+
+    Parameters
+    ----------
+    formula : str or sympy.Expr
+        What to average. Symbols other than the variables are constants.
+    variables : sequence of str or sympy.Symbol
+        The normal variables.
+    mean : sequence
+        The mean of each.
+    cov : matrix
+        Their covariances.
+
+    Returns
+    -------
+    sympy.Expr
+
+    Raises
+    ------
+    UnsupportedError
+        If no rule gives a closed form.
+
+    Examples
+    --------
+    >>> symdyn.expectation("relu(x)", ["x"], [0], [[1]])
+    sqrt(2)/(2*sqrt(pi))
+    """
     symbols = {str(each): sp.Symbol(each) if isinstance(each, str) else each for each in variables}
     fields, cov = list(symbols.values()), sp.Matrix(cov)
     known = sp.Tuple(cov, *mean, *([] if isinstance(formula, str) else [formula]))
@@ -54,16 +113,47 @@ def expectation(
 def hermite(
     formula: Any, /, degree: int = 8, digits: int = 17, **parameters: Any
 ) -> HermiteExpansion:
-    """Expand a formula in z, given as text or in SymPy, in the orthonormal Hermite basis."""
+    """Expand a function in the orthonormal Hermite basis.
+
+    Parameters
+    ----------
+    formula : str or sympy.Expr
+        A formula in z, or the name of a function such as ``"relu"``.
+    degree : int
+        The last degree to list.
+    digits : int
+        The precision of coefficients that have to come from quadrature.
+    **parameters
+        Values for any other names in the formula.
+
+    Returns
+    -------
+    HermiteExpansion
+
+    Examples
+    --------
+    >>> symdyn.hermite("z^3", degree=3).coefficients
+    (0, 3, 0, sqrt(6))
+    """
     return expand_in_hermite(read_function(formula, parameters), degree, digits)
 
 
 class Model:
     """A declared problem with values for its parameters. It never changes.
 
-    ``Model(parameters={...}, vectors={...}, ...)`` takes the tables of a model file. Formulas may
-    be text or SymPy expressions. Every method that computes takes parameters as further keywords;
-    for one that is named like an option, use `set`.
+    Every method that computes takes parameters as further keywords. For a parameter that is named
+    like an option, use `set`.
+
+    Parameters
+    ----------
+    **tables
+        The tables of a model file, as dicts. Formulas may be text or SymPy expressions.
+
+    Examples
+    --------
+    >>> decay = symdyn.Model(parameters={"k": 2}, equations={"x": "-k*x"}, initial={"x": 1})
+    >>> decay.derive().rates
+    {'x': -k*x}
     """
 
     def __init__(self, **tables: Any) -> None:
@@ -90,6 +180,7 @@ class Model:
 
     @property
     def name(self) -> str:
+        """The declared name, or else that of the model's file."""
         return self._instance.declaration.name
 
     @property
@@ -98,11 +189,43 @@ class Model:
         return self._instance.parameters
 
     def set(self, values: Mapping[str, Any] | None = None, /, **parameters: Any) -> Self:
-        """The same model with other parameters or functions."""
+        """Give the same model with other parameters or functions.
+
+        Parameters
+        ----------
+        values : mapping, optional
+            New values by name. Use this for names that cannot be keywords.
+        **parameters
+            Further new values.
+
+        Returns
+        -------
+        Model
+
+        Examples
+        --------
+        >>> symdyn.load("committee").set(eta=0.5).parameters["eta"]
+        0.5
+        """
         return self._of(self._with({**(values or {}), **parameters}))
 
     def derive(self) -> "System":
-        """Derive the equations, with the parameters as symbols."""
+        """Derive the equations, with the parameters as symbols.
+
+        Returns
+        -------
+        System
+
+        Raises
+        ------
+        UnsupportedError
+            If an average is out of reach.
+
+        Examples
+        --------
+        >>> symdyn.load("phase_retrieval").derive().rates["R"].factor()
+        -3*R*eta*(Q - 1)
+        """
         _ = self._pipeline.equations  # the pipeline keeps them, and a refusal comes now
         return System._of(self._pipeline)
 
@@ -118,9 +241,40 @@ class Model:
         progress: Progress | None = None,
         **parameters: Any,
     ) -> Result:
-        """The state and the observables at ``times``, from theory.
+        """Solve the theory for the state and the observables.
 
-        ``rates`` adds the time derivatives, and ``dim`` the spread between runs in that dimension.
+        Parameters
+        ----------
+        times : float or sequence of float
+            When to report, in units of d steps.
+        method : {"auto", "closed", "ode", "composite"}
+            The closed form, numerical integration or the matched asymptotic expansion. By default
+            the closed form is used if there is one.
+        rates : bool
+            Add each time derivative, as ``Q'``.
+        dim : int, optional
+            Add the spread between runs in this dimension, as ``Q_std``.
+        tolerance : float, optional
+            The relative error allowed in a step of the integrator.
+        progress : callable, optional
+            Is told the fraction of the work that is done.
+        **parameters
+            Other values for the model's parameters or functions.
+
+        Returns
+        -------
+        Result
+            Each state and observable over the axis ``t``.
+
+        Raises
+        ------
+        DivergenceError
+            If the state leaves the range of numbers.
+
+        Examples
+        --------
+        >>> symdyn.load("teacher_mixture").solve([0, 10]).loss.values.round(4)
+        array([1.    , 0.8147])
         """
         data = solve_model(
             self._with(parameters),
@@ -150,9 +304,51 @@ class Model:
         progress: Progress | None = None,
         **parameters: Any,
     ) -> Result:
-        """The mean and the spread of ``runs`` runs of real online SGD in ``dim`` dimensions.
+        """Run real online SGD, with no use of the theory.
 
-        With ``each_run``, every run's own values instead.
+        Parameters
+        ----------
+        times : float or sequence of float
+            When to report, in units of d steps.
+        dim : int
+            The dimension d of the inputs.
+        runs : int
+            The number of independent runs.
+        seed : int
+            Fixes every random number.
+        engine : {"auto", "reduced", "full"}
+            The full engine keeps all d coordinates. The reduced one makes the same Markov chain at
+            a cost that does not grow with d.
+        jobs : int, optional
+            The number of threads, by default one for each core. It never changes a result.
+        random_start : bool
+            Draw each trained vector at random, in place of giving it the declared overlaps.
+        flow_step : float, optional
+            For a gradient flow, the factor by which all learning rates are made small.
+        test_size : int, optional
+            The most test inputs for each cluster, run and time.
+        each_run : bool
+            Give every run's own values, along an axis ``run``.
+        progress : callable, optional
+            Is told the fraction of the work that is done.
+        **parameters
+            Other values for the model's parameters or functions.
+
+        Returns
+        -------
+        Result
+            The mean over the runs of each state and observable, and its spread as ``Q_std``.
+
+        Raises
+        ------
+        DivergenceError
+            If a run leaves the range of numbers.
+
+        Examples
+        --------
+        >>> runs = symdyn.load("phase_retrieval").simulate([0, 1], dim=100, runs=8)
+        >>> runs.R_std.shape
+        (2,)
         """
         from symdyn.simulator.simulate import simulate_runs
 
@@ -189,7 +385,44 @@ class Model:
         progress: Progress | None = None,
         **parameters: Any,
     ) -> "Verdict":
-        """Test the theory against SGD, or compare one's own ``equations`` with the derived ones."""
+        """Test the theory against SGD, or your own equations against the derived ones.
+
+        Parameters
+        ----------
+        times : sequence of float, optional
+            When to compare. By default, eight times along the path until it settles.
+        equations : mapping or path, optional
+            Your own right-hand sides by name, or a TOML file of them.
+        simulate : bool, optional
+            Whether to run SGD. By default it is run unless only ``equations`` are given.
+        dim : int, optional
+            The dimension, by default as large as a few seconds allow.
+        runs : int, optional
+            The number of runs at each of the two dimensions that are compared.
+        seed : int
+            Fixes every random number.
+        significance : float
+            The chance of any false alarm in the whole check.
+        random_start : bool
+            Draw each trained vector at random, in place of giving it the declared overlaps.
+        flow_step : float, optional
+            For a gradient flow, the factor by which all learning rates are made small.
+        jobs : int, optional
+            The number of threads, by default one for each core. It never changes a result.
+        progress : callable, optional
+            Is told the fraction of the work that is done.
+        **parameters
+            Other values for the model's parameters or functions.
+
+        Returns
+        -------
+        Verdict
+
+        Examples
+        --------
+        >>> symdyn.load("phase_retrieval").check(equations={"R": "3*eta*R*(1 - Q)"}).agrees
+        True
+        """
         from symdyn.check.check import check_theory
 
         return check_theory(
@@ -225,7 +458,47 @@ class Model:
         progress: Progress | None = None,
         **parameters: Any,
     ) -> Result:
-        """Theory or simulation at every point of a grid. With ``out``, a killed sweep resumes."""
+        """Solve or simulate at every point of a grid of parameters.
+
+        Parameters
+        ----------
+        grid : mapping
+            The values to try for each of some parameters.
+        times : float or sequence of float
+            When to report, in units of d steps.
+        simulate : bool
+            Run SGD in place of solving the theory.
+        method : str
+            As for `solve`.
+        dim : int, optional
+            The dimension of a simulation, or that at which the theory predicts the spread.
+        runs : int, optional
+            The number of simulated runs at each point.
+        seed : int
+            Fixes every random number.
+        random_start : bool
+            Draw each trained vector at random, in place of giving it the declared overlaps.
+        out : path, optional
+            A .nc or .csv file to write. A sweep that was killed resumes when it is run again.
+        jobs : int, optional
+            The number of threads, by default one for each core. It never changes a result.
+        scheduler : str or distributed.Client, optional
+            A Dask cluster to work on.
+        progress : callable, optional
+            Is told the fraction of the work that is done.
+        **parameters
+            Other values for the model's parameters or functions.
+
+        Returns
+        -------
+        Result
+            With an axis for each parameter of the grid, and each point's ``status``.
+
+        Examples
+        --------
+        >>> symdyn.load("teacher_mixture").sweep({"eta": [0.1, 0.2, 0.3]}, [1, 10]).loss.dims
+        ('eta', 't')
+        """
         from symdyn.sweep.sweep import run_sweep
 
         data = run_sweep(
@@ -256,7 +529,33 @@ class Model:
         progress: Progress | None = None,
         **parameters: Any,
     ) -> Result:
-        """Which of two groups is favoured first and last, over a grid of parameters."""
+        """Find which group is favoured first and last, over a grid of parameters.
+
+        Parameters
+        ----------
+        grid : mapping
+            The values to try for each of some parameters.
+        observable : str, optional
+            What ranks the groups. The group with the lowest value is favoured.
+        jobs : int, optional
+            The number of threads, by default one for each core. It never changes a result.
+        progress : callable, optional
+            Is told the fraction of the work that is done.
+        **parameters
+            Other values for the model's parameters or functions.
+
+        Returns
+        -------
+        Result
+            Each point's ``fate``, its ``first`` and ``last`` group, the number of ``changes``
+            between them, and the final values.
+
+        Examples
+        --------
+        >>> diagram = symdyn.load("teacher_mixture").phase_diagram({"rho": [0.2, 0.8]})
+        >>> diagram["last"].values.tolist()
+        ['minus', 'plus']
+        """
         from symdyn.analysis.diagram import compute_phase_diagram
 
         dynamics = self._with(parameters).dynamics
@@ -277,7 +576,34 @@ class Model:
         seconds: float = 10.0,
         **parameters: Any,
     ) -> "Analysis":
-        """Fixed points, plateaus, timescales, the critical learning rate and crossings."""
+        """Find fixed points, plateaus, timescales, the critical learning rate and crossings.
+
+        Parameters
+        ----------
+        compare : sequence of pairs of str
+            Further pairs of states or observables whose crossings are wanted.
+        minimize : str, optional
+            Find the constant learning rate that makes this quantity least.
+        at : float, optional
+            The time at which it is to be least.
+        learning_rate_name : str, optional
+            The parameter to treat as the learning rate, if that is not plain from the model.
+        until : float, optional
+            Follow training no further than this.
+        seconds : float
+            The most CPU time for each search.
+        **parameters
+            Other values for the model's parameters or functions.
+
+        Returns
+        -------
+        Analysis
+
+        Examples
+        --------
+        >>> symdyn.load("teacher_mixture").analyze().favoured["loss"]
+        {'first': 'minus', 'last': 'plus'}
+        """
         return analyze_model(
             self._with(parameters),
             compare=compare,
@@ -297,14 +623,51 @@ class Model:
         layers: int | None = None,
         **parameters: Any,
     ) -> "Asymptotics":
-        """The matched asymptotic expansion in the small parameter."""
+        """Derive the matched asymptotic expansion in a small parameter.
+
+        Parameters
+        ----------
+        small : str, optional
+            The small parameter, by default the one that the model declares.
+        order : int, optional
+            The number of corrections, from 0 to 3. By default one, where that is possible.
+        balances : mapping, optional
+            For a layer's number, which of its listed balances to take. Both count from 1.
+        layers : int, optional
+            Stop after this many layers.
+        **parameters
+            Other values for the model's parameters or functions.
+
+        Returns
+        -------
+        Asymptotics
+
+        Raises
+        ------
+        UnsupportedError
+            If the problem needs another method, such as multiple scales.
+
+        Examples
+        --------
+        >>> [layer.time_exponent for layer in symdyn.load("enzyme").asymptotics().layers]
+        [1, 0]
+        """
         from symdyn.asymptotics.report import Asymptotics
 
         return Asymptotics.of(self._with(parameters).formulation, small, order, balances, layers)
 
 
 class System(Model):
-    """A model with its equations. Every symbol in them is a plain ``sympy.Symbol(name)``."""
+    """A model with its equations, as `Model.derive` gives it.
+
+    Every symbol in its formulas is a plain ``sympy.Symbol(name)``.
+
+    Examples
+    --------
+    >>> system = symdyn.load("phase_retrieval").derive()
+    >>> system.rates["R"].subs({"Q": 0.5, "eta": 0.1})
+    0.15*R
+    """
 
     @property
     def _equations(self) -> Equations:
@@ -317,6 +680,7 @@ class System(Model):
 
     @property
     def observables(self) -> dict[str, sp.Expr]:
+        """The formula of each observable, in the state."""
         return {each.name: each.formula for each in self._equations.observables}
 
     @property
@@ -330,20 +694,81 @@ class System(Model):
         return {average.name: average for average in self._equations.averages}
 
     def written_out(self, formula: sp.Expr) -> sp.Expr:
-        """``formula`` with its abbreviations and exact averages written out."""
+        """Write out the abbreviations and the exact averages in a formula.
+
+        Parameters
+        ----------
+        formula : sympy.Expr
+            One of this system's formulas, or an expression in them.
+
+        Returns
+        -------
+        sympy.Expr
+
+        Examples
+        --------
+        >>> system = symdyn.load("teacher_mixture").derive()
+        >>> system.written_out(system.rates["Q"]).has(*system.definitions)
+        False
+        """
         return self._equations.explicit(formula)
 
     def closed_form(self) -> ClosedForm:
-        """The solution by Laplace transform. Raises `UnsupportedError` if there is none."""
+        """Solve the equations by Laplace transform.
+
+        Returns
+        -------
+        ClosedForm
+
+        Raises
+        ------
+        UnsupportedError
+            If the equations are not linear. The message names the term.
+
+        Examples
+        --------
+        >>> decay = symdyn.Model(parameters={"k": 2}, equations={"x": "-k*x"}, initial={"x": 1})
+        >>> decay.derive().closed_form().explicit["x"]
+        exp(-k*t)
+        """
         return self._pipeline.closed_form or derive_closed_form(self._equations)  # for the reason
 
     def diffusion(self) -> Diffusion:
-        """The covariance of one step's change in the state, which sets the spread between runs."""
+        """Derive the covariance of one step's change in the state.
+
+        It sets the spread between runs at a finite dimension.
+
+        Returns
+        -------
+        Diffusion
+            Its ``increments`` are d times the changes, and its ``matrix`` is their covariance.
+
+        Examples
+        --------
+        >>> symdyn.load("phase_retrieval").derive().diffusion().matrix.shape
+        (2, 2)
+        """
         return derive_diffusion(self._instance.declaration)
 
     def latex(self, *names: str, width: float | None = None) -> str:
-        """A whole document, or only the named equations, broken for a column of ``width`` pt."""
+        r"""Typeset the whole derivation as a document, or some equations alone.
 
+        Parameters
+        ----------
+        *names : str
+            The states, observables or definitions whose equations are wanted.
+        width : float, optional
+            The width of the column, in points, for which named equations are broken.
+
+        Returns
+        -------
+        str
+
+        Examples
+        --------
+        >>> symdyn.load("phase_retrieval").derive().latex("R").splitlines()[0]
+        '\\begin{align}'
+        """
         if not all(isinstance(name, str) for name in names):
             raise ArgumentError('give each name as its own argument, as in latex("Q", "R")')
         if width is not None and not (names and 150 <= width <= 2000):
@@ -354,5 +779,16 @@ class System(Model):
         return self.latex(*self.rates, width=500)
 
     def code(self) -> str:
-        """The source of the model's self-contained numba module."""
+        """Write the model's self-contained numba module.
+
+        Returns
+        -------
+        str
+            Python source that needs only NumPy and numba. Its docstring gives its interface.
+
+        Examples
+        --------
+        >>> "def rhs(t, y, p):" in symdyn.load("phase_retrieval").derive().code()
+        True
+        """
         return self._pipeline.lower()

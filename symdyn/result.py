@@ -14,7 +14,16 @@ if TYPE_CHECKING:
 
 
 class Result(xr.Dataset):
-    """A Dataset whose attributes hold the parameters, the seed and symdyn's version."""
+    """An xarray Dataset that can draw and store itself.
+
+    Its attributes hold the parameters, the seed and symdyn's version.
+
+    Examples
+    --------
+    >>> result = symdyn.load("phase_retrieval").solve([0, 10])
+    >>> list(result.data_vars)
+    ['Q', 'R', 'loss']
+    """
 
     __slots__ = ()
 
@@ -24,7 +33,26 @@ class Result(xr.Dataset):
         names: Sequence[str] | None = None,
         path: str | os.PathLike[str] | None = None,
     ) -> "Figure":
-        """Draw the curves, with those of ``others`` over them, and save them if given a path."""
+        """Draw the curves.
+
+        Parameters
+        ----------
+        *others : Result
+            Further results to draw over these, such as a simulation.
+        names : sequence of str, optional
+            The quantities to draw, by default all.
+        path : path, optional
+            Where to save the figure.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+
+        Examples
+        --------
+        >>> result = symdyn.load("phase_retrieval").solve(range(50))
+        >>> figure = result.plot(names=["loss"], path="loss.pdf")
+        """
         from symdyn.plots import curves, diagram, style
 
         if self.attrs.get("kind") == "phase diagram":
@@ -38,16 +66,43 @@ class Result(xr.Dataset):
         return figure
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a .csv or a .nc (NetCDF) file. `open_result` reads the latter."""
+        """Write the result to a file.
+
+        Parameters
+        ----------
+        path : path
+            A name that ends in .csv or .nc (NetCDF). `open_result` reads the latter.
+
+        Examples
+        --------
+        >>> symdyn.load("phase_retrieval").solve([0, 10]).save("curves.csv")
+        """
         dataset.save_dataset(self, path)
 
 
 def as_result(data: xr.Dataset) -> Result:
+    """Give a Dataset the methods of a `Result`."""
     return Result(data.data_vars, data.coords, data.attrs)
 
 
 def open_result(path: str | os.PathLike[str]) -> Result:
-    """Read a NetCDF file that any version of symdyn up to this one wrote."""
+    """Read a result that any version of symdyn up to this one saved.
+
+    Parameters
+    ----------
+    path : path
+        A .nc (NetCDF) file.
+
+    Returns
+    -------
+    Result
+
+    Examples
+    --------
+    >>> symdyn.load("phase_retrieval").solve([0, 10]).save("curves.nc")
+    >>> symdyn.open_result("curves.nc").t.values
+    array([ 0., 10.])
+    """
     if str(path).lower().endswith(".csv"):
         raise ArgumentError(f"only a .nc file opens as a result; read {path} with pandas.read_csv")
     return as_result(dataset.open_stored(path))

@@ -30,7 +30,28 @@ _STEPS, _HALVINGS = 1000, 4
 def assert_agrees(
     model: ModelLike, times: Any = None, *, allow_inconclusive: bool = False, **options: Any
 ) -> Verdict:
-    """Fail unless the check passes, with enough power to mean it. Options are `Model.check`'s."""
+    """Fail unless the theory agrees with SGD, in a check with enough power to mean it.
+
+    Parameters
+    ----------
+    model : Model, str or path
+        A model, the name of a built-in, or a model file.
+    times : sequence of float, optional
+        When to compare.
+    allow_inconclusive : bool
+        Pass even if the check has too little power.
+    **options
+        The options of `Model.check`.
+
+    Returns
+    -------
+    Verdict
+
+    Examples
+    --------
+    >>> symdyn.testing.assert_agrees("phase_retrieval", [5, 30], dim=4000).conclusive
+    True
+    """
     __tracebackhide__ = True  # pytest then shows the caller's line
     verdict = check_theory(_load_model(model)._pipeline.dynamics, times, **options)
     if not (verdict.agrees and (verdict.conclusive or allow_inconclusive)):
@@ -39,10 +60,27 @@ def assert_agrees(
 
 
 def models(model: ModelLike, /, **ranges: Any) -> "SearchStrategy[Model]":
-    """A strategy for ``model`` at other parameters, all of them possible together.
+    """Make a Hypothesis strategy for a model at other parameters, all possible together.
 
-    A range is a pair ``(low, high)`` or a strategy. With none given, every plain number varies,
-    from half to one and a half times its value, or from 0 to 0.5 if that is 0.
+    Parameters
+    ----------
+    model : Model, str or path
+        A model, the name of a built-in, or a model file.
+    **ranges
+        For each parameter that is to vary, a pair ``(low, high)`` or a strategy. With none given,
+        every plain number varies from half to one and a half times its value, or from 0 to 0.5 if
+        that is 0.
+
+    Returns
+    -------
+    hypothesis.strategies.SearchStrategy
+
+    Examples
+    --------
+    >>> from hypothesis import find
+    >>> strategy = symdyn.testing.models("phase_retrieval", eta=(0.03, 0.06))
+    >>> find(strategy, lambda model: True).parameters["eta"]
+    0.03
     """
     try:
         from hypothesis import strategies
@@ -71,7 +109,25 @@ def models(model: ModelLike, /, **ranges: Any) -> "SearchStrategy[Model]":
 
 
 def parameters(model: ModelLike, /, **ranges: Any) -> "SearchStrategy[dict[str, Any]]":
-    """As `models`, but the values that were set, for ``model.set(values)``."""
+    """Make a strategy like `models`, but for the values, as `Model.set` takes them.
+
+    Parameters
+    ----------
+    model : Model, str or path
+        A model, the name of a built-in, or a model file.
+    **ranges
+        As for `models`.
+
+    Returns
+    -------
+    hypothesis.strategies.SearchStrategy
+
+    Examples
+    --------
+    >>> from hypothesis import find
+    >>> find(symdyn.testing.parameters("phase_retrieval", eta=(0.03, 0.06)), bool)
+    {'eta': 0.03}
+    """
     return models(model, **ranges).map(lambda drawn: dict(drawn._instance.settings))
 
 

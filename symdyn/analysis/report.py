@@ -39,10 +39,40 @@ class Formulas:
 
 @dataclass(frozen=True, repr=False)
 class Analysis(Report):
-    """``fate`` is "settles", "diverges", "grows" or "unsettled".
+    """What `Model.analyze` found. Print it for a summary.
 
-    Crossings and phases cover the times up to ``horizon``, which is infinite if training settles.
-    ``notes`` says what could not be found, and why.
+    Attributes
+    ----------
+    fate : str
+        "settles", "diverges", "grows" or "unsettled".
+    horizon : float
+        How far training was followed. It is infinite if training settles.
+    fixed_points : list of FixedPoint
+        The plateaus in the order met, then the end, then other points.
+    timescales : dict
+        One over each decay rate at the end.
+    learning_rate_name : str or None
+        The parameter that was treated as the learning rate.
+    critical_learning_rate : float or None
+        Where the end point of slow training loses its stability, or ceases to exist.
+    best_learning_rate : BestRate or None
+        The rate that was asked for with ``minimize``, and the value that it gives.
+    crossings : dict
+        For each pair that was compared, the times at which their difference changes sign.
+    phases : dict
+        For each observable, the order of the groups between crossings.
+    initial_slopes : dict
+        Each observable's derivative at t = 0.
+    formulas : Formulas
+        The same results in the parameters, as far as there are formulas.
+    notes : list of str
+        What could not be found, and why.
+
+    Examples
+    --------
+    >>> found = symdyn.load("teacher_mixture").analyze()
+    >>> round(found.crossings["loss_plus-loss_minus"][0], 2)
+    85.48
     """
 
     model: str
@@ -91,7 +121,13 @@ class Analysis(Report):
         return self.text().split("\n")
 
     def text(self, formulas: bool = False) -> str:
-        """A summary to read, with the `formulas` if asked."""
+        """Write the summary.
+
+        Parameters
+        ----------
+        formulas : bool
+            Whether to list the formulas too.
+        """
         lines = [f"{self.model}: training {self.fate.replace('unsettled', 'does not settle')}"]
         for title, body in (
             (

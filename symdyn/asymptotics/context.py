@@ -39,9 +39,9 @@ class WorkLimit:
     def spend(self, work: int = ALGEBRA) -> None:
         self.left -= work
         if self.left < 0 or time.thread_time() > self._deadline:
-            limit = f"{MAX_WORK:,} steps" if self.left < 0 else f"{TIME_LIMIT:g} s"
+            limit = f"{MAX_WORK:,} units of work" if self.left < 0 else f"{TIME_LIMIT:g} s"
             raise UnsupportedError(
-                f"no expansion was found in {limit} of computing; the system is too large"
+                f"no expansion was found in {limit}; the system is too large"
             )
 
     def lift(self) -> None:

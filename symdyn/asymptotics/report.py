@@ -31,7 +31,16 @@ _LONGEST = 400
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Asymptotics(Report):
-    """Print it for the whole derivation. Every formula in it is a SymPy expression."""
+    """A matched asymptotic expansion, as `Model.asymptotics` gives it.
+
+    Print it for the whole derivation. Every formula in it is a SymPy expression.
+
+    Examples
+    --------
+    >>> found = symdyn.load("enzyme").asymptotics()
+    >>> found.small, found.error_order, found.valid_until
+    (eps, 2, oo)
+    """
 
     formulation: Formulation
     expansion: Expansion
@@ -45,15 +54,17 @@ class Asymptotics(Report):
         balances: Mapping[int, int] | None = None,
         layers: int | None = None,
     ) -> "Asymptotics":
+        """Derive the expansion. The options are those of `Model.asymptotics`."""
         return cls(formulation, derive_expansion(formulation, small, order, balances, layers))
 
     @property
     def small(self) -> sp.Symbol:
+        """The small parameter."""
         return self.expansion.context.small
 
     @cached_property
     def layers(self) -> list[LayerSummary]:
-        """Fastest first."""
+        """Each time scale's equations, matching and solution, fastest first."""
         return [summarise_layer(self.expansion, k) for k in range(len(self.expansion.layers))]
 
     @cached_property
@@ -63,10 +74,12 @@ class Asymptotics(Report):
 
     @property
     def times(self) -> dict[sp.Symbol, sp.Expr]:
+        """Each layer's own time, as a formula in t."""
         return write_local_times(self.expansion)
 
     @property
     def valid_until(self) -> sp.Expr:
+        """The time up to which the composite holds, as the small parameter tends to 0."""
         return self.expansion.valid_until
 
     @property
@@ -100,6 +113,17 @@ class Asymptotics(Report):
         return None
 
     def latex(self) -> str:
+        r"""Typeset the derivation as a document.
+
+        Returns
+        -------
+        str
+
+        Examples
+        --------
+        >>> "\\begin{document}" in symdyn.load("enzyme").asymptotics().latex()
+        True
+        """
         return write_asymptotics_document(
             self.expansion, self.formulation.instance.declaration, self.single_degree
         )

@@ -61,10 +61,12 @@ class Statistics:
 
     @property
     def conclusive(self) -> bool:
+        """Whether something disagrees, or else an error of `COARSEST` would have been found."""
         sharp = self.resolution is not None and self.resolution <= COARSEST
         return sharp or bool(self.disagreements)
 
     def sentences(self) -> list[str]:
+        """Say what was compared, and with what outcome."""
         plan, fine, coarse = self.plan, self.plan.fine, self.plan.coarse
         levels = f"d = {fine.dim} and at d = {coarse.dim}"
         if fine.flow_step:
@@ -104,9 +106,20 @@ class Statistics:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Verdict(Report):
-    """True if nothing disagrees. Without ``conclusive``, that says little.
+    """What `Model.check` found. It is true if nothing disagrees; print it for the evidence.
 
-    ``equations`` compares each of the user's formulas, and ``statistics`` is the test against SGD.
+    Attributes
+    ----------
+    equations : tuple of ClaimComparison
+        How each of your own formulas compares with the derived one.
+    statistics : Statistics or None
+        The test against SGD.
+
+    Examples
+    --------
+    >>> verdict = symdyn.load("phase_retrieval").check(equations={"R": "3*eta*R"})
+    >>> verdict.agrees, verdict.differences
+    (False, {'R': 3*Q*R*eta})
     """
 
     model: str
@@ -123,10 +136,12 @@ class Verdict(Report):
 
     @property
     def agrees(self) -> bool:
+        """Whether nothing disagrees. Unless the verdict is `conclusive`, that says little."""
         return not self.differences and not (self.statistics and self.statistics.disagreements)
 
     @property
     def conclusive(self) -> bool:
+        """Whether the check had the power to find an error of a tenth in a typical quantity."""
         return bool(self.equations) or (self.statistics is not None and self.statistics.conclusive)
 
     def __bool__(self) -> bool:

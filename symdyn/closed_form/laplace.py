@@ -78,6 +78,7 @@ class LaplaceSolution:
 
     @cached_property
     def transform(self) -> Formulas:
+        """The Laplace transform, in the variable ``frequency``."""
         s = self.frequency
         return self._sum(lambda rates: sp.Mul(*(1 / (s + rate) for rate in rates)))
 
@@ -159,17 +160,73 @@ class LaplaceSolution:
         return not (formula.is_nonpositive or (formula.is_Mul and sp.I in formula.args))
 
     def definitions(self, *formulas: sp.Expr) -> Formulas:
-        """The abbreviations behind ``formulas``, or behind both forms of the solution."""
+        """List the abbreviations that formulas use.
+
+        Parameters
+        ----------
+        *formulas : sympy.Expr
+            By default, both forms of the solution.
+
+        Returns
+        -------
+        dict
+            What each abbreviation stands for. One may use those before it.
+
+        Examples
+        --------
+        >>> closed = symdyn.load("teacher_mixture").derive().closed_form()
+        >>> "Delta_mix" in map(str, closed.definitions())
+        True
+        """
         return self.names.list_needed(
             formulas or [*self.solution.values(), *self.exponentials.values()]
         )
 
     def written_out(self, formula: sp.Expr) -> sp.Expr:
-        """``formula`` in the parameters alone."""
+        """Write a formula in the parameters alone.
+
+        Parameters
+        ----------
+        formula : sympy.Expr
+            A formula that may hold abbreviations.
+
+        Returns
+        -------
+        sympy.Expr
+
+        Examples
+        --------
+        >>> decay = symdyn.Model(parameters={"k": 2}, equations={"x": "1 - k*x"}, initial={"x": 0})
+        >>> closed = decay.derive().closed_form()
+        >>> closed.written_out(closed.limits["x"])
+        1/k
+        """
         return self.names.written_out(formula)
 
     def evaluate(self, formula: sp.Expr, values: Mapping[Any, Any], digits: int = 15) -> sp.Expr:
-        """A number. ``values`` gives the time and the parameters, by symbol or name."""
+        """Work a formula out, to any precision.
+
+        Parameters
+        ----------
+        formula : sympy.Expr
+            A formula that may hold abbreviations.
+        values : mapping
+            The time and the parameters, by name or by symbol.
+        digits : int
+            The precision of the result.
+
+        Returns
+        -------
+        sympy.Expr
+            A number.
+
+        Examples
+        --------
+        >>> decay = symdyn.Model(parameters={"k": 2}, equations={"x": "1 - k*x"}, initial={"x": 0})
+        >>> closed = decay.derive().closed_form()
+        >>> closed.evaluate(closed.solution["x"], {"k": 2, "t": 1}, digits=20)
+        0.43233235838169365405
+        """
         known = self.names.at([formula], key_by_symbol(values, self._inputs), 2 * digits + 30)
         return formula.xreplace(known).evalf(digits, chop=False)
 
@@ -181,10 +238,27 @@ class LaplaceSolution:
         return {self.time, self.frequency, *atoms} - {*self.rates, *self.names.formulas}
 
     def verify(self) -> Literal["exact", "numerical"]:
-        """Put the solution into the equations and the starts; raise `RunError` if it fails.
+        """Put the solution into the equations and the starts.
 
-        The check is by exact algebra, or, where roots are implicit or the algebra would be
-        very long, to 40 digits at a pseudo-random point. The result says which it was.
+        The check is by exact algebra. Where roots are implicit, or the algebra would be very long,
+        it is to 40 digits at a pseudo-random point.
+
+        Returns
+        -------
+        {"exact", "numerical"}
+            Which check was made.
+
+        Raises
+        ------
+        RunError
+            If the solution fails.
+
+        Examples
+        --------
+        >>> decay = symdyn.Model(parameters={"k": 2}, equations={"x": "1 - k*x"}, initial={"x": 0})
+        >>> closed = decay.derive().closed_form()
+        >>> closed.verify()
+        'exact'
         """
         t, gaps = self.time, {}
         short = {x: self.system.derivative(monomial) for x, monomial in self._positions.items()}

@@ -21,7 +21,23 @@ from symdyn.theory.equations import Equations, Quantity
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ClosedForm(LaplaceSolution):
-    """A `LaplaceSolution` that knows its model. ``settings`` are those it was specialised to."""
+    """The exact solution of linear equations, as `System.closed_form` gives it.
+
+    Each form of the solution is a mapping from the state's names to formulas. These are kept short
+    by abbreviations: see `definitions` and `written_out`.
+
+    Attributes
+    ----------
+    frequency : sympy.Symbol
+        The variable of the Laplace transform.
+
+    Examples
+    --------
+    >>> decay = symdyn.Model(parameters={"k": 2}, equations={"x": "1 - k*x"}, initial={"x": 0})
+    >>> closed = decay.derive().closed_form()
+    >>> closed.limits["x"], closed.timescales["x"]
+    (1/k, 1/k)
+    """
 
     equations: Equations
     settings: Mapping[sp.Expr, sp.Expr]
@@ -68,6 +84,7 @@ class ClosedForm(LaplaceSolution):
 
     @cached_property
     def abbreviated_critical_rate(self) -> sp.Expr | None:
+        """`critical_learning_rate`, with its abbreviations left in."""
         if (eta := self.learning_rate) is None:
             return None
         names, zeros = self.names, dict[int, sp.Expr]()
@@ -84,9 +101,28 @@ class ClosedForm(LaplaceSolution):
         return _find_least_positive(list(zeros.values()))
 
     def specialize(self, values: Mapping[Any, Any] | None = None, /, **named: Any) -> "ClosedForm":
-        """The closed form with some parameters fixed, to numbers or formulas.
+        """Fix some parameters, to numbers or to formulas.
 
-        It is solved afresh, so rates that now coincide are merged and vanishing terms dropped.
+        The equations are solved afresh, so rates that now coincide are merged and vanishing terms
+        dropped.
+
+        Parameters
+        ----------
+        values : mapping, optional
+            The values, by name or by symbol.
+        **named
+            Further values.
+
+        Returns
+        -------
+        ClosedForm
+
+        Examples
+        --------
+        >>> decay = symdyn.Model(parameters={"k": 2}, equations={"x": "1 - k*x"}, initial={"x": 0})
+        >>> closed = decay.derive().closed_form()
+        >>> closed.specialize(k=0).explicit["x"]
+        t
         """
         values = {**(values or {}), **named}
         declaration = self.equations.declaration
@@ -215,6 +251,7 @@ def derive_closed_form(equations: Equations) -> ClosedForm:
 
 
 def find_closed_form(equations: Equations) -> ClosedForm | None:
+    """Solve by Laplace transform, or give None if the equations are not linear."""
     with suppress(UnsupportedError):
         return derive_closed_form(equations)
     return None

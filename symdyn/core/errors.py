@@ -5,35 +5,92 @@ from difflib import get_close_matches
 
 
 class SymdynError(Exception):
-    """The root of every error that symdyn raises on purpose."""
+    """The root of every error that symdyn raises on purpose.
+
+    Attributes
+    ----------
+    exit_status : int
+        What a command that meets this error exits with.
+
+    Examples
+    --------
+    >>> try:
+    ...     symdyn.load("comittee")
+    ... except symdyn.SymdynError as error:
+    ...     print(error.exit_status)
+    2
+    """
 
     exit_status = 1
 
 
 class ModelError(SymdynError, ValueError):
-    """A declaration, or a value given to one of its parameters, makes no sense."""
+    """A declaration, or a value given to one of its parameters, makes no sense.
+
+    Examples
+    --------
+    >>> symdyn.load("committee", etta=0.1)
+    Traceback (most recent call last):
+    symdyn.core.errors.ModelError: unknown parameter 'etta'; did you mean 'eta'?
+    """
 
     exit_status = 2
 
 
 class ArgumentError(SymdynError, ValueError):
-    """An argument, a flag or a data file makes no sense."""
+    """An argument, a flag or a data file makes no sense.
+
+    Examples
+    --------
+    >>> symdyn.load("committee").solve([-1])
+    Traceback (most recent call last):
+    symdyn.core.errors.ArgumentError: times: expected a list of finite numbers, ...
+    """
 
     exit_status = 2
 
 
 class UnsupportedError(SymdynError):
-    """The request makes sense but is out of reach. The message says what would work."""
+    """The request makes sense but is out of reach. The message says what would work.
+
+    Examples
+    --------
+    >>> symdyn.load("phase_retrieval").derive().closed_form()
+    Traceback (most recent call last):
+    symdyn.core.errors.UnsupportedError: ...
+    """
 
     exit_status = 2
 
 
 class RunError(SymdynError):
-    """A computation started and failed."""
+    """A computation started and failed.
+
+    Examples
+    --------
+    >>> issubclass(symdyn.DivergenceError, symdyn.RunError)
+    True
+    """
 
 
 class DivergenceError(RunError):
-    """The dynamics left the range of numbers at ``time``."""
+    """The dynamics left the range of numbers.
+
+    Parameters
+    ----------
+    message : str
+        What happened.
+    time : float
+        When it happened.
+
+    Examples
+    --------
+    >>> try:
+    ...     symdyn.Model(equations={"x": "x^2"}, initial={"x": 1}).solve([2])
+    ... except symdyn.DivergenceError as error:
+    ...     print(round(error.time, 3))
+    1.0
+    """
 
     def __init__(self, message: str, time: float) -> None:
         super().__init__(message, time)
@@ -44,7 +101,14 @@ class DivergenceError(RunError):
 
 
 class SymdynWarning(UserWarning):
-    """The result stands, but with a caveat."""
+    """The result stands, but with a caveat.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> with warnings.catch_warnings(action="error", category=symdyn.SymdynWarning):
+    ...     result = symdyn.load("phase_retrieval").solve([1])  # any caveat would now raise
+    """
 
 
 def suggest_name(name: str, known: Iterable[str]) -> str:

@@ -69,13 +69,69 @@ def forecast(
     numeric_labels: bool = False,
     progress: Progress | None = None,
 ) -> Forecast:
-    """The expected squared error of each group under w ← w + lr ((y - w·x) x - weight_decay w).
+    """Forecast each group's learning curve for a linear head, from one pass over a table.
 
-    ``data`` is a file, a frame, a mapping of columns or a matrix. ``label`` and ``group`` name its
-    columns or are arrays. ``held_out`` is another such table, or a tuple (data, label, group);
-    the losses are then measured on it. ``shares`` sets how often each group is drawn. ``verify``
-    also trains ``runs`` heads for real, and ``explain`` solves the nearest teacher mixture.
-    Raises `DivergenceError` above the stability limit.
+    The update is w ← w + lr ((y - w·x) x - weight_decay w), with one row drawn at each step.
+
+    Parameters
+    ----------
+    data : path, DataFrame, mapping of columns or matrix
+        The training rows.
+    label : str or array
+        The column of labels, or the labels themselves.
+    group : str or array, optional
+        Likewise for the groups.
+    lr : float
+        The step size, with no factor of the dimension.
+    steps : sequence of int, optional
+        When to report. By default twice a decade up to a million.
+    weight_decay : float
+        As in the update above. It acts on the intercept too.
+    intercept : bool
+        Add a feature that is always 1.
+    standardize : bool
+        Give each feature mean 0 and variance 1 over the training rows.
+    shares : mapping or "equal", optional
+        How often each group is drawn. Groups left out divide the rest by their sizes.
+    held_out : table or tuple, optional
+        Rows on which to measure the losses: a table like ``data``, or (data, label, group).
+    min_progress : float
+        The part of the loss's fall that must come before the best stop.
+    explain : bool
+        Solve the nearest teacher mixture, and compare its phases.
+    verify : bool
+        Also train for real, and report the gap.
+    runs : int
+        The number of real runs.
+    seed : int
+        Fixes every random number.
+    features : sequence of str, optional
+        The columns to use, by default all others.
+    ignore : sequence of str
+        Columns to leave out.
+    decimal : str, optional
+        The decimal mark, where the file does not show it.
+    numeric_labels : bool
+        Keep a label of only two values as numbers, and not as -1 and +1.
+    progress : callable, optional
+        Is told the fraction of the work that is done.
+
+    Returns
+    -------
+    Forecast
+
+    Raises
+    ------
+    DivergenceError
+        If ``lr`` is above the limit of stability.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> x = np.random.default_rng(0).normal(size=(2000, 20))
+    >>> groups = np.where(x[:, 1] > 1, "few", "many")
+    >>> symdyn.forecast(x, x[:, 0] > 0, groups, lr=0.001).groups
+    ['few', 'many']
     """
     lr, decay = checks.check_rate_and_decay(lr, weight_decay)
     at = checks.choose_steps(steps)

@@ -23,14 +23,41 @@ if TYPE_CHECKING:
 
 
 def label_by_step(steps: np.ndarray, values: Mapping[str, np.ndarray]) -> xr.Dataset:
+    """Make a Dataset of arrays that run over ``steps``."""
     return xr.Dataset({name: ("steps", v) for name, v in values.items()}, coords={"steps": steps})
 
 
 @dataclass(frozen=True, repr=False)
 class Forecast(Report):
-    """``data`` holds the losses at the steps asked for, and ``curve`` on a fine grid up to them.
+    """Expected learning curves, as `forecast` and `forecast_spectrum` give them.
 
-    ``classes`` are the labels that became -1 and +1; there are none for numeric targets.
+    Attributes
+    ----------
+    data : xarray.Dataset
+        The losses at the steps asked for. ``forecast["loss"]`` reads it.
+    critical_learning_rate : float
+        The largest stable ``lr``.
+    verification : dict or None
+        How far each loss is from the real runs, if any were made.
+    groups : list of str
+        The names of the groups.
+    classes : list of str
+        The labels that became -1 and +1. There are none for numeric targets.
+    crossings : dict or None
+        For each pair of groups, the steps at which their losses change order.
+    best_stop : Stop or None
+        The step with the smallest gap between the worst group and the best.
+    mixture : Mixture or None
+        The nearest teacher mixture, for two groups and two classes.
+    explanation : Explanation or None
+        That mixture's phases, if they were asked for.
+
+    Examples
+    --------
+    >>> spectrum = symdyn.Spectrum.power_law(10, exponent=1)
+    >>> found = symdyn.forecast_spectrum(spectrum, lr=0.1, steps=[0, 99])
+    >>> found["loss"].values.round(3)
+    array([1.   , 0.028])
     """
 
     data: xr.Dataset
@@ -49,6 +76,23 @@ class Forecast(Report):
         return self.data[name]
 
     def plot(self, path: str | os.PathLike[str] | None = None) -> "Figure":
+        """Draw the curves.
+
+        Parameters
+        ----------
+        path : path, optional
+            Where to save the figure.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+
+        Examples
+        --------
+        >>> spectrum = symdyn.Spectrum.power_law(10, exponent=1)
+        >>> found = symdyn.forecast_spectrum(spectrum, lr=0.1, steps=[0, 99])
+        >>> figure = found.plot("forecast.pdf")
+        """
         from symdyn.forecasting import plot
         from symdyn.plots import style
 
@@ -58,7 +102,19 @@ class Forecast(Report):
         return figure
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a .csv or a .nc (NetCDF) file."""
+        """Write the curves to a file.
+
+        Parameters
+        ----------
+        path : path
+            A name that ends in .csv or .nc (NetCDF).
+
+        Examples
+        --------
+        >>> spectrum = symdyn.Spectrum.power_law(10, exponent=1)
+        >>> found = symdyn.forecast_spectrum(spectrum, lr=0.1, steps=[0, 99])
+        >>> found.save("forecast.csv")
+        """
         data = self.data
         if str(path).lower().endswith(".nc"):
             # NetCDF reads a slash in a name as a folder. The attribute `groups` has the true names.
@@ -66,7 +122,19 @@ class Forecast(Report):
         dataset.save_dataset(data, path)
 
     def latex(self) -> str:
-        """A document with the derivation and this forecast's figures."""
+        r"""Typeset the derivation and this forecast's figures as a document.
+
+        Returns
+        -------
+        str
+
+        Examples
+        --------
+        >>> spectrum = symdyn.Spectrum.power_law(10, exponent=1)
+        >>> found = symdyn.forecast_spectrum(spectrum, lr=0.1, steps=[0, 99])
+        >>> "\\begin{document}" in found.latex()
+        True
+        """
         from symdyn.forecasting.latex import write_forecast_document
 
         return write_forecast_document(
@@ -80,7 +148,7 @@ class Forecast(Report):
         return [self.data.to_dataframe().to_string(max_rows=20), *self.summary()]
 
     def with_verification(self, names: list[str], real: tuple[np.ndarray, np.ndarray]) -> Self:
-        """With the real runs' mean and standard error, which have a column for each name."""
+        """Add the real runs' mean and standard error, which have a column for each name."""
         values: dict[str, tuple[str, np.ndarray]] = {}
         gaps, steps = {}, self.data["steps"].values
         for name, mean, error in zip(names, real[0].T, real[1].T, strict=True):
@@ -89,10 +157,11 @@ class Forecast(Report):
         return replace(self, data=self.data.assign(values), verification=gaps)
 
     def with_provenance(self, kind: str, **details: Any) -> Self:
+        """Record in ``data`` how the forecast was made, and what it found."""
         return replace(self, data=record_provenance(self.data, kind, **details, **self.findings()))
 
     def findings(self) -> dict[str, Any]:
-        """Everything but the curves, in plain types."""
+        """Give everything but the curves, in plain types."""
         gaps = self.verification
         return {
             "groups": self.groups,
@@ -106,7 +175,7 @@ class Forecast(Report):
         }
 
     def summary(self) -> list[str]:
-        """The findings, a line each."""
+        """State the findings, a line each."""
         return [*self._landmarks(), *self._mixture()]
 
     def _landmarks(self) -> Iterator[str]:

@@ -20,7 +20,22 @@ _WORK_OF_A_NORMAL = 15
 
 @dataclass(frozen=True)
 class Spectrum:
-    """Inputs x ~ N(0, diag(eigenvalues)) and labels y = teacher·x + noise × a standard normal."""
+    """Gaussian inputs of given eigenvalues, labelled by a linear teacher.
+
+    Parameters
+    ----------
+    eigenvalues : array
+        The variance of each coordinate of an input.
+    teacher : array
+        The teacher's weight on each.
+    noise : float
+        The standard deviation of the noise in a label.
+
+    Examples
+    --------
+    >>> symdyn.Spectrum([1, 0.5], teacher=[1, 1]).eigenvalues
+    array([1. , 0.5])
+    """
 
     eigenvalues: np.ndarray
     teacher: np.ndarray
@@ -44,7 +59,28 @@ class Spectrum:
     def power_law(
         cls, dim: int, exponent: float, teacher_exponent: float = 0.0, noise: float = 0.0
     ) -> "Spectrum":
-        """The k-th eigenvalue is k^-exponent."""
+        """Make the spectrum whose k-th eigenvalue is a power of k.
+
+        Parameters
+        ----------
+        dim : int
+            The number of eigenvalues.
+        exponent : float
+            Minus that power.
+        teacher_exponent : float
+            The teacher's k-th weight squared goes as k to minus this. Its output has variance 1.
+        noise : float
+            The standard deviation of the noise in a label.
+
+        Returns
+        -------
+        Spectrum
+
+        Examples
+        --------
+        >>> symdyn.Spectrum.power_law(2, exponent=2).eigenvalues
+        array([1.  , 0.25])
+        """
         eigenvalues = _list_ranks(dim) ** -check_number(exponent, "the exponent", 0, 10)
         law = {"law": "power-law", "exponent": exponent}
         return cls._with_teacher(eigenvalues, teacher_exponent, noise, law)
@@ -53,7 +89,28 @@ class Spectrum:
     def marchenko_pastur(
         cls, dim: int, ratio: float, teacher_exponent: float = 0.0, noise: float = 0.0
     ) -> "Spectrum":
-        """The ``dim`` quantiles of the law with mean 1 and ratio = features / samples."""
+        """Make the spectrum of the quantiles of the Marchenko-Pastur law of mean 1.
+
+        Parameters
+        ----------
+        dim : int
+            The number of eigenvalues.
+        ratio : float
+            Features over samples, which is also the variance of the law.
+        teacher_exponent : float
+            The teacher's k-th weight squared goes as k to minus this. Its output has variance 1.
+        noise : float
+            The standard deviation of the noise in a label.
+
+        Returns
+        -------
+        Spectrum
+
+        Examples
+        --------
+        >>> print(symdyn.Spectrum.marchenko_pastur(1000, ratio=0.5).eigenvalues.var().round(2))
+        0.5
+        """
         levels = (_list_ranks(dim) - 0.5) / dim
         root = np.sqrt(check_number(ratio, "the ratio", 1e-12, dim))
         # In the angle of a = |1 + √ratio exp(iθ)|² the density has no singular ends.
@@ -86,12 +143,13 @@ class Spectrum:
     def sample(
         self, rng: np.random.Generator, steps: int
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Fresh inputs and labels, as a `training.Sampler`."""
+        """Draw fresh inputs and labels, as a `training.Sampler` does."""
         count = min(steps, max(1, 2**18 // len(self.teacher)))
         x = rng.standard_normal((count, len(self.teacher))) * np.sqrt(self.eigenvalues)
         return x, x @ self.teacher + self.noise * rng.standard_normal(count), np.arange(count)
 
     def loss(self, weights: np.ndarray) -> np.ndarray:
+        """Compute the mean squared error of each row of ``weights``."""
         return (weights - self.teacher) ** 2 @ self.eigenvalues + self.noise**2
 
 
@@ -110,7 +168,44 @@ def forecast_spectrum(
     seed: int = 0,
     progress: Progress | None = None,
 ) -> Forecast:
-    """The expected squared error under the update of `forecast`, with a fresh sample each step."""
+    """Forecast the squared error of linear regression on a declared spectrum.
+
+    Each step takes a fresh Gaussian input, so the forecast is exact.
+
+    Parameters
+    ----------
+    spectrum : Spectrum
+        The inputs and the teacher.
+    lr : float
+        The step size, with no factor of the dimension.
+    steps : sequence of int, optional
+        When to report. By default twice a decade up to a million.
+    weight_decay : float
+        As in the update of `forecast`.
+    verify : bool
+        Also train for real, and report the gap.
+    runs : int
+        The number of real runs.
+    seed : int
+        Fixes every random number.
+    progress : callable, optional
+        Is told the fraction of the work that is done.
+
+    Returns
+    -------
+    Forecast
+
+    Raises
+    ------
+    DivergenceError
+        If ``lr`` is above the limit of stability.
+
+    Examples
+    --------
+    >>> found = symdyn.forecast_spectrum(symdyn.Spectrum([1], teacher=[1]), lr=0.1)
+    >>> round(found.critical_learning_rate, 4)
+    0.6667
+    """
     if not isinstance(spectrum, Spectrum):
         raise ArgumentError("expected a Spectrum, such as Spectrum(eigenvalues, teacher)")
     lr, decay = checks.check_rate_and_decay(lr, weight_decay)

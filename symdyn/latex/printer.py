@@ -232,9 +232,8 @@ class LatexPrinter(SympyPrinter):
             top = [factor for factor in top if not factor.has(sp.Add)]
             top = top if self._fits(_make_product(top)) else []
         after = [factor for factor in above if factor not in top]
-        fraction = (
-            rf"\frac{{{self._name_wide_parts(_make_product(top))}}}{{{self._name_wide_parts(_make_product(below))}}}"
-        )
+        numerator, denominator = (self._name_wide_parts(_make_product(x)) for x in (top, below))
+        fraction = rf"\frac{{{numerator}}}{{{denominator}}}"
         return f"{fraction} {self._factors(after)}" if after else fraction
 
     def _factors(self, factors: Sequence[sp.Expr]) -> str:
@@ -269,7 +268,8 @@ class LatexPrinter(SympyPrinter):
 
     def _print_Sum(self, expr: sp.Sum) -> str:
         head = "".join(
-            rf"\sum_{{{self._print(k)}={self._name_wide_parts(low, 40)}}}^{{{self._name_wide_parts(high, 60)}}} "
+            rf"\sum_{{{self._print(k)}={self._name_wide_parts(low, 40)}}}"
+            rf"^{{{self._name_wide_parts(high, 60)}}} "
             for k, low, high in sorted(expr.limits, key=lambda limit: str(limit[0]))
         )
         body = self._print(expr.function)
@@ -351,7 +351,8 @@ class LatexPrinter(SympyPrinter):
             return f"{left} {relation or condition.rel_op} {right}"
 
         rows = (
-            f"{{{self._name_wide_parts(value, 90)}}} & {test(condition)}" for value, condition in branches
+            f"{{{self._name_wide_parts(value, 90)}}} & {test(condition)}"
+            for value, condition in branches
         )
         return r"\begin{cases}" + r" \\ ".join(rows) + r"\end{cases}"
 

@@ -25,15 +25,33 @@ _NAMED = {
 
 
 class Particles(NamedTuple):
+    """Weighted points that stand for a law."""
+
     points: np.ndarray
     weights: np.ndarray
 
 
 def particles(law: Any, count: int = COUNT) -> Particles:
-    """``count`` particles that have the law's first 2 ``count`` - 1 moments.
+    """Stand for a law by weighted points that have its first 2 ``count`` - 1 moments.
 
-    ``law`` is ``"uniform(low, high)"``, ``"normal(mean, deviation)"``, or a formula in z that is
-    proportional to the density.
+    Parameters
+    ----------
+    law : str
+        ``"uniform(low, high)"``, ``"normal(mean, deviation)"``, or a formula in z that is
+        proportional to the density.
+    count : int
+        The number of points.
+
+    Returns
+    -------
+    Particles
+        The points and their weights.
+
+    Examples
+    --------
+    >>> points, weights = symdyn.single_index.particles("normal(0, 1)", 2)
+    >>> points.round(6), weights.round(6)
+    (array([-1.,  1.]), array([0.5, 0.5]))
     """
     count = check_whole_number(count, "the number of particles", 1, MAX_PARTICLES)
     if named := isinstance(law, str) and re.fullmatch(r"\s*(uniform|normal)\((.*),(.*)\)\s*", law):

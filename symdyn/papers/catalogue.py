@@ -85,9 +85,34 @@ def reproduce(
     seed: int = 0,
     progress: Progress | None = None,
 ) -> Reproduction:
-    """Write NAME.pdf, NAME.png and the numbers, NAME.nc, into the folder ``out``.
+    """Draw one of the two papers' figures, and save the numbers behind it.
 
-    ``data`` is the folder of the image data sets, and ``download`` allows fetching them.
+    Parameters
+    ----------
+    name : str or int
+        The figure. ``symdyn reproduce`` lists them.
+    out : path
+        The folder for NAME.pdf, NAME.png and NAME.nc.
+    paper_size : bool
+        Use the paper's own sizes and numbers of runs, which can take hours.
+    data : path, optional
+        The folder of the image data sets.
+    download : bool
+        Allow fetching those that are missing.
+    seed : int
+        Fixes every random number.
+    progress : callable, optional
+        Is told the fraction of the work that is done.
+
+    Returns
+    -------
+    Reproduction
+        Its ``data``, its ``figure`` and the ``files`` that were written.
+
+    Examples
+    --------
+    >>> [file.name for file in symdyn.reproduce("bias-4").files]
+    ['bias-4.pdf', 'bias-4.png', 'bias-4.nc']
     """
     recipe, seed = find_figure(name), check_seed(seed)
     folder = Path(out).expanduser()

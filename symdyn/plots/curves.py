@@ -64,7 +64,9 @@ def _group_names(names: list[str]) -> dict[str, list[str]]:
     for name in names:
         stem = name.partition("_")[0]
         related = sum(other.partition("_")[0] == stem for other in names) > 1
-        title = stem + "'" * name.endswith("'") if related and stem and stem != name[:-1] else name
+        title = name
+        if related and stem and stem != name[:-1]:
+            title = f"{stem}'" if name.endswith("'") else stem
         groups.setdefault(title, []).append(name)
     return groups
 

@@ -57,8 +57,12 @@ def _classify_escape(path: SampledPath) -> Ending:
 
 
 def _changes_sign_often(path: SampledPath) -> bool:
-    largest = path.states[:, np.abs(path.states[-1]).argmax()]
-    return bool(np.count_nonzero(np.diff(largest > 0)) > 8)
+    """Whether some part of the state does, and is not by then down to rounding."""
+    late = path.states[len(path.states) // 2 :]
+    is_alive = np.abs(late).max(axis=0) > 1e-6 * np.abs(path.states).max(axis=0)
+    is_alive &= np.abs(late).max(axis=0) > 1e-9 * np.abs(late).max()
+    changes = np.count_nonzero(np.diff(path.states > 0, axis=0), axis=0)
+    return bool((changes[is_alive] > 8).any())
 
 
 def _gains_every_decade(path: SampledPath) -> bool:

@@ -34,13 +34,19 @@ from symdyn.theory.equations import Equations, Quantity, write_at_indices
 
 Group = Literal["rates", "observables", "starts"]
 Variables = Literal["state", "parameters"]
+Cases = tuple[tuple[sp.Expr, bool], ...]
+"""Kronecker deltas in the indices, each with whether it is 1."""
 
 
 class Partial(NamedTuple):
-    """For each value of ``axes``, ``formula`` adds to the derivative by ``entry``."""
+    """For each value of ``axes`` where ``cases`` hold, ``formula`` adds to the slope in ``entry``.
+
+    Outside its cases the formula may be infinite, so it must not be computed there.
+    """
 
     entry: sp.Expr
     axes: Axes
+    cases: Cases
     formula: sp.Expr
 
 
@@ -73,24 +79,14 @@ def differentiate_equations(equations: Equations, of: Group, by: Variables) -> S
 
 
 class _Path(NamedTuple):
-    """How the whole depends on the part in hand, within ``axes`` and in one case of its indices.
-
-    Each of ``cases`` is a Kronecker delta, and whether it holds.
-    """
+    """How the whole depends on the part in hand, within ``axes`` and in one case of its indices."""
 
     slope: sp.Expr = sp.S.One
     axes: Axes = ()
-    cases: tuple[tuple[sp.Expr, bool], ...] = ()
+    cases: Cases = ()
 
     def times(self, factor: sp.Expr) -> "_Path":
         return self._replace(slope=self.slope * factor)
-
-    def write_slope(self) -> sp.Expr:
-        """Outside its case the slope may be infinite, so it is set aside and not multiplied."""
-        formula = self.slope
-        for delta, holds in self.cases:
-            formula = where(delta, formula, 0) if holds else where(delta, 0, formula)
-        return formula
 
 
 class _ChainRule:
@@ -105,10 +101,10 @@ class _ChainRule:
         self._find_rough_pairs = cache(find_rough_pairs)
 
     def list_partials(self, formula: sp.Expr) -> tuple[Partial, ...]:
-        terms: dict[tuple[sp.Expr, Axes], list[sp.Expr]] = defaultdict(list)
+        terms: dict[tuple[sp.Expr, Axes, Cases], list[sp.Expr]] = defaultdict(list)
         for entry, path in self._descend(formula, _Path()):
-            terms[entry, path.axes].append(path.write_slope())
-        sums = (Partial(entry, axes, sp.Add(*each)) for (entry, axes), each in terms.items())
+            terms[entry, path.axes, path.cases].append(path.slope)
+        sums = (Partial(*place, sp.Add(*each)) for place, each in terms.items())
         return tuple(each for each in sums if each.formula != 0)
 
     def _may_vary(self, expr: sp.Expr) -> bool:

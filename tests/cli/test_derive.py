@@ -16,7 +16,7 @@ from symdyn.model.reader import BUILTIN, list_builtin_models
 @pytest.fixture
 def run(command, tmp_path, monkeypatch):
     """python -m symdyn.derive, as if there were only two built-ins."""
-    monkeypatch.setattr(derive, "builtin_models", lambda: ["enzyme", "teacher_mixture"])
+    monkeypatch.setattr(derive, "list_builtin_models", lambda: ["enzyme", "teacher_mixture"])
     return lambda *arguments: command(*arguments, "--out", tmp_path, program=derive.app)
 
 

@@ -34,7 +34,7 @@ def test_a_damaged_file_is_not_trusted(fetch, tmp_path):
 
 def test_a_new_generator_does_not_reuse_old_modules(fetch, monkeypatch):
     fetch("a")
-    monkeypatch.setattr(cache, "_generator", lambda: "another version")
+    monkeypatch.setattr(cache, "_hash_generator", lambda: "another version")
     assert fetch("a") == ("a", True)
 
 

@@ -237,6 +237,14 @@ def test_diagnosis_foretells_the_run(settings, findings, statuses):
         assert late.risk.item() == pytest.approx(found.floor) and not late.s.any()
 
 
+def test_a_large_start_makes_no_degree_slow():
+    start = {"sigma": [1, 1, 1], "phi": [0, 0, 1], "s0": "linspace(-0.8, 0.8, m)", "eps": 1e-6}
+    model = MEAN_FIELD.set(start)
+    found = single_index.diagnose(model)
+    assert "large_start" in found.findings and found.statuses[2] == "learnable"
+    assert single_index.by_degree(model, 1).half_drop_time[2] < 100 * start["eps"]
+
+
 def test_degrees_command(command, tmp_path):
     found = command("degrees", "single_index", "--set", "phi=[1, 0, 2]", "--json").json
     assert (found["learnable"], found["floor"]) == ([0], pytest.approx(2))

@@ -49,7 +49,7 @@ def plain_features(monkeypatch):
         bands = pixels[:, :108].reshape(len(pixels), 6, -1, 3).mean(axis=2)
         return (bands.reshape(len(pixels), -1) / 32 - 4).astype(np.float32)
 
-    monkeypatch.setattr(ResNetFeatures, "_computed", computed)
+    monkeypatch.setattr(ResNetFeatures, "_compute_features", computed)
     return batches
 
 

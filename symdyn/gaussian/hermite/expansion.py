@@ -38,10 +38,25 @@ class Kernel(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class HermiteExpansion:
-    """``formula`` is the sum over k of ``coefficients[k]`` He_k(z) / sqrt(k!).
+    """A function as the sum over k of ``coefficients[k]`` He_k(z) / sqrt(k!).
 
-    ``general_term`` is the coefficient of any degree ``k``, if a rule finds it, and
-    ``mean_square`` is E f(z)^2. Unless ``exact``, the coefficients are floats with ``digits``.
+    Attributes
+    ----------
+    coefficients : tuple of sympy.Expr
+        From degree 0 up.
+    exact : bool
+        Whether they are formulas. Otherwise they are floats, from quadrature.
+    general_term : sympy.Expr or None
+        The coefficient of any degree ``k``, if a rule finds it.
+    mean_square : sympy.Expr
+        The mean of the function's square.
+    k : sympy.Symbol
+        The degree in ``general_term``.
+
+    Examples
+    --------
+    >>> symdyn.hermite("abs(z)").information_exponent
+    2
     """
 
     formula: sp.Expr
@@ -57,6 +72,7 @@ class HermiteExpansion:
 
     @cached_property
     def values(self) -> np.ndarray:
+        """The coefficients, in double precision."""
         return np.array([float(evaluate_decimal(each)) for each in self.coefficients])
 
     @cached_property
@@ -88,7 +104,23 @@ class HermiteExpansion:
         )
 
     def kernel(self, other: "HermiteExpansion | None" = None) -> Kernel:
-        """V(s), with another expansion; with none, U(r), the kernel of this one with itself."""
+        """Derive E f(x) g(y), for standard normals x and y of a given correlation.
+
+        Parameters
+        ----------
+        other : HermiteExpansion, optional
+            The expansion of g, which gives V(s). By default g is f, which gives U(r).
+
+        Returns
+        -------
+        Kernel
+            Its ``series`` and, if a rule finds it, its ``closed_form``, in its ``variable``.
+
+        Examples
+        --------
+        >>> symdyn.hermite("z^2").kernel().series
+        2*r**2 + 1
+        """
         variable, other = sp.Symbol("r" if other is None else "s"), other or self
         pairs = enumerate(zip(self.coefficients, other.coefficients, strict=False))
         series = sp.Add(*(own * theirs * variable**k for k, (own, theirs) in pairs))
@@ -106,6 +138,7 @@ def _find_lowest_degree(coefficients: Iterable[Any]) -> int | None:
 
 
 def derive_closed_kernel(left: sp.Expr, right: sp.Expr, correlation: sp.Expr) -> sp.Expr | None:
+    """E left(x) right(y) at this correlation, or None if no rule reaches it."""
     x, y = sp.Symbol("x'"), sp.Symbol("y'")
     product = left.xreplace({Z: x}) * right.xreplace({Z: y})
     try:

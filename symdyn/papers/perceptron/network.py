@@ -27,10 +27,27 @@ ADAM_FIRST, ADAM_SECOND, ADAM_EPSILON = 0.9, 0.999, 1e-8
 
 @dataclass(frozen=True)
 class Learner:
-    """A network and its training rule. With no ``hidden`` layer it is a linear head.
+    """A network and its training rule, in PyTorch's conventions.
 
-    Parameters start uniform in ±init_scale/√fan-in. ``weight_decay`` times each parameter,
-    biases included, is added to its gradient. Both conventions are PyTorch's.
+    Parameters
+    ----------
+    hidden : tuple of int
+        The widths of the ReLU layers. With none it is a linear head.
+    loss : {"cross-entropy", "squared"}
+        Between the sigmoid output and a label of 0 or 1.
+    optimizer : {"sgd", "adam"}
+        Adam has its usual constants.
+    lr : float
+        The step size, with no factor of the dimension.
+    weight_decay : float
+        This times each parameter, biases included, is added to its gradient.
+    init_scale : float
+        Parameters start uniform in ±init_scale/√fan-in.
+
+    Examples
+    --------
+    >>> symdyn.experiments.Learner(hidden=(64, 32), optimizer="adam").lr
+    0.01
     """
 
     hidden: tuple[int, ...] = (128,)

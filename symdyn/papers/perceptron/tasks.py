@@ -54,9 +54,38 @@ def teacher_mixture(
     imbalances: Pair,
     test_size: int = 2000,
 ) -> Task:
-    """Gaussian clusters at ±v/√dim with |v|²/dim = ``shift``, each labelled by its own teacher.
+    """Make a task for `train`: two Gaussian clusters, each labelled by its own teacher.
 
-    An imbalance is the mean of the cluster's labels, counted as ±1.
+    Parameters
+    ----------
+    rng : numpy.random.Generator
+        Draws the teachers, the shift and the test inputs.
+    dim : int
+        The dimension of an input.
+    rho : float
+        The share of the group +.
+    variances : pair of float
+        The variance of a coordinate, in the groups + and -.
+    shift : float
+        The clusters lie at ±v/√dim, and this is |v|²/dim.
+    teacher_overlap : float
+        The cosine between the two teachers.
+    imbalances : pair of float
+        The mean of each cluster's labels, counted as ±1.
+    test_size : int
+        The number of test inputs for each group.
+
+    Returns
+    -------
+    Task
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> task = symdyn.experiments.teacher_mixture(
+    ...     np.random.default_rng(0), dim=50, rho=0.7, variances=(0.1, 1), shift=4,
+    ...     teacher_overlap=0.9, imbalances=(0.4, -0.2),
+    ... )
     """
     _check_shares(rho=rho)
     if dim < 3 or min(variances) <= 0 or max(np.abs(imbalances)) >= 1:
@@ -93,6 +122,7 @@ class Cell:
     gain: float = 1.0
 
     def inputs(self, rows: np.ndarray) -> np.ndarray:
+        """Centre and scale ``rows``."""
         x = np.subtract(rows, self.centre, dtype=np.float32)
         x *= self.gain
         return x
@@ -171,7 +201,7 @@ class RotatedDigits:
             self._pools.append((upright, turned))
 
     def task(self, rho: float, scales: Pair = (1, 1), rotations: Pair = (0.5, 0.5)) -> Task:
-        """Standardised pixels times the group's scale √Δ; ``rotations`` are probabilities."""
+        """Deal the classes to groups and labels, with the share ``rho`` for the group +."""
         cells = [
             [Cell(*pool, self._level, scale / self._deviation) for pool in pools]
             for pools, scale in zip(self._pools, scales, strict=True)
@@ -212,6 +242,8 @@ class BrightnessGroups:
         return hands.reshape(2, 2, 2)
 
     def task(self, rng: np.random.Generator, rho: float, partition: str) -> Task:
+        """Deal the classes to groups and labels, with the share ``rho`` for the group +."""
+
         def cell(pair: np.ndarray) -> Cell:
             train = np.concatenate([self._train[name] for name in pair])
             test = np.concatenate([self._test[name] for name in pair])
@@ -222,6 +254,7 @@ class BrightnessGroups:
 
 
 def check_groups(plus: np.ndarray, held_out: np.ndarray, origin: str = "") -> None:
+    """Refuse data in which a group has no training or no test example."""
     for name, members in zip(GROUPS, (plus, ~plus), strict=True):
         if not (members & held_out).any() or not (members & ~held_out).any():
             raise DataError(
@@ -237,7 +270,29 @@ def _check_flags(name: str, values: ArrayLike, count: int) -> np.ndarray:
 
 
 def labelled(x: ArrayLike, y: ArrayLike, plus: ArrayLike, held_out: ArrayLike) -> Task:
-    """Rows of ``x`` in their natural proportions. The other arguments are true or false by row."""
+    """Make a task for `train` from your own rows, in their natural proportions.
+
+    Parameters
+    ----------
+    x : matrix
+        The inputs, a row for each example.
+    y : array of bool
+        Each row's label.
+    plus : array of bool
+        Whether each row is in the group +.
+    held_out : array of bool
+        Whether each row is for testing.
+
+    Returns
+    -------
+    Task
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> x = np.random.default_rng(0).normal(size=(400, 5))
+    >>> task = symdyn.experiments.labelled(x, x[:, 0] > 0, x[:, 1] > 0, np.arange(400) < 100)
+    """
     try:
         inputs = np.asarray(x, np.float32)
     except (TypeError, ValueError) as error:

@@ -43,10 +43,39 @@ def train(
     jobs: int | None = None,
     progress: Progress | None = None,
 ) -> xr.Dataset:
-    """Test ``loss`` and ``accuracy`` by run, step and group, one sample to a step.
+    """Train real networks online, one sample to a step.
 
-    ``task`` may be a function of a random generator, to give each run its own. The result does
-    not depend on ``jobs``. A run that diverges is NaN from there on, with a warning.
+    Parameters
+    ----------
+    task : Task or callable
+        The data. A function of a random generator gives each run its own.
+    learner : Learner
+        The network and its training rule.
+    steps : sequence of int
+        When to measure, in rising order.
+    runs : int
+        The number of independent runs.
+    seed : int
+        Fixes every random number.
+    jobs : int, optional
+        The number of threads, by default one for each core. It never changes a result.
+    progress : callable, optional
+        Is told the fraction of the work that is done.
+
+    Returns
+    -------
+    xarray.Dataset
+        The test ``loss`` and ``accuracy`` by run, step and group. A run that diverges is NaN from
+        there on, with a warning.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> x = np.random.default_rng(0).normal(size=(400, 5))
+    >>> task = symdyn.experiments.labelled(x, x[:, 0] > 0, x[:, 1] > 0, np.arange(400) < 100)
+    >>> head = symdyn.experiments.Learner(hidden=())
+    >>> symdyn.experiments.train(task, head, [0, 500], runs=3).accuracy.dims
+    ('run', 'steps', 'group')
     """
     marks = check_steps(steps)
     if (np.diff(marks) <= 0).any():
@@ -104,10 +133,32 @@ def subtract_groups(scores: xr.DataArray) -> xr.DataArray:
 def crossings(
     scores: xr.DataArray, along: str = "steps", significance: float = 0.005
 ) -> list[float]:
-    """Where the two groups' means over runs change order.
+    """Find where the two groups' means over runs change order.
 
-    An order counts only where a t-test at ``significance`` tells the gap from zero, so that noise
-    makes no crossings. Between two opposite orders, the middle one of the gap's zeros is taken.
+    An order counts only where a t-test tells the gap from zero, so that noise makes no crossings.
+    Between two opposite orders, the middle one of the gap's zeros is taken.
+
+    Parameters
+    ----------
+    scores : xarray.DataArray
+        The ``loss`` or the ``accuracy`` that `train` gives.
+    along : str
+        The axis along which to look.
+    significance : float
+        That of the t-test at each point.
+
+    Returns
+    -------
+    list of float
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> x = np.random.default_rng(0).normal(size=(400, 5))
+    >>> task = symdyn.experiments.labelled(x, x[:, 0] > 0, x[:, 1] > 0, np.arange(400) < 100)
+    >>> result = symdyn.experiments.train(task, symdyn.experiments.Learner(), [0, 500], runs=3)
+    >>> symdyn.experiments.crossings(result.loss)
+    []
     """
     gaps = subtract_groups(scores).transpose("run", along).values
     if len(gaps) < 2:

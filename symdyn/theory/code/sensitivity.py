@@ -1,12 +1,13 @@
 """Derivatives of a group of quantities as a generated function that returns a matrix."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 
 import sympy as sp
 
 from symdyn.codegen.lower import look_up
 from symdyn.codegen.parameters import unpack_parameters
-from symdyn.codegen.statements import snippet
+from symdyn.codegen.statements import join_snippets, snippet
 from symdyn.gaussian.orthants import Orthant
 from symdyn.model.axes import indices_of, name_of
 from symdyn.model.limits import MAX_SLOPE_NODES, count_slope_nodes
@@ -50,13 +51,24 @@ def write_jacobian(sensitivity: Sensitivity) -> str:
         with body.loop(quantity.axes, quantity.symmetric):
             for axes in dict.fromkeys(partial.axes for partial in own):
                 with body.loop(axes):
-                    for entry, _, formula in (partial for partial in own if partial.axes == axes):
-                        place = look_up(places[name_of(entry)], indices_of(entry))
-                        body.accumulate(snippet("out[at, int({})]", place), formula)
+                    _add_partials(body, [each for each in own if each.axes == axes], places)
             body.accumulate(AT, sp.S.One)
     formulas = [partial.formula for own in sensitivity.partials for partial in own]
     title = f"The derivative of the {sensitivity.of} in {vector}"
     return body.finish("jacobian(t, y, p)", title, formulas)
+
+
+def _add_partials(
+    body: EquationsBody, partials: Sequence[Partial], places: Mapping[str, sp.Symbol]
+) -> None:
+    for cases in dict.fromkeys(partial.cases for partial in partials):
+        tests = [snippet("{} == {}" if holds else "{} != {}", *same.args) for same, holds in cases]
+        header = join_snippets("if {}", tests, " and ")
+        with body.open_block(header) if cases else nullcontext():
+            for partial in partials:
+                if partial.cases == cases:
+                    place = look_up(places[name_of(partial.entry)], indices_of(partial.entry))
+                    body.accumulate(snippet("out[at, int({})]", place), partial.formula)
 
 
 def _unpack_places(body: EquationsBody, sensitivity: Sensitivity) -> dict[str, sp.Symbol]:
