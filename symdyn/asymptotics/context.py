@@ -40,9 +40,7 @@ class WorkLimit:
         self.left -= work
         if self.left < 0 or time.thread_time() > self._deadline:
             limit = f"{MAX_WORK:,} units of work" if self.left < 0 else f"{TIME_LIMIT:g} s"
-            raise UnsupportedError(
-                f"no expansion was found in {limit}; the system is too large"
-            )
+            raise UnsupportedError(f"no expansion was found in {limit}; the system is too large")
 
     def lift(self) -> None:
         """The limit is on deriving an expansion, and not on using it."""

@@ -146,10 +146,10 @@ def test_what_is_out_of_reach_is_refused_with_the_reason(equations, initial, rea
         derive(plain(equations, initial))
 
 
-@pytest.mark.parametrize(("limit", "unit"), [("MAX_WORK", "steps"), ("TIME_LIMIT", "s")])
+@pytest.mark.parametrize(("limit", "unit"), [("MAX_WORK", "units"), ("TIME_LIMIT", "s")])
 def test_the_limits_on_work_hold(monkeypatch, limit, unit):
     monkeypatch.setattr(context, limit, 0)
-    with pytest.raises(UnsupportedError, match=f"no expansion was found in 0 {unit} "):
+    with pytest.raises(UnsupportedError, match=f"no expansion was found in 0 {unit}"):
         derive(plain({"u": "u - u^3"}, {"u": "eps"}))
 
 
