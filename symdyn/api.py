@@ -147,13 +147,23 @@ class Model:
     Parameters
     ----------
     **tables
-        The tables of a model file, as dicts. Formulas may be text or SymPy expressions.
+        The tables of a model file, as dicts. Formulas may be text or SymPy expressions. A learning
+        problem has ``vectors``, ``clusters`` and ``training``, and usually a ``student``. A plain
+        system has ``equations`` and ``initial``. The manual's page on models lists all tables.
 
     Examples
     --------
     >>> decay = symdyn.Model(parameters={"k": 2}, equations={"x": "-k*x"}, initial={"x": 1})
     >>> decay.derive().rates
     {'x': -k*x}
+    >>> hebb = symdyn.Model(
+    ...     vectors={"trained": ["w"], "fixed": ["u"]},
+    ...     names={"R": "w.u"},
+    ...     clusters={"all": {"label": "sign(u)"}},
+    ...     training={"learning_rate": 1, "update": {"w": "y"}},
+    ... )
+    >>> hebb.derive().rates["R"]
+    sqrt(2)/sqrt(pi)
     """
 
     def __init__(self, **tables: Any) -> None:
@@ -247,7 +257,7 @@ class Model:
         ----------
         times : float or sequence of float
             When to report, in units of d steps.
-        method : {"auto", "closed", "ode", "composite"}
+        method : {"auto", "closed-form", "ode", "composite"}
             The closed form, numerical integration or the matched asymptotic expansion. By default
             the closed form is used if there is one.
         rates : bool
