@@ -4,8 +4,9 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-import mpmath
 import sympy as sp
+
+from symdyn.core.precision import use_precision
 
 MAX_STEPS = 4
 
@@ -51,15 +52,15 @@ class orthant2(Orthant):
     def _eval_evalf(self, prec: int) -> sp.Expr | None:
         if not self.is_number:
             return None
-        with mpmath.workprec(prec + 10):
-            h1, h2, r = (argument._to_mpmath(prec + 10) for argument in self.args)
+        with use_precision(prec + 10) as mp:
+            h1, h2, r = (mp.convert(argument._to_mpmath(prec + 10)) for argument in self.args)
 
-            def plackett(angle: mpmath.mpf) -> mpmath.mpf:
-                spread = h1**2 - 2 * mpmath.sin(angle) * h1 * h2 + h2**2
-                return mpmath.exp(-spread / (2 * mpmath.cos(angle) ** 2)) / (2 * mpmath.pi)
+            def plackett(angle: Any) -> Any:
+                spread = h1**2 - 2 * mp.sin(angle) * h1 * h2 + h2**2
+                return mp.exp(-spread / (2 * mp.cos(angle) ** 2)) / (2 * mp.pi)
 
-            joint = mpmath.quad(plackett, [0, mpmath.asin(max(-1, min(1, r)))])
-            return sp.Expr._from_mpmath(mpmath.ncdf(h1) * mpmath.ncdf(h2) + joint, prec)
+            joint = mp.quad(plackett, [0, mp.asin(max(-1, min(1, r)))])
+            return sp.Expr._from_mpmath(mp.ncdf(h1) * mp.ncdf(h2) + joint, prec)
 
 
 class orthant3(Orthant):
