@@ -2,22 +2,20 @@
 
 import itertools
 import math
-from functools import partial
 
 import numpy as np
 import sympy as sp
 
 from symdyn.core.errors import UnsupportedError
-from symdyn.core.roots import bracket_switches
 from symdyn.model.axes import find_atoms_named
 from symdyn.model.declaration import TIME, LearningProblem
 from symdyn.model.feasibility import check_schedules
 from symdyn.model.functions import Kinked, step
 from symdyn.model.instance import Instance
 from symdyn.model.parts import Ranges, locate_formulas, narrow_ranges, select_used_ranges
+from symdyn.model.timeline import Timeline
 from symdyn.model.values import resolve_shape
 
-SAMPLES = 200_001
 MAX_BREAKS = 10_000
 MAX_COPIES = 256
 
@@ -63,34 +61,23 @@ def find_schedules(instance: Instance) -> list[sp.Expr]:
 
 
 def find_breaks(instance: Instance, horizon: float) -> np.ndarray:
-    """The times in (0, horizon) of each jump and kink, and enough others that no smooth pulse
-    fits between two of them. Also refuses schedules that become impossible before ``horizon``.
+    """The times in (0, horizon) of each jump and kink, and of the peak of each smooth pulse.
+
+    Also refuses schedules that become impossible before ``horizon``.
     """
     parts = find_schedules(instance)
     if not parts or horizon <= 0:
         return np.zeros(0)
-    grid = np.union1d(np.linspace(0, horizon, SAMPLES), np.geomspace(1e-12, 1, 2001) * horizon)
 
     def sample(expr: sp.Expr, times: np.ndarray) -> np.ndarray:
         return np.broadcast_to(instance.value(expr, "a schedule", t=times), times.shape)
 
-    kinks = {node.kink for part in parts for node in part.atoms(Kinked) if node.kink.has(TIME)}
-    kinks = {kink for kink in kinks if not any(s.is_integer for s in kink.free_symbols)}
-    found = []
-    for kink in sorted(kinks, key=sp.default_sort_key):
-        low, high = bracket_switches(partial(sample, kink), grid)
-        found.append(np.where(sample(kink, low) == 0, low, high))
+    timeline = Timeline(sample, horizon)
     for part in parts:
-        values = np.nan_to_num(sample(part, grid), posinf=0, neginf=0)
-        if span := np.ptp(values):
-            level = np.digitize((values - values.min()) / span, (0.001, 0.5, 0.999))
-            smooth = np.abs(np.diff(values)) < span / 2 if kinks else True
-            marks = grid[1:][(np.diff(level) != 0) & smooth]
-            found.append(marks if part != TIME and len(marks) <= MAX_BREAKS else marks[:0])
-    times = np.unique(np.concatenate([np.zeros(0), *found]))
-    times = times[(times > 1e-14 * horizon) & (times < horizon)]
+        timeline.add(part)
+    times = timeline.breaks
     if len(times) > 2 * MAX_BREAKS:
         raise UnsupportedError(f"the schedules have more than {MAX_BREAKS:,} breaks; end sooner")
     middles = [(a + b) / 2 for a, b in itertools.pairwise([0, *times, horizon])]
-    check_schedules(instance.declaration, instance.numbers, np.union1d(grid, middles))
+    check_schedules(instance.declaration, instance.numbers, np.union1d(timeline.grid, middles))
     return times
