@@ -8,6 +8,7 @@ import sympy as sp
 
 from symdyn.closed_form.solution import ClosedForm, derive_closed_form
 from symdyn.core.errors import ArgumentError
+from symdyn.core.settings import with_default_settings
 from symdyn.core.workers import Progress
 from symdyn.gaussian import methods
 from symdyn.gaussian.average import Average
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from symdyn.check.verdict import Verdict
 
 
+@with_default_settings
 def load(model: str | os.PathLike[str], /, **parameters: Any) -> "Model":
     """Read a built-in model or a model file.
 
@@ -72,6 +74,7 @@ def models() -> dict[str, str]:
     return {name: read_model(name).description for name in list_builtin_models()}
 
 
+@with_default_settings
 def expectation(
     formula: str | sp.Expr, variables: Sequence[Any], mean: Sequence[Any], cov: Any
 ) -> sp.Expr:
@@ -110,6 +113,7 @@ def expectation(
     return methods.derive_expectation(integrand, fields, mean, cov)
 
 
+@with_default_settings
 def hermite(
     formula: Any, /, degree: int = 8, digits: int = 17, **parameters: Any
 ) -> HermiteExpansion:
@@ -166,6 +170,7 @@ class Model:
     sqrt(2)/sqrt(pi)
     """
 
+    @with_default_settings
     def __init__(self, **tables: Any) -> None:
         self._pipeline = Pipeline(instantiate(declare(tables)))
 
@@ -198,6 +203,7 @@ class Model:
         """The value of each parameter, and the formula of each function."""
         return self._instance.parameters
 
+    @with_default_settings
     def set(self, values: Mapping[str, Any] | None = None, /, **parameters: Any) -> Self:
         """Give the same model with other parameters or functions.
 
@@ -219,6 +225,7 @@ class Model:
         """
         return self._of(self._with({**(values or {}), **parameters}))
 
+    @with_default_settings
     def derive(self) -> "System":
         """Derive the equations, with the parameters as symbols.
 
@@ -239,6 +246,7 @@ class Model:
         _ = self._pipeline.equations  # the pipeline keeps them, and a refusal comes now
         return System._of(self._pipeline)
 
+    @with_default_settings
     def solve(
         self,
         /,
@@ -297,6 +305,7 @@ class Model:
         )
         return as_result(data)
 
+    @with_default_settings
     def simulate(
         self,
         /,
@@ -378,6 +387,7 @@ class Model:
         )
         return as_result(data)
 
+    @with_default_settings
     def check(
         self,
         /,
@@ -450,6 +460,7 @@ class Model:
             progress=progress,
         )
 
+    @with_default_settings
     def sweep(
         self,
         /,
@@ -529,6 +540,7 @@ class Model:
         )
         return as_result(data)
 
+    @with_default_settings
     def phase_diagram(
         self,
         /,
@@ -575,6 +587,7 @@ class Model:
             )
         )
 
+    @with_default_settings
     def analyze(
         self,
         *,
@@ -624,6 +637,7 @@ class Model:
             seconds=seconds,
         )
 
+    @with_default_settings
     def asymptotics(
         self,
         *,
@@ -723,6 +737,7 @@ class System(Model):
         """
         return self._equations.explicit(formula)
 
+    @with_default_settings
     def closed_form(self) -> ClosedForm:
         """Solve the equations by Laplace transform.
 
@@ -743,6 +758,7 @@ class System(Model):
         """
         return self._pipeline.closed_form or derive_closed_form(self._equations)  # for the reason
 
+    @with_default_settings
     def diffusion(self) -> Diffusion:
         """Derive the covariance of one step's change in the state.
 
@@ -760,6 +776,7 @@ class System(Model):
         """
         return derive_diffusion(self._instance.declaration)
 
+    @with_default_settings
     def latex(self, *names: str, width: float | None = None) -> str:
         r"""Typeset the whole derivation as a document, or some equations alone.
 
@@ -788,6 +805,7 @@ class System(Model):
     def _repr_latex_(self) -> str:
         return self.latex(*self.rates, width=500)
 
+    @with_default_settings
     def code(self) -> str:
         """Write the model's self-contained numba module.
 

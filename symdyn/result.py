@@ -1,16 +1,44 @@
 """Numeric results: xarray Datasets that can draw and store themselves."""
 
 import os
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
+from functools import update_wrapper
+from types import MethodType
+from typing import TYPE_CHECKING, Any
 
 import xarray as xr
+from xarray.plot.accessor import DatasetPlotAccessor
 
 from symdyn.core import dataset
 from symdyn.core.errors import ArgumentError
+from symdyn.core.settings import with_default_settings
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+
+class _Plotter(DatasetPlotAccessor):
+    """xarray's ``plot``, with its ``scatter`` and the rest, which can also be called itself."""
+
+    def __init__(self, result: xr.Dataset, draw: Callable[..., "Figure"]) -> None:
+        super().__init__(result)
+        self._draw = draw
+        update_wrapper(self, draw)  # for `help`
+
+    def __call__(self, *others: xr.Dataset, **options: Any) -> "Figure":  # type: ignore[override]
+        return self._draw(*others, **options)
+
+
+class _PlotMethod:
+    """Makes a method of a Dataset into a `_Plotter`."""
+
+    def __init__(self, method: Callable[..., "Figure"]) -> None:
+        self._method, self.__doc__ = method, method.__doc__
+
+    def __get__(self, result: xr.Dataset | None, owner: type | None = None) -> Any:
+        if result is None:
+            return self._method
+        return _Plotter(result, MethodType(self._method, result))
 
 
 class Result(xr.Dataset):
@@ -27,13 +55,15 @@ class Result(xr.Dataset):
 
     __slots__ = ()
 
-    def plot(  # type: ignore[override]
+    @_PlotMethod
+    @with_default_settings
+    def plot(
         self,
         *others: xr.Dataset,
         names: Sequence[str] | None = None,
         path: str | os.PathLike[str] | None = None,
     ) -> "Figure":
-        """Draw the curves.
+        """Draw the curves. ``plot.scatter`` and xarray's other plots work as on any Dataset.
 
         Parameters
         ----------

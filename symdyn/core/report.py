@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from symdyn.core.dataset import as_plain_data
+from symdyn.core.settings import with_default_settings
 
 
 class Report(ABC):
@@ -18,9 +19,11 @@ class Report(ABC):
     def _collect_content(self) -> Mapping[str, Any]:
         """What `to_dict` gives. It may hold arrays and formulas."""
 
+    @with_default_settings
     def __repr__(self) -> str:
         return "\n".join(self._write_lines())
 
+    @with_default_settings
     def to_dict(self) -> dict[str, Any]:
         """Give the content in JSON's types, as the command's ``--json`` does.
 

@@ -2,13 +2,27 @@
 
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import FIRST_EXCEPTION, Executor, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_EXCEPTION, Executor, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
+from contextvars import copy_context
+from typing import Any
 
 import numpy as np
 
+from symdyn.core.errors import RunError
+
 Progress = Callable[[float], None]
 """Told the fraction of the work that is done, from 0 to 1."""
+
+
+class _Threads(ThreadPoolExecutor):
+    """A task is part of its caller's call, with the same settings and the same caveats."""
+
+    def submit(self, task: Callable[..., Any], /, *arguments: Any, **options: Any) -> Future:
+        try:
+            return super().submit(copy_context().run, task, *arguments, **options)
+        except RuntimeError as error:
+            raise RunError(f"the system refused a thread ({error}); ask for fewer jobs") from error
 
 
 class WorkerPool:
@@ -30,7 +44,7 @@ class WorkerPool:
     @contextmanager
     def open_threads(self) -> Iterator[Executor]:
         """The threads. An error or an interruption in the caller stops their tasks."""
-        with ThreadPoolExecutor(self.jobs, thread_name_prefix="symdyn") as threads:
+        with _Threads(self.jobs, thread_name_prefix="symdyn") as threads:
             try:
                 yield threads
             except BaseException:

@@ -1,7 +1,6 @@
 """Online SGD on a declared problem, at a finite dimension. Nothing here knows the theory."""
 
 import math
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,8 +16,9 @@ from symdyn.core.arguments import (
     check_whole_number,
     count_threads,
 )
+from symdyn.core.caveats import warn
 from symdyn.core.dataset import make_time_series, record_provenance
-from symdyn.core.errors import ArgumentError, SymdynWarning, UnsupportedError, quote
+from symdyn.core.errors import ArgumentError, UnsupportedError, quote
 from symdyn.core.workers import Progress, WorkerPool
 from symdyn.model.declaration import LearningProblem
 from symdyn.model.instance import Instance
@@ -91,11 +91,9 @@ def simulate_runs(
     for name, noise in runs.noise.items():
         floor = np.maximum(data[f"{name}_std"].values, 1e-12 * abs(data[name].values))
         if (drowned := telling & (np.sqrt(noise) > floor)).any():
-            warnings.warn(
+            warn(
                 f"at t = {runs.times[drowned][0]:g} the runs differ in {name} by less than the "
-                f"noise of measuring it, so {name}_std is rough; a larger test_size sharpens it",
-                SymdynWarning,
-                stacklevel=2,
+                f"noise of measuring it, so {name}_std is rough; a larger test_size sharpens it"
             )
             break
     return data
