@@ -10,7 +10,9 @@ import numpy as np
 import sympy as sp
 
 from symdyn.core.arguments import check_whole_number
+from symdyn.core.caveats import warn
 from symdyn.core.errors import UnsupportedError
+from symdyn.core.settings import with_default_settings
 from symdyn.gaussian.hermite.exact import K, compute_exact_coefficients, find_general_term
 from symdyn.gaussian.hermite.panels import Z, choose_panels, with_numbers
 from symdyn.gaussian.hermite.precise import compute_precise_coefficients
@@ -25,7 +27,7 @@ MAX_DEGREE = 300
 MAX_DIGITS = 100
 _DOUBLE_DIGITS = 15
 _WORKING_DIGITS = 1000
-_FAINT = 1e-9  # of the root mean square
+_FAINT_DIGITS = 6  # a coefficient with no more digits than this above the error is faint
 
 
 class Kernel(NamedTuple):
@@ -83,6 +85,7 @@ class HermiteExpansion:
         return sp.S.Zero if unresolved else rest
 
     @cached_property
+    @with_default_settings
     def information_exponent(self) -> int | None:
         """The lowest degree above 0 that is present; None for a constant."""
         values = self.values
@@ -93,15 +96,22 @@ class HermiteExpansion:
         if not values[1:].any() or self.digits < _DOUBLE_DIGITS:
             values = compute_series(self.formula).coefficients
         lowest = _find_lowest_degree(values)
-        if lowest is None or not 1 < lowest <= MAX_DEGREE:
-            return lowest
-        if values[lowest] ** 2 > _FAINT**2 * evaluate_decimal(self.mean_square):
+        if lowest is None or lowest == 1 or not self._is_faint(values[lowest], _DOUBLE_DIGITS):
             return lowest
         # Coefficients that only just rise above the error may have smaller ones before them.
-        return (
-            _find_lowest_degree(expand_in_hermite(self.formula, lowest, MAX_DIGITS).values)
-            or lowest
-        )
+        finer = expand_in_hermite(self.formula, min(lowest, MAX_DEGREE), MAX_DIGITS)
+        decimals = [evaluate_decimal(each) for each in finer.coefficients]
+        found = _find_lowest_degree(decimals)
+        if not finer.exact and found != 1 and self._is_faint(decimals[found or -1], MAX_DIGITS):
+            warn(
+                f"the information exponent may be below {found or lowest}: the coefficients rise "
+                f"gradually out of the quadrature's error, 1e-{MAX_DIGITS} of the function's size"
+            )
+        return found or lowest
+
+    def _is_faint(self, coefficient: Any, digits: int) -> bool:
+        least = sp.Integer(10) ** (_FAINT_DIGITS - digits)
+        return bool(coefficient**2 <= least**2 * evaluate_decimal(self.mean_square))
 
     def kernel(self, other: "HermiteExpansion | None" = None) -> Kernel:
         """Derive E f(x) g(y), for standard normals x and y of a given correlation.
