@@ -9,13 +9,16 @@ import os
 import sys
 import threading
 import types
+from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 import platformdirs
 
+from symdyn.codegen.compiler import require_compiler
 from symdyn.codegen.source import read_common_runtime, write_common_module
 from symdyn.core.errors import ArgumentError
 from symdyn.core.files import read_own_text, write_text
@@ -30,8 +33,14 @@ _GENERATING_FOLDERS = (
     "networks",
     "asymptotics",
 )
+MAX_IDLE_MODULES = 64
+"""The most recently used modules stay in memory even if no model holds them. A model has 1 to 4."""
+
 _lock = threading.RLock()
-_by_key: dict[tuple[str, ...], types.ModuleType] = {}
+_key_locks: WeakValueDictionary[tuple[str, ...], threading.RLock] = WeakValueDictionary()
+_recent: OrderedDict[str, types.ModuleType] = OrderedDict()
+_by_name: WeakValueDictionary[str, types.ModuleType] = WeakValueDictionary()
+_by_key: WeakValueDictionary[tuple[str, ...], types.ModuleType] = WeakValueDictionary()
 
 
 def find_cache_folder() -> Path:
@@ -58,31 +67,46 @@ def _identify_module(text: str) -> str:
 def import_text(text: str) -> types.ModuleType:
     """Import generated source. Its file is named by its content, as numba's cache needs."""
     name = f"symdyn_generated_{_identify_module(text)}"
+    require_compiler()
     with _lock:
-        if name not in sys.modules:
-            path = find_cache_folder() / "modules" / f"{name}.py"
-            if read_own_text(path) != text:
-                with suppress(ArgumentError):  # with no cache, each process compiles anew
-                    write_text(path, text)
-            module = types.ModuleType(name)
-            module.__file__ = str(path)
-            sys.modules[name] = module
-            try:
-                exec(compile(text, path, "exec"), module.__dict__)
-            except BaseException:
-                del sys.modules[name]
-                raise
-            _keep_machine_code(module)
+        module = _by_name.get(name) if name in sys.modules else None
+        if module is None:
+            module = _by_name[name] = _execute_text(name, text)
             _share_runtime(module, text)
-        return sys.modules[name]
+        return _mark_as_used(module)
+
+
+def _execute_text(name: str, text: str) -> types.ModuleType:
+    path = find_cache_folder() / "modules" / f"{name}.py"
+    if read_own_text(path) != text:
+        with suppress(ArgumentError):  # with no cache, each process compiles anew
+            write_text(path, text)
+    module = types.ModuleType(name)
+    # Its functions keep the module alive, so it is found again as long as any of them is in use.
+    vars(module).update(__file__=str(path), __this_module__=module)
+    exec(compile(text, path, "exec"), vars(module))
+    # numba needs to find this name, and holds for good whatever it finds. So it gets an empty one.
+    sys.modules.setdefault(name, types.ModuleType(name))
+    _keep_machine_code(module)
+    return module
+
+
+def _mark_as_used(module: types.ModuleType) -> types.ModuleType:
+    with _lock:
+        _recent[module.__name__] = module
+        _recent.move_to_end(module.__name__)
+        while len(_recent) > MAX_IDLE_MODULES:
+            _recent.popitem(last=False)
+    return module
 
 
 def _keep_machine_code(module: types.ModuleType) -> None:
-    from symdyn.codegen.machine_code import cache_machine_code  # numba is slow to import
+    from symdyn.codegen import machine_code  # numba is slow to import
 
     for value in vars(module).values():
         if hasattr(value, "py_func") and value.__module__ == module.__name__:
-            cache_machine_code(value)
+            machine_code.cache_machine_code(value)
+            machine_code.discard_intermediate_code(value)
 
 
 def _share_runtime(module: types.ModuleType, text: str) -> None:
@@ -102,14 +126,18 @@ def load_cached_module(key: tuple[str, ...], generate: Callable[[], str]) -> typ
 
     ``key`` must cover everything but symdyn's own code that the text depends on.
     """
+    require_compiler()
     with _lock:
-        if key not in _by_key:
-            index = find_cache_folder() / "keys" / _hash_texts(_hash_generator(), *key)
-            digest = (read_own_text(index) or "").strip()
-            text = read_own_text(find_cache_folder() / "modules" / f"symdyn_generated_{digest}.py")
-            if text is None or _identify_module(text) != digest:
-                text = generate()
-                with suppress(ArgumentError):
-                    write_text(index, _identify_module(text))
-            _by_key[key] = import_text(text)
-        return _by_key[key]
+        key_lock = _key_locks.setdefault(key, threading.RLock())
+    with key_lock:  # threads wait for one another only if they want the same module
+        if module := _by_key.get(key):
+            return _mark_as_used(module)
+        index = find_cache_folder() / "keys" / _hash_texts(_hash_generator(), *key)
+        digest = (read_own_text(index) or "").strip()
+        text = read_own_text(find_cache_folder() / "modules" / f"symdyn_generated_{digest}.py")
+        if text is None or _identify_module(text) != digest:
+            text = generate()
+            with suppress(ArgumentError):
+                write_text(index, _identify_module(text))
+        module = _by_key[key] = import_text(text)
+    return module

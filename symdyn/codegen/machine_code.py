@@ -2,8 +2,12 @@
 
 numba's own keeps numbered files under one index. Two processes can take the same number for
 different signatures, a damaged file fails every later run, and so does a disk with no room.
+
+This file alone reaches into the private parts of numba's cache and of llvmlite. So pyproject.toml
+admits one release series of each, and tests/codegen/test_numba_seam.py must pass before another.
 """
 
+import glob
 import hashlib
 import pickle
 from contextlib import suppress
@@ -11,13 +15,31 @@ from pathlib import Path
 from typing import Any
 
 import numba
+from llvmlite.binding import newpassmanagers as passes
 from numba.core.caching import FunctionCache
 from numba.core.serialize import dumps
 
+from symdyn.codegen.compiler import require_compiler
 from symdyn.core.errors import ArgumentError
 from symdyn.core.files import replace_atomically
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
+_CODE_SETTINGS = (
+    "OPT",
+    "BOUNDSCHECK",
+    "LOOP_VECTORIZE",
+    "SLP_VECTORIZE",
+    "DISABLE_INTEL_SVML",
+    "DEBUGINFO_DEFAULT",
+    "DEBUG_NRT",
+    "EXTEND_VARIABLE_LIFETIMES",
+)
+"""numba's settings that change the code but not its own key. They must not reach later runs."""
+
+# llvmlite's pass managers inherit an empty `_dispose` ahead of their own, so they are never freed.
+# That loses about 2 MB for each model that is compiled.
+passes.ModulePassManager._dispose = passes.NewPassManager._dispose
+passes.FunctionPassManager._dispose = passes.NewPassManager._dispose
 
 
 class _Files:
@@ -27,7 +49,8 @@ class _Files:
         self.stem, self.version = stem, version
 
     def _path(self, key: object) -> Path:
-        digest = hashlib.sha256(repr((self.version, key)).encode()).hexdigest()
+        settings = [getattr(numba.config, name) for name in _CODE_SETTINGS]
+        digest = hashlib.sha256(repr((self.version, settings, key)).encode()).hexdigest()
         return Path(f"{self.stem}.{digest[:24]}.bin")
 
     def load(self, key: object) -> Any:
@@ -44,6 +67,12 @@ class _Files:
         with replace_atomically(self._path(key)) as temporary:
             temporary.write_bytes(hashlib.sha256(payload).digest() + payload)
 
+    def flush(self) -> None:
+        """Forget every signature, as numba's ``recompile`` asks."""
+        for path in self.stem.parent.glob(f"{glob.escape(self.stem.name)}.*.bin"):
+            with suppress(OSError):
+                path.unlink()
+
 
 class _Cache(FunctionCache):
     def __init__(self, function: Any) -> None:
@@ -58,6 +87,21 @@ class _Cache(FunctionCache):
 
 def cache_machine_code(function: Any) -> Any:
     """Give a numba function, not yet compiled, a cache if there is a place for one."""
-    with suppress(RuntimeError):
+    require_compiler()
+    with suppress(RuntimeError, OSError):
         function._cache = _Cache(function.__wrapped__)
     return function
+
+
+def discard_intermediate_code(function: Any) -> None:
+    """Make a numba function keep no more after compiling than after loading from the cache.
+
+    numba's record of the compilation refers to the function, which could then never be freed.
+    """
+    add_overload = function.add_overload
+
+    def add_without_record(result: Any) -> None:
+        result.fndesc.typemap = result.fndesc.calltypes = None
+        add_overload(result._replace(type_annotation="", metadata=None))
+
+    function.add_overload = add_without_record
