@@ -1,5 +1,10 @@
 """python -m symdyn.derive: write each model's numba module and LaTeX document, or check them."""
 
+from symdyn.core.interrupts import exit_on_interrupt
+
+if __name__ == "__main__":
+    exit_on_interrupt()  # before the slow imports
+
 import difflib
 import re
 import sys

@@ -1,11 +1,11 @@
 """The `symdyn` command: its subcommands, and how errors and warnings reach the user."""
 
 import gc
-import io
 import os
 import sys
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Annotated, Any
 
 import typer
@@ -22,7 +22,8 @@ from symdyn.cli import (
     solve,
     sweep,
 )
-from symdyn.core.errors import SymdynError, SymdynWarning
+from symdyn.cli.streams import guard_streams
+from symdyn.core.errors import ArgumentError, SymdynError, SymdynWarning
 from symdyn.version import __version__
 
 COMMANDS: tuple[Callable[..., None], ...] = (
@@ -41,6 +42,8 @@ COMMANDS: tuple[Callable[..., None], ...] = (
     forecast.forecast,
     forecast.forecast_spectrum,
 )
+_IGNORED_SETTINGS = ("NUMBA_DISABLE_JIT", "NUMBA_NUM_THREADS", "NUMBA_FUNCTION_CACHE_SIZE")
+"""They serve a user's own numba code, of which a command runs none, and could only stop it."""
 
 
 def new_app() -> typer.Typer:
@@ -86,26 +89,33 @@ def run(program: typer.Typer, name: str, arguments: list[str] | None = None) -> 
             warnings.simplefilter("default", SymdynWarning)
             warnings.filterwarnings("ignore", "lsoda")  # the integrator handles its failures
             warnings.showwarning = _show_warning
-            program(arguments, prog_name=name)
+            try:
+                program(arguments, prog_name=name)
+            finally:
+                sys.stdout.flush()  # a short output meets a full disk only now
     except SystemExit as stop:
         return int(stop.code or 0)
     except SymdynError as error:
-        print(f"error: {error}", file=sys.stderr)
-        return error.exit_status
+        return _report_error(str(error), error.exit_status)
     except MemoryError:
-        print("error: out of memory; ask for a smaller problem", file=sys.stderr)
-        return 1
-    except BrokenPipeError:  # the reader has gone, as `head` does
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 1
+        return _report_error("out of memory; ask for a smaller problem", 1)
+    except OSError as error:  # a limit of the system, such as that on open files
+        return _report_error(str(error), ArgumentError.exit_status)
     return 0
+
+
+def _report_error(message: str, status: int) -> int:
+    with suppress(ArgumentError):  # standard error has failed too, and only the status can tell
+        print(f"error: {message}", file=sys.stderr)
+    return status
 
 
 def main(program: typer.Typer = app, name: str = "symdyn") -> None:
     """Be the whole process. Importing and compiling make millions of objects that all last."""
     gc.set_threshold(100_000, 20, 20)
-    if isinstance(sys.stdout, io.TextIOWrapper):  # any name prints, whatever the locale
-        sys.stdout.reconfigure(errors="backslashreplace")
+    for setting in _IGNORED_SETTINGS:
+        os.environ.pop(setting, None)
+    guard_streams()
     status = run(program, name)
     gc.freeze()  # or they would all be searched for cycles on the way out
     sys.exit(status)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from symdyn.core.errors import ArgumentError, quote
-from symdyn.core.files import write_text
+from symdyn.core.files import check_writable, write_text
 
 if TYPE_CHECKING:
     import numpy as np
@@ -93,7 +93,7 @@ def parse_numbers(text: str, flag: str = "--times") -> "np.ndarray":
 def check_targets(
     out: Path | None = None, plot: Path | None = None, latex: Path | None = None
 ) -> None:
-    """Refuse a wrong file name before the work, not after it."""
+    """Refuse a wrong file name or place before the work, not after it."""
     if out:
         from symdyn.core import dataset
 
@@ -104,6 +104,8 @@ def check_targets(
         style.check_suffix(plot)
     if latex and latex.suffix.lower() != ".tex":
         raise ArgumentError(f"cannot write {latex}: the name must end in .tex")
+    for path in filter(None, (out, plot, latex)):
+        check_writable(path)
 
 
 def announce_file(path: Path) -> None:
@@ -133,6 +135,7 @@ def show_progress(title: str) -> Iterator[Callable[[float], None]]:
     from rich.progress import Progress
 
     with Progress(console=Console(stderr=True), transient=True) as bar:
+        bar.console.show_cursor()  # Ctrl-C leaves no time to bring it back
         task = bar.add_task(escape(title), total=1.0)
         yield lambda done: bar.update(task, completed=done)
 

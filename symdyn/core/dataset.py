@@ -11,7 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from symdyn.core.errors import ArgumentError
-from symdyn.core.files import replace_atomically
+from symdyn.core.files import explain_write_error, replace_atomically
 from symdyn.version import __version__
 
 FORMAT_VERSION = 1
@@ -89,10 +89,18 @@ def save_dataset(data: xr.Dataset, path: str | os.PathLike[str]) -> None:
     check_suffix(path)
     with replace_atomically(path) as temporary:
         if temporary.suffix.lower() == ".nc":
-            data.to_netcdf(temporary, engine="h5netcdf")
+            temporary.write_bytes(_encode_netcdf(data, path))
         else:
             table = pd.DataFrame(list_columns(data)).rename(columns=as_text).map(as_text)
             table.to_csv(temporary, index=False, lineterminator="\n")
+
+
+def _encode_netcdf(data: xr.Dataset, path: str | os.PathLike[str]) -> memoryview:
+    """The file is made in memory, since HDF5 crashes the process after a write of its own fails."""
+    try:
+        return data.to_netcdf(engine="h5netcdf")
+    except (ValueError, TypeError) as error:  # a name or an attribute that the format cannot hold
+        raise explain_write_error(path, error) from error
 
 
 def open_stored(path: str | os.PathLike[str]) -> xr.Dataset:

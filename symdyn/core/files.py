@@ -2,6 +2,7 @@
 
 import math
 import os
+import shutil
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -10,23 +11,61 @@ from typing import NamedTuple
 
 from charset_normalizer import from_bytes
 
-from symdyn.core.errors import ArgumentError
+from symdyn.core.errors import ArgumentError, SymdynError
+from symdyn.core.interrupts import unfinished_files
+
+
+def explain_write_error(target: object, error: BaseException) -> ArgumentError:
+    return ArgumentError(f"cannot write {target}: {getattr(error, 'strerror', None) or error}")
+
+
+def check_writable(path: str | os.PathLike[str]) -> Path:
+    """Refuse a place that plainly cannot take a file. Returns it, with its links followed."""
+    try:
+        target = Path(os.path.realpath(os.path.expanduser(path)))
+        folder = next(each for each in target.parents if each.exists()) if target.name else target
+        if target.exists() and not target.is_file():  # renaming would destroy a device or a pipe
+            raise OSError("it is a folder" if target.is_dir() else "it is not a regular file")
+        if target.exists() and not os.access(target, os.W_OK):
+            raise OSError("the file is read-only")
+        if not folder.is_dir():
+            raise OSError(f"{folder} is not a folder")
+        if not os.access(folder, os.W_OK | os.X_OK):
+            raise OSError(f"the folder {folder} is read-only")
+    except (OSError, ValueError) as error:
+        raise explain_write_error(path, error) from error
+    return target
 
 
 @contextmanager
 def replace_atomically(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield a temporary path with the same suffix, and rename it to ``path`` on success."""
-    target = Path(os.path.realpath(os.path.expanduser(path)))
-    temporary = target.with_name(f".{uuid.uuid4().hex}.tmp{target.suffix}")
+    target = check_writable(path)
+    temporary = target.with_name(f".{uuid.uuid4().hex}.tmp{Path(path).suffix}")
+    unfinished_files.add(temporary)
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         yield temporary
+        with suppress(OSError):  # there may be no old file, or no modes on this disk
+            shutil.copymode(target, temporary)
         temporary.replace(target)
-    except OSError as error:
-        raise ArgumentError(f"cannot write {path}: {error.strerror or error}") from error
+    except SymdynError:
+        raise
+    except Exception as error:
+        if (cause := _find_write_failure(error)) is None:
+            raise
+        raise explain_write_error(path, cause) from error
     finally:
         with suppress(OSError):
             temporary.unlink()
+        unfinished_files.discard(temporary)
+
+
+def _find_write_failure(error: BaseException | None) -> BaseException | None:
+    """A writer may fail again, in any way, as it tidies up. matplotlib's for PDF does."""
+    while error and not isinstance(error, OSError | UnicodeEncodeError):
+        error = error.__context__
+    return error
 
 
 def write_texts(texts: Mapping[Path, str]) -> None:
