@@ -7,14 +7,15 @@ take one another's points for their own.
 import json
 import math
 import sqlite3
-import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
 
-from symdyn.core.errors import ArgumentError, SymdynWarning
+from symdyn.core.caveats import warn
+from symdyn.core.errors import ArgumentError
+from symdyn.core.files import explain_write_error
 from symdyn.sweep.point import Outcome
 
 FORMAT_VERSION = 1
@@ -28,9 +29,15 @@ class Journal:
             path.parent.mkdir(parents=True, exist_ok=True)
             self._file = sqlite3.connect(path, timeout=30)
         except (OSError, sqlite3.Error) as error:
-            raise ArgumentError(f"cannot write {path}: {error}") from None
+            raise explain_write_error(path, error) from None
         try:
             self._prepare()
+        except sqlite3.OperationalError as error:  # the disk is at fault, and not the file
+            self.close()
+            with suppress(OSError):
+                if not path.stat().st_size:
+                    path.unlink()
+            raise explain_write_error(path, error) from None
         except sqlite3.Error as error:
             self.close()
             raise ArgumentError(
@@ -99,6 +106,5 @@ class Journal:
             yield
         except (sqlite3.Error, ValueError) as error:
             if not self._warned:
-                message = f"{self.path}: {error}; the sweep goes on, but may not be able to resume"
-                warnings.warn(message, SymdynWarning, stacklevel=2)
+                warn(f"{self.path}: {error}; the sweep goes on, but may not be able to resume")
             self._warned = True

@@ -5,7 +5,6 @@ import itertools
 import json
 import math
 import os
-import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence, Sized
 from contextlib import closing
@@ -23,14 +22,15 @@ from symdyn.core.arguments import (
     check_whole_number,
     count_threads,
 )
+from symdyn.core.caveats import warn
 from symdyn.core.dataset import check_suffix, record_provenance, save_dataset
 from symdyn.core.errors import (
     ArgumentError,
     ModelError,
-    SymdynWarning,
     check_known,
     quote,
 )
+from symdyn.core.files import check_writable
 from symdyn.core.names import choose_name
 from symdyn.core.workers import Progress
 from symdyn.model.build import declare
@@ -40,9 +40,10 @@ from symdyn.model.spelling import as_data
 from symdyn.model.values import read_value
 from symdyn.simulator import simulate as simulator
 from symdyn.solve.solution import MAX_VALUES, METHODS
+from symdyn.sweep.cluster import run_on_cluster
 from symdyn.sweep.journal import Journal
 from symdyn.sweep.point import Job, Outcome
-from symdyn.sweep.workers import run_on_cluster, run_on_threads
+from symdyn.sweep.workers import run_on_threads
 from symdyn.theory.constants import list_settable_constants
 from symdyn.theory.diffusion import require_stochastic
 
@@ -77,6 +78,7 @@ def run_sweep(
     jobs = count_threads(jobs)
     if out is not None:
         check_suffix(out)
+        check_writable(out)
     options = _check_options(declaration, simulate, method, dim, runs, seed, random_start)
     job = Job(json.dumps(declaration.source), settings, times, bool(simulate), options)
     points = [dict(zip(axes, each, strict=True)) for each in itertools.product(*axes.values())]
@@ -191,7 +193,7 @@ def _check_size(values: int) -> None:
 
 def _open_journal(out: str | os.PathLike[str] | None, keys: list[bytes]) -> Journal:
     if out is not None:
-        return Journal(Path(f"{os.fspath(out)}.partial"))
+        return Journal(Path(f"{os.path.expanduser(out)}.partial"))
     name = hashlib.sha256(b"".join(keys)).hexdigest()[:24]
     try:
         return Journal(cache.find_cache_folder() / "sweeps" / f"{name}.partial")
@@ -241,8 +243,7 @@ def _mention_troubles(points: Sequence[Mapping[str, Any]], outcomes: Sequence[Ou
             troubled.setdefault(kind, []).append(place)
     for kind, places in troubled.items():
         first = ", ".join(f"{name}={value}" for name, value in points[places[0]].items())
-        message = (
+        warn(
             f"{len(places)} of {len(points)} points: {kind}. At the first, {first}: "
             f"{outcomes[places[0]].message}"
         )
-        warnings.warn(message, SymdynWarning, stacklevel=4)

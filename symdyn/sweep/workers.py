@@ -1,4 +1,4 @@
-"""Handing out points to local threads or to a Dask cluster, and collecting them as they finish."""
+"""Handing out points to threads or to any other executor, and collecting them as they finish."""
 
 import time
 from collections import deque
@@ -10,23 +10,19 @@ from concurrent.futures import (
     Future,
     wait,
 )
-from contextlib import ExitStack
 from functools import partial
-from typing import Any
 
-from symdyn.core.errors import ArgumentError, RunError, SymdynError, UnsupportedError, quote
 from symdyn.core.workers import Progress, WorkerPool
 from symdyn.sweep.point import Job, Outcome, Point
 
 Finished = list[tuple[int, Outcome]]
 _Task = Callable[[list[Point]], tuple[list[Outcome], float]]
 
-CONNECTION_SECONDS = 10
 _BATCH_SECONDS, _LARGEST_BATCH = 0.1, 200
 """Points that are quicker than this are handed out together, to outweigh a task's overhead."""
 
 
-def _run_batch(
+def run_batch(
     job: Job, jobs: int, progress: Progress | None, points: list[Point]
 ) -> tuple[list[Outcome], float]:
     """The outcomes of as many of ``points`` as fit in the time, and the seconds that one took."""
@@ -47,45 +43,11 @@ def run_on_threads(job: Job, points: Sequence[Point], jobs: int) -> Generator[Fi
             raise CancelledError
 
     with pool.open_threads() as threads:
-        task = partial(_run_batch, job, jobs // pool.jobs, cancel_if_stopped)
-        yield from _collect_outcomes(threads, task, points, lambda: pool.jobs)
+        task = partial(run_batch, job, jobs // pool.jobs, cancel_if_stopped)
+        yield from collect_outcomes(threads, task, points, lambda: pool.jobs)
 
 
-def run_on_cluster(job: Job, points: Sequence[Point], scheduler: Any) -> Generator[Finished]:
-    """``scheduler`` is an address, or a Dask client or cluster."""
-    try:
-        from distributed import Client
-    except ImportError as error:
-        raise UnsupportedError(
-            f'a scheduler needs Dask ({error}); in a clone of symdyn, run pip install ".[dask]"'
-        ) from error
-    with ExitStack() as stack:
-        try:
-            client = scheduler
-            if not isinstance(client, Client):
-                client = Client(scheduler, timeout=CONNECTION_SECONDS, set_as_default=False)
-                stack.callback(client.close)
-        except (OSError, ValueError, TypeError, RuntimeError) as error:
-            raise ArgumentError(
-                f"cannot reach a Dask scheduler at {quote(scheduler)}: {error}"
-            ) from None
-        try:
-            yield from _collect_outcomes(
-                client.get_executor(pure=False),
-                partial(_run_batch, job, 1, None),
-                points,
-                lambda: 2 * max(sum(client.nthreads().values()), 1),
-            )
-        except SymdynError:
-            raise
-        except Exception as error:  # Dask passes on whatever ended a worker or a connection
-            raise RunError(
-                f"the cluster failed ({type(error).__name__}: {error}). Every worker needs symdyn "
-                "installed. Finished points are kept, so the same command resumes"
-            ) from error
-
-
-def _collect_outcomes(
+def collect_outcomes(
     executor: Executor, task: _Task, points: Sequence[Point], room: Callable[[], int]
 ) -> Iterator[Finished]:
     """Keep ``room()`` tasks under way."""
