@@ -34,7 +34,7 @@ def use_precision(bits: int) -> Iterator[mpmath.MPContext]:
 
 def _evaluate_function(call: sp.Function, bits: int) -> sp.Expr | None:
     name = type(call).__name__
-    is_elementary = type(call).__module__.startswith("sympy.functions.elementary")
+    is_elementary = str(type(call).__module__).startswith("sympy.functions.elementary")
     if not (isinstance(call, _SPECIAL_FUNCTIONS) or (is_elementary and hasattr(mpmath, name))):
         return _evaluate_as_sympy_does(call, bits)
     try:

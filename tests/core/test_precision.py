@@ -47,3 +47,8 @@ def test_an_orthant_probability_has_its_digits(frozen_at_three_digits):
     # P(X > -h, Y > 0) at the correlation -1/sqrt(2) is Phi(h)^2 / 2.
     found = orthant2(THIRD, 0, -1 / sp.sqrt(2)).evalf(40)
     assert abs(found - ((1 + sp.erf(THIRD / sp.sqrt(2))) ** 2 / 8).evalf(50)) < 1e-39
+
+
+def test_an_undefined_function_has_no_value_even_under_a_known_name():
+    call = sp.Function("tanh")(THIRD)
+    assert call.evalf() == call
