@@ -51,6 +51,7 @@ AVERAGES = {  # those not written into the equations
 EXACT_JACOBIAN = True
 QUICK_JACOBIAN = False  # whether it compiles as fast as rhs
 KINKED = True  # whether rhs is singular where vectors become dependent
+SURFACES = False  # whether rhs has jumps or kinks in y
 
 
 def compiled(function, **options):

@@ -43,6 +43,7 @@ AVERAGES = {}  # those not written into the equations
 EXACT_JACOBIAN = True
 QUICK_JACOBIAN = True  # whether it compiles as fast as rhs
 KINKED = False  # whether rhs is singular where vectors become dependent
+SURFACES = False  # whether rhs has jumps or kinks in y
 
 
 def compiled(function, **options):

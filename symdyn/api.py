@@ -19,7 +19,7 @@ from symdyn.model.instance import Instance, instantiate
 from symdyn.model.reader import list_builtin_models, read_model
 from symdyn.model.spelling import as_data
 from symdyn.pipeline import Pipeline, analyze_model, solve_model, typeset_model
-from symdyn.result import Result, as_result
+from symdyn.result import Result, as_result, convert_partial_result
 from symdyn.theory.constants import configure
 from symdyn.theory.diffusion import Diffusion, derive_diffusion
 from symdyn.theory.equations import Equations
@@ -282,27 +282,35 @@ class Model:
         Returns
         -------
         Result
-            Each state and observable over the axis ``t``.
+            Each state and observable over the axis ``t``. The attribute ``error_estimate`` has
+            the largest error of each, as JSON.
 
         Raises
         ------
-        DivergenceError
-            If the state leaves the range of numbers.
+        RunError
+            If the solution cannot be followed, or as `DivergenceError` if it leaves the range of
+            numbers. Its ``partial`` is the result at the times before that.
+
+        Warns
+        -----
+        SymdynWarning
+            If fewer than six digits of a quantity hold.
 
         Examples
         --------
         >>> symdyn.load("teacher_mixture").solve([0, 10]).loss.values.round(4)
         array([1.    , 0.8147])
         """
-        data = solve_model(
-            self._with(parameters),
-            times,
-            method=method,
-            rates=rates,
-            dim=dim,
-            tolerance=tolerance,
-            progress=progress,
-        )
+        with convert_partial_result():
+            data = solve_model(
+                self._with(parameters),
+                times,
+                method=method,
+                rates=rates,
+                dim=dim,
+                tolerance=tolerance,
+                progress=progress,
+            )
         return as_result(data)
 
     @with_default_settings
@@ -371,20 +379,21 @@ class Model:
         """
         from symdyn.simulator.simulate import simulate_runs
 
-        data = simulate_runs(
-            self._with(parameters).instance,
-            times,
-            dim=dim,
-            runs=runs,
-            seed=seed,
-            engine=engine,
-            jobs=jobs,
-            random_start=random_start,
-            flow_step=flow_step,
-            test_size=test_size,
-            each_run=each_run,
-            progress=progress,
-        )
+        with convert_partial_result():
+            data = simulate_runs(
+                self._with(parameters).instance,
+                times,
+                dim=dim,
+                runs=runs,
+                seed=seed,
+                engine=engine,
+                jobs=jobs,
+                random_start=random_start,
+                flow_step=flow_step,
+                test_size=test_size,
+                each_run=each_run,
+                progress=progress,
+            )
         return as_result(data)
 
     @with_default_settings

@@ -1,7 +1,8 @@
 """Numeric results: xarray Datasets that can draw and store themselves."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import update_wrapper
 from types import MethodType
 from typing import TYPE_CHECKING, Any
@@ -10,7 +11,7 @@ import xarray as xr
 from xarray.plot.accessor import DatasetPlotAccessor
 
 from symdyn.core import dataset
-from symdyn.core.errors import ArgumentError
+from symdyn.core.errors import ArgumentError, RunError
 from symdyn.core.settings import with_default_settings
 
 if TYPE_CHECKING:
@@ -113,6 +114,17 @@ class Result(xr.Dataset):
 def as_result(data: xr.Dataset) -> Result:
     """Give a Dataset the methods of a `Result`."""
     return Result(data.data_vars, data.coords, data.attrs)
+
+
+@contextmanager
+def convert_partial_result() -> Iterator[None]:
+    """Make a `Result` of what a failed run delivers with its error."""
+    try:
+        yield
+    except RunError as error:
+        if error.partial is not None:
+            error.partial = as_result(error.partial)
+        raise
 
 
 def open_result(path: str | os.PathLike[str]) -> Result:

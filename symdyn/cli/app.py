@@ -87,7 +87,6 @@ def run(program: typer.Typer, name: str, arguments: list[str] | None = None) -> 
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("default", SymdynWarning)
-            warnings.filterwarnings("ignore", "lsoda")  # the integrator handles its failures
             warnings.showwarning = _show_warning
             try:
                 program(arguments, prog_name=name)

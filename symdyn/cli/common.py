@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from symdyn.core.errors import ArgumentError, quote
+from symdyn.core.errors import ArgumentError, RunError, quote
 from symdyn.core.files import check_writable, write_text
 
 if TYPE_CHECKING:
@@ -171,3 +171,26 @@ def deliver_result(data: "xr.Dataset", as_json: bool, out: Path | None, **extra:
         announce_file(out)
     else:
         print_table(dataset.list_columns(data))
+        if "note" in extra:
+            print(f"note: {extra['note']}")
+
+
+def deliver_trajectory(
+    compute: Callable[[], "xr.Dataset"], as_json: bool, out: Path | None, plot: Path | None
+) -> None:
+    """Deliver a solution or a simulation. If it fails, the times before that come first."""
+
+    def deliver(data: "xr.Dataset") -> None:
+        if plot:
+            write_plot(plot, data.plot())
+        readers: dict[str, Callable[[str], Any]] = {"error_estimate": json.loads, "note": str}
+        # A quantity of the user's own comes before an attribute of the same name.
+        names = (readers.keys() & data.attrs.keys()) - data.keys()
+        deliver_result(data, as_json, out, **{n: readers[n](data.attrs[n]) for n in sorted(names)})
+
+    try:
+        deliver(compute())
+    except RunError as error:
+        if error.partial is not None:
+            deliver(error.partial)
+        raise

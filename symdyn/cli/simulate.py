@@ -1,11 +1,14 @@
 """symdyn simulate: real online SGD on a declared problem."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from symdyn.cli import common
 from symdyn.core.errors import ArgumentError
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 Dim = Annotated[int, typer.Option("--dim", help="The dimension d of the inputs.")]
 RunCount = Annotated[int, typer.Option("--runs", help="How many independent runs.")]
@@ -44,20 +47,21 @@ def simulate(
     if plot and each_run:
         raise ArgumentError("--plot draws the mean and the spread, so leave out --each-run")
     loaded = common.load_model(model, settings)
-    with common.show_progress(f"simulating {loaded.name}") as progress:
-        data = loaded.simulate(
-            common.parse_numbers(times),
-            dim=dim,
-            runs=runs,
-            seed=seed,
-            engine=engine,
-            jobs=jobs,
-            random_start=random_start,
-            flow_step=flow_step,
-            test_size=test_size,
-            each_run=each_run,
-            progress=progress,
-        )
-    if plot:
-        common.write_plot(plot, data.plot())
-    common.deliver_result(data, as_json, out)
+
+    def compute() -> "xr.Dataset":
+        with common.show_progress(f"simulating {loaded.name}") as progress:
+            return loaded.simulate(
+                common.parse_numbers(times),
+                dim=dim,
+                runs=runs,
+                seed=seed,
+                engine=engine,
+                jobs=jobs,
+                random_start=random_start,
+                flow_step=flow_step,
+                test_size=test_size,
+                each_run=each_run,
+                progress=progress,
+            )
+
+    common.deliver_trajectory(compute, as_json, out, plot)

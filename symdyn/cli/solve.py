@@ -1,10 +1,13 @@
 """symdyn solve and symdyn models."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from symdyn.cli import common
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 
 def solve(
@@ -26,18 +29,19 @@ def solve(
     """Solve a model's equations."""
     common.check_targets(out, plot)
     loaded = common.load_model(model, settings)
-    with common.show_progress("solving") as progress:
-        result = loaded.solve(
-            common.parse_numbers(times),
-            method=method,
-            rates=rates,
-            dim=dim,
-            tolerance=tolerance,
-            progress=progress,
-        )
-    if plot:
-        common.write_plot(plot, result.plot())
-    common.deliver_result(result, as_json, out)
+
+    def compute() -> "xr.Dataset":
+        with common.show_progress("solving") as progress:
+            return loaded.solve(
+                common.parse_numbers(times),
+                method=method,
+                rates=rates,
+                dim=dim,
+                tolerance=tolerance,
+                progress=progress,
+            )
+
+    common.deliver_trajectory(compute, as_json, out, plot)
 
 
 def models(as_json: common.AsJson = False) -> None:

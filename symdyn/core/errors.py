@@ -2,6 +2,10 @@
 
 from collections.abc import Collection, Iterable
 from difflib import get_close_matches
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 
 class SymdynError(Exception):
@@ -66,11 +70,21 @@ class UnsupportedError(SymdynError):
 class RunError(SymdynError):
     """A computation started and failed.
 
+    Attributes
+    ----------
+    partial : Result or None
+        The result at those of the wanted times that came before the failure, if there are any.
+
     Examples
     --------
-    >>> issubclass(symdyn.DivergenceError, symdyn.RunError)
-    True
+    >>> try:
+    ...     symdyn.Model(equations={"x": "x^2"}, initial={"x": 1}).solve([0.5, 2])
+    ... except symdyn.RunError as error:
+    ...     print(error.partial.x.values.round(6))
+    [2.]
     """
+
+    partial: "xr.Dataset | None" = None
 
 
 class DivergenceError(RunError):
@@ -109,6 +123,12 @@ class SymdynWarning(UserWarning):
     >>> with warnings.catch_warnings(action="error", category=symdyn.SymdynWarning):
     ...     result = symdyn.load("phase_retrieval").solve([1])  # any caveat would now raise
     """
+
+
+def attach_partial(error: RunError, data: "xr.Dataset") -> RunError:
+    """``error``, carrying ``data`` unless that has no times."""
+    error.partial = data if data.sizes["t"] else None
+    return error
 
 
 def suggest_name(name: str, known: Iterable[str]) -> str:

@@ -1,6 +1,5 @@
 """Forecast each group's learning curve for a linear head, from one pass over the rows."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -10,7 +9,8 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from symdyn.core.arguments import check_number
-from symdyn.core.errors import ArgumentError, SymdynWarning, UnsupportedError, quote, suggest_name
+from symdyn.core.caveats import warn
+from symdyn.core.errors import ArgumentError, UnsupportedError, quote, suggest_name
 from symdyn.core.workers import Progress
 from symdyn.forecasting import caveats, checks, landmarks, statistics, volterra
 from symdyn.forecasting import verify as real
@@ -251,7 +251,7 @@ def _warn_of_lookalikes(groups: Sequence[str]) -> None:
     for name in groups:
         if (other := first.setdefault(name.casefold().rstrip("."), name)) != name:
             message = f"{quote(other)} and {quote(name)} count as two groups; spell them alike"
-            warnings.warn(f"{message} if they are one", SymdynWarning, stacklevel=4)
+            warn(f"{message} if they are one")
             return
 
 
@@ -302,7 +302,7 @@ def _check_rate(system: volterra.Volterra, moments: GroupMoments, lr: float, dec
         cause += f". The features' root mean square is {size:.3g}; --standardize makes it 1"
     checks.check_stable(lr, decay, limit, cause)
     for caveat in caveats.list_caveats(system, moments, lr, limit):
-        warnings.warn(caveat, SymdynWarning, stacklevel=3)
+        warn(caveat)
     return limit
 
 

@@ -1,12 +1,12 @@
 """Set the mean of real runs beside a forecast."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from symdyn.core.errors import SymdynWarning, UnsupportedError
+from symdyn.core.caveats import warn
+from symdyn.core.errors import UnsupportedError
 from symdyn.core.workers import Progress
 
 MAX_WORK = 2e11
@@ -42,7 +42,7 @@ def list_affordable_steps(
         )
     if len(reached) < len(ordered):
         message = f"the real runs stop at step {reached[-1]:,}: going on would take too long"
-        warnings.warn(message, SymdynWarning, stacklevel=2)
+        warn(message)
     return reached
 
 
@@ -64,7 +64,7 @@ def average_runs(
                 progress(count / runs)
     both = np.array([mean, np.sqrt(squares / (runs * (runs - 1)))])
     if not np.isfinite(both).all():
-        warnings.warn("real runs diverged, against the forecast", SymdynWarning, stacklevel=2)
+        warn("real runs diverged, against the forecast")
     both = np.concatenate([both, np.full_like(both[:, :1], np.nan)], axis=1)
     mean_at, error_at = both[:, np.searchsorted(reached, steps)]
     return mean_at, error_at

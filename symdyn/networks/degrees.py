@@ -12,7 +12,8 @@ from symdyn.core.workers import Progress
 from symdyn.gaussian.hermite.expansion import MAX_DEGREE
 from symdyn.networks.units import Units
 from symdyn.solve.dynamics import Dynamics
-from symdyn.solve.integrate import SolverStep, take_steps
+from symdyn.solve.integrate import take_steps
+from symdyn.solve.ode import SolverStep
 from symdyn.solve.solution import label_solution, solve_dynamics
 
 

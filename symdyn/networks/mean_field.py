@@ -13,7 +13,7 @@ from symdyn.networks.hermite_form import derive_carried_system
 from symdyn.networks.structure import Network
 from symdyn.networks.units import Units
 from symdyn.solve.formulation import Formulation
-from symdyn.solve.integrate import Ode
+from symdyn.solve.ode import Ode
 from symdyn.theory.code.loading import CompiledEquations
 from symdyn.theory.code.module import write_module
 
@@ -89,20 +89,6 @@ class CarriedFlow:
             first[place] = place[leaders[kinds]]
         return first
 
-    def scales(self, start: np.ndarray, target_square: float) -> np.ndarray:
-        """The size below which each unknown does not matter.
-
-        In a gradient flow, variables matter in proportion to the roots of their learning rates.
-        """
-        instance, updates = self.formulation.instance, self.network.problem.step.updates
-        rates = [instance.value(update.rate, t=0.0) for update in updates]
-        slowness = np.sqrt(rates[0] / max(rates)) if rates[0] else 1.0
-        scales = np.full(len(start), np.sqrt(target_square) or 1.0)
-        for variable, place in zip(self.formulation.signature.variables, self.places, strict=True):
-            largest = np.abs(start[place]).max() or 1.0
-            scales[place] = min(largest, slowness if variable.pair else 1.0)
-        return 0.1 * scales
-
 
 def augment_with_residuals(flow: CarriedFlow, ode: Ode, target_square: float) -> Ode:
     """The better behaved system of ``flow``, in the place of ``ode``.
@@ -112,8 +98,9 @@ def augment_with_residuals(flow: CarriedFlow, ode: Ode, target_square: float) ->
     """
     start = flow.code.start(flow.p)
     kept, places = np.unique(flow.first_equals(start), return_inverse=True)
-    atol = ode.rtol * flow.scales(start, target_square)
-    ode = Ode(flow.rhs, start[kept], flow.jacobian, ode.breaks, ode.rtol, atol[kept], flow.sparse)
+    # The residuals are not reported, and are needed only against the size of the target.
+    atol = np.where(kept < flow.size, 0, 0.1 * ode.rtol * (np.sqrt(target_square) or 1.0))
+    ode = Ode(flow.rhs, start[kept], flow.jacobian, ode.breaks, ode.rtol, atol, flow.sparse)
     if len(kept) < len(start):
         copies = sparse.csc_array((np.ones(len(start)), (np.arange(len(start)), places)))
         ode = replace(

@@ -8,7 +8,7 @@ from scipy import sparse
 from symdyn.networks.structure import Network
 from symdyn.networks.units import Units
 from symdyn.solve.formulation import Formulation
-from symdyn.solve.integrate import Ode
+from symdyn.solve.ode import Ode
 
 _WIDTHS = range(24, 201)  # below, a dense Jacobian is cheap; above, even this one is too large
 

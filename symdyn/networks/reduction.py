@@ -40,7 +40,7 @@ from symdyn.networks.readout import with_readout_jacobian
 from symdyn.networks.structure import Network, recognise_network
 from symdyn.networks.units import Units, expand_functions
 from symdyn.solve.formulation import Formulation
-from symdyn.solve.integrate import Ode
+from symdyn.solve.ode import Ode
 from symdyn.theory.derivation import average_step
 from symdyn.theory.equations import Equations, Signature
 

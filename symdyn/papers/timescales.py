@@ -1,6 +1,5 @@
 """The figures of "Learning time-scales in two-layers neural networks", and flow against SGD."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +9,7 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from symdyn.core.errors import SymdynWarning
+from symdyn.core.caveats import collect_caveats
 from symdyn.model.instance import instantiate
 from symdyn.model.reader import read_model
 from symdyn.networks.degrees import solve_by_degree
@@ -28,8 +27,7 @@ def _split_by_degree(epsilons: Sequence[float], times: np.ndarray, setting: Sett
     """The built-in mean-field model at each of ``epsilons``."""
     parts = []
     for done, eps in enumerate(epsilons, 1):
-        with warnings.catch_warnings():  # the particles stand for a wide network, not for their own
-            warnings.simplefilter("ignore", SymdynWarning)
+        with collect_caveats():  # the particles stand for a wide network, not for their own
             parts.append(
                 solve_by_degree(_load_model("single_index_mean_field", eps=eps).dynamics, times)
             )
@@ -136,8 +134,7 @@ def _compare_with_sgd(setting: Setting) -> xr.Dataset:
         progress=setting.progress,
     ).values
     realised = _load_model("single_index", s0=run["s"][0, 0], R0=run["R"][0, 0], **settings)
-    with warnings.catch_warnings():  # how far mean field is off is what the figure shows
-        warnings.simplefilter("ignore", SymdynWarning)
+    with collect_caveats():  # how far mean field is off is what the figure shows
         flows = {
             "exact flow, from the run's start": solve_model(realised, times),
             "exact flow, from $s = 0$": solve_model(network, times),

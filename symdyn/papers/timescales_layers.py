@@ -1,7 +1,5 @@
 """The network's risk against its derived layers, and its drop times against the small parameter."""
 
-import warnings
-
 import numpy as np
 import sympy as sp
 import xarray as xr
@@ -9,7 +7,7 @@ from matplotlib.figure import Figure
 
 from symdyn.asymptotics.composite import derive_expansion
 from symdyn.asymptotics.expansion import Expansion
-from symdyn.core.errors import SymdynWarning
+from symdyn.core.caveats import collect_caveats
 from symdyn.core.roots import find_root
 from symdyn.model.instance import instantiate
 from symdyn.model.reader import read_model
@@ -41,8 +39,7 @@ def _compute_layers(setting: Setting) -> xr.Dataset:
     times = np.geomspace(1e-9, 1, 500)
     numerical, joined, parts = [], [], []
     for eps in scales:
-        with warnings.catch_warnings():  # the subject is the mean-field system, not ten neurons
-            warnings.simplefilter("ignore", SymdynWarning)
+        with collect_caveats():  # the subject is the mean-field system, not ten neurons
             numerical.append(solve_model(_load_network(eps), times)["risk"].values)
         until = solve_model(_load_network(eps), times[:1], method="composite").valid_until
         risk = solve_model(

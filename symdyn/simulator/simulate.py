@@ -1,6 +1,7 @@
 """Online SGD on a declared problem, at a finite dimension. Nothing here knows the theory."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,7 +19,7 @@ from symdyn.core.arguments import (
 )
 from symdyn.core.caveats import warn
 from symdyn.core.dataset import make_time_series, record_provenance
-from symdyn.core.errors import ArgumentError, UnsupportedError, quote
+from symdyn.core.errors import ArgumentError, DivergenceError, UnsupportedError, quote
 from symdyn.core.workers import Progress, WorkerPool
 from symdyn.model.declaration import LearningProblem
 from symdyn.model.instance import Instance
@@ -83,9 +84,11 @@ def simulate_runs(
     instance: Instance, times: ArrayLike, each_run: bool = False, **options: Any
 ) -> xr.Dataset:
     """The mean and the spread ``<name>_std`` of the runs of `sample_runs`, or each run."""
-    runs = sample_runs(instance, times, **options)
-    if each_run:
-        return runs.each()
+    present = Runs.each if each_run else _summarise_runs
+    return present(sample_runs(instance, times, present=present, **options))
+
+
+def _summarise_runs(runs: Runs) -> xr.Dataset:
     data = runs.summary()
     telling = (runs.steps > 0) & (runs.details["runs"] >= 8)
     for name, noise in runs.noise.items():
@@ -113,11 +116,13 @@ def sample_runs(
     test_size: int | None = None,
     observables: bool = True,
     progress: Progress | None = None,
+    present: Callable[[Runs], xr.Dataset] = Runs.summary,
 ) -> Runs:
     """Train ``runs`` students in ``dim`` dimensions, and look at each at ``times``.
 
     Times are rounded to whole steps. ``flow_step`` scales the learning rates of a gradient flow.
     Observables are measured on ``test_size`` inputs from each cluster, unless turned off.
+    ``present`` makes the partial result of a `DivergenceError`.
     """
     problem = require_learning_problem(instance)
     dim, runs = (
@@ -138,26 +143,46 @@ def sample_runs(
     training = Training(chosen, steps, runs)
     measured = observables and problem.observables
     measurement = Measurement(training, moments, test_size) if measured else None
-    stages: list[Training | Measurement] = [training, measurement] if measurement else [training]
     jobs = min(jobs, MAX_BYTES // chosen.batch_bytes)
-    pool = WorkerPool(jobs, sum(stage.cost for stage in stages), progress)
-    for stage in stages:
-        stage.fill(pool)
-    if progress:
-        progress(1.0)
-
-    values = {each.name: training.state(each)[:, order] for each in problem.variables}
-    noise = {}
-    with np.errstate(all="ignore"):
-        for name, halves in (measurement.halves if measurement else {}).items():
-            values[name] = halves.mean(axis=2)[:, order]
-            noise[name] = estimate_measuring_variance(halves)[order]
+    pool = WorkerPool(jobs, training.cost + (measurement.cost if measurement else 0), progress)
     details: dict[str, Any] = {"model": problem.name, "parameters": instance.parameters}
     details |= {"engine": chosen.name}
     details |= {"dim": dim, "runs": runs, "seed": seed, "random_start": setup.random_start}
     details |= {"flow_step": flow_step} if problem.step.gradient_flow else {}
-    details |= {"test_size": measurement.sizes[order]} if measurement else {}
-    return Runs(times, steps[order], values, noise, details)
+    try:
+        training.fill(pool)
+    except DivergenceError as error:
+        if count := len(training.steps):
+            measurement = measurement and Measurement(training, moments[:count], test_size)
+            error.partial = present(
+                _collect_runs(training, measurement, pool, times[order < count], details)
+            )
+        raise
+    collected = _collect_runs(training, measurement, pool, times, details)
+    if progress:
+        progress(1.0)
+    return collected
+
+
+def _collect_runs(
+    training: Training,
+    measurement: Measurement | None,
+    pool: WorkerPool,
+    times: np.ndarray,
+    details: dict[str, Any],
+) -> Runs:
+    """Measure the trained students, and put all in the order of ``times``."""
+    order = np.unique(times, return_inverse=True)[1]
+    variables = training.setup.problem.variables
+    values, noise = {each.name: training.state(each)[:, order] for each in variables}, {}
+    if measurement:
+        measurement.fill(pool)
+        with np.errstate(all="ignore"):
+            for name, halves in measurement.halves.items():
+                values[name] = halves.mean(axis=2)[:, order]
+                noise[name] = estimate_measuring_variance(halves)[order]
+        details = details | {"test_size": measurement.sizes[order]}
+    return Runs(times, training.steps[order], values, noise, details)
 
 
 def sample_one_step_rates(

@@ -36,9 +36,12 @@ class Training:
         """The earliest step at which a run is known to diverge, or one past the last."""
 
     def fill(self, pool: WorkerPool) -> None:
+        """If a run diverges, only the records from before that are kept."""
         pool.run(partial(self._follow, pool, group) for group in self._groups(pool.jobs))
         if self._end <= self.steps[-1]:
-            time = self._end / self.setup.pace
+            time, kept = self._end / self.setup.pace, self.steps < self._end
+            self.steps = self.steps[kept]
+            self.overlaps, self.scalars = self.overlaps[:, kept], self.scalars[:, kept]
             raise DivergenceError(
                 f"SGD diverges at t = {time:.6g}: by step {self._end:,}, a run has grown past "
                 f"{DIVERGED:g} or is not a number. A smaller learning rate may keep it finite",

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,11 +12,13 @@ from symdyn.core.arguments import check_number
 from symdyn.core.errors import UnsupportedError, check_known
 from symdyn.model.declaration import Variable
 from symdyn.model.instance import Instance
-from symdyn.model.schedule import find_breaks
+from symdyn.model.schedule import find_breaks, find_schedules
 from symdyn.solve.formulation import Formulation
 from symdyn.solve.geometry import Geometry
-from symdyn.solve.integrate import Field, Ode
 from symdyn.solve.interior import Interior
+from symdyn.solve.ode import Ode, Surfaces
+from symdyn.solve.pulses import find_pulse_levels
+from symdyn.solve.surfaces import load_surfaces
 from symdyn.theory.code.loading import Compiled, CompiledEquations, load_derivative
 from symdyn.theory.constants import configure
 from symdyn.theory.sensitivity import Group, Variables
@@ -82,6 +84,17 @@ class Dynamics:
         """What keeps states possible, if the rates are singular at the edge of those."""
         return Interior(self.geometry) if self.code.kinked else None
 
+    @cached_property
+    def is_timed(self) -> bool:
+        return bool(find_schedules(self.instance))
+
+    @cached_property
+    def surfaces(self) -> Surfaces | None:
+        found = self.code.has_surfaces and load_surfaces(
+            self.formulation, self.p, len(self.start())
+        )
+        return replace(found, rhs=self._keep_inside(found.rhs)) if found else None
+
     def with_parameters(self, changes: Mapping[str, Any]) -> "Dynamics":
         instance = self.instance
         return self.bind_other(configure(instance.declaration, changes, instance.settings))
@@ -144,20 +157,24 @@ class Dynamics:
         ``tolerance`` is the relative error of a step, by default finer where steps are cheap.
         """
         if tolerance is None:
-            tolerance = 1e-11 if self.has_quick_jacobian else 1e-10 if self.is_exact else 1e-8
+            tolerance = 1e-11 if self.has_quick_jacobian else 1e-10 if self.is_exact else 1e-9
         ode = Ode(
             self._keep_inside(self.rhs),
             self.start() if start is None else start,
             self._keep_inside(self.jacobian) if self.has_quick_jacobian else None,
             find_breaks(self.instance, horizon),
             rtol=check_number(tolerance, "tolerance", 1e-13, 1e-2),
+            is_timed=self.is_timed,
+            surfaces=self.surfaces,
+            roughness=self.interior.roughness if self.interior else 0.0,
+            pulses=find_pulse_levels(self.instance, self.positions),
         )
         return self.formulation.improve_ode(ode, horizon, np.array_equal(ode.start, self.start()))
 
-    def _keep_inside(self, function: Field) -> Field:
+    def _keep_inside(self, function: Callable[..., np.ndarray]) -> Callable[..., np.ndarray]:
         if (interior := self.interior) is None:
             return function
-        return lambda t, y: function(t, interior(y))
+        return lambda t, y, *sides: function(t, interior(y), *sides)
 
     def split_state(self, states: np.ndarray) -> dict[str, np.ndarray]:
         """Split the last axis of ``states`` into the variables."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from symdyn.model.instance import Instance, instantiate
 from symdyn.model.values import Numbers
-from symdyn.solve.integrate import Ode
+from symdyn.solve.ode import Ode
 from symdyn.theory.derivation import derive_equations, find_fixed_widths
 from symdyn.theory.equations import Equations, Signature
 

@@ -1,250 +1,217 @@
-"""The ODE integrator: SciPy's solvers, kept from stepping over plateaus and breaks.
-
-LSODA does most of the work, and turns to a stiff method by itself. Error control cannot see a mode
-that is still tiny, so two things are added. Absolute tolerances follow the smallest start. And
-where the solution all but rests at an unstable point, Radau takes over, with steps that are short
-against the growth rate there.
-"""
+"""The ODE integrator: smooth stretches joined at breaks and surfaces, and its refusals."""
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
-import scipy  # which loads scipy.integrate on first use, and a closed form has none
 
-from symdyn.codegen.runtime.packing import differences
 from symdyn.core.errors import DivergenceError, RunError
 from symdyn.core.workers import Progress
-
-Field = Callable[[float, np.ndarray], np.ndarray]
+from symdyn.solve.ode import Field, Interpolant, Ode, SolverStep
+from symdyn.solve.pulses import find_skipped_pulse
+from symdyn.solve.sliding import Regime
+from symdyn.solve.smooth import follow_smoothly
+from symdyn.solve.tolerances import Floors
 
 HUGE = 1e100
 """A state beyond this has diverged."""
 MAX_STEPS = 2_000_000
-_LARGEST_DENSE = 5000  # unknowns whose Jacobian is still worth storing
-_LARGEST_WATCHED = 600  # unknowns whose Jacobian's eigenvalues are still cheap
-_GROWTH_PER_STEP = 0.25
-_RESCUE_STEPS = 200  # by another solver after a failure, before LSODA is tried again
-
-
-@dataclass(frozen=True)
-class Ode:
-    """y' = rhs(t, y) from ``start`` at t = 0. ``atol`` is chosen from the start if not given."""
-
-    rhs: Field
-    start: np.ndarray
-    jacobian: Field | None = None
-    breaks: Sequence[float] | np.ndarray = ()
-    rtol: float = 1e-10
-    atol: float | np.ndarray | None = None
-    sparse: bool = False
-    """Whether ``jacobian`` gives a sparse matrix. A stiff method then serves at any size."""
-    places: np.ndarray | None = None
-    """Where among the unknowns the state is that `take_steps` reports, if it is not all of them."""
-
-    def pick_state(self, unknowns: np.ndarray) -> np.ndarray:
-        return unknowns if self.places is None else unknowns[self.places]
-
-    def slopes(self, t: float, y: np.ndarray) -> np.ndarray:
-        if self.jacobian:
-            return self.jacobian(t, y)
-        return differences(lambda t, y, _: self.rhs(t, y), t, y, y)
-
-
-class SolverStep(NamedTuple):
-    """One accepted step. ``interpolant()`` is valid until the next step is asked for."""
-
-    start: float
-    end: float
-    y: np.ndarray
-    interpolant: Callable[[], Callable[[np.ndarray | float], np.ndarray]]
+_PATIENCE = 100_000  # steps after which a pace that would exceed MAX_STEPS is refused
+_PATIENCE_WHEN_STUCK = 4000  # the same, while nothing changes
+_PATIENCE_IN_SWITCHES = 400  # the same, in crossings of surfaces
+_MAX_RESTARTS = 3  # of the solver at one time
 
 
 def integrate(ode: Ode, times: np.ndarray, progress: Progress | None = None) -> np.ndarray:
     """The state at each of ``times``, which may come in any order."""
-    order = np.argsort(times)
-    ordered, start = times[order], ode.pick_state(ode.start)
-    states = np.empty((len(times), len(start)))
-    done = int(np.searchsorted(ordered, 0, side="right"))
-    states[order[:done]] = start
-    for step in take_steps(ode, float(ordered[-1])):
-        if step.end >= ordered[done]:
-            reached = int(np.searchsorted(ordered, step.end, side="right"))
-            states[order[done:reached]] = step.interpolant()(ordered[done:reached]).T
-            done = reached
+    ordered, back = np.unique(times, return_inverse=True)
+    states = np.tile(ode.pick_state(ode.start), (len(ordered), 1))
+    for step, reached in pair_steps_with_times(ode, ordered, progress):
+        if reached:
+            states[reached] = step.interpolant()(ordered[reached]).T
+    return states[back]
+
+
+def pair_steps_with_times(
+    ode: Ode, times: np.ndarray, progress: Progress | None = None
+) -> Iterator[tuple[SolverStep, range]]:
+    """Every step, with the positions of those of the ascending ``times`` that lie in it."""
+    done = int(times[0] == 0)
+    for step in take_steps(ode, float(times[-1]), times[done:]):
+        reached = done
+        if done < len(times) and step.end >= times[done]:
+            reached = int(np.searchsorted(times, step.end, side="right"))
+        yield step, range(done, reached)
+        done = reached
         if progress:
-            progress(step.end / ordered[-1])
-    return states
+            progress(step.end / times[-1])
 
 
-def take_steps(ode: Ode, horizon: float) -> Iterator[SolverStep]:
-    """Every accepted step up to ``horizon``. Raises rather than return anything doubtful."""
+def take_steps(ode: Ode, horizon: float, wanted: np.ndarray | None = None) -> Iterator[SolverStep]:
+    """Every accepted step up to ``horizon``. Raises rather than return anything doubtful.
+
+    ``wanted`` are the ascending times of interest. A run that is too slow is refused as soon as it
+    is clear that the next of them is out of reach.
+    """
     if horizon <= 0:
         return
-    y = ode.start
-    # A tolerance far below an unknown's own rate would overflow the solvers' norms.
-    least = 1e-100 * np.nan_to_num(np.abs(ode.rhs(0.0, y)), posinf=0) + 1e-290
-    atol = np.maximum(_choose_tolerances(ode) if ode.atol is None else ode.atol, least)
+    walk = _Walk(ode, wanted)
     edges = [0.0, *(time for time in ode.breaks if 0 < time < horizon), horizon]
-    budget = iter(range(MAX_STEPS))
     for first, last in itertools.pairwise(edges):
-        for step in _integrate_segment(ode, first, last, y, atol):
-            if next(budget, None) is None:
-                raise RunError(
-                    f"the integrator took {MAX_STEPS:,} steps and only reached t = {step.end:.6g}; "
-                    "the equations may oscillate very fast, or jump"
-                )
-            y = step.y
+        for step in walk.cross_segment(first, last):
             yield step if ode.places is None else _pick_step(ode, step)
 
 
 def _pick_step(ode: Ode, step: SolverStep) -> SolverStep:
-    def interpolant() -> Callable[[np.ndarray | float], np.ndarray]:
+    def interpolant() -> Interpolant:
         path = step.interpolant()
         return lambda t: ode.pick_state(path(t))
 
-    return SolverStep(step.start, step.end, ode.pick_state(step.y), interpolant)
+    floors = ode.pick_state(step.floors)
+    return step._replace(y=ode.pick_state(step.y), interpolant=interpolant, floors=floors)
 
 
-def _choose_tolerances(ode: Ode) -> np.ndarray:
-    sizes = np.abs(ode.start)
-    scale = np.minimum(np.where(sizes > 0, sizes, sizes[sizes > 0].min(initial=1.0)), 1e-2)
-    if len(sizes) <= 50:
-        # An unknown whose rate is proportional to it may sink to any depth and come back.
-        probe = ode.start * 1.001 + 1e-3 * np.cos(np.arange(len(sizes))) ** 2
-        for k in np.flatnonzero(sizes):
-            if ode.rhs(0.37, np.where(np.arange(len(sizes)) == k, 0.0, probe))[k] == 0:
-                scale[k] = min(scale[k], 1e-100)
-    return ode.rtol * scale
+class _Walk:
+    """What is carried from one stretch to the next."""
+
+    def __init__(self, ode: Ode, wanted: np.ndarray | None) -> None:
+        self._ode, self._wanted = ode, wanted
+        self._y, self._floors = ode.start, Floors(ode)
+        self._regime: Regime | None = None
+        self._steps, self._switches = list[float](), list[float]()
+        """The time after every thousandth step, and at every change of regime."""
+        self._taken = 0
+
+    def cross_segment(self, first: float, last: float) -> Iterator[SolverStep]:
+        """Integrate between two breaks."""
+        ode = _keep_clock_inside(self._ode, first, last)
+        t, reference, restarts, goal = first, self._y, 0, last
+        self._goal = self._find_next_wanted(t, last)
+        while t < last:
+            goal, began = goal if goal > t else last, t
+            smooth = self._choose_rates(ode, t)
+            y = smooth.start
+            if not np.isfinite(smooth.rhs(t, y)).all():
+                raise _report_failure(t, y, reference, "the rates are not finite numbers there")
+            if goal - t <= 64 * math.ulp(goal):  # too short for any solver
+                path = partial(_make_constant_path, y)
+                yield SolverStep(t, goal, y, path, smooth, self._floors.values)
+                t = goal
+                continue
+            earliest = self._find_next_wanted(t, goal)
+            for step in follow_smoothly(smooth, t, y, goal, self._floors, earliest):
+                if ode.pulses and (peak := find_skipped_pulse(step, self._y, goal)) is not None:
+                    goal, restarts = peak, -1
+                    break
+                leaves = self._regime.find_exit(step) if self._regime else None
+                if leaves is not None:
+                    step = step._replace(end=leaves, y=step.interpolant()(leaves))
+                self._check_step(step, last)
+                yield step
+                t, self._y = step.end, step.y
+                if leaves is not None:
+                    self._check_switches(t, last)
+                    restarts = -1
+                    break
+            restarts = restarts + 1 if t < goal and t - began < 1e-11 * t + 1e-200 else 0
+            if restarts >= _MAX_RESTARTS:
+                cause = "the rates are singular, or not finite, just after it"
+                raise _report_failure(t, self._y, reference, cause)
+
+    def _choose_rates(self, ode: Ode, t: float) -> Ode:
+        if not ode.surfaces:
+            return replace(ode, start=self._y)
+        self._regime = Regime(ode, t, self._y, self._floors.values, self._regime)
+        return self._regime.ode
+
+    def _find_next_wanted(self, t: float, otherwise: float) -> float:
+        if self._wanted is None or t >= self._wanted[-1]:
+            return otherwise
+        return float(self._wanted[np.searchsorted(self._wanted, t, side="right")])
+
+    def _check_step(self, step: SolverStep, last: float) -> None:
+        if np.abs(step.y).max() > HUGE:
+            raise report_divergence(step.end)
+        if step.end == last and step.ode.is_timed and _has_pole(step):
+            raise RunError(
+                f"the integration failed at t = {last:.6g}: the rates are infinite there"
+            )
+        self._taken += 1
+        if self._taken % 1000:
+            return
+        t = step.end
+        self._steps.append(t)
+        if self._floors.stuck >= _PATIENCE_WHEN_STUCK and self._is_too_slow(
+            t, self._steps[-4], 3000
+        ):
+            raise RunError(
+                f"the integration stalls at t = {t:.6g}: the rates jump, or are lost in rounding, "
+                "as where two vectors coincide or one vanishes; end sooner, or smooth the jump"
+            )
+        halfway = self._steps[len(self._steps) // 2]
+        if self._taken >= MAX_STEPS or (
+            self._taken >= _PATIENCE and self._is_too_slow(t, halfway, self._taken // 2)
+        ):
+            raise RunError(
+                f"the integrator took {self._taken:,} steps to reach t = {t:.6g}, and the limit is "
+                f"{MAX_STEPS:,}; the solution oscillates too often, so end sooner"
+            )
+
+    def _check_switches(self, t: float, last: float) -> None:
+        assert self._regime
+        self._switches.append(t)
+        count, span = len(self._switches), _PATIENCE_IN_SWITCHES // 2
+        if count < _PATIENCE_IN_SWITCHES + 10 * len(self._regime.sides):
+            return
+        earlier, halfway = self._switches[-2 * span], self._switches[-span]
+        is_speeding_up = t - halfway <= 0.95 * (halfway - earlier)
+        if self._is_too_slow(t, halfway, (1000 if is_speeding_up else 100) * span):
+            how = "ever faster" if is_speeding_up else "too often"
+            raise RunError(
+                f"the integration stalls at t = {t:.6g}: the state crosses "
+                f"{self._regime.name_surface(self._regime.leaving)} {how}, {count:,} times so "
+                "far; end sooner, or smooth the jump with tanh or sigmoid"
+            )
+
+    def _is_too_slow(self, t: float, earlier: float, steps: int) -> bool:
+        """Whether the next wanted time is out of reach, if it took ``steps`` since ``earlier``.
+
+        Steps that lengthen in proportion to the time get anywhere.
+        """
+        left = self._find_next_wanted(t, t + 1e-3 * t) - t
+        return earlier > 0.3 * t and left * steps > (t - earlier) * (MAX_STEPS - self._taken)
 
 
-def _integrate_segment(
-    ode: Ode, first: float, last: float, y: np.ndarray, atol: float | np.ndarray
-) -> Iterator[SolverStep]:
-    """Integrate between two breaks, with the clock kept inside them."""
+def _keep_clock_inside(ode: Ode, first: float, last: float) -> Ode:
+    """At a break, a schedule has the value that it has within the segment."""
+    if not ode.is_timed:
+        return ode
     margin = min(4 * math.ulp(last), (last - first) / 2)
     earliest, latest = first + min(4 * math.ulp(first), margin), last - margin
 
     def inside(function: Field) -> Field:
-        return lambda t, y: function(earliest if t < earliest else min(t, latest), y)
+        return lambda t, *rest: function(earliest if t < earliest else min(t, latest), *rest)
 
-    rhs = inside(ode.rhs)
-    if not np.isfinite(rhs(first, y)).all():
-        _fail(first, y, y, "the rates are not finite numbers there")
+    if surfaces := ode.surfaces:
+        names = ("rhs", "jacobian", "levels", "normals")
+        functions = {name: getattr(surfaces, name) for name in names}
+        surfaces = replace(surfaces, **{n: inside(f) for n, f in functions.items() if f})  # type: ignore[arg-type]
     jacobian = ode.jacobian and inside(ode.jacobian)
-    watch = _Watch(Ode(rhs, y, jacobian, sparse=ode.sparse), first, last)
-    options = {"rtol": ode.rtol, "atol": atol}
-    t, reference, failures = first, y, 0
-    while t < last:
-        if last - t <= 64 * math.ulp(last):  # too short for any solver, and for anything to happen
-            yield SolverStep(t, last, y, partial(_make_constant_path, y))
-            return
-        growth = watch.growth
-        solver = _choose_solver(watch.ode, t, y, last, growth, failures, options)
-        stalled = 0
-        for taken in itertools.count():
-            if solver.status != "running" or watch.growth != growth:
-                break
-            if failures and taken == _RESCUE_STEPS:
-                failures = 0
-                break
-            message = _advance_solver(solver)
-            stalled = stalled + 1 if solver.t - t <= 4 * math.ulp(t) else 0
-            size = np.abs(solver.y).max()
-            if message or stalled > 100 or not size < math.inf:
-                failures += 1
-                if failures > 2:
-                    _fail(t, y, reference, "the rates are singular, or not finite, just after it")
-                break
-            if size > HUGE:
-                raise report_divergence(solver.t)
-            before, previous, t, y = t, y, solver.t, solver.y
-            yield SolverStep(before, t, y, solver.dense_output)
-            watch.observe(before, previous, t, y)
+    return replace(ode, rhs=inside(ode.rhs), jacobian=jacobian, surfaces=surfaces)
 
 
-def _make_constant_path(y: np.ndarray) -> Callable[[np.ndarray | float], np.ndarray]:
+def _has_pole(step: SolverStep) -> bool:
+    """Whether the last few roundings of the clock before the step's end add much to the state."""
+    gap = 4 * math.ulp(step.end)
+    near, far = (np.abs(step.ode.rhs(step.end - k * gap, step.y)) for k in (1, 16))
+    return bool(((near > 2 * far) & (near * gap > 1e-7 * np.abs(step.y) + step.floors)).any())
+
+
+def _make_constant_path(y: np.ndarray) -> Interpolant:
     return lambda at: np.multiply.outer(y, np.ones_like(at))
-
-
-def _choose_solver(
-    ode: Ode, t: float, y: np.ndarray, last: float, growth: float, failures: int, options: Any
-) -> "scipy.integrate.OdeSolver":
-    """LSODA does not back away from a trial step that gives NaN. The other two do."""
-    with np.errstate(all="ignore"):
-        if ode.sparse and not failures:
-            return scipy.integrate.BDF(ode.rhs, t, y, last, jac=ode.jacobian, **options)
-        if failures == 1 or len(y) > _LARGEST_DENSE:
-            return scipy.integrate.DOP853(ode.rhs, t, y, last, **options)
-        if failures or growth:
-            limit = _GROWTH_PER_STEP / growth if growth else math.inf
-            return scipy.integrate.Radau(
-                ode.rhs, t, y, last, jac=ode.slopes, max_step=limit, **options
-            )
-        return scipy.integrate.LSODA(ode.rhs, t, y, last, jac=ode.jacobian, **options)
-
-
-def _advance_solver(solver: "scipy.integrate.OdeSolver") -> str | None:
-    """Take one step. Returns why that failed, if it did."""
-    try:
-        with np.errstate(all="ignore"):
-            return solver.step()
-    except ValueError:  # Radau's linear algebra refuses NaN
-        return "the rates stopped being finite numbers"
-
-
-class _Watch:
-    """Notices rest at an unstable point. ``growth`` is then its growth rate, and otherwise 0."""
-
-    def __init__(self, ode: Ode, first: float, last: float) -> None:
-        self.ode, self.last = ode, last
-        self.growth = self.instability = self.fastest = 0.0
-        self.since, self.place = first, ode.start
-        self.examined: np.ndarray | None = None
-        if len(ode.start) <= 50:
-            self._examine(first, ode.start, np.abs(ode.rhs(first, ode.start)).max())
-
-    def observe(self, before: float, previous: np.ndarray, t: float, y: np.ndarray) -> None:
-        if len(y) > _LARGEST_WATCHED or t == before:
-            return
-        if self.growth:
-            unexcited = (t - self.since) * self.growth > 750  # past the range of floats
-            if unexcited or _measure_distance(y, self.place) > 1e-3:
-                self.growth = self.instability = 0.0
-            return
-        speed = np.abs(y - previous).max() / (t - before)
-        self.fastest = max(self.fastest, speed)
-        if speed < 1e-4 * self.fastest:
-            self._examine(t, y, speed)
-
-    def _examine(self, t: float, y: np.ndarray, speed: float) -> None:
-        if self.examined is None or _measure_distance(y, self.examined) > 1e-2:
-            self.examined, self.instability = y, _measure_instability(self.ode, t, y)
-        resting = speed < 1e-4 * self.instability * np.abs(y).max()
-        if resting and self.instability * (self.last - t) > 1:
-            self.growth, self.since, self.place = self.instability, t, y
-
-
-def _measure_instability(ode: Ode, t: float, y: np.ndarray) -> float:
-    """The growth rate of the most unstable direction, or 0 if there is none to be trusted."""
-    slopes = ode.slopes(t, y)
-    if ode.sparse or not np.isfinite(slopes).all():
-        return 0.0
-    rates, modes = np.linalg.eig(slopes)
-    growth, mode = rates.real.max(), modes[:, rates.real.argmax()].real
-    if growth <= 1e-7 * np.abs(rates).max():  # lost in the Jacobian's own error
-        return 0.0
-    size = 1e-7 * (np.abs(y).max() or 1.0)
-    bend = ode.rhs(t, y + size * mode) + ode.rhs(t, y - size * mode) - 2 * ode.rhs(t, y)
-    return growth if np.abs(bend).max() < 0.1 * growth * size else 0.0  # at a kink it means nothing
-
-
-def _measure_distance(a: np.ndarray, b: np.ndarray) -> float:
-    return np.abs(a - b).max() / (np.abs(b).max() or 1.0)
 
 
 def report_divergence(time: float) -> DivergenceError:
@@ -254,7 +221,7 @@ def report_divergence(time: float) -> DivergenceError:
     )
 
 
-def _fail(t: float, y: np.ndarray, reference: np.ndarray, cause: str) -> NoReturn:
+def _report_failure(t: float, y: np.ndarray, reference: np.ndarray, cause: str) -> RunError:
     if np.abs(y).max() > 1e4 * max(np.abs(reference).max(), 1):
-        raise report_divergence(t)
-    raise RunError(f"the integration failed at t = {t:.6g}: {cause}")
+        return report_divergence(t)
+    return RunError(f"the integration failed at t = {t:.6g}: {cause}")

@@ -22,6 +22,7 @@ class Interior:
         lengths = np.sqrt(np.diag(fixed))
         scale = np.outer(*[np.where(lengths > 0, lengths, 1.0)] * 2)
         self.inverse = np.linalg.pinv(fixed / scale, rcond=1e-10, hermitian=True) / scale
+        self.roughness = MARGIN * float(np.abs(geometry.start).max() or 1.0)
         self.twins = _measure_gaps(geometry.start[:count, :count]) == 0
 
     def __call__(self, y: np.ndarray, margin: float = MARGIN) -> np.ndarray:

@@ -1,35 +1,46 @@
 """The theory's prediction at given times."""
 
+import math
 import time
-import warnings
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
+from symdyn.core.caveats import warn
 from symdyn.core.dataset import make_time_series, record_provenance
-from symdyn.core.errors import (
-    ArgumentError,
-    RunError,
-    SymdynWarning,
-    UnsupportedError,
-)
-from symdyn.core.roots import bisect
+from symdyn.core.errors import ArgumentError, RunError, attach_partial
 from symdyn.core.workers import Progress
-from symdyn.model.schedule import find_breaks
+from symdyn.model.declaration import LearningProblem
+from symdyn.solve.accuracy import (
+    Column,
+    describe_doubt,
+    describe_rounding,
+    settle_small_values,
+    summarise_errors,
+)
 from symdyn.solve.dynamics import Dynamics
+from symdyn.solve.explicit import describe_growth, solve_by_closed_form
 from symdyn.solve.formulation import Formulation
-from symdyn.solve.integrate import HUGE, integrate, report_divergence
+from symdyn.solve.precise import find_cancellation, make_precise_dynamics
+from symdyn.solve.routes import Solved, make_point_reader, solve_by_integration
+from symdyn.solve.tolerances import LOWEST
 
 METHODS = ("auto", "closed-form", "ode", "composite")
 MAX_VALUES = 200_000_000
+_PRECISE_STEPS = 20_000
 
 
 class Prediction(NamedTuple):
-    """Each variable and observable, time first, and the attributes that say how they were found."""
+    """Each variable and observable, time first, and the attributes that say how they were found.
+
+    After a ``failure`` the values are NaN.
+    """
 
     values: dict[str, np.ndarray]
     details: dict[str, Any]
+    failure: RunError | None = None
 
 
 def solve_dynamics(
@@ -46,35 +57,149 @@ def solve_dynamics(
         raise ArgumentError(f"a result holds at most {MAX_VALUES:,} numbers; ask for fewer times")
     if method == "auto":
         method = "closed-form" if dynamics.has_closed_form else "ode"
-    if method == "closed-form":
-        states = _evaluate_closed_form(dynamics, times)
-    else:
-        if not dynamics.is_exact and times.max() > 0:
-            _warn_if_slow(dynamics)
-        states = integrate(dynamics.ode(times.max(), tolerance), times, progress)
-        if interior := dynamics.interior:
-            states[times > 0] = np.reshape([interior(y, 0) for y in states[times > 0]], (-1, size))
-    values = dynamics.observe_path(times, states)
-    if rates:
-        slopes = np.array([dynamics.rhs(t, y) for t, y in zip(times, states, strict=True)])
+    distinct, back = np.unique(times, return_inverse=True)
+    if method == "ode" and not dynamics.is_exact and times.max() > 0:
+        _warn_if_slow(dynamics)
+
+    def solve(chosen: Dynamics, most_steps: float = math.inf) -> Solved:
+        if method == "closed-form":
+            solved = solve_by_closed_form(chosen, distinct, rates)
+        else:
+            solved = solve_by_integration(chosen, distinct, rates, tolerance, progress, most_steps)
+        _settle_small_values(dynamics, solved)
+        return solved
+
+    may_refine = method == "ode" and tolerance is None
+    solved = _mend_rounding(dynamics, distinct, solve, may_refine, method == "ode" or rates)
+    reached, columns = distinct[: len(solved.estimate.values)], _name_columns(dynamics, rates)
+    caveats = list(_list_doubts(solved, reached, columns))
+    if len(reached):
+        found = solved.estimate.values
+        caveats += dynamics.formulation.list_caveats(_split_columns(dynamics, found))
+        if method == "closed-form" and not solved.failure:
+            caveats += filter(None, [describe_growth(dynamics, reached[-1], found[:, :size])])
+    for caveat in caveats:
+        warn(caveat)
+    if solved.lost:
+        solved.estimate.disagreement[reached >= solved.lost.time] = np.inf
+    table = np.full((len(distinct), len(columns)), np.nan)
+    table[: len(reached)] = solved.estimate.values
+    errors = summarise_errors(solved.estimate, columns)
+    details = {"method": method, "averages": dynamics.code.averages, "error_estimate": errors}
+    is_noted = solved.estimate.is_excused & ~_find_never_resolved(solved) & (reached > 0)[:, None]
+    if note := describe_rounding(is_noted, reached, columns):
+        details["note"] = note
+    return Prediction(_split_columns(dynamics, table[back]), details, solved.failure)
+
+
+def _mend_rounding(
+    dynamics: Dynamics,
+    times: np.ndarray,
+    solve: Callable[[Dynamics, float], Solved],
+    may_refine: bool,
+    uses_rates: bool,
+) -> Solved:
+    """Solve again with precise formulas if the rounded ones cancel, or leave the state in doubt."""
+    solved = solve(dynamics, math.inf)
+    if not (precise := make_precise_dynamics(dynamics)):
+        return solved
+    read, read_precisely = (
+        make_point_reader(each, each.rhs if uses_rates else None) for each in (dynamics, precise)
+    )
+    cancels = find_cancellation(read, read_precisely, solved.samples)
+    is_doubtful = solved.estimate.is_doubtful[:, : len(dynamics.start())].any()
+    if not (cancels or (may_refine and is_doubtful)):
+        return solved
+    reached = len(solved.estimate.values)
+    if not dynamics.surfaces:  # whose sides are held in compiled code
+        again = solve(precise, _PRECISE_STEPS)
+        count = len(again.estimate.values)
+        if cancels and (again.failure or count == len(times)):
+            return again
+        if (
+            count == reached
+            and again.estimate.score_rows().sum() < solved.estimate.score_rows().sum()
+        ):
+            return again._replace(failure=solved.failure)
+    if cancels:
+        time, column = cancels
+        warn(
+            f"the formula of {_name_columns(dynamics, True)[column].label} loses its digits to "
+            f"cancellation at t = {time:.6g}, so fewer than six may hold in the result; write it "
+            "without a difference of nearly equal terms"
+        )
+    return solved
+
+
+def _name_columns(dynamics: Dynamics, rates: bool) -> list[Column]:
+    state = [Column("", ())] * len(dynamics.start())
+    for name, places in dynamics.positions.items():
+        for index, place in reversed(list(np.ndenumerate(places))):
+            state[place] = Column(name, index)
+    columns = state + [Column(name, ()) for name in dynamics.observable_names]
+    return columns + [Column(f"{name}'", index) for name, index in state if rates]
+
+
+def _split_columns(dynamics: Dynamics, table: np.ndarray) -> dict[str, np.ndarray]:
+    size, names = len(dynamics.start()), dynamics.observable_names
+    values = dynamics.split_state(table) | dict(zip(names, table.T[size:], strict=False))
+    if (slopes := table[:, size + len(names) :]).shape[1]:
         values |= {f"{name}'": slope for name, slope in dynamics.split_state(slopes).items()}
-    for caveat in dynamics.formulation.list_caveats(values):
-        warnings.warn(caveat, SymdynWarning, stacklevel=4)
-    return Prediction(values, {"method": method, "averages": dynamics.code.averages})
+    return values
+
+
+def _find_never_resolved(solved: Solved) -> np.ndarray:
+    """The columns that are zero but for rounding, as by a symmetry."""
+    rounding = np.nan_to_num(solved.estimate.rounding, posinf=0).max(axis=0, initial=0)
+    return solved.peaks <= 1e3 * rounding
+
+
+def _settle_small_values(dynamics: Dynamics, solved: Solved) -> None:
+    """Overlaps, losses and rates that have come down to rounding have no use for digits.
+
+    Nor has what was never above it. In a plain system nothing is known to be that harmless.
+    """
+    estimate, natural = solved.estimate, solved.natural.copy()
+    size = len(dynamics.start())
+    may_vanish = _find_never_resolved(solved)
+    natural[may_vanish] = np.inf
+    may_vanish[size + len(dynamics.observable_names) :] = True
+    if isinstance(dynamics.instance.declaration, LearningProblem):
+        natural[:size] = np.maximum(natural[:size], dynamics.geometry.sizes(solved.peaks[:size]))
+        may_vanish[:] = True
+    settle_small_values(estimate, natural, may_vanish | (estimate.errors <= 1e3 * LOWEST))
+
+
+def _list_doubts(solved: Solved, times: np.ndarray, columns: list[Column]) -> Iterator[str]:
+    if solved.lost and (later := times[times >= solved.lost.time]).size:
+        yield (
+            f"fewer than six digits of {columns[solved.lost.position].label} may hold from "
+            f"t = {later[0]:.6g} on, and it may even go the wrong way: it came closer to an "
+            "unstable state than rounding can tell; solve for its distance from that state"
+        )
+    elif doubt := describe_doubt(solved.estimate, times, columns):
+        yield doubt
 
 
 def label_solution(formulation: Formulation, times: np.ndarray, solved: Prediction) -> xr.Dataset:
-    """The solution as a Dataset, unless it holds a value that is not finite."""
-    for name, array in solved.values.items():
-        if (wrong := ~np.isfinite(array).reshape(len(times), -1).all(axis=1)).any():
-            raise RunError(f"{name} is not a finite number at t = {times[wrong].min():.6g}")
+    """The solution as a Dataset. If any of it failed, the times before that go with the error."""
+    failure, first = solved.failure, np.inf
+    for name, array in solved.values.items():  # the state comes first, and fails with the run
+        is_wrong = ~np.isfinite(array).reshape(len(times), -1).all(axis=1)
+        if (since := times[is_wrong].min(initial=np.inf)) < first:
+            if not failure or first < np.inf:
+                failure = RunError(f"{name} is not a finite number at t = {since:.6g}")
+            first = since
     instance = formulation.instance
     unread = instance.declaration.tables.keys() - formulation.signature.parameters.ranks.keys()
     parameters = {name: v for name, v in instance.parameters.items() if name not in unread}
     model = {"model": instance.declaration.name, "parameters": parameters}
-    return record_provenance(
-        make_time_series(times, solved.values), "theory", **model, **solved.details
-    )
+    values = {name: array[times < first] for name, array in solved.values.items()}
+    data = make_time_series(times[times < first], values)
+    data = record_provenance(data, "theory", **model, **solved.details)
+    if failure:
+        raise attach_partial(failure, data)
+    return data
 
 
 def _warn_if_slow(dynamics: Dynamics) -> None:
@@ -88,28 +213,4 @@ def _warn_if_slow(dynamics: Dynamics) -> None:
             f"the quadrature takes {cost:.2g} s each time that the rates are needed, which may be "
             "a thousand times; a looser tolerance, fewer units or `simulate` would be faster"
         )
-        warnings.warn(message, SymdynWarning, stacklevel=5)
-
-
-def _evaluate_closed_form(dynamics: Dynamics, times: np.ndarray) -> np.ndarray:
-    if not dynamics.has_closed_form:
-        raise UnsupportedError(
-            "these equations are not linear, even block by block or after lifting, or are too "
-            "large for a closed form; use the method ode"
-        )
-    find_breaks(dynamics.instance, times.max())
-
-    state = dynamics.closed_form
-
-    states = np.array([state(t) for t in times])
-    wild = ~(np.abs(states) <= HUGE).all(axis=1)
-    if wild.any():
-        if not np.isfinite(dynamics.rhs(0, dynamics.start())).all():
-            raise RunError("the rates are not finite numbers at t = 0")
-        _, late = bisect(lambda t: not np.abs(state(t)).max() <= HUGE, 0.0, times[wild].min(), 100)
-        raise report_divergence(float(late))
-    growth = -dynamics.decay_rates().real.min(initial=0)
-    if growth * times.max() > 1 and np.abs(states).max() > 2 * np.abs(dynamics.start()).max():
-        message = f"the solution is diverging: it grows like exp({growth:.6g} t)"
-        warnings.warn(message, SymdynWarning, stacklevel=5)
-    return states
+        warn(message)

@@ -7,7 +7,6 @@ start, where a zero vector may make it infinite.
 
 import itertools
 import math
-import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -18,11 +17,11 @@ import xarray as xr
 
 from symdyn.codegen.runtime.packing import difference_along
 from symdyn.core.arguments import check_times, check_whole_number
+from symdyn.core.caveats import warn
 from symdyn.core.dataset import make_time_series
-from symdyn.core.errors import RunError, SymdynWarning, UnsupportedError
+from symdyn.core.errors import RunError, UnsupportedError, attach_partial
 from symdyn.core.workers import Progress
 from symdyn.model.instance import Instance
-from symdyn.model.schedule import find_schedules
 from symdyn.solve.dynamics import Dynamics
 from symdyn.solve.integrate import take_steps
 from symdyn.solve.noise import SAMPLES, Noise
@@ -43,28 +42,47 @@ def with_spread(
     check_spread(dynamics.instance, dim)
     times = check_times(data["t"].values)
     flow = _Linearised(dynamics)
-    names, size = flow.dynamics.observable_names, len(flow.dynamics.start())
     distinct, back = np.unique(times, return_inverse=True)
-    rows, warned = [], False
-    for t, y, covariance, sizes in flow.covariances(distinct, progress):
+    rows, failure = [], None
+    try:
+        for row in _list_spreads(flow, distinct, dim, progress):
+            rows.append(row)
+    except RunError as error:
+        if not rows:
+            raise
+        failure, is_reached = error, back < len(rows)
+        data, times, back = data.isel(t=is_reached), times[is_reached], back[is_reached]
+    table, size = np.array(rows)[back], len(dynamics.start())
+    spreads = dynamics.split_state(table)
+    spreads |= dict(zip(dynamics.observable_names, table[:, size:].T, strict=True))
+    added = make_time_series(times, {f"{name}_std": value for name, value in spreads.items()})
+    method = "exact" if flow.noise.exact else f"averaged over {SAMPLES} quasi-random inputs"
+    joined = data.assign({name: value.variable for name, value in added.data_vars.items()})
+    joined = joined.assign_attrs(dim=int(dim), diffusion=method)
+    if failure:
+        raise attach_partial(failure, joined)
+    return joined
+
+
+def _list_spreads(
+    flow: "_Linearised", times: np.ndarray, dim: int, progress: Progress | None
+) -> Iterator[np.ndarray]:
+    """At each of the ascending ``times``, those of the state and then of the observables."""
+    names, size = flow.dynamics.observable_names, len(flow.dynamics.start())
+    has_warned = False
+    for t, y, covariance, sizes in flow.covariances(times, progress):
         slopes = np.eye(size)
         if names and covariance.any():
             observed = flow.slopes(partial(flow.dynamics.observables, t), y, covariance)
             slopes = np.vstack([slopes, observed])
-        variances = np.einsum("ak,ak->a", slopes @ covariance, slopes).clip(0) / dim
-        rows.append(np.pad(np.sqrt(variances), (0, size + len(names) - len(slopes))))
-        if not warned and (warned := bool((rows[-1][:size] > WIDE * sizes).any())):
-            message = (
+        spreads = np.sqrt(np.einsum("ak,ak->a", slopes @ covariance, slopes).clip(0) / dim)
+        if not has_warned and (spreads[:size] > WIDE * sizes).any():
+            has_warned = True
+            warn(
                 f"from t = {t:.6g} on the spread is as large as the state itself, as when noise "
                 "drives the escape from a plateau; it is then only a rough guide, so use simulate"
             )
-            warnings.warn(message, SymdynWarning, stacklevel=3)
-    table = np.array(rows)[back]
-    spreads = flow.dynamics.split_state(table) | dict(zip(names, table[:, size:].T, strict=True))
-    added = make_time_series(times, {f"{name}_std": value for name, value in spreads.items()})
-    method = "exact" if flow.noise.exact else f"averaged over {SAMPLES} quasi-random inputs"
-    joined = data.assign({name: value.variable for name, value in added.data_vars.items()})
-    return joined.assign_attrs(dim=int(dim), diffusion=method)
+        yield np.pad(spreads, (0, size + len(names) - len(slopes)))
 
 
 def check_spread(instance: Instance, dim: Any) -> None:
@@ -115,10 +133,16 @@ class _Linearised:
     def _spans(self, horizon: float) -> Iterator["scipy.integrate.OdeSolution"]:
         """The solution in pieces: steps are joined while the state and its rate change little."""
         ode = self.dynamics.ode(horizon, 1e-9 if self.dynamics.is_exact else None)
-        timed = bool(find_schedules(self.dynamics.instance))
         previous = origin = ode.start
+        has_warned = False
         ends, pieces = [0.0], list[Any]()
         for step in (step for step in take_steps(ode, horizon) if step.end > step.start):
+            if step.ode.is_after_jump and not has_warned:
+                has_warned = True
+                warn(
+                    f"at t = {step.start:.6g} the state meets a jump in its rates, which the "
+                    "linear theory of the spread leaves out; from then on use simulate"
+                )
             sizes = self.geometry.sizes(step.y)
             rate, previous = (step.y - previous) / (step.end - step.start), step.y
             if not pieces:
@@ -130,7 +154,7 @@ class _Linearised:
                 for change in (step.y - origin, rate - first_rate, rate)
             )
             if (
-                timed
+                ode.is_timed
                 or step.end >= horizon
                 or moved > 0.05
                 or (moved > 1e-7 and turned > speed / 4)

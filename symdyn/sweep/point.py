@@ -4,9 +4,8 @@ import hashlib
 import json
 import math
 import threading
-import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any
@@ -15,7 +14,8 @@ import numpy as np
 import scipy
 import xarray as xr
 
-from symdyn.core.errors import DivergenceError, ModelError, RunError, SymdynError, SymdynWarning
+from symdyn.core.caveats import collect_caveats
+from symdyn.core.errors import DivergenceError, ModelError, RunError, SymdynError
 from symdyn.core.workers import Progress
 from symdyn.model.build import declare
 from symdyn.model.declaration import Declaration
@@ -67,13 +67,12 @@ class Job:
         if self.version != __version__:
             raise RunError(f"a worker has symdyn {__version__}, and this is {self.version}")
         try:
-            with _listener.heard() as caveats:
-                instance = self._instance(point)
-                try:
-                    values = _store_arrays(self._result(instance, self.times, jobs, progress))
-                except DivergenceError as error:
-                    values = self._before(error.time, instance, jobs, progress)
-                    return Outcome("diverged", str(error), error.time, values)
+            with collect_caveats() as caveats:
+                values = self._store_arrays(self._result(self._instance(point), jobs, progress))
+        except DivergenceError as error:
+            return Outcome("diverged", str(error), error.time, self._store_arrays(error.partial))
+        except RunError as error:
+            return Outcome("failed", str(error), values=self._store_arrays(error.partial))
         except SymdynError as error:
             return Outcome("infeasible" if isinstance(error, ModelError) else "failed", str(error))
         message = "; ".join(dict.fromkeys(caveats))
@@ -90,31 +89,23 @@ class Job:
         )
         return configure(declaration, changes, settings)
 
-    def _result(
-        self, instance: Instance, times: np.ndarray, jobs: int, progress: Progress | None
-    ) -> xr.Dataset:
+    def _result(self, instance: Instance, jobs: int, progress: Progress | None) -> xr.Dataset:
         if self.simulated:
-            return simulate_runs(instance, times, jobs=jobs, progress=progress, **self.options)
+            return simulate_runs(instance, self.times, jobs=jobs, progress=progress, **self.options)
         with _SOLVER:
-            return solve_model(Pipeline(instance), times, progress=progress, **self.options)
+            return solve_model(Pipeline(instance), self.times, progress=progress, **self.options)
 
-    def _before(
-        self, end: float, instance: Instance, jobs: int, progress: Progress | None
-    ) -> dict[str, Any]:
-        """What there is before a divergence, and NaN from then on."""
-        for kept in (self.times < 0.999 * end, self.times < 0.5 * end, self.times == 0):
-            with suppress(RunError):
-                found = _store_arrays(self._result(instance, self.times * kept, jobs, progress))
-                return {
-                    name: (axes, np.where(kept, array.T, np.nan).T)
-                    for name, (axes, array) in found.items()
-                }
-        return {}
-
-
-def _store_arrays(data: xr.Dataset) -> dict[str, Any]:
-    variables = ((name, data.variables[name]) for name in data.data_vars)
-    return {str(name): (variable.dims, variable.values) for name, variable in variables}
+    def _store_arrays(self, data: xr.Dataset | None) -> dict[str, Any]:
+        """Each array with its axes, and NaN at the times that were not reached."""
+        if data is None:
+            return {}
+        is_reached, stored = self.times <= data.variables["t"].values.max(), {}
+        for name in data.data_vars:
+            variable = data.variables[name]
+            values = np.full((len(self.times), *variable.shape[1:]), np.nan)
+            values[is_reached] = variable.values
+            stored[str(name)] = variable.dims, values
+        return stored
 
 
 @lru_cache(maxsize=64)
@@ -123,42 +114,3 @@ def _declare_once(source: str, functions: str) -> Declaration:
     if replaced := json.loads(functions):
         tables["functions"] |= replaced
     return declare(tables)
-
-
-class _Listener:
-    """Hands each thread its own warnings, which `warnings.catch_warnings` alone cannot."""
-
-    def __init__(self) -> None:
-        self._lock, self._stack = threading.Lock(), ExitStack()
-        self._heard: dict[int, list[str]] = {}
-
-    @contextmanager
-    def heard(self) -> Iterator[list[str]]:
-        with self._lock:
-            if not self._heard:
-                self._install()
-            caveats = self._heard[threading.get_ident()] = []
-        try:
-            yield caveats
-        finally:
-            with self._lock:
-                del self._heard[threading.get_ident()]
-                if not self._heard:
-                    self._stack.close()
-
-    def _install(self) -> None:
-        self._stack.enter_context(warnings.catch_warnings())
-        warnings.simplefilter("always", SymdynWarning)
-        usual = warnings.showwarning
-
-        def show(message: Any, category: Any, *rest: Any, **options: Any) -> None:
-            caveats = self._heard.get(threading.get_ident())
-            if caveats is None or not issubclass(category, SymdynWarning):
-                usual(message, category, *rest, **options)
-            else:
-                caveats.append(str(message))
-
-        warnings.showwarning = show
-
-
-_listener = _Listener()

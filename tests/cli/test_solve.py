@@ -15,6 +15,8 @@ def test_json_has_time_first_and_rates_on_request(command):
     result = command(
         "solve", "committee", "--times", "0,1", "--set", "K=3", "--rates", "--json"
     ).json
+    errors = result.pop("error_estimate")
+    assert list(errors) == list(result)[1:] and errors["Q"]["relative"] < 1e-8
     assert list(result) == ["t", "Q", "R", "a", "loss", "generalisation_error", "Q'", "R'", "a'"]
     assert np.shape(result["R'"]) == (2, 3, 2)
 

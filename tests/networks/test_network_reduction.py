@@ -15,7 +15,8 @@ from symdyn.networks.reduction import reduce_network, write_hermite_form
 from symdyn.networks.structure import recognise_network
 from symdyn.pipeline import bind_dynamics
 from symdyn.solve.formulation import Formulation
-from symdyn.solve.integrate import Ode, integrate
+from symdyn.solve.integrate import integrate
+from symdyn.solve.ode import Ode
 from symdyn.theory.code.module import write_module
 
 pytestmark = pytest.mark.filterwarnings("ignore:Mean field describes")

@@ -55,6 +55,7 @@ def test_degree_two_at_tiny_eps(eps, scaled):
     assert drops[0] == pytest.approx(eps * np.pi * np.log(2), rel=1e-6)
 
 
+@pytest.mark.filterwarnings("ignore:fewer than six digits")
 def test_gap_to_mean_field_falls_as_one_over_width():
     times, widths, gaps = np.linspace(0, 3, 61), np.array([20, 40, 80]), []
     for width in widths:

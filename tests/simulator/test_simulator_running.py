@@ -186,7 +186,8 @@ def test_the_command_prints_stores_and_plots(command, tmp_path):
 def test_the_command_tells_bad_input_from_a_failed_run(command):
     assert command("simulate", "logistic", "--dim", 0).status == 2
     diverged = command("simulate", "phase_retrieval", "--set", "eta=5")
-    assert diverged.status == 1 and "diverges at t = " in diverged.err and not diverged.out
+    assert diverged.status == 1 and "diverges at t = " in diverged.err
+    assert len(diverged.out.splitlines()) == 2  # the heading, and t = 0
 
 
 def test_each_run_gives_the_runs_behind_the_mean(command):

@@ -2,10 +2,12 @@
 
 import numpy as np
 import pytest
+import scipy
 from scipy.linalg import expm
 
 import symdyn
-from symdyn.solve.integrate import Ode, integrate, take_steps
+from symdyn.solve.integrate import integrate, take_steps
+from symdyn.solve.ode import Ode
 
 
 def plain(rate, start, **parameters):
@@ -50,10 +52,55 @@ def test_a_stiff_problem_takes_few_steps():
         ("exp(-(t - 500)^2)", np.sqrt(np.pi)),
         ("step(sin(pi*t/50))", 500),
         ("relu(1 - abs(t - 700))", 1),
+        ("1/cosh(1e3*(t - 300))^2", 2e-3),
+        ("1 if (t - 400)^2 < 1e-8 else 0", 2e-4),
+        ("sigmoid(1e4*(t - 300)) - sigmoid(1e4*(t - 300.01))", 0.01),
     ],
 )
 def test_no_pulse_is_missed(forcing, total):
     assert plain(forcing, 0).solve(1000, method="ode").m.item() == pytest.approx(total, rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("rhs", "start", "exact"),
+    [
+        (lambda t, y: np.array([y[1], -y[0]]), [1, 0], np.cos),
+        (
+            lambda t, y: np.array([*y[1:], y[0]]),
+            [1, 0, 0, 0],
+            lambda t: (np.cos(t) + np.cosh(t)) / 2,
+        ),
+        (lambda t, y: t - y, [0], lambda t: t + np.expm1(-t)),
+        (lambda t, y: t * np.exp(-t) + 0 * y, [0], lambda t: -np.expm1(-t) - t * np.exp(-t)),
+        (lambda t, y: np.tanh(t) + 0 * y, [0], lambda t: np.log(np.cosh(t))),
+    ],
+)
+def test_the_first_steps_do_not_depend_on_a_distant_horizon(rhs, start, exact):
+    steps = take_steps(Ode(rhs, np.array(start, float)), 1e15)
+    step = next(step for step in steps if step.end >= 1)
+    assert step.interpolant()(1.0)[0] == pytest.approx(exact(1), rel=1e-7)
+
+
+def test_a_narrow_pulse_in_the_state_is_not_stepped_over():
+    equations = {"x": "1", "y": "exp(-((x - 300)/1e-3)^2)"}
+    result = symdyn.Model(equations=equations, initial={"x": 0, "y": 0}).solve(1e9)
+    assert result.y.item() == pytest.approx(1e-3 * np.sqrt(np.pi), rel=1e-6)
+
+
+@pytest.mark.parametrize("solver", ["LSODA", "Radau", "BDF", "DOP853"])
+def test_scipy_reads_the_absolute_tolerance_at_each_step(solver):
+    """`Floors` changes it in place."""
+
+    def count_steps(later):
+        floors = np.array([1e-100])
+        stepper = getattr(scipy.integrate, solver)(
+            lambda t, y: -y, 0, [1], 30, rtol=1e-8, atol=floors
+        )
+        stepper.step()
+        floors[:] = later
+        return sum(1 for _ in iter(lambda: stepper.step() or stepper.status, "finished"))
+
+    assert count_steps(1e-3) < count_steps(1e-100) / 2
 
 
 def test_a_blow_up_is_reported_with_its_time():

@@ -41,7 +41,7 @@ def test_identical_relu_students_stay_identical():
     assert np.ptp(last.values) < 1e-7
 
 
-@pytest.mark.filterwarnings("ignore:lsoda")
+@pytest.mark.filterwarnings("ignore:fewer than six digits")
 @pytest.mark.parametrize("flow", [False, True])
 def test_perceptron_leaves_zero(flow):
     model = symdyn.Model(

@@ -2,7 +2,6 @@
 
 import os
 import re
-import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -15,7 +14,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from symdyn.core.errors import ArgumentError, SymdynWarning, UnsupportedError, quote
+from symdyn.core.caveats import warn
+from symdyn.core.errors import ArgumentError, UnsupportedError, quote
 from symdyn.forecasting.tables import cells, formats
 from symdyn.forecasting.tables.source import Batch, Column, TableSource
 
@@ -263,7 +263,7 @@ def _without_column(
 
 
 def _warn(message: str) -> None:
-    warnings.warn(message, SymdynWarning, stacklevel=2)
+    warn(message)
 
 
 def _flatten_cells(column: Column, place: cells.Place) -> pa.Array:

@@ -1,6 +1,5 @@
 """Online training over many seeds, and the steps at which the favoured group changes."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import pairwise
@@ -17,8 +16,9 @@ from symdyn.core.arguments import (
     check_whole_number,
     count_threads,
 )
+from symdyn.core.caveats import warn
 from symdyn.core.dataset import record_provenance
-from symdyn.core.errors import ArgumentError, SymdynWarning
+from symdyn.core.errors import ArgumentError
 from symdyn.core.workers import Progress, WorkerPool
 from symdyn.papers.perceptron.network import Learner, Perceptron
 from symdyn.papers.perceptron.tasks import GROUPS, Task
@@ -107,7 +107,7 @@ def train(
         pool.run(partial(run, index) for index in range(runs))
     if diverged := int(np.isnan(scores[0, :, -1, 0]).sum()):
         message = f"{diverged} of {runs} runs diverged at the rate {learner.lr:g}"
-        warnings.warn(message, SymdynWarning, stacklevel=2)
+        warn(message)
     axes = ("run", "steps", "group")
     data = xr.Dataset(
         {"loss": (axes, scores[0]), "accuracy": (axes, scores[1])},

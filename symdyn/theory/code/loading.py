@@ -46,6 +46,8 @@ class CompiledEquations:
     """Whether each named average is "exact" or "numerical"."""
     kinked: bool
     """Whether the rates are singular where vectors become dependent."""
+    has_surfaces: bool
+    """Whether the rates jump or have a kink on some surface in the state."""
     routines: Mapping[str, Callable[..., Any]]
     """By name: the named averages, the orthant probabilities and any further outputs."""
 
@@ -68,6 +70,7 @@ class CompiledEquations:
             closed_form,
             module.AVERAGES,
             module.KINKED,
+            module.SURFACES,
             {name: value for name, value in vars(module).items() if callable(value)},
         )
 
