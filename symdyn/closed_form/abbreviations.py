@@ -49,6 +49,10 @@ class Abbreviations:
         self._spelled: dict[int, sp.Expr] = {0: sp.S.Zero}
         self._prints: dict[sp.Basic, int] = {}
 
+    def copy(self) -> "Abbreviations":
+        """The same definitions, to which others can be added without changing these."""
+        return Abbreviations(self.formulas, self._taken)
+
     def fingerprint(self, expr: sp.Basic) -> int:
         """The value of ``expr`` at a pseudo-random point, modulo a large prime.
 

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
-import mpmath
 import sympy as sp
+
+from symdyn.core.precision import use_precision
 
 Modes = dict[tuple[sp.Expr, int], sp.Expr]
 """A sum of terms ``coefficient * t**power * exp(-rate*t)``, keyed by ``(rate, power)``."""
@@ -52,17 +53,19 @@ class E(sp.Function):
 
 def _evaluate_divided_difference(time: Any, rates: list[Any], prec: int) -> Any:
     """Newton's table, with as many more bits as its subtractions can lose."""
-    rates = sorted(rates, key=lambda rate: (rate.real, rate.imag))
-    gaps = [abs((p - q) * time) for p in rates for q in rates if p != q]
-    lost = max(0, -mpmath.mag(min(gaps))) if gaps and time else 0
-    with mpmath.workprec(prec + 64 + len(rates) * (lost + 8)):
-        decays = [mpmath.exp(-rate * time) for rate in rates]
+    with use_precision(prec + 64) as mp:
+        time = mp.convert(time)
+        rates = sorted(map(mp.convert, rates), key=lambda rate: (rate.real, rate.imag))
+        gaps = [abs((p - q) * time) for p in rates for q in rates if p != q]
+        lost = max(0, -mp.mag(min(gaps))) if gaps and time else 0
+    with use_precision(prec + 64 + len(rates) * (lost + 8)) as mp:
+        decays = [mp.exp(-rate * time) for rate in rates]
         row = decays
         for k in range(1, len(rates)):
             row = [
                 (row[i] - row[i + 1]) / (rates[i + k] - rates[i])
                 if rates[i + k] != rates[i]
-                else decays[i] * time**k / mpmath.factorial(k)
+                else decays[i] * time**k / mp.factorial(k)
                 for i in range(len(rates) - k)
             ]
         return row[0]
@@ -107,9 +110,9 @@ class Eigenvalue(sp.Function):
 @lru_cache(maxsize=32)
 def _compute_spectrum(matrix: sp.ImmutableMatrix, prec: int) -> list[Any]:
     bits = (prec + 16) * matrix.rows  # a defective eigenvalue keeps only a share of them
-    with mpmath.workprec(bits):
-        entries = [[x._to_mpmath(bits) for x in row] for row in matrix.tolist()]
-        values = mpmath.eig(mpmath.matrix(entries), right=False)
-        noise = max(map(abs, values)) * mpmath.ldexp(1, -prec - 8)
+    with use_precision(bits) as mp:
+        entries = [[mp.convert(x._to_mpmath(bits)) for x in row] for row in matrix.tolist()]
+        values = mp.eig(mp.matrix(entries), right=False)
+        noise = max(map(abs, values)) * mp.ldexp(1, -prec - 8)
         values = [x.real if abs(x.imag) <= noise else x for x in values]
     return sorted(values, key=lambda x: (float(f"{float(x.real):.12g}"), x.imag, x.real))

@@ -94,6 +94,7 @@ def find_residues(
     own: Mapping[Monomial, sp.Expr],
     terms: Callable[[Monomial], Terms],
     names: Abbreviations,
+    name_limits: bool,
 ) -> dict[int, Modes]:
     """Each factor as a sum of exponentials, written in the coefficients of those that drive it."""
     found: dict[int, Modes] = {}
@@ -102,7 +103,7 @@ def find_residues(
         kept = {key: pull_out_factors(c) for key, c in modes.items() if not names.vanishes(c)}
         return {
             key: names.define(f"{system.factors[i]}_inf", c)
-            if key == (0, 0) and count_leaves(c) > 1 and system.factors[i].is_Symbol
+            if name_limits and key == (0, 0) and count_leaves(c) > 1 and system.factors[i].is_Symbol
             else names.short(c, "k")
             for key, c in kept.items()
         }

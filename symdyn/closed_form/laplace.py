@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any, Literal, TypeVar
 
 import sympy as sp
@@ -13,11 +13,16 @@ from symdyn.closed_form.abbreviations import Abbreviations, make_exact
 from symdyn.closed_form.divided import E, Modes, as_exponentials
 from symdyn.closed_form.inversion import Rates, Terms
 from symdyn.closed_form.lifting import Lifted, Monomial, lift_to_linear, refuse_closed_form
-from symdyn.core.errors import ArgumentError
+from symdyn.closed_form.pieces import Pieces, solve_in_pieces
+from symdyn.closed_form.switches import find_switches
+from symdyn.core.errors import ArgumentError, RunError
 from symdyn.model.axes import name_of
+from symdyn.model.functions import absolute, where
 
 Formulas = dict[sp.Symbol, sp.Expr]
 T = TypeVar("T")
+MAX_DIGITS = 4000
+"""The most working digits that `LaplaceSolution.evaluate` adds against cancellation."""
 
 
 class ByState(dict[sp.Symbol, T]):
@@ -34,7 +39,9 @@ class ByState(dict[sp.Symbol, T]):
 class LaplaceSolution:
     """The solution of ``x' = rates[x]`` from ``starts``, in several forms, each keyed by state.
 
-    Formulas are kept short by abbreviations: see `definitions` and `written_out`.
+    Formulas are kept short by abbreviations: see `definitions` and `written_out`. If the equations
+    switch in time, ``pieces`` holds the solution. Then ``system``, the terms, the residues and the
+    poles are those after the last switch, with time counted from there.
     """
 
     rates: Formulas
@@ -46,6 +53,12 @@ class LaplaceSolution:
     names: Abbreviations
     own: Mapping[Monomial, sp.Expr]
     chains: Mapping[Monomial, Terms]
+    pieces: Pieces | None
+    is_final: bool
+    """False for a piece whose own limits are not those of the whole solution."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_newton"}
 
     def __repr__(self) -> str:
         lines = (f"{x}({self.time}) = {formula}" for x, formula in self.solution.items())
@@ -80,11 +93,15 @@ class LaplaceSolution:
     def transform(self) -> Formulas:
         """The Laplace transform, in the variable ``frequency``."""
         s = self.frequency
+        if self.pieces:
+            return ByState(self.pieces.transform(s))
         return self._sum(lambda rates: sp.Mul(*(1 / (s + rate) for rate in rates)))
 
     @cached_property
     def solution(self) -> Formulas:
         """The inverse transform in terms of `E`, valid for all values of the parameters."""
+        if self.pieces:
+            return ByState(self.pieces.join(lambda piece: piece.solution))
         return self._sum(lambda rates: E(self.time, *rates))
 
     def _sum(self, kernel: Callable[[Rates], sp.Expr]) -> Formulas:
@@ -99,18 +116,27 @@ class LaplaceSolution:
 
         Valid where rates that differ as formulas also differ in value.
         """
+        if self.pieces:
+            return self.pieces.last.residues
         positions = dict(zip(self.terms, self._positions.values(), strict=True))
-        found = inversion.find_residues(self.system, self.own, self._terms_of, self.names)
+        found = inversion.find_residues(
+            self.system, self.own, self._terms_of, self.names, self.is_final
+        )
         return ByState((state, found[i]) for state, (i,) in positions.items())
 
     @cached_property
     def exponentials(self) -> Formulas:
         """The inverse transform as the sum of `residues`."""
+        if self.pieces:
+            return ByState(self.pieces.join(lambda piece: piece.exponentials))
         return ByState((x, as_exponentials(modes, self.time)) for x, modes in self.residues.items())
 
     @cached_property
     def explicit(self) -> Formulas:
         """`exponentials` with no abbreviations, and oscillations as sines and cosines."""
+        if self.pieces:
+            joined = self.pieces.join(lambda piece: piece.explicit)
+            return ByState((x, self.written_out(formula)) for x, formula in joined.items())
         return ByState((state, self._explicit(modes)) for state, modes in self.residues.items())
 
     def _explicit(self, modes: Modes) -> sp.Expr:
@@ -147,11 +173,18 @@ class LaplaceSolution:
     @cached_property
     def limits(self) -> Formulas:
         """Where the states end if their rates have positive real parts; none if they cannot."""
-        return ByState(
-            (state, modes.get((sp.S.Zero, 0), sp.S.Zero))
-            for state, modes in self.residues.items()
-            if all(self._may_decay(rate) for rate, power in modes if (rate, power) != (0, 0))
-        )
+        limits = ByState[sp.Expr]()
+        for state, modes in self.residues.items():
+            limit = modes.get((sp.S.Zero, 0), sp.S.Zero)
+            lasting = [
+                c for key, c in modes.items() if key != (0, 0) and not self._may_decay(key[0])
+            ]
+            if not lasting:
+                limits[state] = limit
+            elif all(self.written_out(c).has(where) for c in lasting):
+                # The ramp min(t/T, 1) ends only if T is positive.
+                limits[state] = sp.Piecewise((limit, sp.Eq(sp.Add(*map(absolute, lasting)), 0)))
+        return limits
 
     def _may_decay(self, rate: sp.Expr) -> bool:
         formula = self.written_out(rate)
@@ -227,8 +260,23 @@ class LaplaceSolution:
         >>> closed.evaluate(closed.solution["x"], {"k": 2, "t": 1}, digits=20)
         0.43233235838169365405
         """
-        known = self.names.at([formula], key_by_symbol(values, self._inputs), 2 * digits + 30)
-        return formula.xreplace(known).evalf(digits, chop=False)
+        given = key_by_symbol(values, self._inputs)
+
+        def work_out(precision: int) -> sp.Expr:
+            known = self.names.at([formula], given, precision)
+            return formula.xreplace(known).evalf(digits, chop=False)
+
+        value, extra = work_out(2 * digits + 30), 60
+        # After a switch, shifted terms can cancel to any depth.
+        while self.pieces and value.is_number and value.is_finite:
+            rough, value, extra = value, work_out(2 * digits + extra), 4 * extra
+            if value != 0 and abs(value - rough) <= abs(value) / 10 ** (digits - 1):
+                break
+            if extra > MAX_DIGITS:
+                if abs(value) > sp.Float(10) ** (-MAX_DIGITS // 2):
+                    raise RunError(f"the terms of this formula cancel to over {MAX_DIGITS} digits")
+                return sp.S.Zero
+        return value
 
     @cached_property
     def _inputs(self) -> set[sp.Expr]:
@@ -261,6 +309,8 @@ class LaplaceSolution:
         'exact'
         """
         t, gaps = self.time, {}
+        if self.pieces:
+            return self.pieces.verify(self)
         short = {x: self.system.derivative(monomial) for x, monomial in self._positions.items()}
         for x, rate in self.rates.items():
             gaps[f"the abbreviated equation of {x} is not the given one"] = short[x] - rate
@@ -335,7 +385,25 @@ def solve_linear(
     names = Abbreviations(constants, [*taken, *used, *map(str, moving)])
     for wish, polynomial in (shorthands or {}).items():
         names.offer(wish, polynomial)
-    system = lift_to_linear(written, first, time, names)
+    switched = find_switches(written, time, names)
+    solve = partial(_solve_smooth, time=time, frequency=names.fresh("s"), names=names)
+    if not switched.times:
+        return solve(switched.rates, first, True)
+    pieces = solve_in_pieces(switched, first, time, names, solve)
+    return replace(pieces.last, rates=written, starts=first, pieces=pieces)
+
+
+def _solve_smooth(
+    rates: Formulas,
+    starts: Formulas,
+    is_final: bool,
+    time: sp.Symbol,
+    frequency: sp.Symbol,
+    names: Abbreviations,
+) -> LaplaceSolution:
+    system = lift_to_linear(rates, starts, time, names)
     own = poles.find_own_rates(system, names)
     chains = inversion.transform_chains(system, own, names)
-    return LaplaceSolution(written, first, time, names.fresh("s"), system, names, own, chains)
+    return LaplaceSolution(
+        rates, starts, time, frequency, system, names, own, chains, None, is_final
+    )

@@ -7,6 +7,7 @@ import sympy as sp
 
 from symdyn.closed_form.divided import E, Eigenvalue
 from symdyn.closed_form.laplace import Formulas, LaplaceSolution
+from symdyn.closed_form.pieces import Pieces
 from symdyn.closed_form.solution import ClosedForm
 from symdyn.latex.frame import Document
 from symdyn.latex.layout import Row
@@ -85,8 +86,12 @@ class _SolutionSection:
     def linear_system(self) -> None:
         system, count = self.solution.system, len(self.solution.rates)
         lifted = any(len(m) > 1 or m[0] >= count for m in system.rows if m)
+        lead = "The"
+        if pieces := self.solution.pieces:
+            self._switches(pieces)
+            lead = "After the last switch, with time counted from there, the"
         self.equations(
-            "The equations are linear, with constant coefficients"
+            f"{lead} equations are linear, with constant coefficients"
             + (", in a larger set of variables:" if lifted else ":"),
             (
                 (sp.Derivative(system.variable(m), self.solution.time), system.derivative(m))
@@ -96,6 +101,24 @@ class _SolutionSection:
         )
         for block in (block for block in system.blocks if len(block) > 1 and block[0] < count):
             self._roots(block)
+
+    def _switches(self, pieces: Pieces) -> None:
+        page, formulas = self.page, self.solution.names.formulas
+        delays = [part.delay for part in pieces.parts[1:]]
+        page.text(
+            f"The equations switch when {page.math(self.solution.time)} reaches "
+            f"{', '.join(map(page.math, delays))}. "
+            + (
+                "By the shift theorem, each switch adds a delayed response that starts from rest."
+                if pieces.is_shifted
+                else "Between two switches they have a solution of their own, which starts where "
+                "the one before it ends."
+            )
+        )
+        named = [
+            delay for delay in dict.fromkeys([*delays, pieces.last_switch]) if delay in formulas
+        ]
+        self.equations("Here", ((delay, formulas[delay]) for delay in named))
 
     def _roots(self, block: tuple[int, ...]) -> None:
         page, formulas = self.page, self.solution.names.formulas
@@ -151,9 +174,17 @@ def _write_sections(page: Document, solution: ClosedForm) -> None:
         rf"${E}({p}, {p}) = {t}\,\mathrm{{e}}^{{-{p} {t}}}$. It is smooth in its rates, so a "
         "solution written with it also holds where they coincide or vanish."
     )
+    if solution.pieces:
+        theta = show.special(r"\Theta")
+        page.text(
+            f"A time before a semicolon takes the place of ${t}$ in ${E}$, and ${theta}$ is the "
+            "unit step."
+        )
     if solution.is_triangular or len(solution.system.rows) <= MAX_LISTED:
         section.in_full()
     else:
+        if solution.pieces:
+            page.text("Each piece is solved as follows. The rates are those of the last.")
         _write_recurrence(page, solution)
     page.subsection("Timescales")
     shared = any(len(b) > 1 and b[0] < len(solution.rates) for b in solution.system.blocks)

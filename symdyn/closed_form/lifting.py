@@ -9,13 +9,15 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import NoReturn
+from typing import NoReturn, TypeVar
 
 import sympy as sp
+from sympy.codegen.cfunctions import expm1
 from sympy.utilities.iterables import strongly_connected_components
 
 from symdyn.closed_form.abbreviations import Abbreviations
 from symdyn.core.errors import UnsupportedError, quote
+from symdyn.model.functions import where
 from symdyn.model.limits import count_leaves
 
 MAX_VARIABLES = 64
@@ -26,6 +28,7 @@ MAX_DEGREE = 16
 MAX_SIZE = 5_000
 """The most leaves that one coefficient may have."""
 
+K = TypeVar("K")
 Monomial = tuple[int, ...]
 """A product of states, as their positions in rising order. The empty one is the constant 1."""
 Polynomial = dict[Monomial, sp.Expr]
@@ -81,6 +84,14 @@ def _collect_terms(terms: Iterable[tuple[Monomial, sp.Expr]]) -> Polynomial:
     return sums
 
 
+def choose_by_key(
+    condition: sp.Expr, above: dict[K, sp.Expr], below: dict[K, sp.Expr]
+) -> dict[K, sp.Expr]:
+    """The coefficients of one sum if ``condition`` is positive, and otherwise of another."""
+    zero = sp.S.Zero
+    return {k: where(condition, above.get(k, zero), below.get(k, zero)) for k in above | below}
+
+
 class _PolynomialReader:
     """Reads formulas as polynomials, and leaves their coefficients as they are written."""
 
@@ -103,9 +114,12 @@ class _PolynomialReader:
             return self._product([self.read(arg, state) for arg in expr.args])
         if expr.is_Pow and expr.exp.is_Integer and expr.exp > 0:
             return self._product([self.read(expr.base, state)] * min(expr.exp, MAX_DEGREE + 1))
+        if isinstance(expr, where) and not expr.kink.has(self.time, *self.states):
+            above, below = (self.read(branch, state) for branch in expr.args[1:])
+            return choose_by_key(expr.kink, above, below)
         if expr.has(*self.states):
             refuse_closed_form(
-                f"{state}' is not a polynomial in the state: it holds {_quote_term(expr)}"
+                f"{state}' is not a polynomial in the state: it holds {quote_term(expr)}"
             )
         return self._forcing(expr, state)
 
@@ -122,16 +136,16 @@ class _PolynomialReader:
         t = self.time
         if expr == t:
             return {self._clock(t, sp.S.Zero, {(): sp.S.One}): sp.S.One}
-        if isinstance(expr, sp.sinh | sp.cosh):
-            return self.read(expr.rewrite(sp.exp), state)
+        if isinstance(expr, sp.sinh | sp.cosh | expm1):
+            return self.read(expr.rewrite(sp.exp, deep=False), state)
         kind, phase = type(expr), expr.args[0]
         if expr.is_Pow and not expr.base.has(t):
             kind, phase = sp.exp, expr.exp * sp.log(expr.base)
         elif expr.is_Pow and isinstance(expr.base, sp.exp):
             kind, phase = sp.exp, expr.exp * expr.base.exp
-        line = self.read(phase, state) if phase.is_polynomial(t) and kind in _WAVES else None
+        line = self.read(phase, state) if kind in _WAVES and _is_polynomial(phase, t) else None
         if line is None or any(len(monomial) > 1 for monomial in line):
-            refuse_closed_form(f"{state}' depends on time through {_quote_term(expr)}")
+            refuse_closed_form(f"{state}' depends on time through {quote_term(expr)}")
         offset, slope = line.get((), sp.S.Zero), line[(self.position[t],)]
         new = len(self.position)
         if kind is sp.exp:
@@ -151,7 +165,16 @@ class _PolynomialReader:
 _WAVES = (sp.exp, sp.sin, sp.cos)
 
 
-def _quote_term(expr: sp.Expr) -> str:
+def _is_polynomial(expr: sp.Expr, time: sp.Symbol) -> bool:
+    """Whether it is a polynomial in time, whichever way its conditions fall."""
+    if expr.is_Add or expr.is_Mul or isinstance(expr, where):
+        return all(_is_polynomial(argument, time) for argument in expr.args)
+    if expr.is_Pow and expr.exp.is_Integer and expr.exp > 0:
+        return _is_polynomial(expr.base, time)
+    return expr == time or not expr.has(time)
+
+
+def quote_term(expr: sp.Expr) -> str:
     return (
         quote(expr)
         if count_leaves(expr, 60) <= 60

@@ -1,6 +1,5 @@
 """Checking a closed form by putting it into the equations that it claims to solve."""
 
-import math
 from collections.abc import Iterable, Mapping
 from functools import reduce
 from typing import Literal
@@ -11,13 +10,16 @@ from sympy.core.function import AppliedUndef
 from symdyn.closed_form.abbreviations import Abbreviations
 from symdyn.closed_form.divided import E, Eigenvalue, Modes, expand_partial_fractions
 from symdyn.closed_form.inversion import multiply_modes, sum_by_key
+from symdyn.closed_form.lifting import choose_by_key
 from symdyn.core.errors import RunError
+from symdyn.model.functions import where
 from symdyn.model.limits import count_leaves
 
 DIGITS = 40
 MAX_ABBREVIATIONS = 120
 MAX_SIZE = 3_000
 """Past these, exact algebra is given up."""
+_MOMENTS = (sp.Rational(3, 7), sp.Rational(47, 11))
 
 Formulas = Mapping[sp.Symbol, sp.Expr]
 
@@ -33,17 +35,16 @@ def prove_zero(
 ) -> Literal["exact", "numerical"]:
     """Show that each gap vanishes at all times. Its key says what it would mean if it did not."""
     definitions = names.list_needed(gaps.values())
-    _check_numerically(gaps, definitions, time, names)
+    check_numerically(gaps, time, names)
     if len(definitions) > MAX_ABBREVIATIONS or any(f.has(Eigenvalue) for f in definitions.values()):
         return "numerical"
     coefficients = (c for gap in gaps.values() for c in _sort_by_mode(gap, time, names).values())
     return "exact" if all(_cancels(c, definitions) for c in coefficients) else "numerical"
 
 
-def _check_numerically(
-    gaps: Mapping[str, sp.Expr], definitions: Formulas, time: sp.Symbol, names: Abbreviations
-) -> None:
+def check_numerically(gaps: Mapping[str, sp.Expr], time: sp.Symbol, names: Abbreviations) -> None:
     """A gap is zero if it shrinks with the working precision, whatever the size of its terms."""
+    definitions = names.list_needed(gaps.values())
     formulas = [*gaps.values(), *definitions.values()]
     calls = {call for formula in formulas for call in formula.atoms(AppliedUndef)}
     point = {
@@ -51,13 +52,13 @@ def _check_numerically(
         for atom in (list_unknowns(formulas) | calls) - {time, *definitions}
     }
     coarse, fine = (names.at(gaps.values(), point, n) for n in (DIGITS, 2 * DIGITS + 20))
-    for moment in (sp.Rational(3, 7), sp.Rational(47, 11)):
-        for failure, gap in gaps.items():
+    for failure, gap in gaps.items():
+        for moment in _MOMENTS if gap.has(time) else _MOMENTS[:1]:
             rough, close = (
-                abs(complex(gap.xreplace(known | {time: moment.evalf(n)}).evalf(n)))
+                abs(gap.xreplace(known | {time: moment.evalf(n)}).evalf(n))
                 for known, n in ((coarse, DIGITS), (fine, 2 * DIGITS + 20))
             )
-            if not close <= max(rough, 1e-20) / 10**DIGITS < math.inf:
+            if not (close.is_finite and rough.is_finite and close * 10**DIGITS <= rough + 1e-20):
                 raise RunError(f"the closed form is wrong: {failure}")
 
 
@@ -73,6 +74,9 @@ def _sort_by_mode(expr: sp.Expr, time: sp.Symbol, names: Abbreviations) -> Modes
         return sum_by_key(
             item for term in expr.args for item in _sort_by_mode(term, time, names).items()
         )
+    if isinstance(expr, where):
+        above, below = (_sort_by_mode(branch, time, names) for branch in expr.args[1:])
+        return choose_by_key(expr.kink, above, below)
     base, exponent = expr.as_base_exp()
     if expr.is_Mul or (exponent.is_Integer and exponent > 1):
         factors = expr.args if expr.is_Mul else [base] * exponent

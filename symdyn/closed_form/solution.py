@@ -70,7 +70,7 @@ class ClosedForm(LaplaceSolution):
         problem = self.equations.declaration
         if not isinstance(problem, LearningProblem):
             return None
-        symbols = list(problem.step.updates[0].rate.free_symbols - {*self.settings})
+        symbols = list(problem.step.updates[0].rate.free_symbols - {TIME, *self.settings})
         return symbols[0] if len(symbols) == 1 else None
 
     @cached_property

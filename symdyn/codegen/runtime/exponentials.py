@@ -7,6 +7,7 @@ import numpy as np
 from symdyn.codegen.runtime.core import compiled
 
 TAYLOR_ORDER = 22  # the last factorial that a float holds exactly
+LARGEST_EXPONENT = 300.0  # exp of twice this is still a float
 
 
 @compiled
@@ -142,13 +143,67 @@ def linear_flow(t: float, matrix: np.ndarray, start: np.ndarray, wanted: int) ->
 
 
 @compiled
-def block_rates(matrix: np.ndarray, members: tuple[int, ...]) -> np.ndarray:
+def block_rates(matrix: np.ndarray) -> np.ndarray:
     """Minus the eigenvalues of one diagonal block; NaN if an entry is not finite."""
-    size = len(members)
+    size = len(matrix)
     block = np.empty((size, size), dtype=np.complex128)
     for i in range(size):
         for j in range(size):
-            if not math.isfinite(matrix[members[i], members[j]]):
+            if not math.isfinite(matrix[i, j]):
                 return np.full(size, complex(math.nan, 0.0))
-            block[i, j] = -matrix[members[i], members[j]]
+            block[i, j] = -matrix[i, j]
     return np.linalg.eigvals(block)
+
+
+@compiled
+def add_to_moment(moments: np.ndarray, row: int, term: float) -> None:
+    """A moment is a float and its rounding error, so that a late pulse keeps its exact width."""
+    total = moments[row, 0] + term
+    if math.isfinite(total):
+        added = total - moments[row, 0]
+        moments[row, 1] += (moments[row, 0] - (total - added)) + (term - added)
+    moments[row, 0] = total
+
+
+@compiled
+def time_since(moments: np.ndarray, row: int, before: float) -> np.ndarray:
+    """How long ago each moment is, at the time ``before`` the one in ``row``."""
+    since = np.empty(len(moments))
+    for k in range(len(moments)):
+        since[k] = (moments[row, 0] - moments[k, 0]) + (moments[row, 1] - moments[k, 1]) - before
+    return since
+
+
+@compiled
+def find_sides(since: np.ndarray) -> np.ndarray:
+    """1 for each moment that has come, and -1 for the others."""
+    sides = np.empty(len(since))
+    for k in range(len(since)):
+        sides[k] = 1.0 if since[k] >= 0 else -1.0
+    return sides
+
+
+@compiled
+def next_moment(moments: np.ndarray, since: np.ndarray, count: int) -> int:
+    """Which of the first ``count`` moments comes next. The first is the end, and not yet past."""
+    row = 0
+    for k in range(count):
+        earlier = moments[k, 0] - moments[row, 0] < moments[row, 1] - moments[k, 1]
+        if since[k] < 0 and earlier:
+            row = k
+    return row
+
+
+@compiled
+def safe_span(matrix: np.ndarray, left: float) -> float:
+    """All of the time that is ``left``, or half if a forcing that is still 0 could overflow."""
+    for i in range(len(matrix)):
+        if LARGEST_EXPONENT < matrix[i, i] * left < math.inf:
+            return left / 2
+    return left
+
+
+@compiled
+def gated_product(gate: float, value: float) -> float:
+    """A term that is switched off is 0, even if the rest of it overflows."""
+    return 0.0 if gate == 0 else gate * value
