@@ -181,151 +181,142 @@ def jacobian(t, y, p):
     common_6 = common_5 + 2
     common_7 = common_4 + common_6
     common_8 = 1 / nonzero_root(common_7)**3
-    common_9 = 0.3183098861837907
-    common_10 = Q + 1
-    common_11 = 1 / nonzero(common_10)
-    common_12 = common_11 * common_9
-    common_13 = 4 * common_12
+    common_9 = Q + 1
+    common_10 = 1 / nonzero(common_9)
+    common_11 = 0.3183098861837907
+    common_12 = 4 * common_11
+    common_13 = common_10 * common_12
     common_14 = common_13 * common_8
     common_15 = 1 / nonzero_root(common_7)
-    common_16 = 1 / nonzero(common_10)**2
-    common_17 = common_16 * common_9
-    common_18 = 4 * common_17
-    common_19 = common_5 + 1
-    common_20 = 1 / nonzero_root(common_19)
-    common_21 = 4 * common_20
-    common_22 = 1 / nonzero_root(common_19)**3
-    common_23 = (
-        -4 * Q * common_11 * common_22 * common_9 - 4 * Q * common_16 * common_20 * common_9
-        + common_12 * common_21
-    )
-    common_24 = (0 if common_1 > 0 else 1)
-    common_25 = R_2**2
-    common_26 = -common_25
-    common_27 = common_26 + common_6
-    common_28 = 1 / nonzero_root(common_27)**3
-    common_29 = common_13 * common_28
-    common_30 = 1 / nonzero_root(common_27)
-    common_31 = eta**2
-    common_32 = 0.10132118364233778
-    common_33 = 3 * Q
-    common_34 = common_33 + 1
-    common_35 = common_19 + common_4
+    common_16 = 1 / nonzero(common_9)**2
+    common_17 = common_12 * common_16
+    common_18 = common_5 + 1
+    common_19 = root(common_18)
+    common_20 = 1 / nonzero(common_19)
+    common_21 = 1 / nonzero_root(common_18)**3
+    common_22 = -4 * Q * common_10 * common_11 * common_21 + common_17 * common_20
+    common_23 = (0 if common_1 > 0 else 1)
+    common_24 = R_2**2
+    common_25 = -common_24
+    common_26 = common_25 + common_6
+    common_27 = 1 / nonzero_root(common_26)**3
+    common_28 = common_13 * common_27
+    common_29 = 1 / nonzero_root(common_26)
+    common_30 = eta**2
+    common_31 = 0.10132118364233778
+    common_32 = 1.4142135623730951
+    common_33 = common_32 / 2
+    common_34 = 3 * Q + 1
+    common_35 = common_18 + common_4
     common_36 = 1 / nonzero_root(common_34 * common_35)
-    common_37 = 1.4142135623730951
-    common_38 = common_37 / 2
-    common_39 = common_36 * common_38
-    common_40 = common_19 - 2 * common_3
-    common_41 = 1 / nonzero(common_35)
-    common_42 = common_41 / 2
-    common_43 = 4 * common_22 * common_32
-    common_44 = 1 / nonzero(common_35)**2
-    common_45 = 1 / nonzero_root(-common_40**2 * common_44 / 4 + 1)
-    common_46 = common_40 * common_44
-    common_47 = 1 / nonzero(common_34)
-    common_48 = common_3 * common_42
-    common_49 = 1 / nonzero_root(-common_47 * common_48 + 1)
-    common_50 = 6 * Q + 2.5
-    common_51 = common_36 * common_37
-    common_52 = common_21 * common_32 * common_47
-    common_53 = 1 / nonzero(common_34)**2
-    common_54 = (
-        -4 * common_20 * common_32 * (-common_33 * common_53 + common_47)
-        / nonzero_root(-Q**2 * common_53 + 1) + common_43 * arcsine(Q * common_47)
+    common_37 = R_1 * common_36
+    common_38 = common_18 - 2 * common_3
+    common_39 = 1 / nonzero(common_35)
+    common_40 = common_39 / 2
+    common_41 = 4 * common_21 * common_31
+    common_42 = 1 / nonzero(common_35)**2
+    common_43 = 1 / nonzero_root(-common_38**2 * common_42 / 4 + 1)
+    common_44 = common_38 * common_42
+    common_45 = 6 * Q + 2.5
+    common_46 = 1 / nonzero(common_34)
+    common_47 = common_39 / nonzero_root(-common_3 * common_40 * common_46 + 1)
+    common_48 = 4 * common_31
+    common_49 = common_20 * common_48
+    common_50 = common_32 * common_46 * common_49
+    common_51 = 1 / nonzero(common_34)**2
+    common_52 = (
+        -4 * common_20 * common_31 * common_51 / nonzero_root(-Q**2 * common_51 + 1)
+        + common_41 * arcsine(Q * common_46)
     )
-    common_55 = common_19 + common_26
-    common_56 = 1 / nonzero_root(common_34 * common_55)
-    common_57 = common_38 * common_56
-    common_58 = common_19 - 2 * common_25
-    common_59 = 1 / nonzero(common_55)
-    common_60 = common_59 / 2
-    common_61 = 1 / nonzero(common_55)**2
-    common_62 = 1 / nonzero_root(-common_58**2 * common_61 / 4 + 1)
-    common_63 = common_58 * common_61
-    common_64 = common_25 * common_60
-    common_65 = 1 / nonzero_root(-common_47 * common_64 + 1)
-    common_66 = common_37 * common_56
-    common_67 = common_13 * common_15
-    common_68 = common_2 * eta
-    common_69 = 2 * R_1
-    common_70 = 8 * common_20 * common_32
-    common_71 = common_13 * common_30
-    common_72 = common_24 * eta
-    common_73 = 2 * R_2
-    common_74 = 2 * common_12
-    common_75 = common_20 * common_74
-    common_76 = common_12 * common_30
-    common_77 = common_10 + common_4
-    common_78 = common_15 * common_74
-    common_79 = common_74 * common_8
-    common_80 = 2 * common_17
-    common_81 = common_15 * common_80
-    common_82 = common_12 * common_69
-    common_83 = common_17 * common_20
-    common_84 = common_22 * common_82 + common_69 * common_83
-    common_85 = Q * similarity - R_1 * R_2 + similarity
-    common_86 = common_28 * common_74
-    common_87 = common_30 * common_80
-    common_88 = common_30 * common_74
-    common_89 = common_10 + common_26
-    common_90 = common_12 * common_73
-    common_91 = common_22 * common_90 + common_73 * common_83
+    common_53 = common_18 + common_25
+    common_54 = 1 / nonzero_root(common_34 * common_53)
+    common_55 = R_2 * common_54
+    common_56 = common_18 - 2 * common_24
+    common_57 = 1 / nonzero(common_53)
+    common_58 = common_57 / 2
+    common_59 = 1 / nonzero(common_53)**2
+    common_60 = 1 / nonzero_root(-common_56**2 * common_59 / 4 + 1)
+    common_61 = common_56 * common_59
+    common_62 = common_57 / nonzero_root(-common_24 * common_46 * common_58 + 1)
+    common_63 = common_13 * common_15
+    common_64 = common_2 * eta
+    common_65 = common_19 * common_32 * common_48
+    common_66 = 2 * R_1
+    common_67 = common_13 * common_29
+    common_68 = common_23 * eta
+    common_69 = 2 * R_2
+    common_70 = common_10 * common_11
+    common_71 = 2 * common_70
+    common_72 = common_20 * common_71
+    common_73 = common_29 * common_70
+    common_74 = common_4 + common_9
+    common_75 = common_15 * common_71
+    common_76 = common_71 * common_8
+    common_77 = common_11 * common_16
+    common_78 = 2 * common_77
+    common_79 = common_15 * common_78
+    common_80 = common_66 * common_70
+    common_81 = common_20 * common_77
+    common_82 = common_21 * common_80 + common_66 * common_81
+    common_83 = Q * similarity - R_1 * R_2 + similarity
+    common_84 = common_27 * common_71
+    common_85 = common_29 * common_78
+    common_86 = common_29 * common_71
+    common_87 = common_25 + common_9
+    common_88 = common_69 * common_70
+    common_89 = common_21 * common_88 + common_69 * common_81
     at = 0
     # Q
     out[at, int(Q_place)] += (
-        common_31 * (common_2 * (-R_1 * common_41 * common_49 * common_51 * common_52
-        * (3 * common_3 / 2 - common_50)
-        + 4 * common_20 * common_32 * common_45 * (common_41 - common_46)
-        + 8 * common_22 * common_32 * arcsine(R_1 * common_39)
-        - common_43 * arcsine(common_40 * common_42) - common_54)
-        + common_24 * (-R_2 * common_52 * common_59 * common_65 * common_66
-        * (3 * common_25 / 2 - common_50)
-        + 4 * common_20 * common_32 * common_62 * (common_59 - common_63)
-        + 8 * common_22 * common_32 * arcsine(R_2 * common_57)
-        - common_43 * arcsine(common_58 * common_60) - common_54))
-        + eta * (common_2 * (-R_1 * common_14 - R_1 * common_15 * common_18 - common_23)
-        + common_24 * (-R_2 * common_18 * common_30 - R_2 * common_29 - common_23))
+        common_30 * (common_2 * (4 * common_20 * common_31 * common_43 * (common_39 - common_44)
+        + 8 * common_21 * common_31 * arcsine(common_33 * common_37)
+        - common_37 * common_47 * common_50 * (3 * common_3 / 2 - common_45)
+        - common_41 * arcsine(common_38 * common_40) - common_52)
+        + common_23 * (4 * common_20 * common_31 * common_60 * (common_57 - common_61)
+        + 8 * common_21 * common_31 * arcsine(common_33 * common_55)
+        - common_41 * arcsine(common_56 * common_58)
+        - common_50 * common_55 * common_62 * (3 * common_24 / 2 - common_45) - common_52))
+        + eta * (common_2 * (-R_1 * common_14 - R_1 * common_15 * common_17 - common_22)
+        + common_23 * (-R_2 * common_17 * common_29 - R_2 * common_28 - common_22))
     )
     out[at, int(R_1_place)] += (
-        common_2 * common_31 * (4 * common_20 * common_32 * common_45
-        * (R_1 * common_46 - common_41 * common_69)
-        - common_49 * common_70 * (common_39 + common_48 * common_51))
-        + common_68 * (common_14 * common_3 + common_67)
+        common_2 * common_30 * (-common_36 * common_47 * common_65
+        + common_43 * common_49 * (R_1 * common_44 - common_39 * common_66))
+        + common_64 * (common_14 * common_3 + common_63)
     )
     out[at, int(R_2_place)] += (
-        common_24 * common_31 * (4 * common_20 * common_32 * common_62
-        * (R_2 * common_63 - common_59 * common_73)
-        - common_65 * common_70 * (common_57 + common_64 * common_66))
-        + common_72 * (common_25 * common_29 + common_71)
+        common_23 * common_30 * (common_49 * common_60 * (R_2 * common_61 - common_57 * common_69)
+        - common_54 * common_62 * common_65) + common_68 * (common_24 * common_28 + common_67)
     )
     at += 1
     # R_1
     out[at, int(R_1_place)] += (
-        eta * (common_2 * (2 * R_1 * common_11 * common_77 * common_8 * common_9 - R_1 * common_67
-        - common_75) + common_24 * (-common_73 * common_76 - common_75))
+        eta * (common_2 * (2 * R_1 * common_10 * common_11 * common_74 * common_8 - R_1 * common_63
+        - common_72) + common_23 * (-common_69 * common_73 - common_72))
     )
     out[at, int(Q_place)] += (
-        eta * (common_2 * (-common_77 * common_79 - common_77 * common_81 + common_78 + common_84)
-        + common_24 * (common_84 - common_85 * common_86 - common_85 * common_87
-        + common_88 * similarity))
+        eta * (common_2 * (-common_74 * common_76 - common_74 * common_79 + common_75 + common_82)
+        + common_23 * (common_82 - common_83 * common_84 - common_83 * common_85
+        + common_86 * similarity))
     )
     out[at, int(R_2_place)] += (
-        common_72 * (2 * R_2 * common_11 * common_28 * common_85 * common_9 - common_69 * common_76)
+        common_68 * (2 * R_2 * common_10 * common_11 * common_27 * common_83
+        - common_66 * common_73)
     )
     at += 1
     # R_2
     out[at, int(R_2_place)] += (
-        eta * (common_2 * (-common_15 * common_82 - common_75)
-        + common_24 * (2 * R_2 * common_11 * common_28 * common_89 * common_9 - R_2 * common_71
-        - common_75))
+        eta * (common_2 * (-common_15 * common_80 - common_72)
+        + common_23 * (2 * R_2 * common_10 * common_11 * common_27 * common_87 - R_2 * common_67
+        - common_72))
     )
     out[at, int(Q_place)] += (
-        eta * (common_2 * (common_78 * similarity - common_79 * common_85 - common_81 * common_85
-        + common_91) + common_24 * (-common_86 * common_89 - common_87 * common_89 + common_88
-        + common_91))
+        eta * (common_2 * (common_75 * similarity - common_76 * common_83 - common_79 * common_83
+        + common_89) + common_23 * (-common_84 * common_87 - common_85 * common_87 + common_86
+        + common_89))
     )
     out[at, int(R_1_place)] += (
-        common_68 * (-common_15 * common_90 + common_8 * common_82 * common_85)
+        common_64 * (-common_15 * common_88 + common_8 * common_80 * common_83)
     )
     at += 1
     return out
@@ -353,6 +344,12 @@ def check_shapes(shapes: dict[str, tuple[Any, ...]], values: dict[str, Any]) -> 
 
 
 TINY = 1e-120
+
+
+@compiled
+def root(x: float) -> float:
+    """The square root of a variance, which rounding may have left below zero."""
+    return math.sqrt(0.0 if x < 0 else x)
 
 
 @compiled

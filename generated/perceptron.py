@@ -155,31 +155,31 @@ def jacobian(t, y, p):
     common_5 = eta**2
     common_6 = 1 / nonzero_root(Q)**3
     common_7 = 1 / nonzero(Q)
-    common_8 = common_7 * margin**2
-    common_9 = 1.4142135623730951 * margin
-    common_10 = 0.14104739588693907 * common_6 * common_9 * math.exp(-common_8 / 2)
-    common_11 = R**2 * common_7
-    common_12 = 1 / nonzero_root(1 - common_11)
-    common_13 = 0.3183098861837907 * common_12 * math.exp(-common_8 / nonzero(2 - 2 * common_11))
-    common_14 = R / 2
-    common_15 = math.erf(common_12 * common_14 * common_7 * common_9) / 2
-    common_16 = eta * value_6
-    common_17 = R * eta
+    common_8 = R**2 * common_7
+    common_9 = 1 / nonzero_root(1 - common_8)
+    common_10 = common_7 * margin**2
+    common_11 = 0.3183098861837907 * common_9 * math.exp(-common_10 / nonzero(2 - 2 * common_8))
+    common_12 = R / 2
+    common_13 = 1.4142135623730951 * margin
+    common_14 = eta * value_6
+    common_15 = R * eta
     at = 0
     # Q
     out[at, int(Q_place)] += (
         common_2 * value_2 + common_3 * common_4
-        + common_5 * (common_10 * (0.5 - common_15) - common_10 * (common_15 + 0.5) - common_10
-        + common_13 * common_14 * common_6) + eta * (2 * value_1 - 2 * weight_decay)
+        + common_5 * (common_11 * common_12 * common_6
+        - 0.14104739588693907 * common_13 * common_6 * math.exp(-common_10 / 2)
+        * math.erfc(-common_12 * common_13 * common_7 * common_9))
+        + eta * (2 * value_1 - 2 * weight_decay)
     )
     out[at, int(R_place)] += (
-        common_1 * value_4 + common_16 * common_4 + common_2 * value_5
-        - common_13 * common_5 / nonzero_root(Q)
+        common_1 * value_4 + common_14 * common_4 + common_2 * value_5
+        - common_11 * common_5 / nonzero_root(Q)
     )
     at += 1
     # R
-    out[at, int(R_place)] += common_16 + common_17 * value_5 + eta * (value_1 - weight_decay)
-    out[at, int(Q_place)] += common_17 * value_2 + common_3
+    out[at, int(R_place)] += common_14 + common_15 * value_5 + eta * (value_1 - weight_decay)
+    out[at, int(Q_place)] += common_15 * value_2 + common_3
     at += 1
     return out
 
@@ -195,11 +195,11 @@ def I_1(C_11, C_12, C_22, b_1):
     given_mean_1, given_cov_1 = conditioned(mean, cov, np.array((0.0, 0.0, 0.0)), np.int64(1))
     c_1 = given_cov_1[0b001, 2, 2]
     A_1 = (
-        0.3989422804014327 * (math.erf(0.7071067811865476 * b_1 / nonzero_root(c_1)) / 2 + 0.5)
+        0.19947114020071635 * math.erfc(-0.7071067811865476 * b_1 / nonzero_root(c_1))
         / nonzero_root(C_22)
     )
     A_2 = (
-        0.3989422804014327 * (0.5 - math.erf(0.7071067811865476 * b_1 / nonzero_root(c_1)) / 2)
+        0.19947114020071635 * math.erfc(0.7071067811865476 * b_1 / nonzero_root(c_1))
         / nonzero_root(C_22)
     )
     return A_1 - A_2 + 0.3989422804014327 / nonzero_root(C_22)
@@ -218,13 +218,13 @@ def I_2(C_11, C_12, C_22, b_1):
     m_1 = given_mean_1[0b100, 0]
     p_1 = math.exp(-b_1**2 / 2 / nonzero(C_22))
     A_1 = (
-        0.3989422804014327 * p_1 * (math.erf(0.7071067811865476 * m_1 / nonzero_root(c_1)) / 2
-        + 0.5) / nonzero_root(C_22)
+        0.19947114020071635 * p_1 * math.erfc(-0.7071067811865476 * m_1 / nonzero_root(c_1))
+        / nonzero_root(C_22)
     )
     m_2 = given_mean_1[0b010, 0]
     A_2 = (
-        0.3989422804014327 * p_1 * (math.erf(0.7071067811865476 * m_2 / nonzero_root(c_1)) / 2
-        + 0.5) / nonzero_root(C_22)
+        0.19947114020071635 * p_1 * math.erfc(-0.7071067811865476 * m_2 / nonzero_root(c_1))
+        / nonzero_root(C_22)
     )
     return A_1 - A_2 - 0.3989422804014327 * p_1 / nonzero_root(C_22)
 
@@ -241,20 +241,20 @@ def I_3(C_11, C_12, C_22, b_1):
     m_1 = given_mean_1[0b100, 0]
     p_1 = math.exp(-b_1**2 / 2 / nonzero(C_22))
     A_2 = (
-        -A_1 * b_1 + 0.3989422804014327 * root(C_22) * p_1
-        * (math.erf(0.7071067811865476 * m_1 / nonzero_root(c_2)) / 2 + 0.5)
-        + 0.3989422804014327 * C_12 * (math.erf(0.7071067811865476 * b_1 / nonzero_root(c_1)) / 2
-        + 0.5) / nonzero_root(C_11)
+        -A_1 * b_1 + 0.19947114020071635 * root(C_22) * p_1
+        * math.erfc(-0.7071067811865476 * m_1 / nonzero_root(c_2))
+        + 0.19947114020071635 * C_12 * math.erfc(-0.7071067811865476 * b_1 / nonzero_root(c_1))
+        / nonzero_root(C_11)
     )
     m_2 = given_mean_1[0b010, 0]
     A_3 = (
-        0.3989422804014327 * root(C_22) * p_1
-        * (math.erf(0.7071067811865476 * m_2 / nonzero_root(c_2)) / 2 + 0.5)
+        0.19947114020071635 * root(C_22) * p_1
+        * math.erfc(-0.7071067811865476 * m_2 / nonzero_root(c_2))
         - b_1 * orthant2(0.0, -b_1 / nonzero_root(C_22), C_12 / nonzero_root(C_11 * C_22))
-        + 0.3989422804014327 * C_12 * (0.5
-        - math.erf(0.7071067811865476 * b_1 / nonzero_root(c_1)) / 2) / nonzero_root(C_11)
+        + 0.19947114020071635 * C_12 * math.erfc(0.7071067811865476 * b_1 / nonzero_root(c_1))
+        / nonzero_root(C_11)
     )
-    A_4 = math.erf(0.7071067811865476 * b_1 / nonzero_root(C_22)) / 2 + 0.5
+    A_4 = math.erfc(-0.7071067811865476 * b_1 / nonzero_root(C_22)) / 2
     return (
         -2 * A_1 * b_1 - A_2 + A_3 + A_4 * b_1 + 0.3989422804014327 * root(C_22) * p_1 + b_1 / 2
         - 0.3989422804014327 * C_12 / nonzero_root(C_11)
@@ -297,7 +297,7 @@ def I_2_C22(C_11, C_12, C_22, b_1):
     m_1 = given_mean_1[0b100, 4]
     c_1 = given_cov_1[0b010, 0, 0]
     m_2 = given_mean_1[0b100, 0]
-    A_1 = math.erf(0.7071067811865476 * m_2 / nonzero_root(c_1)) / 2 + 0.5
+    A_1 = math.erfc(-0.7071067811865476 * m_2 / nonzero_root(c_1)) / 2
     c_2 = given_cov_1[0b010, 3, 0]
     p_1 = math.exp(-m_2**2 / 2 / nonzero(c_1))
     c_3 = given_cov_1[0b010, 3, 3]
@@ -309,7 +309,7 @@ def I_2_C22(C_11, C_12, C_22, b_1):
     p_2 = math.exp(-b_1**2 / 2 / nonzero(C_22))
     m_4 = given_mean_1[0b010, 3]
     m_5 = given_mean_1[0b010, 0]
-    A_3 = math.erf(0.7071067811865476 * m_5 / nonzero_root(c_1)) / 2 + 0.5
+    A_3 = math.erfc(-0.7071067811865476 * m_5 / nonzero_root(c_1)) / 2
     p_3 = math.exp(-m_5**2 / 2 / nonzero(c_1))
     m_6 = given_mean_1[0b011, 3]
     A_4 = (

@@ -3208,7 +3208,7 @@ def jacobian(t, y, p):
 @compiled
 def I_1(mu_1, C_11):
     """The mean of step(z_1), exact."""
-    return math.erf(0.7071067811865476 * mu_1 / nonzero_root(C_11)) / 2 + 0.5
+    return math.erfc(-0.7071067811865476 * mu_1 / nonzero_root(C_11)) / 2
 
 
 @compiled
@@ -3229,11 +3229,10 @@ def I_3(mu_1, mu_2, C_11, C_12, C_22):
     c_2 = given_cov_1[0b10, 0, 0]
     m_2 = given_mean_1[0b10, 0]
     A_1 = (
-        0.3989422804014327 * root(C_11)
-        * (math.erf(0.7071067811865476 * m_1 / nonzero_root(c_1)) / 2 + 0.5)
-        * math.exp(-mu_1**2 / 2 / nonzero(C_11))
-        + 0.3989422804014327 * C_12 * (math.erf(0.7071067811865476 * m_2 / nonzero_root(c_2)) / 2
-        + 0.5) * math.exp(-mu_2**2 / 2 / nonzero(C_22)) / nonzero_root(C_22)
+        0.19947114020071635 * root(C_11) * math.exp(-mu_1**2 / 2 / nonzero(C_11))
+        * math.erfc(-0.7071067811865476 * m_1 / nonzero_root(c_1))
+        + 0.19947114020071635 * C_12 * math.exp(-mu_2**2 / 2 / nonzero(C_22))
+        * math.erfc(-0.7071067811865476 * m_2 / nonzero_root(c_2)) / nonzero_root(C_22)
         + mu_1 * orthant2(mu_1 / nonzero_root(C_11), mu_2 / nonzero_root(C_22),
         C_12 / nonzero_root(C_11 * C_22))
     )
@@ -3250,7 +3249,7 @@ def I_4(mu_1, mu_2, C_11, C_12, C_22):
     c_1 = given_cov_1[0b10, 0, 0]
     A_1 = (
         0.3989422804014327 * root(c_1) * math.exp(-m_1**2 / 2 / nonzero(c_1))
-        + m_1 * (math.erf(0.7071067811865476 * m_1 / nonzero_root(c_1)) / 2 + 0.5)
+        + m_1 * math.erfc(-0.7071067811865476 * m_1 / nonzero_root(c_1)) / 2
     )
     A_2 = 0.3989422804014327 * A_1 * math.exp(-mu_2**2 / 2 / nonzero(C_22)) / nonzero_root(C_22)
     return A_2
@@ -3463,7 +3462,7 @@ def I_8(mu_1, C_11):
     """The mean of relu(z_1), exact."""
     A_1 = (
         0.3989422804014327 * root(C_11) * math.exp(-mu_1**2 / 2 / nonzero(C_11))
-        + mu_1 * (math.erf(0.7071067811865476 * mu_1 / nonzero_root(C_11)) / 2 + 0.5)
+        + mu_1 * math.erfc(-0.7071067811865476 * mu_1 / nonzero_root(C_11)) / 2
     )
     return A_1
 
@@ -3480,15 +3479,14 @@ def I_9(mu_1, mu_2, C_11, C_12, C_22):
     given_mean_1, given_cov_1 = conditioned(mean, cov, np.array((0.0, 0.0)), np.int64(1))
     c_1 = given_cov_1[0b01, 1, 1]
     m_1 = given_mean_1[0b01, 1]
-    A_2 = math.erf(0.7071067811865476 * m_1 / nonzero_root(c_1)) / 2 + 0.5
+    A_2 = math.erfc(-0.7071067811865476 * m_1 / nonzero_root(c_1)) / 2
     p_1 = math.exp(-mu_1**2 / 2 / nonzero(C_11))
     c_2 = given_cov_1[0b10, 0, 0]
     m_2 = given_mean_1[0b10, 0]
     A_3 = (
         A_1 * mu_2 + 0.3989422804014327 * A_2 * C_12 * p_1 / nonzero_root(C_11)
-        + 0.3989422804014327 * root(C_22)
-        * (math.erf(0.7071067811865476 * m_2 / nonzero_root(c_2)) / 2 + 0.5)
-        * math.exp(-mu_2**2 / 2 / nonzero(C_22))
+        + 0.19947114020071635 * root(C_22) * math.exp(-mu_2**2 / 2 / nonzero(C_22))
+        * math.erfc(-0.7071067811865476 * m_2 / nonzero_root(c_2))
     )
     A_4 = A_2 * m_1 + 0.3989422804014327 * root(c_1) * math.exp(-m_1**2 / 2 / nonzero(c_1))
     A_5 = A_1 * C_12 + A_3 * mu_1 + 0.3989422804014327 * A_4 * root(C_11) * p_1
@@ -3517,7 +3515,7 @@ def I_3_mu2(mu_1, mu_2, C_11, C_12, C_22):
     c_1 = given_cov_1[0b10, 0, 0]
     A_1 = (
         0.3989422804014327 * root(c_1) * math.exp(-m_1**2 / 2 / nonzero(c_1))
-        + m_1 * (math.erf(0.7071067811865476 * m_1 / nonzero_root(c_1)) / 2 + 0.5)
+        + m_1 * math.erfc(-0.7071067811865476 * m_1 / nonzero_root(c_1)) / 2
     )
     A_2 = 0.3989422804014327 * A_1 * math.exp(-mu_2**2 / 2 / nonzero(C_22)) / nonzero_root(C_22)
     return A_2
@@ -3535,8 +3533,8 @@ def I_3_C11(mu_1, mu_2, C_11, C_12, C_22):
     c_1 = given_cov_1[0b10, 0, 0]
     m_1 = given_mean_1[0b10, 0]
     A_1 = (
-        0.3989422804014327 * (math.erf(0.7071067811865476 * m_1 / nonzero_root(c_1)) / 2 + 0.5)
-        * math.exp(-mu_1**2 / 2 / nonzero(C_11)) / nonzero_root(C_11)
+        0.19947114020071635 * math.exp(-mu_1**2 / 2 / nonzero(C_11))
+        * math.erfc(-0.7071067811865476 * m_1 / nonzero_root(c_1)) / nonzero_root(C_11)
     )
     return A_1 / 2
 
@@ -3553,8 +3551,8 @@ def I_3_C12(mu_1, mu_2, C_11, C_12, C_22):
     c_1 = given_cov_1[0b10, 0, 0]
     m_1 = given_mean_1[0b10, 0]
     A_1 = (
-        0.3989422804014327 * (math.erf(0.7071067811865476 * m_1 / nonzero_root(c_1)) / 2 + 0.5)
-        * math.exp(-mu_2**2 / 2 / nonzero(C_22)) / nonzero_root(C_22)
+        0.19947114020071635 * math.exp(-mu_2**2 / 2 / nonzero(C_22))
+        * math.erfc(-0.7071067811865476 * m_1 / nonzero_root(c_1)) / nonzero_root(C_22)
     )
     return A_1
 
@@ -3571,7 +3569,7 @@ def I_3_C22(mu_1, mu_2, C_11, C_12, C_22):
     m_1 = given_mean_1[0b10, 2]
     m_2 = given_mean_1[0b10, 0]
     c_1 = given_cov_1[0b10, 0, 0]
-    A_1 = math.erf(0.7071067811865476 * m_2 / nonzero_root(c_1)) / 2 + 0.5
+    A_1 = math.erfc(-0.7071067811865476 * m_2 / nonzero_root(c_1)) / 2
     A_2 = A_1 * m_2 + 0.3989422804014327 * root(c_1) * math.exp(-m_2**2 / 2 / nonzero(c_1))
     c_2 = given_cov_1[0b10, 2, 0]
     A_3 = (
@@ -3610,8 +3608,8 @@ def I_4_mu1(mu_1, mu_2, C_11, C_12, C_22):
     c_1 = given_cov_1[0b10, 0, 0]
     m_1 = given_mean_1[0b10, 0]
     A_1 = (
-        0.3989422804014327 * (math.erf(0.7071067811865476 * m_1 / nonzero_root(c_1)) / 2 + 0.5)
-        * math.exp(-mu_2**2 / 2 / nonzero(C_22)) / nonzero_root(C_22)
+        0.19947114020071635 * math.exp(-mu_2**2 / 2 / nonzero(C_22))
+        * math.erfc(-0.7071067811865476 * m_1 / nonzero_root(c_1)) / nonzero_root(C_22)
     )
     return A_1
 
@@ -3628,7 +3626,7 @@ def I_4_mu2(mu_1, mu_2, C_11, C_12, C_22):
     m_1 = given_mean_1[0b10, 2]
     m_2 = given_mean_1[0b10, 0]
     c_1 = given_cov_1[0b10, 0, 0]
-    A_1 = math.erf(0.7071067811865476 * m_2 / nonzero_root(c_1)) / 2 + 0.5
+    A_1 = math.erfc(-0.7071067811865476 * m_2 / nonzero_root(c_1)) / 2
     A_2 = A_1 * m_2 + 0.3989422804014327 * root(c_1) * math.exp(-m_2**2 / 2 / nonzero(c_1))
     c_2 = given_cov_1[0b10, 2, 0]
     A_3 = (
@@ -3669,7 +3667,7 @@ def I_4_C12(mu_1, mu_2, C_11, C_12, C_22):
     m_2 = given_mean_1[0b10, 0]
     c_2 = given_cov_1[0b10, 2, 0]
     A_1 = (
-        m_1 * (math.erf(0.7071067811865476 * m_2 / nonzero_root(c_1)) / 2 + 0.5)
+        m_1 * math.erfc(-0.7071067811865476 * m_2 / nonzero_root(c_1)) / 2
         + 0.3989422804014327 * c_2 * math.exp(-m_2**2 / 2 / nonzero(c_1)) / nonzero_root(c_1)
     )
     A_2 = 0.3989422804014327 * A_1 * math.exp(-mu_2**2 / 2 / nonzero(C_22)) / nonzero_root(C_22)
@@ -3688,7 +3686,7 @@ def I_4_C22(mu_1, mu_2, C_11, C_12, C_22):
     m_1 = given_mean_1[0b10, 2]
     m_2 = given_mean_1[0b10, 0]
     c_1 = given_cov_1[0b10, 0, 0]
-    A_1 = math.erf(0.7071067811865476 * m_2 / nonzero_root(c_1)) / 2 + 0.5
+    A_1 = math.erfc(-0.7071067811865476 * m_2 / nonzero_root(c_1)) / 2
     p_1 = math.exp(-m_2**2 / 2 / nonzero(c_1))
     A_2 = A_1 * m_2 + 0.3989422804014327 * root(c_1) * p_1
     c_2 = given_cov_1[0b10, 2, 0]
@@ -3728,8 +3726,8 @@ def I_5_mu1(mu_1, mu_2, C_11, C_12, C_22):
     c_1 = given_cov_1[0b10, 0, 0]
     m_1 = given_mean_1[0b10, 0]
     A_1 = (
-        0.3989422804014327 * (math.erf(0.7071067811865476 * m_1 / nonzero_root(c_1)) / 2 + 0.5)
-        * math.exp(-mu_1**2 / 2 / nonzero(C_11)) / nonzero_root(C_11)
+        0.19947114020071635 * math.exp(-mu_1**2 / 2 / nonzero(C_11))
+        * math.erfc(-0.7071067811865476 * m_1 / nonzero_root(c_1)) / nonzero_root(C_11)
     )
     return A_1
 
@@ -3748,7 +3746,7 @@ def I_5_C11(mu_1, mu_2, C_11, C_12, C_22):
     m_2 = given_mean_1[0b10, 0]
     c_2 = given_cov_1[0b10, 2, 0]
     A_1 = (
-        m_1 * (math.erf(0.7071067811865476 * m_2 / nonzero_root(c_1)) / 2 + 0.5)
+        m_1 * math.erfc(-0.7071067811865476 * m_2 / nonzero_root(c_1)) / 2
         + 0.3989422804014327 * c_2 * math.exp(-m_2**2 / 2 / nonzero(c_1)) / nonzero_root(c_1)
     )
     A_2 = 0.3989422804014327 * A_1 * math.exp(-mu_1**2 / 2 / nonzero(C_11)) / nonzero_root(C_11)
@@ -3829,7 +3827,7 @@ def I_6_z122_mu2(mu_1, mu_2, mu_3, C_11, C_12, C_13, C_22, C_23, C_33):
     c_1 = given_cov_1[0b10, 0, 0]
     A_1 = (
         0.3989422804014327 * root(c_1) * math.exp(-m_1**2 / 2 / nonzero(c_1))
-        + m_1 * (math.erf(0.7071067811865476 * m_1 / nonzero_root(c_1)) / 2 + 0.5)
+        + m_1 * math.erfc(-0.7071067811865476 * m_1 / nonzero_root(c_1)) / 2
     )
     A_2 = 0.3989422804014327 * A_1 * math.exp(-mu_2**2 / 2 / nonzero(C_22)) / nonzero_root(C_22)
     return A_2
@@ -3847,8 +3845,8 @@ def I_6_z122_C11(mu_1, mu_2, mu_3, C_11, C_12, C_13, C_22, C_23, C_33):
     c_1 = given_cov_1[0b10, 0, 0]
     m_1 = given_mean_1[0b10, 0]
     A_1 = (
-        0.3989422804014327 * (math.erf(0.7071067811865476 * m_1 / nonzero_root(c_1)) / 2 + 0.5)
-        * math.exp(-mu_1**2 / 2 / nonzero(C_11)) / nonzero_root(C_11)
+        0.19947114020071635 * math.exp(-mu_1**2 / 2 / nonzero(C_11))
+        * math.erfc(-0.7071067811865476 * m_1 / nonzero_root(c_1)) / nonzero_root(C_11)
     )
     return A_1 / 2
 
@@ -3865,8 +3863,8 @@ def I_6_z122_C12(mu_1, mu_2, mu_3, C_11, C_12, C_13, C_22, C_23, C_33):
     c_1 = given_cov_1[0b10, 0, 0]
     m_1 = given_mean_1[0b10, 0]
     A_1 = (
-        0.3989422804014327 * (math.erf(0.7071067811865476 * m_1 / nonzero_root(c_1)) / 2 + 0.5)
-        * math.exp(-mu_2**2 / 2 / nonzero(C_22)) / nonzero_root(C_22)
+        0.19947114020071635 * math.exp(-mu_2**2 / 2 / nonzero(C_22))
+        * math.erfc(-0.7071067811865476 * m_1 / nonzero_root(c_1)) / nonzero_root(C_22)
     )
     return A_1
 
@@ -3883,7 +3881,7 @@ def I_6_z122_C22(mu_1, mu_2, mu_3, C_11, C_12, C_13, C_22, C_23, C_33):
     m_1 = given_mean_1[0b10, 3]
     m_2 = given_mean_1[0b10, 0]
     c_1 = given_cov_1[0b10, 0, 0]
-    A_1 = math.erf(0.7071067811865476 * m_2 / nonzero_root(c_1)) / 2 + 0.5
+    A_1 = math.erfc(-0.7071067811865476 * m_2 / nonzero_root(c_1)) / 2
     A_2 = A_1 * m_2 + 0.3989422804014327 * root(c_1) * math.exp(-m_2**2 / 2 / nonzero(c_1))
     c_2 = given_cov_1[0b10, 3, 0]
     A_3 = (
@@ -3923,13 +3921,12 @@ def I_6_mu2(mu_1, mu_2, mu_3, C_11, C_12, C_13, C_22, C_23, C_33):
     c_11 = given_cov_1[0b110, 0, 0]
     m_8 = given_mean_1[0b110, 0]
     A_1 = (
-        0.3989422804014327 * root(c_1)
-        * (math.erf(0.7071067811865476 * m_5 / nonzero_root(c_7)) / 2 + 0.5)
-        * math.exp(-m_1**2 / 2 / nonzero(c_1))
+        0.19947114020071635 * root(c_1) * math.exp(-m_1**2 / 2 / nonzero(c_1))
+        * math.erfc(-0.7071067811865476 * m_5 / nonzero_root(c_7))
         + m_1 * orthant2(m_1 / nonzero_root(c_1), m_2 / nonzero_root(c_2),
         c_3 / nonzero_root(c_1 * c_2))
-        + 0.3989422804014327 * c_3 * (math.erf(0.7071067811865476 * m_8 / nonzero_root(c_11)) / 2
-        + 0.5) * math.exp(-m_2**2 / 2 / nonzero(c_2)) / nonzero_root(c_2)
+        + 0.19947114020071635 * c_3 * math.exp(-m_2**2 / 2 / nonzero(c_2))
+        * math.erfc(-0.7071067811865476 * m_8 / nonzero_root(c_11)) / nonzero_root(c_2)
     )
     A_2 = 0.3989422804014327 * A_1 * math.exp(-mu_2**2 / 2 / nonzero(C_22)) / nonzero_root(C_22)
     return A_2
@@ -3999,13 +3996,12 @@ def I_6_C22(mu_1, mu_2, mu_3, C_11, C_12, C_13, C_22, C_23, C_33):
     m_6 = given_mean_1[0b101, 1]
     c_11 = given_cov_1[0b110, 0, 0]
     m_9 = given_mean_1[0b110, 0]
-    A_2 = math.erf(0.7071067811865476 * m_9 / nonzero_root(c_11)) / 2 + 0.5
+    A_2 = math.erfc(-0.7071067811865476 * m_9 / nonzero_root(c_11)) / 2
     p_1 = math.exp(-m_3**2 / 2 / nonzero(c_2))
     A_3 = (
         A_1 * m_2 + 0.3989422804014327 * A_2 * c_3 * p_1 / nonzero_root(c_2)
-        + 0.3989422804014327 * root(c_1)
-        * (math.erf(0.7071067811865476 * m_6 / nonzero_root(c_7)) / 2 + 0.5)
-        * math.exp(-m_2**2 / 2 / nonzero(c_1))
+        + 0.19947114020071635 * root(c_1) * math.exp(-m_2**2 / 2 / nonzero(c_1))
+        * math.erfc(-0.7071067811865476 * m_6 / nonzero_root(c_7))
     )
     c_12 = given_cov_1[0b100, 3, 0]
     c_13 = given_cov_1[0b100, 3, 1]
@@ -4032,7 +4028,7 @@ def I_6_C23(mu_1, mu_2, mu_3, C_11, C_12, C_13, C_22, C_23, C_33):
     c_4 = given_cov_1[0b110, 0, 0]
     A_1 = (
         0.3989422804014327 * root(c_4) * math.exp(-m_3**2 / 2 / nonzero(c_4))
-        + m_3 * (math.erf(0.7071067811865476 * m_3 / nonzero_root(c_4)) / 2 + 0.5)
+        + m_3 * math.erfc(-0.7071067811865476 * m_3 / nonzero_root(c_4)) / 2
     )
     A_2 = 0.3989422804014327 * A_1 * math.exp(-m_2**2 / 2 / nonzero(c_1)) / nonzero_root(c_1)
     A_3 = 0.3989422804014327 * A_2 * math.exp(-mu_2**2 / 2 / nonzero(C_22)) / nonzero_root(C_22)
@@ -4102,15 +4098,14 @@ def I_7_z1233_mu3(
     A_1 = orthant2(m_1 / nonzero_root(c_1), m_2 / nonzero_root(c_2), c_3 / nonzero_root(c_1 * c_2))
     c_7 = given_cov_1[0b101, 1, 1]
     m_5 = given_mean_1[0b101, 1]
-    A_2 = math.erf(0.7071067811865476 * m_5 / nonzero_root(c_7)) / 2 + 0.5
+    A_2 = math.erfc(-0.7071067811865476 * m_5 / nonzero_root(c_7)) / 2
     p_1 = math.exp(-m_1**2 / 2 / nonzero(c_1))
     c_11 = given_cov_1[0b110, 0, 0]
     m_8 = given_mean_1[0b110, 0]
     A_3 = (
         A_1 * m_2 + 0.3989422804014327 * A_2 * c_3 * p_1 / nonzero_root(c_1)
-        + 0.3989422804014327 * root(c_2)
-        * (math.erf(0.7071067811865476 * m_8 / nonzero_root(c_11)) / 2 + 0.5)
-        * math.exp(-m_2**2 / 2 / nonzero(c_2))
+        + 0.19947114020071635 * root(c_2) * math.exp(-m_2**2 / 2 / nonzero(c_2))
+        * math.erfc(-0.7071067811865476 * m_8 / nonzero_root(c_11))
     )
     A_4 = A_2 * m_5 + 0.3989422804014327 * root(c_7) * math.exp(-m_5**2 / 2 / nonzero(c_7))
     A_5 = A_1 * c_3 + A_3 * m_1 + 0.3989422804014327 * A_4 * root(c_1) * p_1
@@ -4140,13 +4135,12 @@ def I_7_z1233_C11(
     c_11 = given_cov_1[0b110, 0, 0]
     m_8 = given_mean_1[0b110, 0]
     A_1 = (
-        0.3989422804014327 * root(c_1)
-        * (math.erf(0.7071067811865476 * m_5 / nonzero_root(c_7)) / 2 + 0.5)
-        * math.exp(-m_1**2 / 2 / nonzero(c_1))
+        0.19947114020071635 * root(c_1) * math.exp(-m_1**2 / 2 / nonzero(c_1))
+        * math.erfc(-0.7071067811865476 * m_5 / nonzero_root(c_7))
         + m_1 * orthant2(m_1 / nonzero_root(c_1), m_2 / nonzero_root(c_2),
         c_3 / nonzero_root(c_1 * c_2))
-        + 0.3989422804014327 * c_3 * (math.erf(0.7071067811865476 * m_8 / nonzero_root(c_11)) / 2
-        + 0.5) * math.exp(-m_2**2 / 2 / nonzero(c_2)) / nonzero_root(c_2)
+        + 0.19947114020071635 * c_3 * math.exp(-m_2**2 / 2 / nonzero(c_2))
+        * math.erfc(-0.7071067811865476 * m_8 / nonzero_root(c_11)) / nonzero_root(c_2)
     )
     A_2 = 0.3989422804014327 * A_1 * math.exp(-mu_1**2 / 2 / nonzero(C_11)) / nonzero_root(C_11)
     return A_2 / 2
@@ -4187,13 +4181,12 @@ def I_7_z1233_C13(
     c_11 = given_cov_1[0b110, 0, 0]
     m_8 = given_mean_1[0b110, 0]
     A_1 = (
-        0.3989422804014327 * root(c_2)
-        * (math.erf(0.7071067811865476 * m_8 / nonzero_root(c_11)) / 2 + 0.5)
-        * math.exp(-m_1**2 / 2 / nonzero(c_2))
+        0.19947114020071635 * root(c_2) * math.exp(-m_1**2 / 2 / nonzero(c_2))
+        * math.erfc(-0.7071067811865476 * m_8 / nonzero_root(c_11))
         + m_1 * orthant2(m_2 / nonzero_root(c_1), m_1 / nonzero_root(c_2),
         c_3 / nonzero_root(c_1 * c_2))
-        + 0.3989422804014327 * c_3 * (math.erf(0.7071067811865476 * m_5 / nonzero_root(c_7)) / 2
-        + 0.5) * math.exp(-m_2**2 / 2 / nonzero(c_1)) / nonzero_root(c_1)
+        + 0.19947114020071635 * c_3 * math.exp(-m_2**2 / 2 / nonzero(c_1))
+        * math.erfc(-0.7071067811865476 * m_5 / nonzero_root(c_7)) / nonzero_root(c_1)
     )
     A_2 = 0.3989422804014327 * A_1 * math.exp(-mu_3**2 / 2 / nonzero(C_33)) / nonzero_root(C_33)
     return A_2
@@ -4220,11 +4213,11 @@ def I_7_z1233_C33(
     A_1 = orthant2(m_2 / nonzero_root(c_1), m_3 / nonzero_root(c_2), c_3 / nonzero_root(c_1 * c_2))
     c_7 = given_cov_1[0b101, 1, 1]
     m_6 = given_mean_1[0b101, 1]
-    A_2 = math.erf(0.7071067811865476 * m_6 / nonzero_root(c_7)) / 2 + 0.5
+    A_2 = math.erfc(-0.7071067811865476 * m_6 / nonzero_root(c_7)) / 2
     p_1 = math.exp(-m_2**2 / 2 / nonzero(c_1))
     c_11 = given_cov_1[0b110, 0, 0]
     m_9 = given_mean_1[0b110, 0]
-    A_3 = math.erf(0.7071067811865476 * m_9 / nonzero_root(c_11)) / 2 + 0.5
+    A_3 = math.erfc(-0.7071067811865476 * m_9 / nonzero_root(c_11)) / 2
     p_2 = math.exp(-m_3**2 / 2 / nonzero(c_2))
     A_4 = (
         A_1 * m_3 + 0.3989422804014327 * A_2 * c_3 * p_1 / nonzero_root(c_1)
@@ -4386,20 +4379,20 @@ def I_7_mu3(mu_1, mu_2, mu_3, mu_4, C_11, C_12, C_13, C_14, C_22, C_23, C_24, C_
     m_21 = given_mean_1[0b1011, 2]
     c_41 = given_cov_1[0b1101, 1, 1]
     m_24 = given_mean_1[0b1101, 1]
-    A_5 = math.erf(0.7071067811865476 * m_24 / nonzero_root(c_41)) / 2 + 0.5
+    A_5 = math.erfc(-0.7071067811865476 * m_24 / nonzero_root(c_41)) / 2
     A_6 = (
         A_2 * m_6 + 0.3989422804014327 * A_5 * c_15 * math.exp(-m_8**2 / 2 / nonzero(c_13))
-        / nonzero_root(c_13) + 0.3989422804014327 * root(c_10)
-        * (math.erf(0.7071067811865476 * m_21 / nonzero_root(c_37)) / 2 + 0.5)
+        / nonzero_root(c_13) + 0.19947114020071635 * root(c_10)
         * math.exp(-m_6**2 / 2 / nonzero(c_10))
+        * math.erfc(-0.7071067811865476 * m_21 / nonzero_root(c_37))
     )
     c_45 = given_cov_1[0b1110, 0, 0]
     m_27 = given_mean_1[0b1110, 0]
     A_7 = (
         A_3 * m_18 + 0.3989422804014327 * A_5 * c_33 * math.exp(-m_16**2 / 2 / nonzero(c_28))
-        / nonzero_root(c_28) + 0.3989422804014327 * root(c_31)
-        * (math.erf(0.7071067811865476 * m_27 / nonzero_root(c_45)) / 2 + 0.5)
+        / nonzero_root(c_28) + 0.19947114020071635 * root(c_31)
         * math.exp(-m_18**2 / 2 / nonzero(c_31))
+        * math.erfc(-0.7071067811865476 * m_27 / nonzero_root(c_45))
     )
     A_8 = (
         A_1 * c_4 + A_4 * m_1 + 0.3989422804014327 * A_6 * root(c_1) * p_1
@@ -4591,21 +4584,20 @@ def I_7_C33(mu_1, mu_2, mu_3, mu_4, C_11, C_12, C_13, C_14, C_22, C_23, C_24, C_
     m_22 = given_mean_1[0b1011, 2]
     c_41 = given_cov_1[0b1101, 1, 1]
     m_25 = given_mean_1[0b1101, 1]
-    A_6 = math.erf(0.7071067811865476 * m_25 / nonzero_root(c_41)) / 2 + 0.5
+    A_6 = math.erfc(-0.7071067811865476 * m_25 / nonzero_root(c_41)) / 2
     A_7 = (
         A_2 * m_7 + 0.3989422804014327 * A_6 * c_15 * math.exp(-m_9**2 / 2 / nonzero(c_13))
-        / nonzero_root(c_13) + 0.3989422804014327 * root(c_10)
-        * (math.erf(0.7071067811865476 * m_22 / nonzero_root(c_37)) / 2 + 0.5)
+        / nonzero_root(c_13) + 0.19947114020071635 * root(c_10)
         * math.exp(-m_7**2 / 2 / nonzero(c_10))
+        * math.erfc(-0.7071067811865476 * m_22 / nonzero_root(c_37))
     )
     p_4 = math.exp(-m_17**2 / 2 / nonzero(c_28))
     c_45 = given_cov_1[0b1110, 0, 0]
     m_28 = given_mean_1[0b1110, 0]
     A_8 = (
         A_4 * m_19 + 0.3989422804014327 * A_6 * c_33 * p_4 / nonzero_root(c_28)
-        + 0.3989422804014327 * root(c_31)
-        * (math.erf(0.7071067811865476 * m_28 / nonzero_root(c_45)) / 2 + 0.5)
-        * math.exp(-m_19**2 / 2 / nonzero(c_31))
+        + 0.19947114020071635 * root(c_31) * math.exp(-m_19**2 / 2 / nonzero(c_31))
+        * math.erfc(-0.7071067811865476 * m_28 / nonzero_root(c_45))
     )
     A_9 = (
         A_1 * c_4 + A_5 * m_2 + 0.3989422804014327 * A_7 * root(c_1) * p_1
@@ -4650,15 +4642,14 @@ def I_7_C34(mu_1, mu_2, mu_3, mu_4, C_11, C_12, C_13, C_14, C_22, C_23, C_24, C_
     A_1 = orthant2(m_3 / nonzero_root(c_5), m_5 / nonzero_root(c_7), c_9 / nonzero_root(c_5 * c_7))
     c_19 = given_cov_1[0b1101, 1, 1]
     m_11 = given_mean_1[0b1101, 1]
-    A_2 = math.erf(0.7071067811865476 * m_11 / nonzero_root(c_19)) / 2 + 0.5
+    A_2 = math.erfc(-0.7071067811865476 * m_11 / nonzero_root(c_19)) / 2
     p_1 = math.exp(-m_3**2 / 2 / nonzero(c_5))
     c_29 = given_cov_1[0b1110, 0, 0]
     m_17 = given_mean_1[0b1110, 0]
     A_3 = (
         A_1 * m_5 + 0.3989422804014327 * A_2 * c_9 * p_1 / nonzero_root(c_5)
-        + 0.3989422804014327 * root(c_7)
-        * (math.erf(0.7071067811865476 * m_17 / nonzero_root(c_29)) / 2 + 0.5)
-        * math.exp(-m_5**2 / 2 / nonzero(c_7))
+        + 0.19947114020071635 * root(c_7) * math.exp(-m_5**2 / 2 / nonzero(c_7))
+        * math.erfc(-0.7071067811865476 * m_17 / nonzero_root(c_29))
     )
     A_4 = A_2 * m_11 + 0.3989422804014327 * root(c_19) * math.exp(-m_11**2 / 2 / nonzero(c_19))
     A_5 = A_1 * c_9 + A_3 * m_3 + 0.3989422804014327 * A_4 * root(c_5) * p_1
@@ -4670,7 +4661,7 @@ def I_7_C34(mu_1, mu_2, mu_3, mu_4, C_11, C_12, C_13, C_14, C_22, C_23, C_24, C_
 @compiled
 def I_8_mu1(mu_1, C_11):
     """The mean of step(z_1), exact."""
-    return math.erf(0.7071067811865476 * mu_1 / nonzero_root(C_11)) / 2 + 0.5
+    return math.erfc(-0.7071067811865476 * mu_1 / nonzero_root(C_11)) / 2
 
 
 @compiled
@@ -4691,13 +4682,12 @@ def I_9_mu1(mu_1, mu_2, C_11, C_12, C_22):
     c_2 = given_cov_1[0b10, 0, 0]
     m_2 = given_mean_1[0b10, 0]
     A_1 = (
-        0.3989422804014327 * root(C_22)
-        * (math.erf(0.7071067811865476 * m_2 / nonzero_root(c_2)) / 2 + 0.5)
-        * math.exp(-mu_2**2 / 2 / nonzero(C_22))
+        0.19947114020071635 * root(C_22) * math.exp(-mu_2**2 / 2 / nonzero(C_22))
+        * math.erfc(-0.7071067811865476 * m_2 / nonzero_root(c_2))
         + mu_2 * orthant2(mu_1 / nonzero_root(C_11), mu_2 / nonzero_root(C_22),
         C_12 / nonzero_root(C_11 * C_22))
-        + 0.3989422804014327 * C_12 * (math.erf(0.7071067811865476 * m_1 / nonzero_root(c_1)) / 2
-        + 0.5) * math.exp(-mu_1**2 / 2 / nonzero(C_11)) / nonzero_root(C_11)
+        + 0.19947114020071635 * C_12 * math.exp(-mu_1**2 / 2 / nonzero(C_11))
+        * math.erfc(-0.7071067811865476 * m_1 / nonzero_root(c_1)) / nonzero_root(C_11)
     )
     return A_1
 
@@ -4715,7 +4705,7 @@ def I_9_C11(mu_1, mu_2, C_11, C_12, C_22):
     c_1 = given_cov_1[0b10, 0, 0]
     A_1 = (
         0.3989422804014327 * root(c_1) * math.exp(-m_1**2 / 2 / nonzero(c_1))
-        + m_1 * (math.erf(0.7071067811865476 * m_1 / nonzero_root(c_1)) / 2 + 0.5)
+        + m_1 * math.erfc(-0.7071067811865476 * m_1 / nonzero_root(c_1)) / 2
     )
     A_2 = 0.3989422804014327 * A_1 * math.exp(-mu_1**2 / 2 / nonzero(C_11)) / nonzero_root(C_11)
     return A_2 / 2

@@ -1,5 +1,6 @@
 """symdyn sweep: theory or simulation at every point of a grid of parameters."""
 
+import logging
 import sys
 from typing import Annotated, Any
 
@@ -38,6 +39,8 @@ def sweep(
     from symdyn.model.reader import read_model
     from symdyn.sweep.sweep import run_sweep as run
 
+    # Dask would log a traceback for a lost scheduler, which the sweep's own error explains.
+    logging.getLogger("distributed.client").disabled = True
     axes = common.parse_axes(grid)
     declaration = read_model(model)
     with common.show_progress(f"sweeping {declaration.name}") as progress:

@@ -24,6 +24,8 @@ from symdyn.codegen.statements import (
     snippet,
 )
 from symdyn.model.axes import Axes, Axis, axes_of, find_free_indices
+from symdyn.model.stable.nodes import peak, peak_term
+from symdyn.model.stable.rewriting import stabilize
 
 _LONGEST = 200  # operations in a formula that is still printed whole
 
@@ -57,6 +59,7 @@ class Body:
         self._pending = dict(definitions or {})
         self._tables: dict[tuple[sp.Expr, tuple[sp.Expr, ...]], sp.Symbol] = {}
         self._counts: Counter[str] = Counter()
+        self._keeps_spelling = False
 
     def assign(self, target: sp.Expr, formula: sp.Expr) -> None:
         self.add(Assign((self.lower(target),), self._shorten(formula)))
@@ -113,13 +116,27 @@ class Body:
         self._block = inner
 
     def lower(self, expr: sp.Expr) -> sp.Expr:
-        """``expr`` with each costly part replaced by a variable or an entry that holds it."""
-        expr, known = sp.sympify(expr, strict=True), self._block.known
+        """``expr`` made stable, with each costly part replaced by what holds its value."""
+        expr = sp.sympify(expr, strict=True)
+        stable = expr if self._keeps_spelling else stabilize(expr)
+        with self.keep_spelling():
+            return self._replace_costly_parts(stable)
+
+    @contextmanager
+    def keep_spelling(self) -> Iterator[None]:
+        """For the pieces of a stable formula, which out of their context might not look it."""
+        before, self._keeps_spelling = self._keeps_spelling, True
+        yield
+        self._keeps_spelling = before
+
+    def _replace_costly_parts(self, expr: sp.Expr) -> sp.Expr:
+        known = self._block.known
         walk = sp.preorder_traversal(expr, keys=sp.default_sort_key)
         for node in walk:
             if node in self._pending:
-                self._tabulate(node, *self._pending.pop(node))
-            elif isinstance(node, sp.Sum) or self.is_costly(node):
+                formula, axes, symmetric = self._pending.pop(node)
+                self._tabulate(node, stabilize(formula), axes, symmetric)
+            elif isinstance(node, sp.Sum | peak_term) or self.is_costly(node):
                 walk.skip()
                 if node not in known:
                     known[node] = self._find_variable(node)
@@ -205,12 +222,14 @@ class Body:
             if axes:
                 self.allocate_table(table, axes)
             with self.loop(axes, symmetric):
-                is_whole = isinstance(formula, sp.Sum) or self.is_costly(formula)
+                is_whole = isinstance(formula, sp.Sum | peak_term) or self.is_costly(formula)
                 value = self._compute(formula) if is_whole else self.lower(formula)
                 self.add(Assign(tuple(targets), value))
 
     def _compute(self, node: sp.Expr) -> sp.Expr:
         """One sum or call, worked out in place."""
+        if isinstance(node, peak_term):
+            return self._find_largest_term(self.avoid_open_indices(node.args[0]))
         if not isinstance(node, sp.Sum):
             return self.compute_call(node)
         total, node = self.name_value("total", snippet("0.0")), self.avoid_open_indices(node)
@@ -220,6 +239,12 @@ class Body:
             term = self._shorten(node.function)
             self.add(Accumulate(total, count_mirror_image(term, axes) if triangular else term))
         return total
+
+    def _find_largest_term(self, total: sp.Sum) -> sp.Symbol:
+        largest = self.name_value("largest", snippet("-math.inf"))
+        with self.loop(axes_of(total)):
+            self.add(Assign((largest,), peak(largest, self._shorten(total.function))))
+        return largest
 
     def avoid_open_indices(self, total: sp.Sum) -> sp.Sum:
         """The same sum, in indices that no enclosing loop uses."""

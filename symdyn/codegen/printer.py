@@ -140,9 +140,14 @@ class CodePrinter(Printer):
         arguments = [self(argument) for argument in expr.args]
         if name.startswith(SNIPPET_MARK):
             return name.removeprefix(SNIPPET_MARK).format(*arguments)
+        if name == "quotient":
+            return "({} / {})".format(*map(self.operand, expr.args))
+        if name == "horner":
+            series = (repr(float(coefficient)) for coefficient in reversed(expr.args[1:]))
+            arguments[1:] = [f"({', '.join(series)})"]
         if name in self.calls:
             name = self.calls[name]
-        elif name == "where":
+        elif name in FUNCTIONS and FUNCTIONS[name].numba == "where":
             return "({1} if {0} > 0 else {2})".format(*arguments)
         elif name == "KroneckerDelta":
             return "(1.0 * ({} == {}))".format(*arguments)  # branches are slow to compile

@@ -54,7 +54,8 @@ class Average:
     (their means, unless ``centred``, and covariances) and ``extras``. If it is exact, assign each
     of ``steps`` in turn, and the last is the value; otherwise it is the weighted sum of
     ``quadratures``. With several clusters the call's first argument is the cluster's position.
-    Fields in the same one of ``groups`` can be swapped.
+    Fields in the same one of ``groups`` can be swapped. An exact average diverges unless each of
+    ``margins``, which are formulas in the steps, is positive.
     """
 
     name: str
@@ -67,6 +68,7 @@ class Average:
     steps: tuple[tuple[sp.Symbol, sp.Expr], ...] = ()
     conditionings: tuple[Conditioning, ...] = ()
     quadratures: tuple[Quadrature, ...] = ()
+    margins: tuple[sp.Expr, ...] = ()
 
     @property
     def exact(self) -> bool:
@@ -75,7 +77,11 @@ class Average:
     @cached_property
     def formula(self) -> sp.Expr:
         """An exact average as one expression in ``moments`` and ``extras``."""
+        return self.write_out(self.steps[-1][0])
+
+    def write_out(self, expr: sp.Expr) -> sp.Expr:
+        """A formula in the steps, in ``moments`` and ``extras`` instead."""
         values: dict[sp.Symbol, sp.Expr] = {}
         for name, value in self.steps:
             values[name] = value.xreplace(values)
-        return values[self.steps[-1][0]]
+        return expr.xreplace(values)

@@ -54,7 +54,7 @@ def differentiate_average(average: Average, variable: sp.Symbol) -> Average | No
         exact = _average_exactly(distribution, fields, average.centred)
     except NoRule:
         return replace(derivative, quadratures=_prepare_quadratures(distribution, average))
-    return replace(derivative, steps=exact.steps, conditionings=exact.conditionings)
+    return exact.complete(derivative)
 
 
 def find_fields_of(average: Average, variable: sp.Symbol) -> tuple[int, ...]:

@@ -48,7 +48,7 @@ def build_average(integrand: sp.Expr, size: int, extras: int, centred: bool) -> 
         exact = average_exactly(integrand, fields, means, covs)
     except NoRule:
         return replace(average, quadratures=(prepare_quadrature(integrand, fields, means, covs),))
-    return replace(average, steps=exact.steps, conditionings=exact.conditionings)
+    return exact.complete(average)
 
 
 def find_swappable_fields(
@@ -78,6 +78,8 @@ def derive_expectation(
         spectrum = np.linalg.eigvalsh(np.array(cov, float)) if finite else [np.nan]
         if not spectrum[0] >= -1e-12 * abs(spectrum[-1]):
             raise ArgumentError(f"no variables have the covariance matrix {cov.tolist()}")
+    if constants := {f: sp.sympify(mean[k]) for k, f in enumerate(fields) if cov[k, k] == 0}:
+        return _derive_without(constants, integrand, fields, mean, cov)
     extras = sorted(integrand.free_symbols - set(fields), key=sp.default_sort_key)
     generic = (*make_slots("z", size), *make_slots("b", len(extras)))
     centred = all(each == 0 for each in mean)
@@ -87,12 +89,36 @@ def derive_expectation(
         raise UnsupportedError(f"no rule gives the average of {integrand} in closed form")
     triangle = itertools.combinations_with_replacement(range(size), 2)
     values = (*([] if centred else mean), *(cov[pair] for pair in triangle), *extras)
-    result = average.formula.xreplace(
-        dict(zip((*average.moments, *average.extras), map(sp.sympify, values), strict=True))
-    )
-    if result.has(sp.nan, sp.zoo):
-        raise UnsupportedError(
-            "the formula for this average is 0/0 at a singular covariance; write the dependent "
-            "variables in terms of the others, or keep the covariance in symbols and take a limit"
+    given = dict(zip((*average.moments, *average.extras), map(sp.sympify, values), strict=True))
+    if any(average.write_out(margin).xreplace(given).is_nonpositive for margin in average.margins):
+        raise UnsupportedError(f"the average of {integrand} diverges")
+    result = average.formula.xreplace(given)
+    if not result.has(sp.nan, sp.zoo):
+        return result
+    if nulls := cov.nullspace(simplify=True):
+        null = nulls[0]  # its product with fields - mean is surely 0
+        last = max(k for k in range(size) if null[k] != 0)
+        offset = null.dot(sp.Matrix(fields) - sp.Matrix(mean)) / null[last]
+        return _derive_without(
+            {fields[last]: sp.expand(fields[last] - offset)}, integrand, fields, mean, cov
         )
-    return result
+    raise UnsupportedError(f"the formula for the average of {integrand} is 0/0 at these values")
+
+
+def _derive_without(
+    known: dict[sp.Symbol, sp.Expr],
+    integrand: sp.Expr,
+    fields: Sequence[sp.Symbol],
+    mean: Sequence[sp.Expr],
+    cov: sp.Matrix,
+) -> sp.Expr:
+    """The mean, if some fields are ``known`` in terms of the others."""
+    kept = [k for k, field in enumerate(fields) if field not in known]
+    value = integrand.xreplace(known)
+    if value.has(sp.nan, sp.zoo):
+        raise UnsupportedError(f"{integrand} has no value where these variables lie")
+    if not kept:
+        return value
+    return derive_expectation(
+        value, [fields[k] for k in kept], [mean[k] for k in kept], cov.extract(kept, kept)
+    )

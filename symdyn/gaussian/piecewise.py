@@ -8,13 +8,16 @@ from functools import lru_cache
 
 import sympy as sp
 
-from symdyn.model.functions import Kinked, sigmoid, softplus, step, where
+from symdyn.model.functions import Kinked, Phi, erfc, expm1, sigmoid, softplus, step, where
 from symdyn.model.limits import count_nodes, has_long_numbers
+from symdyn.model.stable.nodes import patch
 
 Fields = Sequence[sp.Symbol]
 
 _MAX_CASES = 4  # steps inside one function that are split into cases
 _LONGEST = 300  # nodes of a function that is still rewritten, which may double it
+_POSITIVE = (sigmoid, softplus, sp.cosh, sp.sech, erfc, Phi)
+_SIGN_KEEPING = (sp.erf, sp.tanh, sp.sinh, sp.atan, sp.asinh, expm1)
 
 
 def bound_degree(expr: sp.Expr, fields: Fields) -> int | None:
@@ -90,7 +93,9 @@ def _split_by_cases(node: sp.Expr, fields: tuple[sp.Symbol, ...]) -> sp.Expr:
         split = first * above + (1 - first) * below
         functions = [f for f in split.atoms(sp.Function) if f.has(*fields)]
         simple = all(
-            bound_degree(f.args[0], fields) in (1, 2 if f.func == sp.exp else 1) for f in functions
+            bound_degree(f.args[0], fields) in (1, 2 if f.func == sp.exp else 1)
+            for f in functions
+            if not isinstance(f, patch)
         )
         if simple and len(split.atoms(step)) <= _MAX_CASES and not split.has(sp.zoo, sp.nan):
             return split
@@ -125,9 +130,9 @@ def _factor_step(argument: sp.Expr, fields: Fields) -> sp.Expr:
     odd = []
     for factor in sp.Mul.make_args(rest):
         base, exponent = factor.as_base_exp()
-        if isinstance(factor, sp.exp) or isinstance(base, sigmoid | softplus | sp.cosh):
+        if isinstance(factor, sp.exp) or isinstance(base, _POSITIVE):
             continue
-        if isinstance(base, sp.erf | sp.tanh | sp.sinh | sp.atan):
+        if isinstance(base, _SIGN_KEEPING):
             base = base.args[0]
         if not (exponent.is_Integer and is_affine(base, fields)):
             return step(argument)

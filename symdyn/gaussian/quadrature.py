@@ -6,9 +6,15 @@ from symdyn.gaussian.average import Quadrature
 from symdyn.gaussian.normal_law import Law, Program
 from symdyn.gaussian.piecewise import Fields, bound_degree, find_slopes, orient_form, write_in_forms
 from symdyn.model.functions import FUNCTIONS, Kinked
+from symdyn.model.stable.rewriting import stabilize
 
 MAX_FIELDS = 4
 KINK, BEND, OTHER = -1, -2, -3
+
+
+def _has_feature(expr: sp.Expr) -> bool:
+    """Whether something may happen where its first argument is zero."""
+    return isinstance(expr, Kinked) or (isinstance(expr, sp.Function) and len(expr.args) == 1)
 
 
 def _classify_function(call: sp.Function) -> int:
@@ -28,7 +34,7 @@ def prepare_quadrature(
         if expr.is_Atom or not expr.has(*fields):
             return expr
         arguments = list(expr.args)
-        if isinstance(expr, sp.Function) and bound_degree(arguments[0], fields) == 1:
+        if _has_feature(expr) and bound_degree(arguments[0], fields) == 1:
             sign, form = orient_form(arguments[0], fields)
             variable = forms.setdefault(form, sp.Dummy())
             kind = _classify_function(expr)
@@ -36,7 +42,7 @@ def prepare_quadrature(
             arguments[0] = sign * variable
         return expr.func(*map(rewritten, arguments))
 
-    integrand = rewritten(integrand)
+    integrand = rewritten(stabilize(integrand))
     values = {variable: form for form, variable in forms.items()}
     single = {v: form for v, form in values.items() if len(find_slopes(form, fields)) == 1}
     integrand = integrand.xreplace(write_in_forms(single | values, fields))

@@ -1,6 +1,7 @@
-"""Exact Gaussian averages of polynomials times steps times exponentials.
+"""Exact Gaussian averages of polynomials times exponentials times steps or waves.
 
 1. An exponential of a linear form shifts the mean; one of a square conditions on it softly.
+   A sine or a cosine shifts it too (see `symdyn.gaussian.waves`).
 2. Stein's lemma, E[z F] = E z E F + sum_j Cov(z, z_j) E dF/dz_j, removes the polynomial a factor
    at a time. The bump that it makes of a step is at once removed by conditioning, so every term
    stays bounded as the covariance becomes singular.
@@ -8,13 +9,14 @@
 """
 
 import itertools
+import math
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import sympy as sp
 
-from symdyn.gaussian.average import Conditioning
+from symdyn.gaussian.average import Average, Conditioning
 from symdyn.gaussian.normal_law import Law, Program, Steps, compact_steps, select_needed_steps
 from symdyn.gaussian.orthants import MAX_STEPS, list_pairs, make_orthant
 from symdyn.gaussian.piecewise import (
@@ -25,9 +27,12 @@ from symdyn.gaussian.piecewise import (
     is_affine,
     write_in_forms,
 )
-from symdyn.model.functions import step
+from symdyn.gaussian.waves import absorb_wave, multiply_waves
+from symdyn.model.functions import step, write_in_exp_and_erf
 from symdyn.model.limits import MAX_TERMS, bound_term_count
+from symdyn.model.stable.rewriting import remove_patches
 
+MAX_WAVES = 300
 MAX_PROGRAM = 4000
 MAX_DEGREE = 48
 
@@ -48,20 +53,30 @@ class StepFactor(NamedTuple):
 class Exact:
     steps: Steps
     conditionings: tuple[Conditioning, ...]
+    margins: tuple[sp.Expr, ...]
+
+    def complete(self, average: Average) -> Average:
+        return replace(
+            average, steps=self.steps, conditionings=self.conditionings, margins=self.margins
+        )
 
 
 def average_exactly(integrand: sp.Expr, fields: Fields, means: sp.Matrix, covs: sp.Matrix) -> Exact:
     """``integrand`` must be in the normal form of `piecewise.in_steps`."""
     program = Program()
-    total, tables = [], []
-    for exponent, products in _group_by_factors(integrand, fields).items():
-        weight, law = _absorb_exponential(exponent, Law.of(program, fields, means, covs), fields)
+    total, tables, margins = [], [], []
+    for (exponent, wave), products in _group_by_factors(integrand, fields).items():
+        weight, law, own = _absorb_exponential(
+            exponent, Law.of(program, fields, means, covs), fields
+        )
+        margins += own
         union = sorted({s for steps in products for s in steps}, key=sp.default_sort_key)
         shared = _Recursion(law, union, fields) if len(union) <= MAX_STEPS else None
         parts = []
         for steps, polynomial in products.items():
             recursion = shared or _Recursion(law, list(steps), fields)
-            parts.append(recursion.average(polynomial, steps))
+            pieces = [(1, polynomial)] if wave == 1 else absorb_wave(wave, polynomial, law, fields)
+            parts += [factor * recursion.average(rest, steps) for factor, rest in pieces if factor]
             tables.append(recursion)
         total.append(program.let(weight, "p") * sp.Add(*parts))
     result = sp.Symbol("value_0")
@@ -71,18 +86,25 @@ def average_exactly(integrand: sp.Expr, fields: Fields, means: sp.Matrix, covs: 
     divisors = set().union(*(divisor.free_symbols for divisor in divisors))
     delicate = [r for r in dict.fromkeys(tables) if r.may_vanish & divisors]
     conditionings = [recursion.conditioning({name for name, _ in used}) for recursion in delicate]
-    inputs = [x for c in conditionings for x in (*c.means, *c.covariances)]
+    inputs = [*margins, *(x for c in conditionings for x in (*c.means, *c.covariances))]
     kept, renaming = compact_steps(
         select_needed_steps((*program.steps, every[-1]), [result, *inputs]),
         protected=set().union(*(x.free_symbols for x in inputs)),
     )
-    return Exact(kept, tuple(conditioning.rename(renaming) for conditioning in conditionings))
+    return Exact(
+        kept,
+        tuple(conditioning.rename(renaming) for conditioning in conditionings),
+        tuple(dict.fromkeys(margin.xreplace(renaming) for margin in margins)),
+    )
 
 
 def _group_by_factors(
     integrand: sp.Expr, fields: Fields
-) -> dict[sp.Expr, dict[tuple[StepFactor, ...], sp.Expr]]:
-    """The polynomial that multiplies each exponential and product of steps."""
+) -> dict[tuple[sp.Expr, sp.Expr], dict[tuple[StepFactor, ...], sp.Expr]]:
+    """For each exponent and wave, the polynomial that multiplies each product of steps."""
+    integrand = remove_patches(integrand).replace(
+        lambda node: isinstance(node, sp.Function) and node.has(*fields), write_in_exp_and_erf
+    )
     integrand = integrand.replace(
         lambda node: isinstance(node, sp.cosh | sp.sinh), lambda node: node.rewrite(sp.exp)
     )
@@ -93,7 +115,8 @@ def _group_by_factors(
             return expr
         if expr.is_Add or expr.is_Mul or (expr.is_Pow and expr.exp.is_Integer and expr.exp > 0):
             return expr.func(*map(masked, expr.args))
-        covered = isinstance(expr, step | sp.erf) and is_affine(expr.args[0], fields)
+        covered = isinstance(expr, step | sp.erf | sp.sin | sp.cos)
+        covered = covered and is_affine(expr.args[0], fields)
         if expr.has(*fields) and not (covered or isinstance(expr, sp.exp)):
             raise NoRule
         return marks.setdefault(expr, sp.Dummy())
@@ -104,14 +127,17 @@ def _group_by_factors(
     random = {mark: node for node, mark in marks.items() if node.has(*fields)}
     switches = [mark for mark, node in random.items() if isinstance(node, step)]
     constant = {mark: node for node, mark in marks.items() if mark not in random}
-    groups: dict[sp.Expr, dict[tuple[StepFactor, ...], list[sp.Expr]]] = defaultdict(dict)
+    groups: dict[tuple[sp.Expr, sp.Expr], dict[tuple[StepFactor, ...], list[sp.Expr]]]
+    groups = defaultdict(dict)
     for term in _expand_with_switches(polynomial, switches).as_ordered_terms():
         rest, special = term.as_independent(*random, as_Add=False) if random else (term, sp.S.One)
-        exponent, steps = sp.S.Zero, []
+        exponent, steps, waves = sp.S.Zero, [], {}
         for mark, power in special.as_powers_dict().items() if special != 1 else ():
             node = random[mark]
             if isinstance(node, sp.exp):
                 exponent += power * node.args[0]
+            elif isinstance(node, sp.sin | sp.cos):
+                waves[node] = int(power)
             elif isinstance(node, step):
                 steps.append(StepFactor(node.kink, sp.S.Zero))
             else:
@@ -119,8 +145,12 @@ def _group_by_factors(
                 scale = lead.as_independent(*node.free_symbols, as_Add=False)[0]
                 form = sp.expand(node.args[0] / abs(scale))
                 steps += [StepFactor(form, 1 / (2 * scale**2), copy) for copy in range(power)]
+        if waves and (steps or math.prod(n + 1 for n in waves.values()) > MAX_WAVES):
+            raise NoRule  # a step times a wave needs erf of a complex number
         kept = _without_implied(steps)
-        groups[exponent].setdefault(kept, []).append(rest.xreplace(constant))
+        for part in sp.Add.make_args(multiply_waves(waves, fields)):
+            amplitude, wave = part.as_independent(*fields, as_Add=False)
+            groups[exponent, wave].setdefault(kept, []).append(amplitude * rest.xreplace(constant))
     sums = {e: {s: sp.Add(*terms) for s, terms in group.items()} for e, group in groups.items()}
     sums = {e: {s: p for s, p in group.items() if p != 0} for e, group in sums.items()}
     if any(len(steps) > MAX_STEPS for group in sums.values() for steps in group):
@@ -152,24 +182,52 @@ def _without_implied(steps: list[StepFactor]) -> tuple[StepFactor, ...]:
     return tuple(sorted(kept, key=sp.default_sort_key))
 
 
-def _absorb_exponential(exponent: sp.Expr, law: Law, fields: Fields) -> tuple[sp.Expr, Law]:
-    """E exp(exponent), and the law that it weights, for squares and a linear part."""
-    weight, linear = sp.S.One, sp.S.Zero
-    for term in sp.Add.make_args(exponent):
-        if is_affine(term, fields):
-            linear += term
-            continue
-        scale, square = term.as_independent(*fields, as_Add=False)
-        real = {symbol: sp.Dummy(real=True) for symbol in scale.free_symbols}
-        form, power = square.as_base_exp()
-        if power != 2 or not is_affine(form, fields) or not scale.xreplace(real).is_nonpositive:
-            raise NoRule
+def _absorb_exponential(
+    exponent: sp.Expr, law: Law, fields: Fields
+) -> tuple[sp.Expr, Law, list[sp.Expr]]:
+    """E exp(exponent), the law that it weights, and what must be positive for it to be finite."""
+    weight, linear, margins, squares = sp.S.One, sp.S.Zero, [], []
+    for scale, form, power in _list_squares(exponent, fields):
+        if power == 2:
+            squares.append((scale, form))
+        else:
+            linear += scale * form
+    # Those that surely decay come first, since they may tame the others.
+    for scale, form in sorted(squares, key=lambda square: not _is_surely_negative(square[0])):
+        if not _is_surely_negative(scale):
+            margins.append(law.variance(form, sp.S.One, -2 * scale))
         weight *= law.bump(form, sp.S.One, -2 * scale)
         law = law.condition_on(form, sp.S.One, -2 * scale)
     if linear.has(*fields):
         factor, law = law.tilt(linear)
-        return weight * factor, law
-    return weight * sp.exp(find_offset(linear, fields)), law
+        return weight * factor, law, margins
+    return weight * sp.exp(find_offset(linear, fields)), law, margins
+
+
+def _is_surely_negative(scale: sp.Expr) -> bool:
+    real = {symbol: sp.Dummy(real=True, nonzero=True) for symbol in scale.free_symbols}
+    return bool(scale.xreplace(real).is_nonpositive)
+
+
+def _list_squares(exponent: sp.Expr, fields: Fields) -> list[tuple[sp.Expr, sp.Expr, int]]:
+    """A quadratic as a sum of scales times affine forms to the power 1 or 2."""
+    found = []
+    for term in sp.Add.make_args(exponent):
+        scale, rest = term.as_independent(*fields, as_Add=False)
+        if is_affine(term, fields):
+            found.append((sp.S.One, term, 1))
+        elif bound_degree(term, fields) != 2:
+            raise NoRule
+        elif rest.is_Add:
+            found += _list_squares(sp.Add(*(scale * part for part in rest.args)), fields)
+        elif rest.is_Pow:
+            found.append((scale, rest.base, 2))
+        elif scale.is_number:
+            left, right = rest.args
+            found += [(scale / 4, left + right, 2), (-scale / 4, left - right, 2)]
+        else:  # it is not known which of the two squares decays
+            raise NoRule
+    return found
 
 
 class _Recursion:

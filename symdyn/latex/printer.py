@@ -15,7 +15,8 @@ from symdyn.latex.ordering import Ordering, count_from_one
 from symdyn.latex.width import measure_width
 from symdyn.model.axes import indices_of, make_entry, name_of
 from symdyn.model.declaration import TIME
-from symdyn.model.functions import step, where
+from symdyn.model.functions import Phi, absolute, expm1, log1p, step, where
+from symdyn.model.stable.rewriting import remove_patches
 
 LINE = 400.0
 """The usual room for a line, in points. Widths are overestimated, so most lines take under 350."""
@@ -28,8 +29,10 @@ _OPERATORS = {
     "Max": r"\max",
     "Min": r"\min",
     **{
-        name: rf"\operatorname{{{name}}}" for name in ("erf", "erfc", "sign", "sigmoid", "softplus")
+        name: rf"\operatorname{{{name}}}"
+        for name in ("erf", "erfc", "sech", "sign", "sigmoid", "softplus")
     },
+    **{f"a{name}": rf"\operatorname{{ar{name}}}" for name in ("cosh", "sinh", "tanh")},
     "relu": r"\operatorname{ReLU}",
 }
 _ORTHANTS = {"orthant2": 2, "orthant3": 3, "orthant4": 4, "centred_orthant4": 4}
@@ -97,6 +100,8 @@ class LatexPrinter(SympyPrinter):
             if isinstance(expr, sp.MatrixBase)
             else sp.sympify(expr, strict=True)
         )
+        expr = remove_patches(expr).replace(expm1, lambda x: sp.exp(x) - 1)
+        expr = expr.replace(log1p, lambda x: sp.log(1 + x))
         return self._print(count_from_one(expr) if self.from_one else expr)
 
     def with_parts(self, expr: Any) -> list[tuple[str, str]]:
@@ -317,6 +322,8 @@ class LatexPrinter(SympyPrinter):
             return self.special("E") + put_in_brackets(
                 time + self._list(self.ordering.rates(args[1:]))
             )
+        if isinstance(expr, Phi):
+            return self.special(r"\Phi") + put_in_brackets(self._list(args))
         if isinstance(expr, step):
             return self.special(r"\Theta") + put_in_brackets(self._list(args))
         if name in ("absolute", "Abs"):
@@ -335,9 +342,12 @@ class LatexPrinter(SympyPrinter):
         for operator, difference in ((r"\max", above - below), (r"\min", below - above)):
             if condition == difference:
                 return operator + put_in_brackets(self._list((above, below)))
+        relation = sp.Gt
+        if isinstance(condition, absolute):
+            relation, condition = sp.Ne, condition.kink
         terms = sp.Add.make_args(condition)
         left = sp.Add(*(term for term in terms if not term.could_extract_minus_sign()))
-        test = sp.Gt(left, left - condition, evaluate=False)
+        test = relation(left, left - condition, evaluate=False)
         if left.is_number or test.rhs.has(TIME):
             test = test.reversed
         return self._cases([(above, test), (below, sp.true)])

@@ -12,6 +12,9 @@ import sympy as sp
 
 from symdyn.core.errors import ModelError, UnsupportedError
 from symdyn.model import functions, limits
+from symdyn.model.stable.identities import apply_identities
+from symdyn.model.stable.nodes import peak_term
+from symdyn.model.stable.rewriting import stabilize
 
 Environment = Mapping[Any, Any]
 """Values by name; an index, whose name may be a parameter's too, by its symbol."""
@@ -67,7 +70,7 @@ def evaluate(
         raise ModelError(f"{entry}: the loops of a value make at most {limits.MAX_PASSES:,} passes")
     try:
         with np.errstate(all="ignore"):
-            return Evaluator(calls or {}, budget, entry).evaluate(expr, environment)
+            return Evaluator(calls or {}, budget, entry).evaluate(stabilize(expr), environment)
     except ModelError:
         raise
     except (ValueError, TypeError, IndexError) as error:
@@ -91,9 +94,9 @@ class Evaluator:
         if expr.is_Atom:
             return complex(expr) if expr in (sp.I, sp.zoo) else float(expr)
         if isinstance(expr, sp.Sum):
-            *inner, (index, _, last) = expr.limits
-            body = sp.Sum(expr.function, *inner) if inner else expr.function
-            return self._combine(operator.add, self._run_loop(body, index, last + 1, known))
+            return self._combine(operator.add, self._list_terms(expr, known))
+        if isinstance(expr, peak_term):
+            return self._combine(np.maximum, self._list_terms(expr.args[0], known, peak_term))
         if expr.func == functions.each:
             body, index, count = expr.args
             return self._charge(_stack_entries(*self._run_loop(body, index, count, known)))
@@ -101,6 +104,14 @@ class Evaluator:
         if expr.is_Add or expr.is_Mul:
             return self._combine(np.add if expr.is_Add else np.multiply, arguments)
         return self._charge(self._find_function(type(expr).__name__)(*arguments))
+
+    def _list_terms(
+        self, total: sp.Sum, known: Environment, gather: Callable[[sp.Sum], sp.Expr] = sp.sympify
+    ) -> Iterator[Any]:
+        """The terms of the outermost loop, with any inner loops passed through ``gather``."""
+        *inner, (index, _, last) = total.limits
+        body = gather(sp.Sum(total.function, *inner)) if inner else total.function
+        return self._run_loop(body, index, last + 1, known)
 
     def _find_function(self, name: str) -> Callable[..., Any]:
         if function := self.calls.get(name) or _ARRAY_OPERATIONS.get(name):
@@ -135,7 +146,11 @@ def make_function(
     """Formulas without sums as a Python function, for those that are evaluated very often."""
     listed = {name: getattr(row, library) for name, row in functions.FUNCTIONS.items()}
     namespaces = [{**listed, **(calls or {})}, library]
-    return sp.lambdify(arguments, formulas, namespaces, use_imps=False, cse=True, docstring_limit=0)
+    # mpmath's numbers do not overflow, and may have more digits than the Taylor patches do.
+    rewrite = stabilize if library == "numpy" else apply_identities
+    given = sp.sympify(formulas)
+    stable = [rewrite(each) for each in given] if isinstance(given, list) else rewrite(given)
+    return sp.lambdify(arguments, stable, namespaces, use_imps=False, cse=True, docstring_limit=0)
 
 
 def count_passes(expr: sp.Basic, environment: Environment, entry: str) -> int:

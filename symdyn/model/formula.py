@@ -19,9 +19,9 @@ from symdyn.model.evaluate import evaluate
 _TYPOGRAPHY = str.maketrans({"−": "-", "–": "-", "×": "*", "·": "*", "⋅": "*", "^": "**"})
 _TOKEN = re.compile(
     r"(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)|(?P<name>[^\W\d]\w*)"
-    r"|(?P<operator>\*\*|[<>]=?|[-+*/(),\[\]])|(?P<other>\S)"
+    r"|(?P<operator>\*\*|[<>]=?|[=!]=|[-+*/(),\[\]])|(?P<other>\S)"
 )
-_KEYWORDS = ("for", "in", "if", "else")
+_KEYWORDS = ("for", "in", "if", "else", "and", "or")
 
 
 @dataclass(frozen=True)
@@ -199,20 +199,34 @@ class _Parser:
         return base**exponent
 
     def visit_IfExp(self, node: ast.IfExp, scope: Scope, depth: int) -> sp.Expr:
-        if not isinstance(node.test, ast.Compare) or any(
-            isinstance(operator, ast.In) for operator in node.test.ops
-        ):
-            self.fail("a condition is a comparison, as in `a if t < 10 else b`")
         result, otherwise = (self.visit(part, scope, depth) for part in (node.body, node.orelse))
-        sides = [
-            self.visit(side, scope, depth) for side in (node.test.left, *node.test.comparators)
-        ]
-        for operator, (left, right) in zip(node.test.ops, itertools.pairwise(sides), strict=True):
-            excess = left - right if isinstance(operator, ast.Gt | ast.GtE) else right - left
-            if isinstance(operator, ast.Gt | ast.Lt):
+        return self.choose(node.test, result, otherwise, scope, depth)
+
+    def choose(
+        self, test: ast.expr, result: sp.Expr, otherwise: sp.Expr, scope: Scope, depth: int
+    ) -> sp.Expr:
+        """``result`` where ``test`` holds, and ``otherwise`` elsewhere."""
+        if isinstance(test, ast.BoolOp):
+            for part in reversed(test.values):
+                chosen = self.choose(part, result, otherwise, scope, depth + 1)
+                if isinstance(test.op, ast.And):
+                    result = chosen
+                else:
+                    otherwise = chosen
+            return chosen
+        if not isinstance(test, ast.Compare) or any(isinstance(op, ast.In) for op in test.ops):
+            self.fail("a condition is a comparison, as in `a if t < 10 else b`")
+        sides = [self.visit(side, scope, depth) for side in (test.left, *test.comparators)]
+        for operator, (left, right) in zip(test.ops, itertools.pairwise(sides), strict=True):
+            excess = right - left if isinstance(operator, ast.Lt | ast.GtE) else left - right
+            if isinstance(operator, ast.Eq | ast.NotEq):
+                excess = functions.absolute(excess)
+            if isinstance(operator, ast.Gt | ast.Lt | ast.NotEq):
                 result = functions.where(excess, result, otherwise)
             else:
-                result = functions.where(-excess, otherwise, result)
+                result = functions.where(excess, otherwise, result)
+            if cause := limits.find_violation(result):
+                self.fail(cause)
         return result
 
     def visit_Subscript(self, node: ast.Subscript, scope: Scope, depth: int) -> sp.Expr:
@@ -256,6 +270,8 @@ class _Parser:
     ) -> sp.Expr:
         if not scope.arrays:
             self.fail("`for` can only stand inside sum(...) here")
+        if any(loop.ifs for loop in node.generators):
+            self.fail("an array keeps all its entries; write [a if ... else 0 for i in range(n)]")
         body, loops = self.comprehension(node, scope, depth)
         if len(loops) > 1:
             self.fail("write a matrix as [[... for j in range(M)] for i in range(K)]")
@@ -269,7 +285,7 @@ class _Parser:
         loops = []
         for loop in node.generators:
             source = loop.iter
-            if loop.ifs or not (
+            if not (
                 isinstance(source, ast.Call)
                 and self.token(source.func) == "range"
                 and len(source.args) == 1
@@ -285,7 +301,10 @@ class _Parser:
             if len(scope.ranges) > limits.MAX_LOOPS:
                 self.fail(f"loops nest at most {limits.MAX_LOOPS} deep")
             loops.append((index, count))
-        return self.visit(node.elt, scope, depth), loops
+        body = self.visit(node.elt, scope, depth)
+        for test in reversed([test for loop in node.generators for test in loop.ifs]):
+            body = self.choose(test, body, sp.S.Zero, scope, depth)
+        return body, loops
 
     def visit_Call(self, node: ast.Call, scope: Scope, depth: int) -> sp.Expr:
         name = self.token(node.func)

@@ -4,6 +4,7 @@ Kinked functions are symdyn's own classes. Their derivatives are the ones that S
 hold almost everywhere, so no delta function appears; the averaging rules treat jumps themselves.
 """
 
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +14,8 @@ import numpy as np
 import sympy as sp
 from scipy import special
 from sympy.codegen.cfunctions import expm1, log1p
+
+from symdyn.model.stable import nodes
 
 
 class Pointwise(sp.Function):
@@ -121,6 +124,38 @@ class softplus(Pointwise):
         return sigmoid(self.args[0])
 
 
+class erfc(Pointwise):
+    """SymPy's own would turn erfc(-x) into 2 - erfc(x), and so lose the tail."""
+
+    standard = staticmethod(lambda x: sp.erfc(x, evaluate=False))
+
+    @classmethod
+    def eval(cls, x: sp.Expr) -> sp.Expr | None:
+        return sp.S.One if x == 0 else None
+
+    def fdiff(self, argindex: int = 1) -> sp.Expr:
+        return -2 * sp.exp(-(self.args[0] ** 2)) / sp.sqrt(sp.pi)
+
+
+class Phi(Pointwise):
+    """The probability that a standard normal variable is below the argument."""
+
+    standard = staticmethod(lambda x: erfc(-x / sp.sqrt(2)) / 2)
+
+    @classmethod
+    def eval(cls, x: sp.Expr) -> sp.Expr | None:
+        return sp.S.Half if x == 0 else None
+
+    def fdiff(self, argindex: int = 1) -> sp.Expr:
+        return sp.exp(-(self.args[0] ** 2) / 2) / sp.sqrt(2 * sp.pi)
+
+
+def write_in_exp_and_erf(expr: sp.Expr) -> sp.Expr:
+    """``expr`` without the functions that are only stabler spellings, for exact methods."""
+    expr = expr.replace(Phi, Phi.standard).replace(erfc, lambda x: 1 - sp.erf(x))
+    return expr.replace(expm1, lambda x: sp.exp(x) - 1).replace(log1p, lambda x: sp.log(1 + x))
+
+
 def gelu(x: sp.Expr) -> sp.Expr:
     return x * (1 + sp.erf(x / sp.sqrt(2))) / 2
 
@@ -147,61 +182,89 @@ class FunctionRow:
     """Whether it changes character near zero and nowhere else, which quadrature makes use of."""
 
 
-FUNCTIONS = {
+def _follow_precision(name: str) -> Callable[[Any], Any]:
+    """mpmath's function of this name, at the precision of the context that its argument is in."""
+    return lambda x: getattr(getattr(x, "context", mpmath.mp), name)(x)
+
+
+def _choose_entries(condition: Any, above: Any, below: Any) -> Any:
+    return np.where(np.real(condition) > 0, above, below)[()]
+
+
+def _choose_number(condition: Any, above: Any, below: Any) -> Any:
+    return above if condition > 0 else below
+
+
+_USERS_FUNCTIONS = {
     row.symbolic.__name__: row
     for row in (
-        FunctionRow(absolute, np.abs, abs, "abs"),
         FunctionRow(relu, lambda x: np.maximum(x, 0.0), lambda x: max(x, 0), "relu"),
-        FunctionRow(sign, np.sign, mpmath.sign, "sign"),
+        FunctionRow(sign, np.sign, _follow_precision("sign"), "sign"),
         FunctionRow(
-            step, lambda x: np.heaviside(x, 0.5), lambda x: (1 + mpmath.sign(x)) / 2, "step"
+            step,
+            lambda x: np.heaviside(x, 0.5),
+            lambda x: (1 + _follow_precision("sign")(x)) / 2,
+            "step",
         ),
-        FunctionRow(
-            where, lambda c, a, b: np.where(c > 0, a, b), lambda c, a, b: a if c > 0 else b, "where"
-        ),
-        FunctionRow(sigmoid, special.expit, mpmath.sigmoid, "sigmoid", bends=True),
+        FunctionRow(sigmoid, special.expit, _follow_precision("sigmoid"), "sigmoid", bends=True),
         FunctionRow(
             softplus,
             lambda x: np.logaddexp(x, 0.0),
-            lambda x: mpmath.log1p(mpmath.exp(x)),
+            lambda x: _follow_precision("log1p")(_follow_precision("exp")(x)),
             "softplus",
             bends=True,
         ),
-        FunctionRow(sp.erf, special.erf, mpmath.erf, "math.erf", bends=True),
-        FunctionRow(sp.tanh, np.tanh, mpmath.tanh, "math.tanh", bends=True),
-        FunctionRow(sp.atan, np.atan, mpmath.atan, "math.atan", bends=True),
-        FunctionRow(sp.acos, np.acos, mpmath.acos, "math.acos"),
-        FunctionRow(sp.asin, np.asin, mpmath.asin, "math.asin"),
-        FunctionRow(sp.cos, np.cos, mpmath.cos, "math.cos"),
-        FunctionRow(sp.cosh, np.cosh, mpmath.cosh, "math.cosh"),
-        FunctionRow(sp.exp, np.exp, mpmath.exp, "math.exp"),
-        FunctionRow(sp.log, np.log, mpmath.log, "math.log"),
-        FunctionRow(sp.sin, np.sin, mpmath.sin, "math.sin"),
-        FunctionRow(sp.sinh, np.sinh, mpmath.sinh, "math.sinh"),
+        FunctionRow(sp.erf, special.erf, _follow_precision("erf"), "math.erf", bends=True),
+        FunctionRow(erfc, special.erfc, _follow_precision("erfc"), "math.erfc", bends=True),
+        FunctionRow(Phi, special.ndtr, _follow_precision("ncdf"), "orthant1", bends=True),
+        FunctionRow(
+            sp.sech, lambda x: 1 / np.cosh(x), _follow_precision("sech"), "sech", bends=True
+        ),
+        FunctionRow(sp.tanh, np.tanh, _follow_precision("tanh"), "math.tanh", bends=True),
+        FunctionRow(sp.atan, np.atan, _follow_precision("atan"), "math.atan", bends=True),
+        FunctionRow(sp.acos, np.acos, _follow_precision("acos"), "math.acos"),
+        FunctionRow(sp.asin, np.asin, _follow_precision("asin"), "math.asin"),
+        FunctionRow(sp.cos, np.cos, _follow_precision("cos"), "math.cos"),
+        FunctionRow(sp.cosh, np.cosh, _follow_precision("cosh"), "math.cosh"),
+        FunctionRow(sp.exp, np.exp, _follow_precision("exp"), "math.exp"),
+        FunctionRow(sp.log, np.log, _follow_precision("log"), "math.log"),
+        FunctionRow(sp.sin, np.sin, _follow_precision("sin"), "math.sin"),
+        FunctionRow(sp.sinh, np.sinh, _follow_precision("sinh"), "math.sinh"),
+        FunctionRow(sp.acosh, np.acosh, _follow_precision("acosh"), "math.acosh"),
+        FunctionRow(sp.asinh, np.asinh, _follow_precision("asinh"), "math.asinh"),
+        FunctionRow(sp.atanh, np.atanh, _follow_precision("atanh"), "math.atanh"),
+        FunctionRow(sp.tan, np.tan, _follow_precision("tan"), "math.tan"),
+        FunctionRow(expm1, np.expm1, _follow_precision("expm1"), "math.expm1"),
+        FunctionRow(log1p, np.log1p, _follow_precision("log1p"), "math.log1p"),
+    )
+}
+
+FUNCTIONS = _USERS_FUNCTIONS | {
+    row.symbolic.__name__: row
+    for row in (
+        FunctionRow(absolute, np.abs, abs, "abs"),
         FunctionRow(sp.Abs, np.abs, abs, "abs"),
-        FunctionRow(sp.acosh, np.acosh, mpmath.acosh, "math.acosh"),
-        FunctionRow(sp.asinh, np.asinh, mpmath.asinh, "math.asinh"),
-        FunctionRow(sp.atanh, np.atanh, mpmath.atanh, "math.atanh"),
-        FunctionRow(sp.erfc, special.erfc, mpmath.erfc, "math.erfc"),
-        FunctionRow(sp.tan, np.tan, mpmath.tan, "math.tan"),
-        FunctionRow(expm1, np.expm1, mpmath.expm1, "math.expm1"),
-        FunctionRow(log1p, np.log1p, mpmath.log1p, "math.log1p"),
+        FunctionRow(where, _choose_entries, _choose_number, "where"),
+        FunctionRow(nodes.either, _choose_entries, _choose_number, "where"),
+        FunctionRow(nodes.patch, _choose_entries, _choose_number, "where"),
+        FunctionRow(
+            nodes.horner,
+            lambda x, *series: np.polyval(series[::-1], x),
+            lambda x, *series: sum(c * x**k for k, c in enumerate(series)),
+            "horner",
+        ),
+        FunctionRow(nodes.peak, np.maximum, max, "max"),
+        FunctionRow(nodes.quotient, np.divide, operator.truediv, "quotient"),
     )
 }
 """Every function that can be evaluated or compiled, by the name of its SymPy class."""
 
-for _own in (absolute, relu, sign, step, where, sigmoid, softplus):
+for _own in (absolute, relu, sign, step, where, sigmoid, softplus, erfc, Phi):
     # So that users can lambdify the derived formulas.
     _own._imp_ = staticmethod(FUNCTIONS[_own.__name__].numpy)
 
-_DERIVED_ONLY = {"Abs", "acosh", "asinh", "atanh", "erfc", "tan", "expm1", "log1p"}
-
 CALLABLE: dict[str, tuple[int, Callable[..., sp.Expr]]] = {
-    **{
-        name: (1, row.symbolic)
-        for name, row in FUNCTIONS.items()
-        if name not in {*_DERIVED_ONLY, "absolute", "where"}
-    },
+    **{name: (1, row.symbolic) for name, row in _USERS_FUNCTIONS.items()},
     "abs": (1, absolute),
     "gelu": (1, gelu),
     "max": (2, lambda a, b: where(a - b, a, b)),

@@ -13,7 +13,7 @@ from symdyn.model import limits
 from symdyn.model.axes import I, J, NamedArray
 from symdyn.model.build import declare
 from symdyn.model.declaration import Declaration, LearningProblem
-from symdyn.model.evaluate import count_passes, evaluate
+from symdyn.model.evaluate import Environment, count_passes, evaluate
 from symdyn.model.feasibility import check_overlaps, check_schedules
 from symdyn.model.formula import Use
 from symdyn.model.parts import find_guarded_parts, locate_formulas
@@ -147,15 +147,24 @@ def check_use(instance: Instance, use: Use) -> None:
             )
 
 
+def _find_undefined_part(expr: sp.Expr, known: Environment, entry: str) -> sp.Expr | None:
+    """If ``expr`` is not finite, the term or factor that is to blame."""
+    if np.isfinite(evaluate(expr, known, entry)).all():
+        return None
+    inner = expr.args if expr.is_Add or expr.is_Mul else ()
+    found = (_find_undefined_part(each, known, entry) for each in inner)
+    return next((part for part in found if part is not None), expr)
+
+
 def _check_defined(instance: Instance, problem: LearningProblem) -> None:
     parts = find_guarded_parts(problem)
     known = {**instance.numbers, **instance.start(), "t": 0.0} if parts else {}
-    for entry, part, ranges in parts:
+    for entry, whole, ranges in parts:
         shape = resolve_shape(ranges.values(), instance.numbers)
         if math.prod(shape) > limits.MAX_ENTRIES:
             continue
         indices = dict(zip(ranges, np.indices(shape, sparse=True), strict=True))
-        if not np.isfinite(evaluate(part, known | indices, entry)).all():
+        if (part := _find_undefined_part(whole, known | indices, entry)) is not None:
             names = sorted(str(s) for s in part.atoms(sp.Symbol) if not s.is_integer)
             values = (n if np.ndim(known[n]) else f"{n} = {known[n]:g}" for n in names)
             raise ModelError(

@@ -131,7 +131,8 @@ def find_violation(expr: sp.Expr) -> str | None:
         return TOO_DEEP
     if _measure_nesting(expr) > MAX_COMPOSED:
         return f"smooth functions nest at most {MAX_COMPOSED} deep"
-    hyperbolic = isinstance(expr, sp.tanh | sp.sinh | sp.cosh)  # SymPy multiplies out their insides
+    # SymPy multiplies out the insides of these.
+    hyperbolic = isinstance(expr, sp.tanh | sp.sinh | sp.cosh | sp.sech)
     if hyperbolic and any(
         bound_term_count(power) > MAX_HYPERBOLIC_TERMS for power in expr.atoms(sp.Pow)
     ):

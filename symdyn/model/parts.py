@@ -7,7 +7,9 @@ import sympy as sp
 
 from symdyn.model.axes import find_atoms_named, make_axes
 from symdyn.model.declaration import LABEL, TIME, Declaration, LearningProblem, PlainSystem
-from symdyn.model.functions import where
+from symdyn.model.functions import log1p, where
+
+_GUARDED = (sp.Pow, sp.log, log1p, sp.asin, sp.acos, sp.acosh, sp.atanh)
 
 Ranges = Mapping[sp.Symbol, sp.Expr]
 """The number of values that each index takes."""
@@ -53,13 +55,19 @@ def find_guarded_parts(problem: LearningProblem) -> list[Located]:
     random = problem.field_names | {LABEL.name}
     later = random | {TIME.name, *(variable.name for variable in problem.variables)}
 
+    def is_known(expr: sp.Expr, unknown: frozenset[str]) -> bool:
+        return not (expr.has(sp.Sum) or find_atoms_named(expr, unknown))
+
     def parts(entry: str, expr: sp.Expr, ranges: Ranges, unknown: frozenset[str]) -> list[Located]:
-        if expr.is_number or not expr.has(sp.Pow, sp.log, sp.asin, sp.acos):
+        if expr.is_number or not expr.has(*_GUARDED):
             return []
-        if not (expr.is_Add or expr.is_Mul or expr.has(sp.Sum) or find_atoms_named(expr, unknown)):
+        if is_known(expr, unknown):
             return [(entry, expr, select_used_ranges(expr, ranges))]
         optional = isinstance(expr, where) and not find_atoms_named(expr.kink, random)
         arguments = expr.args[:1] if optional or isinstance(expr, sp.Sum) else expr.args
+        if expr.is_Add or expr.is_Mul:  # together, since a pole of one may cancel against another
+            known, others = sp.sift(arguments, lambda x: is_known(x, unknown), binary=True)
+            arguments = (expr.func(*known), *others)
         inner = narrow_ranges(expr, ranges)
         return [part for each in arguments for part in parts(entry, each, inner, unknown)]
 

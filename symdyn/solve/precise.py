@@ -67,7 +67,7 @@ def _bind_formulas(
             numbers = {**dynamics.instance.numbers, **dynamics.split_state(y), TIME.name: t}
             convert = np.frompyfunc(mp.mpf, 1, 1)
             known = {name: convert(value) for name, value in numbers.items()}
-            calls = {name: getattr(mp, name, row.mpmath) for name, row in FUNCTIONS.items()}
+            calls = {name: row.mpmath for name, row in FUNCTIONS.items()}
             evaluator = _PreciseEvaluator(calls | {"Pow": mp.power}, mp=mp)
             for k, (formula, indices) in enumerate(entries):
                 try:

@@ -14,7 +14,7 @@ from symdyn.gaussian.piecewise import bound_degree
 from symdyn.gaussian.quadrature import MAX_FIELDS
 from symdyn.model.axes import Axis, find_free_indices, is_linear, name_of, sum_over
 from symdyn.model.declaration import LABEL, NOISE, LearningProblem
-from symdyn.model.functions import Kinked, sign, step, where
+from symdyn.model.functions import Kinked, log1p, sign, step, where
 from symdyn.model.inputs import Cluster
 from symdyn.model.limits import count_nodes
 from symdyn.theory.equations import Quantity
@@ -28,6 +28,7 @@ from symdyn.theory.presentation import (
 )
 from symdyn.theory.sums import (
     differentiate_within_limits,
+    prepare_for_averaging,
     separate_sums,
     standardise_indices,
     unroll_sums,
@@ -60,7 +61,8 @@ class Averager:
         law = FieldLaw(problem, cluster)
         taken = self.taken | {str(index) for index in find_free_indices(probe or sp.S.Zero)}
         bodies: dict[tuple[Axis, ...], list[sp.Expr]] = defaultdict(list)
-        for term in separate_sums(unroll_sums(expr, names, self.widths), names):
+        expr = prepare_for_averaging(unroll_sums(expr, names, self.widths), names)
+        for term in separate_sums(expr, names):
             loops, value = standardise_indices(term, taken, partial(sort_indices, problem))
             factors = sp.Mul.make_args(value)
             random = sp.Mul(*(factor for factor in factors if problem.fields(factor)))
@@ -102,7 +104,9 @@ class Averager:
         self, random: sp.Expr, probe: sp.Expr, law: FieldLaw
     ) -> list[tuple[sp.Expr, sp.Expr]]:
         """E[probe F] as a combination of averages that do not hold the probe."""
-        jumps = [f for f in random.atoms(step, sign, where, sp.log) if self.problem.fields(f)]
+        jumps = [
+            f for f in random.atoms(step, sign, where, sp.log, log1p) if self.problem.fields(f)
+        ]
         jumps += [p for p in random.atoms(sp.Pow) if not p.exp.is_Integer and self._atoms(p)]
         if jumps and not self._kernel(random, law)[0].exact:
             fields = sorted(self.problem.fields(probe), key=sp.default_sort_key)
@@ -145,7 +149,8 @@ class Averager:
         ) -> sp.Expr:
             if expr in atoms or expr.is_number:
                 return fields.get(expr, expr)
-            if expr.is_Pow and expr.exp.is_Integer and expr.exp > 0:
+            # An even power stays one, since it tells the sign of a bump's exponent.
+            if expr.is_Pow and expr.exp.is_Integer and (expr.exp > 0 or expr.exp.is_even):
                 return generic(expr.base, fields, extras) ** expr.exp
             if not problem.fields(expr) and not expr.is_Mul:
                 if expr not in extras:

@@ -10,7 +10,7 @@ from symdyn.model.axes import I, J, move_to_indices
 from symdyn.model.declaration import LearningProblem, Variable
 from symdyn.model.step import Gradient, Step, Update
 from symdyn.theory.fields import overlap
-from symdyn.theory.sums import differentiate_by_unit
+from symdyn.theory.sums import differentiate_by_unit, prepare_for_averaging
 
 
 class IncrementTerm(NamedTuple):
@@ -34,9 +34,11 @@ class IncrementTerm(NamedTuple):
 def write_out_drive(problem: LearningProblem, update: Update, index: sp.Symbol = I) -> sp.Expr:
     """The drive of one unit, with the loss differentiated."""
     drive = move_to_indices(update.drive, index)
+    trained = problem.field_names | {scalar.name for scalar in problem.scalars}
     try:
         gradients = {
-            g: differentiate_by_unit(problem.loss, g.args[0]) for g in drive.atoms(Gradient)
+            g: differentiate_by_unit(prepare_for_averaging(problem.loss, trained), g.args[0])
+            for g in drive.atoms(Gradient)
         }
     except UnsupportedError as error:
         raise UnsupportedError(f"student.loss: {error}") from None

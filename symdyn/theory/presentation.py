@@ -20,7 +20,7 @@ _MOST_TERMS = 300  # that one product is multiplied out into
 
 def is_short(average: Average, polynomial: bool) -> bool:
     """Whether an average can be written into the equations as it is."""
-    if not average.exact or average.conditionings:
+    if not average.exact or average.conditionings or average.margins:
         return False
     sizes: dict[sp.Basic, int] = {}
     for name, value in average.steps:

@@ -29,7 +29,7 @@ from symdyn.model.axes import (
     indices_of,
     name_of,
 )
-from symdyn.model.functions import where
+from symdyn.model.stable.rewriting import differentiate_stably, stabilize
 from symdyn.theory.equations import Equations, Quantity, write_at_indices
 
 Group = Literal["rates", "observables", "starts"]
@@ -113,17 +113,12 @@ class _ChainRule:
 
     def _is_leaf(self, node: sp.Basic) -> bool:
         """Whether ``node`` has a rule here, and is not left to SymPy."""
-        is_general_power = node.is_Pow and not node.exp.is_number
         is_named = isinstance(node, sp.Indexed | sp.Symbol) and not node.is_integer
-        return bool(
-            is_named
-            or is_general_power
-            or isinstance(node, sp.Sum)
-            or self.equations.average_of(node)
-        )
+        return bool(is_named or isinstance(node, sp.Sum) or self.equations.average_of(node))
 
     def _descend(self, expr: sp.Expr, path: _Path) -> Iterator[tuple[sp.Expr, _Path]]:
         marks: dict[sp.Expr, sp.Dummy] = {}
+        expr, guarded = stabilize(expr), self.equations.holds_variances
         walk = sp.preorder_traversal(expr, keys=sp.default_sort_key)
         for node in walk:
             if self._is_leaf(node):
@@ -131,7 +126,7 @@ class _ChainRule:
                 marks.setdefault(node, sp.Dummy())
         flat, back = expr.xreplace(marks), {mark: node for node, mark in marks.items()}
         for node, mark in marks.items():
-            if self._may_vary(node) and (slope := flat.diff(mark)) != 0:
+            if self._may_vary(node) and (slope := differentiate_stably(flat, mark, guarded)) != 0:
                 yield from self._enter(node, path.times(slope.xreplace(back)))
 
     def _enter(self, node: sp.Expr, path: _Path) -> Iterator[tuple[sp.Expr, _Path]]:
@@ -143,11 +138,6 @@ class _ChainRule:
             renaming = {old.name: new.name for old, new in zip(axes_of(node), axes, strict=True)}
             inside = path._replace(axes=(*path.axes, *axes))
             yield from self._descend(node.function.xreplace(renaming), inside)
-        elif node.is_Pow:
-            base, exponent = node.args  # a power of exponent 0 is constant even where its base is 0
-            slope = where(exponent**2, exponent * base ** (exponent - 1), 0)
-            yield from self._descend(base, path.times(slope))
-            yield from self._descend(exponent, path.times(where(base**2, node * sp.log(base), 0)))
         elif average := self.equations.average_of(node):
             yield from self._split_cases(node, average, tuple(range(len(average.fields))), path)
         elif definition := self.definitions.get(name_of(node)):

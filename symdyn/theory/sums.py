@@ -16,7 +16,9 @@ from symdyn.model.axes import (
     is_linear,
     sum_over,
 )
+from symdyn.model.functions import log1p
 from symdyn.model.limits import MAX_SLOPE_NODES, MAX_TERMS, count_slope_nodes
+from symdyn.model.stable.rewriting import remove_cancellations
 
 MAX_NESTED_SUMS = 6
 
@@ -37,6 +39,17 @@ def differentiate_within_limits(expr: sp.Expr, variable: sp.Expr) -> sp.Expr:
             "`simulate` has no such limit"
         )
     return expr.diff(variable)
+
+
+def prepare_for_averaging(expr: sp.Expr, names: Collection[str]) -> sp.Expr:
+    """``expr`` without the cancellations that differentiating or multiplying out would scatter.
+
+    That is needed only if the named things stand in a divisor or a logarithm. Any other formula
+    keeps its spelling, which its exact average follows.
+    """
+    divisors = [power for power in expr.atoms(sp.Pow) if not power.exp.is_positive]
+    delicate = sp.Tuple(*divisors, *expr.atoms(sp.log, log1p))
+    return remove_cancellations(expr) if find_atoms_named(delicate, names) else expr
 
 
 def differentiate_by_unit(expr: sp.Expr, target: sp.Expr) -> sp.Expr:

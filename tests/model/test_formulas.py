@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from symdyn.codegen.printer import CodePrinter, Names
-from symdyn.codegen.runtime import scalars
+from symdyn.codegen.runtime import orthants, scalars
 from symdyn.core.errors import ModelError
 from symdyn.model import functions
 from symdyn.model.evaluate import evaluate
@@ -151,9 +151,12 @@ def test_every_function_has_one_meaning_everywhere(name):
     expr, x = read(text), sp.Symbol("x")
     code = CodePrinter(Names())(expr)
     assert read(spell_formula(expr)) == expr
-    for point in (0.1, 0.8) if name in ("log", "sqrt") else (-0.7, 0.1, 0.8):
+    domains = {"log": (0.1, 0.8), "sqrt": (0.1, 0.8), "acosh": (1.1, 3)}
+    for point in domains.get(name, (-0.7, 0.1, 0.8)):
         expected = value(text, point)
-        assert eval(code, {**vars(scalars), "x": point}) == pytest.approx(expected)
+        assert eval(code, {**vars(scalars), **vars(orthants), "x": point}) == pytest.approx(
+            expected
+        )
         assert float(expr.subs(x, point)) == pytest.approx(expected)
         slope = (value(text, point + 1e-6) - value(text, point - 1e-6)) / 2e-6
         assert evaluate(expr.diff(x), {"x": point}, "entry") == pytest.approx(slope, abs=1e-7)

@@ -45,7 +45,10 @@ POWER = plain({"x": "-k*x^3", "y": "x^2"}, {"x": "x0", "y": 0}, k=1, x0=1)
 PULSES = plain(
     {"x": "h if a <= t < b else 0", "y": "h*exp(-((t - a)/w)^2)"},
     {"x": 0, "y": 0},
-    **{"h": 1, "a": 1, "b": 2, "w": 1},
+    h=1,
+    a=1,
+    b=2,
+    w=1,
 )
 DELAYED = plain({"x": "(t - T)*(x - c) - (x - c)^3"}, {"x": "c + 0.5"}, T=10, c=1)
 
@@ -107,7 +110,7 @@ def test_a_planted_error_of_the_first_route_is_reported(monkeypatch):
         return run
 
     monkeypatch.setattr(routes, "_run_solver", run_badly)
-    with pytest.raises(symdyn.SymdynWarning, match="six digits of . hold at t = 2"):
+    with pytest.raises(symdyn.SymdynWarning, match=r"six digits of . hold at t = 2"):
         POWER.solve(2)
 
 

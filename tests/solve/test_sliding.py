@@ -80,7 +80,7 @@ def test_ever_faster_switching_is_refused_with_its_surface():
 
 
 def test_an_endless_oscillation_is_refused_long_before_the_limit_of_steps():
-    with pytest.raises(symdyn.RunError, match="took 100,000 steps.*oscillates") as caught:
+    with pytest.raises(symdyn.RunError, match=r"took 100,000 steps.*oscillates") as caught:
         plain({"x": "v", "v": "-x^3"}, {"x": 1, "v": 0}).solve([0, 1, 1e15])
     assert list(caught.value.partial.t) == [0, 1]
 

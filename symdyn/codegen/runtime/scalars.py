@@ -35,6 +35,21 @@ def softplus(x: float) -> float:
 
 
 @compiled
+def sech(x: float) -> float:
+    small = math.exp(-abs(x))
+    return 2 * small / (1 + small * small)
+
+
+@compiled
+def horner(x: float, series: tuple[float, ...]) -> float:
+    """A polynomial, from its highest coefficient down."""
+    total = 0.0
+    for coefficient in series:
+        total = total * x + coefficient
+    return total
+
+
+@compiled
 def root(x: float) -> float:
     """The square root of a variance, which rounding may have left below zero."""
     return math.sqrt(0.0 if x < 0 else x)

@@ -13,7 +13,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.polynomial import Chebyshev, Polynomial
 
-from symdyn.simulator.code.lanes import FLOATS, LANES, WIDTH, Traced, traced
+from symdyn.simulator.code.lanes import LANES, Traced, traced
 
 _ROUNDER = 1.5 * 2.0**52
 """Adding this rounds to a whole number, which then stands in the lowest bits."""
@@ -130,6 +130,20 @@ def _softplus(x: Traced) -> Traced:
     return _relu(x) + (log_of_normal(rounded) + (small - (rounded - 1)) / rounded)
 
 
+def _sech(x: Traced) -> Traced:
+    small = _exp(-abs(x))
+    return 2 * small / small.fused(small, 1)
+
+
+def _expm1(x: Traced) -> Traced:
+    return (abs(x) < 40).choose(_expm1_to_40(x), _exp(x) - 1)
+
+
+def _log1p(x: Traced) -> Traced:
+    rounded = 1 + x
+    return _log(rounded) + (abs(x) < 1).choose((x - (rounded - 1)) / rounded, 0)
+
+
 def _library(name: str) -> Any:
     return traced(lambda x: x.one_by_one(name))
 
@@ -138,22 +152,43 @@ exp, log, erf, tanh = map(traced, (_exp, _log, _erf, _tanh))
 sigmoid, softplus, relu = map(traced, (_sigmoid, _softplus, _relu))
 sin, cos, sinh, cosh = map(_library, ("sin", "cos", "sinh", "cosh"))
 asin, acos, atan = map(_library, ("asin", "acos", "atan"))
+tan, asinh, acosh, atanh, erfc = map(_library, ("tan", "asinh", "acosh", "atanh", "erfc"))
+sech, expm1, log1p = map(traced, (_sech, _expm1, _log1p))
+Phi = traced(lambda x: (x * -math.sqrt(0.5)).one_by_one("erfc") / 2)
+peak = traced(lambda a, b: (a > b).choose(a, b))
 power = traced(lambda x, exponent: x.one_by_one("pow", exponent))
 sqrt = traced(lambda x: x.apply("sqrt"))
 floor = traced(lambda x: x.apply("floor"))
 absolute = traced(lambda x: abs(x))
 step = traced(lambda x: (x > 0).choose(1, (x < 0).choose(0, 0.5)))
 sign = traced(lambda x: (x > 0).choose(1, (x < 0).choose(-1, 0)))
-where = traced(lambda condition, above, below: (condition > 0).choose(above, below))
+where = either = patch = traced(lambda test, above, below: (test > 0).choose(above, below))
+
+
+@intrinsic(prefer_literal=True)
+def whole_power(context: Any, x: Any, exponent: types.IntegerLiteral) -> Any:
+    """A positive power, by squaring. LLVM's own `powi` of a vector can abort the process."""
+
+    def generate(context: Any, builder: ir.IRBuilder, _: Any, operands: Any) -> Any:
+        result = base = Traced(builder, operands[0])
+        for bit in f"{exponent.literal_value:b}"[1:]:
+            result = result * result * base if bit == "1" else result * result
+        return result.value
+
+    return LANES(LANES, exponent), generate
 
 
 @intrinsic
-def whole_power(context: Any, x: Any, exponent: types.Integer) -> Any:
-    """LLVM turns a constant exponent into products."""
+def horner(context: Any, x: Any, series: types.UniTuple) -> Any:
+    """A polynomial, from its highest coefficient down."""
 
     def generate(context: Any, builder: ir.IRBuilder, _: Any, operands: Any) -> Any:
-        kind = ir.FunctionType(FLOATS, [operand.type for operand in operands])
-        name = f"llvm.powi.v{WIDTH}f64.i32"
-        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), operands)
+        total, *lower = (
+            Traced(builder, context.cast(builder, number, series.dtype, LANES))
+            for number in cgutils.unpack_tuple(builder, operands[1])
+        )
+        for coefficient in lower:
+            total = total.fused(Traced(builder, operands[0]), coefficient)
+        return total.value
 
-    return LANES(LANES, types.int32), generate
+    return LANES(LANES, series), generate

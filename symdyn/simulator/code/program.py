@@ -14,6 +14,7 @@ from symdyn.codegen.statements import snippet
 from symdyn.model.axes import Axes, axes_of, find_atoms_named, find_free_indices
 from symdyn.model.functions import FUNCTIONS
 from symdyn.model.limits import count_nodes
+from symdyn.model.stable.rewriting import differentiate_stably, stabilize
 from symdyn.simulator.code import maths
 
 _CALLS = {name: f"maths.{name}" for name in FUNCTIONS if hasattr(maths, name)}
@@ -67,7 +68,7 @@ class LaneBody(Body):
         pending: dict[sp.Expr, sp.Symbol] = {}
 
         def spread(expr: sp.Expr, seed: sp.Expr) -> None:
-            for part, slope in _find_partials(expr, names).items():
+            for part, slope in _find_partials(stabilize(expr), names).items():
                 if not isinstance(part, sp.Sum):
                     self.accumulate(target(part), seed * slope)
                 elif find_free_indices(part):
@@ -98,5 +99,6 @@ def _find_partials(expr: sp.Expr, names: Collection[str]) -> Mapping[sp.Expr, sp
             variables.setdefault(part, sp.Symbol(f"#part{len(variables)}"))
             walk.skip()
     flat, back = expr.xreplace(variables), {symbol: part for part, symbol in variables.items()}
-    slopes = {part: flat.diff(x) for part, x in variables.items() if find_atoms_named(part, names)}
+    wanted = {part: x for part, x in variables.items() if find_atoms_named(part, names)}
+    slopes = {part: differentiate_stably(flat, x) for part, x in wanted.items()}
     return {part: slope.xreplace(back) for part, slope in slopes.items() if slope != 0}

@@ -9,6 +9,7 @@ from symdyn.codegen.printer import CodePrinter, Names, as_float
 from symdyn.codegen.statements import join_snippets, snippet
 from symdyn.gaussian.average import Average, Conditioning, Quadrature
 from symdyn.gaussian.normal_law import select_needed_steps
+from symdyn.model.stable.rewriting import remove_patches
 
 
 def write_kernels(averages: Sequence[Average]) -> list[str]:
@@ -25,7 +26,7 @@ def write_kernels(averages: Sequence[Average]) -> list[str]:
         method, decorator = (
             ("exact", "compiled") if average.exact else ("by quadrature", "embedded")
         )
-        docstring = f"The mean of {average.integrand}, {method}."
+        docstring = f"The mean of {remove_patches(average.integrand)}, {method}."
         sections.append(body.print(f"{average.name}({arguments})", docstring, decorator))
     return sections + (_write_integrands(integrals) if integrals else [])
 
@@ -66,6 +67,9 @@ def _write_exact(average: Average, body: Body) -> None:
             if earlier in inputs and earlier not in done:
                 assign(earlier)
         if name == result:
+            for margin in average.margins:
+                with body.open_block(snippet("if not {} > 0", margin)):
+                    body.write("return math.nan  # the average diverges")
             body.write("return {}", formulas[name])
         elif name not in sources:
             body.assign(name, formulas[name])
@@ -84,7 +88,7 @@ def _write_exact(average: Average, body: Body) -> None:
                 ),
             )
 
-    for name, _ in select_needed_steps(tuple(formulas.items()), [result]):
+    for name, _ in select_needed_steps(tuple(formulas.items()), [result, *average.margins]):
         if name not in done:
             assign(name)
 
@@ -120,7 +124,7 @@ def _write_integrands(integrals: Sequence[tuple[Quadrature, tuple[sp.Symbol, ...
             for array, symbols in (("z", rule.variables), ("extra", extras))
             for position, symbol in enumerate(symbols)
         }
-        with integrand.open_block(snippet(f"if which == {which}")):
+        with integrand.open_block(snippet(f"if which == {which}")), integrand.keep_spelling():
             shared, (value,) = sp.cse(rule.integrand, sp.numbered_symbols("part"))
             for name, part in shared:
                 integrand.assign(name, part.xreplace(entries))

@@ -43,7 +43,7 @@ class PairSums:
                 average.exact
                 and len(average.steps) <= _LONGEST
                 and not average.integrand.has(Kinked)
-                and not average.conditionings
+                and not (average.conditionings or average.margins)
                 and not average.formula.has(Orthant)
                 for average in averages
             )

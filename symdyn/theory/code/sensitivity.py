@@ -11,6 +11,7 @@ from symdyn.codegen.statements import join_snippets, snippet
 from symdyn.gaussian.orthants import Orthant
 from symdyn.model.axes import indices_of, name_of
 from symdyn.model.limits import MAX_SLOPE_NODES, count_slope_nodes
+from symdyn.model.stable.rewriting import stabilize
 from symdyn.theory.code.body import AT, OUT, EquationsBody
 from symdyn.theory.equations import Equations
 from symdyn.theory.sensitivity import Partial, Sensitivity
@@ -44,15 +45,20 @@ def write_jacobian(sensitivity: Sensitivity) -> str:
     rows = body.count_entries(quantities) if quantities else sp.S.Zero
     body.assign(OUT, snippet(f"np.zeros(({{}}, len({vector})))", rows))
     places = _unpack_places(body, sensitivity)
-    partials = _name_shared_parts(body, sensitivity.partials)
-    body.assign(AT, sp.S.Zero)
-    for quantity, own in zip(quantities, partials, strict=True):
-        body.write_comment(quantity.name)
-        with body.loop(quantity.axes, quantity.symmetric):
-            for axes in dict.fromkeys(partial.axes for partial in own):
-                with body.loop(axes):
-                    _add_partials(body, [each for each in own if each.axes == axes], places)
-            body.accumulate(AT, sp.S.One)
+    stable = [
+        [each._replace(formula=stabilize(each.formula)) for each in own]
+        for own in sensitivity.partials
+    ]
+    with body.keep_spelling():
+        partials = _name_shared_parts(body, stable)
+        body.assign(AT, sp.S.Zero)
+        for quantity, own in zip(quantities, partials, strict=True):
+            body.write_comment(quantity.name)
+            with body.loop(quantity.axes, quantity.symmetric):
+                for axes in dict.fromkeys(partial.axes for partial in own):
+                    with body.loop(axes):
+                        _add_partials(body, [each for each in own if each.axes == axes], places)
+                body.accumulate(AT, sp.S.One)
     formulas = [partial.formula for own in sensitivity.partials for partial in own]
     title = f"The derivative of the {sensitivity.of} in {vector}"
     return body.finish("jacobian(t, y, p)", title, formulas)
