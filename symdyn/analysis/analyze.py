@@ -8,15 +8,22 @@ import numpy as np
 import sympy as sp
 
 from symdyn.analysis import groups, rates
+from symdyn.analysis.budget import SearchBudget
+from symdyn.analysis.creep import Creep, find_creep
+from symdyn.analysis.critical import (
+    CriticalRate,
+    confirm_critical_rate,
+    find_critical_rate,
+    report_absence,
+)
 from symdyn.analysis.points import FixedPoint, find_fixed_points
 from symdyn.analysis.report import Analysis, Formulas
-from symdyn.analysis.trajectory import NEVER_STEADY, SearchBudget, Trajectory, follow_path
+from symdyn.analysis.trajectory import NEVER_STEADY, Trajectory, follow_path
 from symdyn.closed_form.solution import ClosedForm
 from symdyn.core.arguments import check_positive_number
 from symdyn.core.errors import ArgumentError, UnsupportedError, quote
 from symdyn.model.instance import Instance
 from symdyn.solve.dynamics import Dynamics
-from symdyn.theory.constants import list_parameter_values
 
 MAX_UNKNOWNS = 1000
 SECONDS = 10.0
@@ -37,8 +44,8 @@ def analyze_dynamics(
 
     ``compare`` adds pairs of observables or states whose crossings are wanted. With ``minimize``
     and ``at``, the learning rate is sought that makes that observable least at that time.
-    ``until`` stops following training early, and ``seconds`` is the CPU time after which each
-    search gives up and says so.
+    ``until`` stops following training early, and ``seconds`` sets the number of steps after which
+    each search gives up and says so.
     """
     instance = dynamics.instance
     for label, number in (("at", at), ("until", until), ("seconds", seconds)):
@@ -58,23 +65,16 @@ def analyze_dynamics(
     if minimize is not None:
         groups.find_column(dynamics, minimize)
 
-    path = follow_path(dynamics, seconds, until)
-    points, notes = find_fixed_points(path, SearchBudget(seconds))
+    path = follow_path(dynamics, SearchBudget(dynamics, seconds), until)
+    points, notes = find_fixed_points(path, SearchBudget(dynamics, seconds))
+    if creep := _find_creep(path, points):
+        points = [creep.end if point.role == "end" else point for point in points]
+        notes.insert(0, creep.note)
     crossings, phases = groups.compare_groups(path, compared)
     formulas = _collect_formulas(instance, solution, rate)
-    critical, reason = None, "no parameter is plainly the learning rate"
-    if solution and formulas.critical_learning_rate is not None:
-        critical = _evaluate_formula(solution, formulas.critical_learning_rate, instance)
-    if critical is not None and math.isnan(critical):
-        critical = None
-    if critical is None and rate:
-        whole = path if until is None else follow_path(dynamics, seconds)
-        critical, reason = rates.find_critical_rate(whole, rate, SearchBudget(seconds))
-    notes = [*_list_caveats(path, points, bool(compared)), *notes]
-    if critical is None or math.isinf(critical):
-        notes.append(
-            f"No critical learning rate: {'every rate is stable' if critical else reason}."
-        )
+    found = _find_critical_rate(path, solution, formulas, rate, seconds)
+    critical = found.rate
+    notes = [*_list_caveats(path, [] if creep else points, bool(compared)), *notes, *found.notes]
     best = None
     if minimize is not None and at and rate:
         centre = critical if critical and critical < math.inf else instance.numbers[rate]
@@ -85,12 +85,13 @@ def analyze_dynamics(
     return Analysis(
         model=instance.declaration.name,
         parameters=instance.parameters,
-        fate=path.fate,
-        horizon=math.inf if path.fate == "settles" else float(path.times[-1]),
+        fate="creeps" if creep else path.fate,
+        horizon=math.inf if path.fate == "settles" and not creep else float(path.times[-1]),
         fixed_points=points,
         timescales=_find_timescales(instance, solution, formulas, points),
         learning_rate_name=rate,
         critical_learning_rate=critical,
+        bifurcation=found.bifurcation,
         best_learning_rate=best,
         crossings=crossings,
         phases=phases,
@@ -98,6 +99,30 @@ def analyze_dynamics(
         formulas=formulas,
         notes=notes,
     )
+
+
+def _find_creep(path: Trajectory, points: list[FixedPoint]) -> Creep | None:
+    end = next((point for point in points if point.role == "end"), None)
+    return find_creep(path, end) if end else None
+
+
+def _find_critical_rate(
+    path: Trajectory,
+    solution: ClosedForm | None,
+    formulas: Formulas,
+    name: str | None,
+    seconds: float,
+) -> CriticalRate:
+    """By the closed form's formula if there is one, and otherwise by continuation."""
+    if name is None:
+        return report_absence("no parameter is plainly the learning rate")
+    if solution and formulas.critical_learning_rate is not None:
+        rate = _evaluate_formula(solution, formulas.critical_learning_rate, path.dynamics.instance)
+        if math.isinf(rate):
+            return CriticalRate(rate, None, report_absence("every rate is stable").notes)
+        if rate > 0:
+            return confirm_critical_rate(path, name, rate, seconds)
+    return find_critical_rate(path, name, seconds)
 
 
 def _list_pairs(dynamics: Dynamics, compare: Any) -> dict[str, dict[str, str]]:
@@ -124,9 +149,7 @@ def _collect_formulas(
 ) -> Formulas:
     if solution is None:
         return Formulas()
-    values = list_parameter_values(instance.declaration, instance.settings).values()
-    tied = any(isinstance(x, sp.Basic) and x.has(sp.Symbol(rate or "")) for x in values)
-    own = not tied and str(solution.learning_rate) == rate
+    own = rate == str(solution.learning_rate) and not rates.is_tied(instance, str(rate))
     uncoupled = all(len(block) == 1 for block in solution.system.blocks)
     formulas = Formulas(
         fixed_point={str(x): limit for x, limit in solution.limits.items()} if uncoupled else {},

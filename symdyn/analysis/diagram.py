@@ -10,6 +10,7 @@ import numpy as np
 import xarray as xr
 
 from symdyn.analysis import batch, groups
+from symdyn.analysis.budget import SearchBudget
 from symdyn.analysis.points import find_end_point
 from symdyn.analysis.trajectory import follow_path
 from symdyn.core.arguments import count_threads
@@ -33,7 +34,7 @@ MAX_SINGLE = 10_000
 """The most points that are analysed one by one, as all are where there is no closed form."""
 FATES = ("settles", "diverges", "infeasible", "unsettled", "grows", "fails")
 _CHUNK = 2000
-_SECONDS = 2.0  # for one point that is analysed by itself
+_SECONDS = 2.0  # worth of steps, for one point that is analysed by itself
 
 
 def compute_phase_diagram(
@@ -159,7 +160,7 @@ def _classify_point(
 ) -> tuple[int, int, int, int]:
     try:
         dynamics = base.with_parameters(point)
-        path = follow_path(dynamics, _SECONDS)
+        path = follow_path(dynamics, SearchBudget(dynamics, _SECONDS))
     except (ModelError, RunError) as error:
         return FATES.index("fails" if isinstance(error, RunError) else "infeasible"), -1, -1, 0
     if (y := find_end_point(path)) is not None:

@@ -9,7 +9,6 @@ from functools import cached_property
 import numpy as np
 from scipy.ndimage import maximum_filter1d
 
-from symdyn.analysis.landscape import make_generic_direction
 from symdyn.analysis.trajectory import Trajectory
 from symdyn.core.errors import ArgumentError, quote, suggest_name
 from symdyn.core.roots import find_all_sign_changes
@@ -86,8 +85,7 @@ class GroupComparison:
         path = self.path
         errors = path.accuracy * np.maximum.accumulate(np.abs(path.states))
         shaken = self._along(
-            path.states
-            + errors * np.sign(make_generic_direction(errors.size)).reshape(errors.shape)
+            path.states + errors * np.random.default_rng(1).choice((-1, 1), errors.shape)
         )
         own = 1e-14 if path.dynamics.is_exact else 1e-8
         return {

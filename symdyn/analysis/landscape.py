@@ -2,12 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
+import sympy as sp
 
+from symdyn.analysis.budget import SearchBudget
 from symdyn.codegen.runtime.packing import differences
-from symdyn.model.declaration import LearningProblem
+from symdyn.model.axes import find_atoms_named
+from symdyn.model.declaration import LABEL, Declaration, LearningProblem
 from symdyn.solve.dynamics import Dynamics
 
 _ITERATIONS = 80
@@ -15,9 +18,31 @@ _HALVINGS = 8
 _TILTS = (1.6e-4, 4e-5, 1e-5)  # their roots halve
 
 
+@lru_cache(maxsize=256)
 def make_generic_direction(count: int, pattern: int = 1) -> np.ndarray:
     """A fixed direction with no symmetry, its entries between -1 and 1."""
-    return np.random.default_rng(pattern).uniform(-1, 1, count)
+    direction = np.random.default_rng(pattern).uniform(-1, 1, count)
+    direction.flags.writeable = False
+    return direction
+
+
+@lru_cache(maxsize=16)
+def _is_polynomial(declaration: Declaration) -> bool:
+    """Whether the formulas are polynomials in the state and the fields, and so the rates too."""
+    moving = {variable.name for variable in declaration.variables}
+    if isinstance(declaration, LearningProblem):
+        moving |= {*declaration.field_names, str(LABEL)}
+
+    def check(node: sp.Basic) -> bool:
+        if node.is_Atom or isinstance(node, sp.Indexed) or not find_atoms_named(node, moving):
+            return True
+        if isinstance(node, sp.Sum):
+            return check(node.function)
+        if isinstance(node, sp.Pow):
+            return bool(node.exp.is_Integer and node.exp > 0) and check(node.base)
+        return isinstance(node, sp.Add | sp.Mul) and all(map(check, node.args))
+
+    return all(map(check, declaration.formulas()))
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +50,7 @@ class FixedPointSearch:
     """``reach`` is the size that each unknown takes in training, and ``pace`` a typical rate.
 
     They set what counts as near and as slow, also at a point where state and rates are all zero.
+    If there is a ``span``, a search for a zero moves only along its columns.
     """
 
     dynamics: Dynamics
@@ -32,9 +58,13 @@ class FixedPointSearch:
     reach: np.ndarray
     pace: float
     start: np.ndarray
+    budget: SearchBudget
+    span: np.ndarray | None = None
+    known_moving: np.ndarray | None = None
 
     def of(self, dynamics: Dynamics, pace: float) -> "FixedPointSearch":
-        return replace(self, dynamics=dynamics, pace=pace)
+        """The same search at other parameters."""
+        return replace(self, dynamics=dynamics, pace=pace, known_moving=self.moving)
 
     @property
     def noise(self) -> float:
@@ -50,6 +80,7 @@ class FixedPointSearch:
         return 2e-8 if self.dynamics.is_exact else 1e-5
 
     def rates(self, y: np.ndarray) -> np.ndarray:
+        self.budget.spend()
         return self.dynamics.rhs(self.time, y)
 
     def size(self, y: np.ndarray) -> np.ndarray:
@@ -67,17 +98,22 @@ class FixedPointSearch:
     @cached_property
     def moving(self) -> np.ndarray:
         """Which unknowns are not constants, as a layer with rate 0 or a length on a sphere is."""
+        if self.known_moving is not None:
+            return self.known_moving
         size = self.size(self.start)
         probes = (
             self.start + 0.03 * size * np.abs(make_generic_direction(len(size), k)) for k in (1, 2)
         )
         speeds = np.abs([self.rates(y) / size for y in (self.start, *probes)])
-        return ~(speeds <= 1e-15 * np.nan_to_num(speeds, posinf=0).max()).all(axis=0)
+        # Overlaps share their rounding errors. A plain unknown may be slower than any of those.
+        rounding = 1e-15 if isinstance(self.dynamics.instance.declaration, LearningProblem) else 0
+        return ~(speeds <= rounding * np.nan_to_num(speeds, posinf=0).max()).all(axis=0)
 
-    def _basis(self, y: np.ndarray, classes: np.ndarray | None) -> np.ndarray:
+    def make_basis(self, y: np.ndarray, classes: np.ndarray | None = None) -> np.ndarray:
         """A column for each class of moving unknowns that are kept equal, in their unit."""
-        labels = np.arange(len(y)) if classes is None else classes
-        members = (labels[:, None] == np.unique(labels[self.moving])) & self.moving[:, None]
+        if classes is None:
+            return np.diag(self.size(y))[:, self.moving] if self.span is None else self.span
+        members = (classes[:, None] == np.unique(classes[self.moving])) & self.moving[:, None]
         return members * (members * self.size(y)[:, None]).max(axis=0, initial=0)
 
     def _slopes(self, y: np.ndarray, basis: np.ndarray, shrink: float = 1.0) -> np.ndarray:
@@ -118,29 +154,50 @@ class FixedPointSearch:
         settled = np.abs(limit - (2 * near - middle)).max() < 1e-3 * np.abs(limit).max()
         return limit if settled else np.full(basis.shape, np.nan)
 
+    def linearise(self, y: np.ndarray) -> np.ndarray | None:
+        """The Jacobian of the moving unknowns, each in its unit; None where there is none."""
+        basis = self.make_basis(y)
+        slopes = self._slopes(y, basis) if self.is_smooth(y) else self._inner_slopes(y, basis)
+        matrix = (slopes / self.size(y)[:, None])[self.moving]
+        return matrix if np.isfinite(matrix).all() else None
+
+    def round_eigenvalues(self, y: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """With the parts that cannot be told from zero set to it."""
+        least = self._resolution(self.is_smooth(y)) * np.abs(values).max(initial=self.pace)
+        real, turn = (np.where(np.abs(x) > least, x, 0.0) for x in (values.real, values.imag))
+        return real + 1j * turn
+
     def modes(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
         """Eigenvalues, the least stable first, and their directions; None where there are none."""
         if not self.moving.any():
             return np.zeros(0, complex), np.zeros((len(y), 0))
-        basis, smooth = self._basis(y, None), self._is_smooth(y)
-        slopes = self._slopes(y, basis) if smooth else self._inner_slopes(y, basis)
-        matrix = (slopes / self.size(y)[:, None])[self.moving]
-        if not np.isfinite(matrix).all():
+        if (matrix := self.linearise(y)) is None:
             return None
         values, vectors = np.linalg.eig(matrix)
-        least = self._resolution(smooth) * max(np.abs(values).max(), self.pace)
-        real, turn = (np.where(np.abs(x) > least, x, 0.0) for x in (values.real, values.imag))
-        order = np.lexsort((-turn, -real))
-        return (real + 1j * turn)[order], basis @ vectors[:, order]
+        values = self.round_eigenvalues(y, values)
+        order = np.lexsort((-values.imag, -values.real))
+        return values[order], self.make_basis(y) @ vectors[:, order]
 
-    def _is_smooth(self, y: np.ndarray) -> bool:
-        """Opposite nudges must have opposite effects, which fails at a kink or under a root."""
+    def is_smooth(self, y: np.ndarray) -> bool:
+        """Opposite nudges must have opposite effects, which fails at a kink or under a root.
+
+        Where the slope is small, curvature spoils that too. But it fades as the nudge squared.
+        """
+        if _is_polynomial(self.dynamics.instance.declaration):
+            return True
         size, step, here = self.size(y), 1e-6 if self.dynamics.is_exact else 1e-5, self.rates(y)
+
+        def measure_bend(nudge: np.ndarray) -> tuple[float, float]:
+            up, down = ((self.rates(y + sign * nudge) - here) / size for sign in (1, -1))
+            return np.abs(up + down).max(), np.abs(up).max()
+
         for pattern in (1, 2):
             nudge = step * size * make_generic_direction(len(y), pattern) * self.moving
-            up, down = ((self.rates(y + sign * nudge) - here) / size for sign in (1, -1))
-            effect = max(np.abs(up).max(), step * self.pace)
-            if not np.abs(up + down).max() <= 200 * step * effect:
+            bend, effect = measure_bend(nudge)
+            if bend <= 200 * step * max(effect, step * self.pace):
+                continue
+            # A kink's would grow 16 times, and that under a root 64 times at most.
+            if not measure_bend(16 * nudge)[0] > 180 * bend:
                 return False
         return True
 
@@ -158,7 +215,7 @@ class FixedPointSearch:
         return found
 
     def _is_kinked(self, y: np.ndarray) -> bool:
-        return bool(self._tilt_powers.any()) and not self._is_smooth(y)
+        return bool(self._tilt_powers.any()) and not self.is_smooth(y)
 
     def _inner_rates(self, shrink: float, y: np.ndarray) -> np.ndarray:
         """The rates as a limit of small tilts, so that a step may pass the edge of the possible."""
@@ -171,7 +228,7 @@ class FixedPointSearch:
         rates, renew, cautious = field(y), True, 0
         for _ in range(_ITERATIONS):
             if fresh := renew:
-                size, basis = self.size(y), self._basis(y, classes)
+                size, basis = self.size(y), self.make_basis(y, classes)
                 smooth = classes is not None or not self._is_kinked(y)
                 slopes = (
                     self._slopes(y, basis) if smooth else self._tilted_slopes(y, basis, _TILTS[0])

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from symdyn.analysis import symmetry
+from symdyn.analysis.budget import OUT_OF_STEPS, SearchBudget
 from symdyn.analysis.landscape import FixedPointSearch, make_generic_direction
-from symdyn.analysis.trajectory import SearchBudget, Trajectory
+from symdyn.analysis.trajectory import Trajectory
 from symdyn.model.declaration import LearningProblem
 from symdyn.solve.dynamics import Dynamics
 
@@ -44,7 +45,7 @@ class FixedPoint:
 
 def find_fixed_points(path: Trajectory, budget: SearchBudget) -> tuple[list[FixedPoint], list[str]]:
     """The points in the order in which they are met, and notes on what was not found."""
-    here, notes = path.landscape(), []
+    here, notes = path.landscape(budget=budget), []
     end = find_end_point(path)
     known = [] if end is None else [end]
     slow = _find_slow_moments(path)
@@ -58,16 +59,16 @@ def find_fixed_points(path: Trajectory, budget: SearchBudget) -> tuple[list[Fixe
     for index, _ in slow:
         if path.times[index] < path.steady and not _is_level(path, index):
             continue
-        if budget.left > 0 and path.times[index] < path.steady:
-            earlier[index] = path.landscape(path.times[index]).root(path.states[index])
-        elif budget.left > 0:
+        if not budget.is_spent and path.times[index] < path.steady:
+            earlier[index] = path.landscape(path.times[index], budget).root(path.states[index])
+        elif not budget.is_spent:
             add(here.root(path.states[index]))
     for guess, classes in _list_guesses(path, here, [index for index, _ in slow]):
-        if budget.left < 0:
+        if budget.is_spent:
             break
         add(here.root(guess, classes))
-    if budget.left < 0:
-        notes.append("The search for fixed points used up its seconds.")
+    if budget.is_spent:
+        notes.append(f"The search for fixed points {OUT_OF_STEPS}.")
 
     points, met = [], [] if end is None else [end]
     for index, depth in slow:
@@ -175,6 +176,12 @@ def is_possible(dynamics: Dynamics, y: np.ndarray) -> bool:
     return bool(np.linalg.eigvalsh(gram)[0] >= -1e-7 * np.abs(gram).max())
 
 
+def label_state(here: FixedPointSearch, y: np.ndarray, error: float = 0.0) -> dict[str, Any]:
+    """The variables by name. An entry within the relative ``error`` of zero is zero."""
+    y = np.where(np.abs(y) > error * here.size(y), y, 0.0)
+    return {name: x if x.ndim else float(x) for name, x in here.dynamics.split_state(y).items()}
+
+
 def _classify_stability(values: np.ndarray | None, attracts: bool) -> str:
     if values is None:
         return "stable" if attracts else "unknown"
@@ -207,8 +214,11 @@ def _describe_point(
         decays = np.sort(-values.real[values.real < 0])
         timescales = (1 / decays[np.diff(decays, prepend=0) > 1e-3 * decays]).tolist()
     y = np.where(np.abs(y) > 1e-12 * here.size(y), y, 0.0)
-    seen, rounding = (here.dynamics.observables(here.time, x) for x in (y, here.start))
-    seen = np.where(np.abs(seen) < 1e-13 * np.abs(rounding), 0.0, seen)
+    seen, *typical = (
+        here.dynamics.observables(here.time, x) for x in (y, here.start, here.start / 2)
+    )
+    rounding = 1e-13 * np.nan_to_num(np.abs(typical), posinf=0).max(axis=0)
+    seen = np.where(np.abs(seen) < rounding, 0.0, seen)
     growth = 0.0 if values is None else float(values.real.max(initial=0))
     return FixedPoint(
         role=role,
@@ -216,7 +226,7 @@ def _describe_point(
             values, role == "end" and not frozen and distances.max() > 1e-4
         ),
         branch=symmetry.name_branch(here, y),
-        state={k: x if x.ndim else float(x) for k, x in here.dynamics.split_state(y).items()},
+        state=label_state(here, y),
         observables=dict(zip(here.dynamics.observable_names, seen.tolist(), strict=True)),
         escape_rate=growth or None,
         timescales=timescales,

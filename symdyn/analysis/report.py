@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
+from symdyn.analysis.bifurcation import MEANINGS, Bifurcation
 from symdyn.analysis.groups import Phase
 from symdyn.analysis.points import FixedPoint
 from symdyn.analysis.rates import BestRate
@@ -44,7 +45,7 @@ class Analysis(Report):
     Attributes
     ----------
     fate : str
-        "settles", "diverges", "grows" or "unsettled".
+        "settles", "creeps", "diverges", "grows" or "unsettled".
     horizon : float
         How far training was followed. It is infinite if training settles.
     fixed_points : list of FixedPoint
@@ -55,6 +56,10 @@ class Analysis(Report):
         The parameter that was treated as the learning rate.
     critical_learning_rate : float or None
         Where the end point of slow training loses its stability, or ceases to exist.
+    bifurcation : Bifurcation or None
+        What happens there: its ``kind`` ("fold", "pitchfork", "transcritical", "hopf", "escape",
+        "edge" or "degenerate"), ``learning_rate``, ``state`` and ``frequency``, and whether a
+        second route ``confirmed`` it.
     best_learning_rate : BestRate or None
         The rate that was asked for with ``minimize``, and the value that it gives.
     crossings : dict
@@ -73,6 +78,8 @@ class Analysis(Report):
     >>> found = symdyn.load("teacher_mixture").analyze()
     >>> round(found.crossings["loss_plus-loss_minus"][0], 2)
     85.48
+    >>> found.bifurcation.kind
+    'escape'
     """
 
     model: str
@@ -83,6 +90,7 @@ class Analysis(Report):
     timescales: dict[str, float]
     learning_rate_name: str | None
     critical_learning_rate: float | None
+    bifurcation: Bifurcation | None
     best_learning_rate: BestRate | None
     crossings: dict[str, list[float]]
     phases: dict[str, list[Phase]]
@@ -92,7 +100,7 @@ class Analysis(Report):
 
     @property
     def end(self) -> FixedPoint | None:
-        """Where training ends, if it settles."""
+        """Where training ends, if it settles or creeps."""
         return next((point for point in self.fixed_points if point.role == "end"), None)
 
     @property
@@ -163,6 +171,12 @@ class Analysis(Report):
     def _rates(self) -> Iterator[str]:
         if self.critical_learning_rate is not None:
             yield f"critical: {self.learning_rate_name} = {self.critical_learning_rate:.6g}"
+        if found := self.bifurcation:
+            yield f"  {MEANINGS[found.kind]}"
+            if found.state:
+                yield f"  there {_format_values(found.state)}"
+            if found.frequency:
+                yield f"  angular frequency {found.frequency:.6g}"
         if best := self.best_learning_rate:
             yield (
                 f"best for {best.observable} at t = {best.time:g}: {self.learning_rate_name} = "

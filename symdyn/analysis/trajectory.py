@@ -1,7 +1,6 @@
 """Following training to its end, with no horizon given."""
 
 import math
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from symdyn.analysis import symmetry
+from symdyn.analysis.budget import OUT_OF_STEPS, SearchBudget
 from symdyn.analysis.landscape import FixedPointSearch, make_generic_direction
 from symdyn.core.errors import DivergenceError, ModelError, RunError, UnsupportedError
 from symdyn.model.declaration import LearningProblem
@@ -16,27 +16,18 @@ from symdyn.model.instance import Instance
 from symdyn.model.schedule import find_breaks, find_schedules
 from symdyn.solve.dynamics import Dynamics
 from symdyn.solve.ending import SampledPath, classify_ending, keeps_swelling
-from symdyn.solve.integrate import HUGE, Ode, SolverStep, take_steps
+from symdyn.solve.integrate import HUGE, take_steps
+from symdyn.solve.ode import Ode, SolverStep
 
 LONGEST = 1e12
 """How far a trajectory is followed, in units of its first timescale or of 1 if that is longer."""
+FARTHEST = 1e100
+"""How far ahead the schedules are read."""
 MAX_SAMPLES = 20_000
 NEVER_STEADY = "the schedules never become constant, or bring all rates to zero"
-OUT_OF_TIME = "the integration used up its seconds"
 _MAX_WAVE = 5000  # samples of one oscillation of a closed form, 31 to a period
 _STALLED = 200  # steps that hardly advance the clock
 _MAX_STORED = 2_000_000  # samples times unknowns
-
-
-class SearchBudget:
-    """CPU seconds that a search may still use. What it cuts short is always reported."""
-
-    def __init__(self, seconds: float) -> None:
-        self._end = time.thread_time() + seconds
-
-    @property
-    def left(self) -> float:
-        return self._end - time.thread_time()
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,17 +48,24 @@ class Trajectory:
     fate: str = "unsettled"
     reason: str = ""
 
-    def landscape(self, at: float | None = None) -> FixedPointSearch:
+    def landscape(
+        self, at: float | None = None, budget: SearchBudget | None = None
+    ) -> FixedPointSearch:
         at = self.times[-1] if at is None else at
-        return _make_search(self.dynamics, at, self.states, self.pace)
+        return _make_search(self.dynamics, at, self.states, self.pace, budget)
 
 
 def _make_search(
-    dynamics: Dynamics, at: float, states: np.ndarray, pace: float
+    dynamics: Dynamics,
+    at: float,
+    states: np.ndarray,
+    pace: float,
+    budget: SearchBudget | None = None,
 ) -> FixedPointSearch:
     largest = np.abs(states).max(axis=0)
     reach = np.minimum(largest, max(np.abs(states[0]).max(), 1))
-    return FixedPointSearch(dynamics, at, reach, pace, states[0])
+    budget = budget or SearchBudget(dynamics, math.inf)
+    return FixedPointSearch(dynamics, at, reach, pace, states[0], budget)
 
 
 def estimate_first_pace(dynamics: Dynamics, start: np.ndarray) -> float:
@@ -75,9 +73,6 @@ def estimate_first_pace(dynamics: Dynamics, start: np.ndarray) -> float:
     size = np.abs(start).max() or 1.0
     nudge = 0.01 * size * np.abs(make_generic_direction(len(start)))
     rates = [dynamics.rhs(0, start + k * nudge) for k in (0, 1, 2)]
-    dynamics.observables(0, start)  # compiled now, so that no budget pays for it
-    if dynamics.has_quick_jacobian:
-        dynamics.jacobian(0, start)
     if not np.isfinite(rates[0]).all():
         raise RunError("the rates are not finite numbers at t = 0")
     change = np.nan_to_num(np.abs(rates[2] - rates[1]), posinf=0).max() / nudge.max()
@@ -86,15 +81,21 @@ def estimate_first_pace(dynamics: Dynamics, start: np.ndarray) -> float:
 
 def follow_path(
     dynamics: Dynamics,
-    seconds: float,
+    budget: SearchBudget,
     until: float | None = None,
     start: np.ndarray | None = None,
+    tolerance: float | None = None,
 ) -> Trajectory:
     """The path from the model's start, or from ``start``, until it settles or ``until``."""
     first = dynamics.start() if start is None else start
     pace = estimate_first_pace(dynamics, first)
     horizon = until or LONGEST / min(pace, 1.0)
     marks, steady, limit, reason = _read_timetable(dynamics.instance, horizon)
+    if not until and math.isfinite(steady) and find_schedules(dynamics.instance):
+        far = _read_timetable(dynamics.instance, FARTHEST)
+        if horizon / 2 < far[1] and not far[3]:  # a schedule has yet to change
+            horizon = min(horizon + 1e3 * far[1], FARTHEST)
+            marks, steady, limit, reason = _read_timetable(dynamics.instance, horizon)
     if (
         steady
         and not dynamics.rhs(limit, first + 1e-3 * np.abs(make_generic_direction(len(first)))).any()
@@ -103,9 +104,9 @@ def follow_path(
     if dynamics.has_closed_form and start is None:
         path = _sample_closed_form(dynamics, limit, steady, pace)
     else:
-        ode = replace(dynamics.ode(0, start=first), breaks=marks)
+        ode = replace(budget.charge_for(dynamics.ode(0, tolerance, first)), breaks=marks)
         patient = bool(until) or not isinstance(dynamics.instance.declaration, LearningProblem)
-        path = _integrate_path(dynamics, ode, limit, steady, pace, SearchBudget(seconds), patient)
+        path = _integrate_path(dynamics, ode, limit, steady, pace, budget, patient)
     if path.fate != "unsettled":
         return path
     ended = limit == horizon and not until
@@ -222,13 +223,13 @@ def _integrate_path(
             times.append(step.end)
             states.append(step.y)
             if (len(times) - checked) % _STALLED == 0 and step.end >= earliest_rest:
-                here = _make_search(dynamics, step.end, np.array(states), pace)
+                here = _make_search(dynamics, step.end, np.array(states), pace, budget)
                 if _is_held(here, states[-_STALLED], step.y) and not keeps_swelling(times, states):
                     fate = "settles"
                     break
             if step.end > 1.5 * times[checked]:
                 if times[checked] >= earliest_rest and checked:
-                    here = _make_search(dynamics, step.end, np.array(states), pace)
+                    here = _make_search(dynamics, step.end, np.array(states), pace, budget)
                     if _is_at_rest(here, states[checked], step.y, accuracy):
                         fate = "settles"
                         break
@@ -237,9 +238,9 @@ def _integrate_path(
                 if not patient and far and 1.15 < now / before < 3:
                     break
                 checked = len(times) - 1
-            if len(times) > most or budget.left < 0:
-                spent = f"the integration used up {most:,} steps"
-                reason = spent if len(times) > most else OUT_OF_TIME
+            if len(times) > most or budget.is_spent:
+                spent = f"used up {most:,} steps" if len(times) > most else OUT_OF_STEPS
+                reason = f"the integration {spent}"
                 break
     except DivergenceError:
         fate = "diverges"

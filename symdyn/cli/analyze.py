@@ -31,7 +31,9 @@ def analyze(
     until: Annotated[
         float | None, typer.Option(metavar="TIME", help="Follow training no further than this.")
     ] = None,
-    seconds: Annotated[float, typer.Option(help="The CPU time that each search may take.")] = 10.0,
+    seconds: Annotated[
+        float, typer.Option(help="Scales the steps that each search may take; no clock is read.")
+    ] = 10.0,
     formulas: Annotated[
         bool, typer.Option("--formulas", help="Print the formulas too, if there is a closed form.")
     ] = False,

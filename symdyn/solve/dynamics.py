@@ -15,7 +15,7 @@ from symdyn.model.instance import Instance
 from symdyn.model.schedule import find_breaks, find_schedules
 from symdyn.solve.formulation import Formulation
 from symdyn.solve.geometry import Geometry
-from symdyn.solve.interior import Interior
+from symdyn.solve.interior import MARGIN, Interior, choose_margin
 from symdyn.solve.ode import Ode, Surfaces
 from symdyn.solve.pulses import find_pulse_levels
 from symdyn.solve.surfaces import load_surfaces
@@ -158,12 +158,16 @@ class Dynamics:
         """
         if tolerance is None:
             tolerance = 1e-11 if self.has_quick_jacobian else 1e-10 if self.is_exact else 1e-9
+        return self.make_ode(horizon, check_number(tolerance, "tolerance", 1e-13, 1e-2), start)
+
+    def make_ode(self, horizon: float, rtol: float, start: np.ndarray | None = None) -> Ode:
+        margin = choose_margin(rtol)
         ode = Ode(
-            self._keep_inside(self.rhs),
+            self._keep_inside(self.rhs, margin),
             self.start() if start is None else start,
-            self._keep_inside(self.jacobian) if self.has_quick_jacobian else None,
+            self._keep_inside(self.jacobian, margin) if self.has_quick_jacobian else None,
             find_breaks(self.instance, horizon),
-            rtol=check_number(tolerance, "tolerance", 1e-13, 1e-2),
+            rtol=rtol,
             is_timed=self.is_timed,
             surfaces=self.surfaces,
             roughness=self.interior.roughness if self.interior else 0.0,
@@ -171,10 +175,12 @@ class Dynamics:
         )
         return self.formulation.improve_ode(ode, horizon, np.array_equal(ode.start, self.start()))
 
-    def _keep_inside(self, function: Callable[..., np.ndarray]) -> Callable[..., np.ndarray]:
+    def _keep_inside(
+        self, function: Callable[..., np.ndarray], margin: float = MARGIN
+    ) -> Callable[..., np.ndarray]:
         if (interior := self.interior) is None:
             return function
-        return lambda t, y, *sides: function(t, interior(y), *sides)
+        return lambda t, y, *sides: function(t, interior(y, margin), *sides)
 
     def split_state(self, states: np.ndarray) -> dict[str, np.ndarray]:
         """Split the last axis of ``states`` into the variables."""

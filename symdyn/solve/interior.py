@@ -13,6 +13,11 @@ MARGIN = 1e-12  # in squared cosines: far enough inside that rounding under a ro
 _APART = 1e-7  # a squared distance, relative, that the integrator's error alone does not reach
 
 
+def choose_margin(rtol: float) -> float:
+    """It differs a little between two routes, so that their difference shows what it changes."""
+    return MARGIN * min(rtol / 1e-10, 1e2) ** 0.25
+
+
 class Interior:
     def __init__(self, geometry: Geometry) -> None:
         self.geometry = geometry

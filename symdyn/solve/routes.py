@@ -5,7 +5,7 @@ which the two disagree are solved again more finely.
 """
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
@@ -90,11 +90,6 @@ def _run_solver(
     return run
 
 
-def _scale_tolerance(ode: Ode, factor: float) -> Ode:
-    atol = None if ode.atol is None else ode.atol * factor
-    return replace(ode, rtol=ode.rtol * factor, atol=atol)
-
-
 def _share_progress(progress: Progress | None, begin: float, share: float) -> Progress | None:
     return progress and (lambda done: progress(begin + share * done))
 
@@ -160,7 +155,7 @@ def solve_by_integration(
         return compare_routes(read, at, states, [others], natural, find_earlier, floors)
 
     rows, most_steps = np.arange(len(times)), min(most_steps, 10 * first.steps + 20_000)
-    looser = _scale_tolerance(ode, _RATIO)
+    looser = dynamics.make_ode(times[-1], _RATIO * ode.rtol)
     second = _run_solver(looser, times, _share_progress(progress, 0.6, 0.4), most_steps, False)
     estimate, lost, latest = compare(rows, first, second.states), first.lost, first.states
     while tolerance is None and first.steps < _LONGEST_REPEATED and ode.rtol / _RATIO >= _FINEST:
@@ -168,7 +163,8 @@ def solve_by_integration(
         may_improve &= estimate.errors > 1e10 * LOWEST
         if not (is_open := may_improve[rows].any(axis=1)).any():
             break
-        ode, rows, latest = _scale_tolerance(ode, 1 / _RATIO), rows[is_open], latest[is_open]
+        ode = dynamics.make_ode(times[-1], ode.rtol / _RATIO)
+        rows, latest = rows[is_open], latest[is_open]
         finer = _run_solver(ode, times[rows], None, most_steps, False)
         if not estimate.improve(rows, compare(rows, finer, latest)):
             break

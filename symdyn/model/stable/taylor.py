@@ -140,7 +140,8 @@ def _patch_each_factor(product: sp.Expr) -> sp.Expr:
     """sinh(a x)/sinh(x): each function gives up the power of its own argument, and those cancel."""
     if not _has_divisor(product):
         return product
-    plain, zeros = [], []
+    plain = []
+    zeros: list[tuple[sp.Expr, sp.Expr, int, int]] = []
     for factor in product.args:
         base, count = factor.args if factor.is_Pow and factor.exp.is_Integer else (factor, 1)
         shapes = ((u, _write_in(base, u)) for u in _list_small_quantities(base))
@@ -160,8 +161,8 @@ def _patch_each_factor(product: sp.Expr) -> sp.Expr:
     vanishing = _list_bases(sp.Mul(*(sp.numer(sp.factor_terms(u)) for u, *_ in zeros)))
     if not above & below & vanishing - {sp.S.One}:
         return product
-    patches = [_make_patch(shape / _U**order, u) for u, shape, order, _ in zeros]
-    if None in patches:
+    made = (_make_patch(shape / _U**order, u) for u, shape, order, _ in zeros)
+    if len(patches := [each for each in made if each is not None]) < len(zeros):
         return product
     reduced = (patched**count for patched, (*_, count) in zip(patches, zeros, strict=True))
     return sp.Mul(*reduced, *(part for power in powers for part in power))
