@@ -229,5 +229,26 @@ def _solve_separable(
     constant = -integral.xreplace({x: entry.starts[x]})
     if not entry.is_regular:
         number = entry.first + context.numbers.evaluate(constant)
-        constant = context.name_constant(number) if abs(number) > 1e-6 else sp.S.Zero
+        constant = _match_integral(integral, x, entry)
+        if not abs(context.numbers.evaluate(constant) - number) <= 1e-6:
+            constant = context.name_constant(number) if abs(number) > 1e-6 else sp.S.Zero
     return {x: LayerSolution("separable", integral + constant, True)}
+
+
+def _match_integral(integral: sp.Expr, x: sp.Symbol, entry: Entry) -> sp.Expr:
+    """The constant that makes ``integral``, which is the time, agree with the tail of ``x``.
+
+    Where the layer begins ``x`` tends to zero, or after a power law to infinity. The tail accounts
+    for the terms that diverge there, and the constant cancels the others.
+    """
+    total = sp.S.Zero
+    for term in sp.Add.make_args(integral):
+        coefficient, shape = term.as_independent(x, as_Add=False)
+        if entry.passage == "power law":
+            if isinstance(shape, sp.log):
+                total += coefficient * sp.log(absolute(shape.args[0].args[0].diff(x)))
+        elif not (at_zero := term.xreplace({x: sp.S.Zero})).has(sp.zoo, sp.nan):
+            total += at_zero
+        elif entry.passage == "exponential growth" and x in entry.tails:
+            total += term.xreplace({x: entry.tails[x].amplitude})
+    return -total

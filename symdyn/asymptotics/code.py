@@ -7,16 +7,19 @@ parameters are zero or negative.
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from types import ModuleType
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import sympy as sp
 
 from symdyn.asymptotics.context import Context
 from symdyn.asymptotics.expansion import Expansion
+from symdyn.asymptotics.following import sample_orbit
 from symdyn.asymptotics.pieces import CompositePiece, list_pieces
 from symdyn.asymptotics.units import Mean, PerUnit, varies_by_unit
+from symdyn.codegen.cache import import_text
 from symdyn.codegen.lower import Body
 from symdyn.codegen.printer import CodePrinter, Names
 from symdyn.codegen.source import assemble_module
@@ -24,6 +27,10 @@ from symdyn.codegen.statements import snippet
 from symdyn.model.axes import Axis, I, sum_over
 from symdyn.model.declaration import TIME
 
+WORTH_COMPILING = 20_000
+"""Fewer times, counted once for each unit, are quicker to get without compiling."""
+
+_TIMES = ("valid_until", "meaningless_after", "checked_until", "first_scale", "sizing_time")
 _DOCSTRING = """A composite asymptotic expansion, written by symdyn. Do not edit.
 
 LAYERS has, for each layer, its own time as a function of (t, eps); the rates of its unknowns that
@@ -51,7 +58,7 @@ def write_composite_module(expansion: Expansion) -> str:
         )
         functions = ", ".join(f"{name}_{number}" for name in ("time", "rates", "part"))
         rows.append(f"    ({functions}, {_write_array(piece.start)}, {float(piece.first)!r}),")
-    for name in ("valid_until", "meaningless_after"):
+    for name in _TIMES:
         body = _ExpansionBody(context, arrays)
         body.write("return {}", body.translate(getattr(expansion, name)))
         sections.append(body.print(f"{name}(eps)", decorator=None))
@@ -61,7 +68,8 @@ def write_composite_module(expansion: Expansion) -> str:
         f"WIDTH = {context.numbers.width}",
         f"WEIGHTS = {_write_array(context.numbers.weights)}",
         f"PLACES = {[(name, tuple(index), at) for (name, index), at in places]!a}",
-        f"ERROR_ORDER = {expansion.error_order and str(expansion.error_order)!a}",
+        f"ERROR_ORDER = {_write_order(expansion.error_order)}",
+        f"ORDER_BETWEEN_KINKS = {_write_order(expansion.order_between_kinks)}",
         f"OBSTACLE = {expansion.chain.obstacle!a}",
         *(
             f"{name} = {_write_array(context.numbers.values[symbol])}"
@@ -69,6 +77,10 @@ def write_composite_module(expansion: Expansion) -> str:
         ),
     ]
     return assemble_module(_DOCSTRING, "\n".join(constants), sections)
+
+
+def _write_order(order: Fraction | None) -> str:
+    return "None" if order is None else f"'{order}'"
 
 
 def _write_array(values: Iterable[float]) -> str:
@@ -159,14 +171,19 @@ class CompiledLayer(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class CompiledComposite:
-    """A composite's module as typed values. The two functions take the small parameter."""
+    """A composite's module as typed values. The functions, which are those of `Expansion`,
+    take the small parameter."""
 
     layers: tuple[CompiledLayer, ...]
     places: Sequence[tuple[str, tuple[int, ...], int | slice]]
     width: int
     valid_until: Callable[[float], float]
     meaningless_after: Callable[[float], float]
+    checked_until: Callable[[float], float]
+    first_scale: Callable[[float], float]
+    sizing_time: Callable[[float], float]
     error_order: str | None
+    order_between_kinks: str | None
     obstacle: str | None
 
     @classmethod
@@ -177,6 +194,27 @@ class CompiledComposite:
             module.WIDTH,
             module.valid_until,
             module.meaningless_after,
+            module.checked_until,
+            module.first_scale,
+            module.sizing_time,
             module.ERROR_ORDER,
+            module.ORDER_BETWEEN_KINKS,
             module.OBSTACLE,
         )
+
+
+def load_composite(expansion: Expansion) -> CompiledComposite:
+    return CompiledComposite.of(import_text(write_composite_module(expansion)))
+
+
+def evaluate_composite(composite: CompiledComposite, times: np.ndarray, small: float) -> np.ndarray:
+    """The outputs of a composite's module, time first."""
+    compiled = len(times) * composite.width > WORTH_COMPILING
+    total: Any = 0.0
+    for layer in composite.layers:
+        functions: list[Any] = [layer.time, layer.rates, layer.part]
+        clock, rates, part = (f if compiled else getattr(f, "py_func", f) for f in functions)
+        local = np.array([clock(float(t), small) for t in times])
+        rows = zip(times, local, sample_orbit(rates, layer.first, layer.start, local), strict=True)
+        total += np.array([part(float(t), small, time, y) for t, time, y in rows])
+    return total

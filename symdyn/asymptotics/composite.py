@@ -1,37 +1,38 @@
-"""Composite expansions: derived, checked against the full system, compiled and evaluated."""
+"""Composite expansions: derived, evaluated, and held against the full equations."""
 
 import json
-import warnings
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import replace
-from fractions import Fraction
-from itertools import pairwise
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from symdyn.asymptotics.code import CompiledComposite, write_composite_module
-from symdyn.asymptotics.composite_reference import choose_trial_values, solve_full_problem
+from symdyn.asymptotics.code import (
+    CompiledComposite,
+    evaluate_composite,
+    load_composite,
+    write_composite_module,
+)
+from symdyn.asymptotics.comparison import RangeCheck
 from symdyn.asymptotics.context import OutOfReach
+from symdyn.asymptotics.convergence import confirm_error_order, measure_errors
 from symdyn.asymptotics.engine import Chain, find_layers
 from symdyn.asymptotics.expansion import Expansion, assemble_expansion
-from symdyn.asymptotics.following import sample_orbit
+from symdyn.asymptotics.problem import Problem
 from symdyn.asymptotics.reading import find_small_parameter, read_problem
-from symdyn.codegen.cache import import_text, load_cached_module
+from symdyn.asymptotics.verification import verify_composite
+from symdyn.codegen.cache import load_cached_module
 from symdyn.core.arguments import check_whole_number
+from symdyn.core.caveats import warn
 from symdyn.core.dataset import as_plain_data
-from symdyn.core.errors import ArgumentError, RunError, SymdynWarning, UnsupportedError
+from symdyn.core.errors import ArgumentError, UnsupportedError
 from symdyn.core.workers import Progress
 from symdyn.solve.dynamics import Dynamics
 from symdyn.solve.formulation import Formulation
 from symdyn.solve.solution import Prediction
 
 MAX_ORDER = 3
-EXACT = 2e-7
-"""A relative error below this is that of the numerical solutions."""
-SHARE = 0.7
-"""The share of the predicted order that the check must measure; logarithms take the rest."""
 
 
 def solve_composite(
@@ -40,86 +41,101 @@ def solve_composite(
     bind_dynamics: Callable[[], Dynamics],
     progress: Progress | None = None,
 ) -> Prediction:
-    """The composite expansion at ``times``. Warns of those at which it does not hold.
-
-    The full dynamics is needed only for observables that the expansion does not cover.
-    """
+    """The composite expansion at ``times``. Warns of those at which it is off, or is unchecked."""
     instance = formulation.instance
-    declaration, name = instance.declaration, find_small_parameter(instance, None)
+    name = find_small_parameter(instance, None)
     small = float(instance.numbers[name])
     if not 0 < small < 1:
         raise ArgumentError(f"an expansion needs 0 < {name} < 1, not {small:g}")
     settings = json.dumps(as_plain_data({k: v for k, v in instance.settings.items() if k != name}))
-    key = ("composite", declaration.fingerprint, settings)
+    key = ("composite", instance.declaration.fingerprint, settings)
     composite = CompiledComposite.of(
         load_cached_module(key, lambda: write_composite_module(derive_expansion(formulation)))
     )
-    until, validity = _find_validity(composite, name, small, times.max())
-    rows = evaluate_composite(
-        composite, times, small, compiled=len(times) * composite.width > 20_000
-    )
+    until = _find_asymptotic_range(composite, small, times.max())
+    dynamics = bind_dynamics()
+    observe = partial(_observe_composite, composite, dynamics, small)
+    checked = verify_composite(composite, observe, dynamics, times, small)
     if progress:
         progress(1.0)
-    variables = formulation.signature.variables
-    values: dict[str, Any] = {v.name: np.zeros((len(times), *instance.shape(v))) for v in variables}
+    overall, objections = checked.check_range(), list(checked.list_objections())
+    for objection in objections:
+        warn(f"at {name} = {small:g} the composite {objection}")
+    until = min(until, overall.holds_until, overall.checked_until if overall.failure else np.inf)
+    details = {
+        "method": "composite",
+        "valid_until": until,
+        "validity": _describe_validity(composite, name, until, overall, objections),
+        "error_estimate": checked.summarise_errors(),
+    }
+    return Prediction(observe(times), details)
+
+
+def _observe_composite(
+    composite: CompiledComposite, dynamics: Dynamics, small: float, times: np.ndarray
+) -> dict[str, np.ndarray]:
+    """The variables and observables. Those that were not expanded are computed from the state."""
+    rows, instance = evaluate_composite(composite, times, small), dynamics.instance
+    values: dict[str, Any] = {
+        v.name: np.zeros((len(times), *instance.shape(v))) for v in dynamics.variables
+    }
     for label, index, place in composite.places:
         column = rows[:, place]
         target = values.setdefault(label, np.zeros(len(times)))
         target[(slice(None), *index)] = (
             column.reshape(len(times), -1) if target.ndim > 1 + len(index) else column
         )
-    if not values.keys() >= set(declaration.outputs):
-        dynamics = bind_dynamics()
-        states = np.empty((len(times), len(dynamics.start())))
-        for label, where in dynamics.positions.items():
-            states[:, where] = values[label]
-        values = dynamics.observe_path(times, states) | values
-    return Prediction(
-        values, {"method": "composite", "valid_until": until, "validity": f"holds {validity}"}
-    )
+    if values.keys() >= set(instance.declaration.outputs):
+        return values
+    states = np.empty((len(times), len(dynamics.start())))
+    for label, where in dynamics.positions.items():
+        states[:, where] = values[label]
+    return dynamics.observe_path(times, states) | values
 
 
-def _find_validity(
-    composite: CompiledComposite, name: str, small: float, latest: float
-) -> tuple[float, str]:
-    """Up to when a composite holds, as a number and in words. Later times are objected to."""
+def _describe_span(until: float) -> str:
+    return "at all times" if until == np.inf else f"for t up to about {until:.3g}"
+
+
+def _find_asymptotic_range(composite: CompiledComposite, small: float, latest: float) -> float:
+    """The time up to which the layers reach. Later times are objected to."""
     until = max(float(composite.valid_until(small)), 0.0)
-    span = "at all times" if until == np.inf else f"for t up to about {until:.3g}"
-    message = f"the composite holds only {span}"
+    message = f"the composite holds only {_describe_span(until)}"
     reason = (
         f" Its last layer is not continued: {composite.obstacle}." if composite.obstacle else ""
     )
     if latest > composite.meaningless_after(small):
         raise UnsupportedError(f"{message}; ask for earlier times, or use the method ode.{reason}")
     if latest > until:
-        message += f"; later values are no prediction.{reason}"
-        warnings.warn(message, SymdynWarning, stacklevel=4)
-    order = composite.error_order
-    return until, span + (f", with a relative error of order {name}^({order})" if order else "")
+        warn(f"{message}; later values are no prediction.{reason}")
+    return until
 
 
-def evaluate_composite(
-    composite: CompiledComposite, times: np.ndarray, small: float, compiled: bool
-) -> np.ndarray:
-    """The outputs of a composite's module, time first. A few are quicker to get uncompiled."""
-    total: Any = 0.0
-    for layer in composite.layers:
-        functions: list[Any] = [layer.time, layer.rates, layer.part]
-        clock, rates, part = (f if compiled else getattr(f, "py_func", f) for f in functions)
-        local = np.array([clock(float(t), small) for t in times])
-        rows = zip(times, local, sample_orbit(rates, layer.first, layer.start, local), strict=True)
-        total += np.array([part(float(t), small, time, y) for t, time, y in rows])
-    return total
+def _describe_validity(
+    composite: CompiledComposite,
+    name: str,
+    until: float,
+    overall: RangeCheck,
+    objections: list[str],
+) -> str:
+    verdict = " and ".join(objections) or f"holds {_describe_span(until)}"
+    text = f"{verdict}; at {name} = {overall.small:g} {overall.describe()}"
+    if composite.error_order:
+        text += f"; as {name} -> 0 the relative error is of order {name}^({composite.error_order})"
+        if composite.order_between_kinks:
+            text += ", which is set by a kink"
+    return text
 
 
-def derive_expansion(
-    formulation: Formulation,
-    small: str | None = None,
-    order: int | None = None,
-    balances: Mapping[int, int] | None = None,
-    layers: int | None = None,
+def derive_expansion(formulation: Formulation) -> Expansion:
+    """`expand_problem` for a model, in its own small parameter and with no options."""
+    return expand_problem(read_problem(formulation), None, {}, None)
+
+
+def expand_problem(
+    problem: Problem, order: int | None, balances: Mapping[int, int], layers: int | None
 ) -> Expansion:
-    """Derive the matched expansion of a model, and return it only if it passes the check.
+    """Derive the matched expansion, and return it only if it passes the check.
 
     Without an ``order``, a first correction is included wherever one can be derived. ``balances``
     picks, by the number of a layer, one of its alternatives; ``layers`` stops after so many.
@@ -128,64 +144,26 @@ def derive_expansion(
         order = check_whole_number(order, "the order", 0, MAX_ORDER)
     if layers is not None:
         layers = check_whole_number(layers, "the number of layers", 1, 2**63)
-    chain = find_layers(read_problem(formulation, small), balances or {}, layers)
+    chain = find_layers(problem, balances, layers)
     expansion = _choose_best_expansion(chain, order)
     expansion.context.work.lift()
     return expansion
-
-
-def _load_composite(expansion: Expansion) -> CompiledComposite:
-    return CompiledComposite.of(import_text(write_composite_module(expansion)))
 
 
 def _choose_best_expansion(chain: Chain, order: int | None) -> Expansion:
     """Give up corrections that were not asked for, and then last layers, until the check passes."""
     if order is None:
         with suppress(OutOfReach):
-            return _check_error_order(chain, 1)
+            return confirm_error_order(assemble_expansion(chain, 1))
     while not order and not all(layer.entry.is_regular for layer in chain.layers[:-1]):
         try:
-            return _check_error_order(chain, 0)
+            return confirm_error_order(assemble_expansion(chain, 0))
         except OutOfReach as failure:
             beyond = chain.layers[-1].balance
             chain = Chain(chain.problem, chain.layers[:-1], f"with one more, {failure}", beyond)
-    return _check_error_order(chain, order or 0)
+    return confirm_error_order(assemble_expansion(chain, order or 0))
 
 
-def measure_error(
-    expansion: Expansion, small: float, composite: CompiledComposite | None = None
-) -> float:
+def measure_error(expansion: Expansion, small: float) -> float:
     """The largest error of the composite, each output relative to its largest size."""
-    composite = composite or _load_composite(expansion)
-    times, exact, scales = solve_full_problem(expansion, small)
-    rows = evaluate_composite(composite, times, small, compiled=composite.width > 200)
-    return max(
-        float(np.abs(rows[:, place] - values).max() / scale)
-        for (_, _, place), values, scale in zip(composite.places, exact, scales, strict=True)
-    )
-
-
-def _check_error_order(chain: Chain, order: int) -> Expansion:
-    """The expansion, if its error falls at the predicted order between two small values."""
-    expansion = assemble_expansion(chain, order)
-    composite = _load_composite(expansion)
-    errors: dict[float, float] = {}
-    for small in choose_trial_values(expansion):
-        expansion.context.work.spend()
-        with suppress(RunError, ArithmeticError, ValueError, TypeError):
-            errors[small] = measure_error(expansion, small, composite)
-        slopes = [
-            np.log(errors[a] / errors[b]) / np.log(a / b) for a, b in pairwise(errors) if errors[b]
-        ]
-        error, predicted = errors.get(small, np.nan), float(expansion.error_order or np.inf)
-        if error < EXACT or (slopes and slopes[-1] >= SHARE * predicted and error < 0.25):
-            return replace(expansion, errors=errors)
-    if not order and len(slopes) > 1 and min(slopes[-2:]) > predicted / 4 and error < 0.02:
-        # It converges, but something that the exponents do not show makes it slower.
-        measured = Fraction(min(slopes[-2:])).limit_denominator(12)
-        return replace(expansion, errors=errors, error_order=measured)
-    found = ", ".join(f"{error:.2g} at {small:.2g}" for small, error in errors.items())
-    raise OutOfReach(
-        "the expansion does not approach the numerical solution as it should "
-        f"(relative errors: {found or 'none could be computed'}), so it is withheld"
-    )
+    return measure_errors(expansion, small, load_composite(expansion)).everywhere

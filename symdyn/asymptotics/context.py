@@ -47,6 +47,14 @@ class WorkLimit:
         self.left = self._deadline = math.inf
 
 
+def state_value(symbol: sp.Symbol, value: Any) -> sp.Rel:
+    """The assumption that a parameter has this value. An array is a tuple of its entries."""
+    numbers = [
+        sp.Integer(int(x)) if x == round(x) else sp.Float(repr(x)) for x in np.ravel(value).tolist()
+    ]
+    return sp.Eq(symbol, sp.Tuple(*numbers) if np.ndim(value) else numbers[0], evaluate=False)
+
+
 @dataclass
 class AssumptionLog:
     """What a derivation has assumed and named so far. Its formulas hold under these."""
@@ -143,6 +151,15 @@ class Context:
         relation = (sp.Eq, sp.Gt, sp.Lt)[sign * int(sp.sign(scale))]
         self.log.assume(relation(core, 0, evaluate=False))
         return sign
+
+    def assume_zero(self, expr: sp.Expr) -> None:
+        """Assume that ``expr`` is zero, unless it is so for all values."""
+        if KnownNumbers({}, self.numbers.weights).vanishes(expr):
+            return
+        factors = sp.Mul.make_args(sp.factor_terms(expr))
+        core = next(filter(self.numbers.vanishes, factors), expr)
+        if sp.Eq(-core, 0, evaluate=False) not in self.log.assumptions:
+            self.log.assume(sp.Eq(core, 0, evaluate=False))
 
     def simplify_square_roots(self, expr: sp.Expr) -> sp.Expr:
         """``expr`` with the roots of constant squares taken."""

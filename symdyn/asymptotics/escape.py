@@ -61,7 +61,7 @@ class Escape:
         )
         times = [np.inf]
         for row in zip(*arrays.values(), strict=True):
-            named = dict(zip(arrays, map(sp.nsimplify, row), strict=True))
+            named = {name: sp.Rational(repr(float(x))) for name, x in zip(arrays, row, strict=True)}
 
             def number(expr: sp.Basic, named: Mapping[str, sp.Expr] = named) -> Any:
                 expr = expr.xreplace(self.definitions)

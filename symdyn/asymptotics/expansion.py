@@ -1,5 +1,6 @@
 """The finished expansion: its layers, what they have in common, and where it holds."""
 
+import math
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -23,9 +24,14 @@ from symdyn.asymptotics.reduction import (
 )
 from symdyn.asymptotics.tails import LayerTails
 from symdyn.asymptotics.terms import as_rational
+from symdyn.model.functions import where
 
 WINDOW = 30
 """For how many units of its time a layer is trusted if nothing is known of what follows it."""
+FOLDINGS = 64
+"""For how many factors of e an exponential growth is followed, which keeps it below 1e30."""
+FIRST_FOLDINGS = 2
+"""For how many of them it is trusted if nothing is known of what follows it."""
 
 Series = dict[sp.Symbol, sp.Expr]
 
@@ -59,6 +65,8 @@ class Expansion:
     """The error, relative to an output's largest size, is of this order, up to logarithms."""
     errors: Mapping[float, float] = field(default_factory=dict)
     """The error that was measured at some values of the small parameter."""
+    order_between_kinks: Fraction | None = None
+    """The order away from the times at which the path crosses a kink, if that is higher."""
 
     @property
     def observables(self) -> dict[str, sp.Symbol]:
@@ -95,7 +103,11 @@ class Expansion:
             ending = LayerTails(layer)
             growths = [ending.growth(x) for x in layer.reduced.orders]
             rests = all(not growth or (growth.power <= 0 and not growth.rate) for growth in growths)
-            return sp.oo if rests else sp.Float(layer.orbit.last, 3)
+            if rests:
+                return sp.oo
+            if layer.orbit.end == "exponential":
+                return FOLDINGS / ending.fastest.rate
+            return sp.Integer(10) ** math.floor(math.log10(layer.orbit.last))
         if beyond and layer.orbit.end == "power":
             return small ** -as_rational(beyond.theta / 2)
         if beyond and layer.orbit.end == "exponential":
@@ -103,8 +115,53 @@ class Expansion:
                 as_rational(beyond.theta / 2) * sp.log(1 / small) / LayerTails(layer).fastest.rate
             )
         if layer.orbit.end == "exponential":
-            return sp.Float(layer.orbit.last / WINDOW, 3)
+            return FIRST_FOLDINGS / LayerTails(layer).fastest.rate
         return sp.Integer(min(WINDOW, int(layer.orbit.last)))
+
+    @property
+    def sizing_time(self) -> sp.Expr:
+        """Errors are relative to the largest size up to this time, or up to their own if later.
+
+        It is finite if the last layer grows without bound, which would hide every early error.
+        """
+        layer = self.layers[-1]
+        if self.chain.obstacle is None and layer.pole is None and self.reach != sp.oo:
+            return self.global_time(layer, sp.Integer(WINDOW))
+        return sp.oo
+
+    @property
+    def finite_reach(self) -> sp.Expr:
+        """`reach`; or if that has no end, a time by which all has happened that is going to."""
+        if self.reach != sp.oo:
+            return self.reach
+        layer = self.layers[-1]
+        slow = WINDOW * self.context.small ** -as_rational(
+            min(layer.reduced.gaps, default=Fraction())
+        )
+        moving = sp.Float(layer.orbit.last_moving)
+        return where(slow - moving, slow, moving)
+
+    @property
+    def uniform_reach(self) -> sp.Expr:
+        """The last layer's time up to which the error has its order.
+
+        Towards a blow-up, or after long exponential growth, a small shift in time is a large error.
+        """
+        orbit, reach = self.layers[-1].orbit, self.finite_reach
+        if orbit.end == "blow-up":
+            return sp.Float(orbit.last - orbit.approach / 2)
+        last = sp.Float(orbit.last / 10 if orbit.end == "exponential" else orbit.last)
+        return where(reach - last, last, reach)
+
+    @property
+    def checked_until(self) -> sp.Expr:
+        """`finite_reach` as a time of the model."""
+        return self.global_time(self.layers[-1], self.finite_reach)
+
+    @property
+    def first_scale(self) -> sp.Expr:
+        """The unit of the first layer's time."""
+        return self.global_time(self.layers[0], sp.S.One)
 
     @property
     def valid_until(self) -> sp.Expr:

@@ -10,7 +10,8 @@ from scipy.integrate import OdeSolution
 from symdyn.asymptotics.context import OutOfReach
 from symdyn.core.errors import RunError
 from symdyn.solve.ending import SampledPath
-from symdyn.solve.integrate import Field, Ode, take_steps
+from symdyn.solve.integrate import take_steps
+from symdyn.solve.ode import Field, Ode
 
 HUGE = 1e30
 MAX_STEPS = 15_000

@@ -1,18 +1,20 @@
 """The derivation of a matched expansion, step by step."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
 import sympy as sp
 from sympy.core.function import AppliedUndef
 
+from symdyn.asymptotics.comparison import RangeCheck
 from symdyn.asymptotics.escape import Escape
 from symdyn.asymptotics.expansion import Expansion
 from symdyn.asymptotics.summary import (
     LayerSummary,
     describe_scaling,
+    qualify_error_order,
     summarise_layer,
     write_composite_formulas,
     write_local_times,
@@ -64,14 +66,14 @@ class _Page(Document):
     def math(self, expr: object) -> str:
         return super().math(self.shown(sp.sympify(expr)))
 
+    def _shorten(self, side: sp.Expr | str) -> sp.Expr | str:
+        if isinstance(side, str):
+            return side
+        return self.shown(side) if sp.count_ops(side) <= LONGEST else r"\text{(a long formula)}"
+
     def step(self, words: str, rows: Iterable[Row]) -> None:
         rows = [
-            (
-                self.shown(left),
-                *relation,
-                self.shown(right) if sp.count_ops(right) <= LONGEST else r"\text{(a long formula)}",
-            )
-            for left, *relation, right in rows
+            (self.shown(left), *relation, self._shorten(right)) for left, *relation, right in rows
         ]
         if rows:
             self.text(words)
@@ -83,7 +85,11 @@ def _make_derivative(x: sp.Symbol, time: sp.Symbol) -> sp.Expr:
 
 
 def write_asymptotics_document(
-    expansion: Expansion, declaration: Declaration, single: Escape | None
+    expansion: Expansion,
+    declaration: Declaration,
+    single: Escape | None,
+    constants_hold_at: Sequence[sp.Rel],
+    check: RangeCheck | None,
 ) -> str:
     """A document for pdflatex: scaling, reduced equations, matching, solution and composite."""
     problem, small = expansion.problem, expansion.context.small
@@ -104,7 +110,8 @@ def write_asymptotics_document(
         layer = summarise_layer(expansion, k)
         page.section(f"Layer {k + 1}: $t \\sim {page.printer(small**layer.time_exponent)}$")
         _write_layer(page, layer, times[layer.time], small)
-    _write_composite(page, expansion)
+    _write_composite(page, expansion, check)
+    _write_assumptions(page, expansion, constants_hold_at)
     if single:
         _write_single_degree(page, single, small)
     return str(page)
@@ -189,15 +196,16 @@ def _write_layer(page: _Page, layer: LayerSummary, own_time: sp.Expr, small: sp.
         page.step("The solution blows up at", [(layer.time, layer.blow_up)])
 
 
-def _write_composite(page: _Page, expansion: Expansion) -> None:
+def _write_composite(page: _Page, expansion: Expansion, check: RangeCheck | None) -> None:
     context, chain = expansion.context, expansion.chain
     page.section("Composite")
     rows = [(sp.Symbol(n), r"\approx", f) for n, f in write_composite_formulas(expansion).items()]
     page.step("The sum of the layers, less what each has in common with the next, is", rows)
+    limit = f"As ${page.printer(context.small)} \\to 0$"
     if expansion.valid_until == sp.oo:
-        page.text("It holds at all times.")
+        page.text(f"{limit}, it holds at all times.")
     else:
-        page.step("It holds while", [(TIME, r"\lesssim", expansion.valid_until)])
+        page.step(f"{limit}, it holds while", [(TIME, r"\lesssim", expansion.valid_until)])
     if chain.obstacle:
         page.text(f"The last layer is not continued: {escape_text(chain.obstacle)}.")
     if chain.beyond:
@@ -206,18 +214,34 @@ def _write_composite(page: _Page, expansion: Expansion) -> None:
     if expansion.error_order:
         order = page.math(context.small ** as_rational(expansion.error_order))
         page.text(f"Up to logarithms, the composite's relative error is of order {order}.", False)
+    for remark in qualify_error_order(expansion):
+        page.text(f"{escape_text(remark.capitalize())}.", False)
     measured = (
         f"{page.math(sp.Float(format(error, '.2g')))} at ${page.printer(context.small)} = "
         f"{page.printer(sp.Float(format(small, '.2g')))}$"
-        for small, error in expansion.errors.items()
+        for small, error in list(expansion.errors.items())[-3:]
     )
     page.text(f"Against a numerical solution it is {' and '.join(measured)}.", False)
+    if check:
+        value = page.printer(sp.Float(format(check.small, "g")))
+        page.text(f"At ${page.printer(context.small)} = {value}$, {escape_text(check.describe())}.")
+
+
+def _write_assumptions(
+    page: _Page, expansion: Expansion, constants_hold_at: Sequence[sp.Rel]
+) -> None:
+    log = expansion.context.log
     scalars = [
-        (x, r"\approx", sp.Float(f"{v:.8g}"))
-        for x, v in context.log.constants.items()
-        if not np.ndim(v)
+        (x, r"\approx", sp.Float(f"{v:.8g}")) for x, v in log.constants.items() if not np.ndim(v)
     ]
-    page.step("At the model's parameters, the constants that were found numerically are", scalars)
-    relations = {"==": "=", ">": ">", "<": "<"}
-    rows = [(fact.lhs, relations[fact.rel_op], fact.rhs) for fact in context.log.assumptions]
-    page.step("The layers are those for the model's parameters. The formulas assume that", rows)
+    page.step("The constants that were found numerically are", scalars)
+    page.step("The constants have their values for", map(_make_fact_row, constants_hold_at))
+    page.step(
+        "The layers are those for the model's parameters. The formulas assume that",
+        map(_make_fact_row, log.assumptions),
+    )
+
+
+def _make_fact_row(fact: sp.Rel) -> Row:
+    value = r"\text{(as given)}" if isinstance(fact.rhs, sp.Tuple) else fact.rhs
+    return fact.lhs, {"==": "=", ">": ">", "<": "<"}[fact.rel_op], value

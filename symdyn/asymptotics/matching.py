@@ -138,7 +138,7 @@ def _match_after_blow_up(
 
 
 def _find_self_similar_tails(ending: LayerTails) -> dict[sp.Symbol, Tail]:
-    """The tails of a blow-up to full precision, from the equations that they solve."""
+    """Those tails of a blow-up that lack full precision, from the equations that they solve."""
     orbit, context, left = ending.layer.orbit, ending.context, 1e-20
     tails = [ending.tail(x) or Tail(sp.S.Zero) for x in orbit.rates]
     powers = np.array([float(tail.power) for tail in tails])
@@ -154,7 +154,7 @@ def _find_self_similar_tails(ending: LayerTails) -> dict[sp.Symbol, Tail]:
     return {
         x: tail._replace(amplitude=context.name_number(amplitude, 1e-14))
         for x, tail, amplitude in zip(orbit.rates, tails, amplitudes, strict=True)
-        if tail.power < 0
+        if tail.power < 0 and abs(context.numbers.evaluate(tail.amplitude) / amplitude - 1) > 1e-13
     }
 
 

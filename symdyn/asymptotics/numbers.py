@@ -26,6 +26,9 @@ class KnownNumbers:
     values: dict[sp.Symbol, Any]
     weights: np.ndarray
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return KnownNumbers, (self.values, self.weights)  # without the evaluator's functions
+
     @property
     def width(self) -> int:
         return len(self.weights)

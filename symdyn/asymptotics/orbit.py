@@ -42,6 +42,10 @@ class Orbit:
     start: np.ndarray
     horizon: float = HORIZON
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The path holds functions, so it is followed again when it is next needed."""
+        return Orbit, (self.context, self.rates, self.first, self.start, self.horizon)
+
     @cached_property
     def velocity(self) -> Callable[[float, np.ndarray], np.ndarray]:
         return self.context.make_velocity(self.rates)
@@ -53,6 +57,13 @@ class Orbit:
     @property
     def last(self) -> float:
         return float(self.path.times[-1])
+
+    @cached_property
+    def last_moving(self) -> float:
+        """The time after which the state changes only by rounding."""
+        times, states = self.path.times, self.path.states
+        moving = (np.abs(states - states[-1]) > 1e-12 * np.abs(states).max(axis=0)).any(axis=1)
+        return float(times[min(np.flatnonzero(moving).max(initial=0) + 1, len(times) - 1)])
 
     @cached_property
     def end(self) -> Ending:

@@ -97,9 +97,7 @@ def _find_last_time(
     if following and orbit.end == "exponential":
         last += np.log(GROWTH / 1e30) / orbit.context.numbers.evaluate(following.entry.rate)
     elif orbit.end == "power" and not following:
-        states = orbit.path.states
-        moving = (np.abs(states - states[-1]) > 1e-12 * np.abs(states).max(axis=0)).any(axis=1)
-        last = orbit.path.times[min(np.flatnonzero(moving).max(initial=0) + 1, len(states) - 1)]
+        last = orbit.last_moving
     elif orbit.end == "oscillation":
         last = min(last, 10 * float(expansion.reach))
     return last, sp.Float(last)

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import sympy as sp
 
 from symdyn.asymptotics.balance import Balance
-from symdyn.asymptotics.context import Context, OutOfReach
+from symdyn.asymptotics.context import AssumptionLog, Context, OutOfReach, WorkLimit
 from symdyn.asymptotics.records import Chart, Formulas
 from symdyn.asymptotics.reduction import make_expander
 from symdyn.asymptotics.terms import TAYLOR_TERMS, Expander
@@ -40,6 +40,13 @@ class Problem:
     """The output in whose powers the equations were expanded and cut off, if they were."""
     original: "Problem | None" = None
     """The problem before its unknowns were changed, if they were."""
+
+    def at_values(self, values: Mapping[sp.Symbol, Any], work: WorkLimit) -> "Problem":
+        """A copy, with some other ``values``, from which a derivation can start afresh."""
+        old = self.context
+        numbers = replace(old.numbers, values={**old.numbers.values, **values})
+        log = AssumptionLog(set(old.log.taken), list(old.log.assumptions))
+        return replace(self, context=Context(old.small, numbers, log, work))
 
     def expand_constant(self, expr: sp.Expr, depth: int = 0) -> dict[Fraction, sp.Expr]:
         """A formula without unknowns as a series in the small parameter."""
@@ -117,9 +124,13 @@ class Problem:
             if first.has(PerUnit) and shape.has(context.small):
                 start |= {mean: average_over_units(first), rest: first - average_over_units(first)}
                 continue
-            start[mean] = sp.S.Zero if context.numbers.vanishes(Mean(first)) else Mean(first)
-            start[rest] = sp.S.Zero
-            if not context.numbers.vanishes(first - Mean(first), {context.small: 0.5}):
+            start[mean], start[rest] = Mean(first), sp.S.Zero
+            if context.numbers.vanishes(Mean(first)):
+                context.assume_zero(Mean(first))
+                start[mean] = sp.S.Zero
+            if context.numbers.vanishes(first - Mean(first), {context.small: 0.5}):
+                context.assume_zero(first - Mean(first))
+            else:
                 data = Centred(context.log.claim_name(f"{shape if shape.is_Symbol else x}_perp"))
                 context.numbers.values[data] = context.numbers.evaluate(shape - Mean(shape))
                 new[data], start[rest] = shape - Mean(shape), scale * data
@@ -148,6 +159,8 @@ class Problem:
             still = {x: first for x, first in still.items() if x not in moved}
         if len(still) == len(self.start):
             raise OutOfReach("every unknown stays at its start; there is nothing to expand")
+        for x in still:
+            self.context.assume_zero(self.chart.rates[x].xreplace(still))
         return self._substitute(still, still, {}, {})
 
     def _rests(self, x: sp.Symbol, still: Formulas) -> bool:

@@ -12,7 +12,7 @@ import numpy as np
 import sympy as sp
 from sympy.core.function import AppliedUndef
 
-from symdyn.asymptotics.context import AssumptionLog, Context
+from symdyn.asymptotics.context import AssumptionLog, Context, state_value
 from symdyn.asymptotics.numbers import KnownNumbers
 from symdyn.asymptotics.problem import ModelPart, Problem
 from symdyn.asymptotics.records import Chart, Formulas
@@ -22,6 +22,7 @@ from symdyn.core.errors import ArgumentError, UnsupportedError, quote, suggest_n
 from symdyn.gaussian.orthants import Orthant
 from symdyn.model.axes import I, move_to_indices, name_of
 from symdyn.model.declaration import TIME, Table, Value, Variable
+from symdyn.model.functions import array
 from symdyn.model.instance import Instance
 from symdyn.model.values import read_value, resolve_parameters, stretch_tables
 from symdyn.networks.hermite_form import derive_residual_coefficient, derive_velocity, list_state
@@ -158,6 +159,8 @@ class _ProblemReader:
                 f"an expansion takes at most {MAX_NUMBERS:,} unknowns, counting every unit; use "
                 "fewer units, which in a mean-field model can be weighted to stand for many"
             )
+        for width, _ in self.equations.signature.widths:
+            self._assume_values(width)
         formulas = {
             rate.name: self.equations.explicit(rate.formula) for rate in self.equations.rates
         }
@@ -190,7 +193,10 @@ class _ProblemReader:
         return replace(problem, clock=self.clock) if timed else problem
 
     def _indices(self, variable: Variable) -> list[tuple[int, ...]]:
-        shape = () if self.units else self.instance.shape(variable)
+        if self.units:
+            return [()]
+        self._assume_values(sp.Tuple(*variable.shape))
+        shape = self.instance.shape(variable)
         return list(itertools.islice(np.ndindex(shape), MAX_UNKNOWNS**2))
 
     @staticmethod
@@ -249,9 +255,30 @@ class _ProblemReader:
             return self.read(last + 1) * sp.Add(*means)
         if count > 64:
             raise UnsupportedError("an expansion cannot write out a sum of more than 64 terms")
+        self._assume_values(last)
         return sp.Add(
             *(self.read(body.xreplace({index: sp.Integer(k)}), unit) for k in range(count))
         )
+
+    def _assume_values(self, formula: Value) -> None:
+        """Assume the values of the parameters in ``formula``, whose own value has been used."""
+        symbols = formula.atoms(sp.Symbol) if isinstance(formula, sp.Basic) else ()
+        for name in sorted({x.name for x in symbols} & (self.declared.keys() - {self.small})):
+            self.context.log.assume(state_value(sp.Symbol(name), self.instance.numbers[name]))
+
+    def _read_table(self, table: Table, part: ModelPart) -> sp.Expr | None:
+        """An entry of a table as the formula that it was declared with, if it has its own."""
+        formula = table.value
+        if not isinstance(formula, sp.Basic) or formula.func != array:
+            return None
+        if np.shape(self.instance.value(formula)) != np.shape(self.instance.numbers[part.name]):
+            return None
+        for index in part.where:
+            formula = formula.args[index] if formula.func == array else formula
+        values = (self.instance.numbers.get(x.name, []) for x in formula.atoms(sp.Symbol))
+        if formula.has(AppliedUndef) or any(map(np.ndim, values)):
+            return None
+        return self.read(formula)
 
     def _read_name(self, part: ModelPart, many: bool = False) -> sp.Expr:
         """An unknown, or a parameter with its dependence on the small one brought out."""
@@ -259,6 +286,10 @@ class _ProblemReader:
             return self._symbol(self._part(self.variables[part.name], part.where))
         if part.name == self.small:
             return self.context.small
+        tables: Mapping[str, Table] = self.instance.declaration.tables
+        is_named = part.name not in tables or part.name in self.declared
+        if not is_named and (entry := self._read_table(tables[part.name], part)) is not None:
+            return entry
         values = [np.asarray(numbers[part.name])[part.where] for numbers in self.probes]
         symbol = self._symbol(part, many)
         power = Fraction()
@@ -273,13 +304,15 @@ class _ProblemReader:
                     f"the array {part.name} must be a constant times one power of {self.small}"
                 )
             values[0] = values[0] * 2.0 ** (4 * float(power))
-        is_named = part.name not in self.instance.declaration.tables or part.name in self.declared
         if not values[0].any():
-            if is_named and not part.where:
+            if is_named:
                 self.context.log.assume(sp.Eq(symbol, 0, evaluate=False))
+            else:
+                self._assume_values(tables[part.name].value)
             return sp.S.Zero
         size = self.context.small ** as_rational(power)
         if not is_named and not many:
+            self._assume_values(tables[part.name].value)
             return sp.Rational(repr(float(values[0]))) * size
         self.context.numbers.values[symbol] = values[0] if many else float(values[0])
         return symbol * size

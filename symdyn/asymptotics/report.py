@@ -1,22 +1,26 @@
 """A model's matched asymptotic expansion, as the Python API returns it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, fields
 from functools import cached_property
 from typing import Any
 
 import sympy as sp
 
-from symdyn.asymptotics.composite import derive_expansion
+from symdyn.asymptotics.assumptions import complete_assumptions
+from symdyn.asymptotics.comparison import RangeCheck, check_expansion
+from symdyn.asymptotics.composite import expand_problem
+from symdyn.asymptotics.context import WorkLimit
 from symdyn.asymptotics.escape import Escape, Fate, derive_escape
 from symdyn.asymptotics.expansion import Expansion
 from symdyn.asymptotics.latex import write_asymptotics_document
-from symdyn.asymptotics.reading import read_single_degree
+from symdyn.asymptotics.reading import read_problem, read_single_degree
 from symdyn.asymptotics.summary import (
     LayerSummary,
     Scaling,
     describe_scaling,
+    qualify_error_order,
     summarise_layer,
     write_composite_formulas,
     write_local_times,
@@ -44,6 +48,10 @@ class Asymptotics(Report):
 
     formulation: Formulation
     expansion: Expansion
+    constants_hold_at: tuple[sp.Rel, ...]
+    """The values of the parameters at which the `constants` were found."""
+    own_check: RangeCheck | None
+    """The comparison at the small parameter's own value, if that is between 0 and 1."""
 
     @classmethod
     def of(
@@ -55,7 +63,16 @@ class Asymptotics(Report):
         layers: int | None = None,
     ) -> "Asymptotics":
         """Derive the expansion. The options are those of `Model.asymptotics`."""
-        return cls(formulation, derive_expansion(formulation, small, order, balances, layers))
+        problem, balances = read_problem(formulation, small), balances or {}
+        expansion = expand_problem(problem.at_values({}, WorkLimit()), order, balances, layers)
+        values = complete_assumptions(expansion, problem, balances)
+        own = float(formulation.instance.numbers[problem.context.small.name])
+        check = check_expansion(expansion, own) if 0 < own < 1 else None
+        return cls(formulation, expansion, tuple(values), check)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Without the formulas for reading, which unpickling would simplify again."""
+        return Asymptotics, tuple(getattr(self, field.name) for field in fields(self))
 
     @property
     def small(self) -> sp.Symbol:
@@ -84,7 +101,10 @@ class Asymptotics(Report):
 
     @property
     def error_order(self) -> sp.Expr:
-        """The power of the small parameter in the relative error; infinite if there is none."""
+        """The power of the small parameter in the relative error; infinite if there is none.
+
+        It holds up to logarithms, and includes the times at which the path crosses a kink.
+        """
         order = self.expansion.error_order
         return sp.oo if order is None else as_rational(order)
 
@@ -101,8 +121,8 @@ class Asymptotics(Report):
 
     @property
     def assumptions(self) -> list[sp.Basic]:
-        """The signs and zeros that were taken from the values of the parameters."""
-        return list(self.expansion.context.log.assumptions)
+        """The signs, zeros and values of the parameters that the formulas and constants need."""
+        return [*self.expansion.context.log.assumptions, *self.constants_hold_at]
 
     @cached_property
     def single_degree(self) -> Escape | None:
@@ -125,7 +145,11 @@ class Asymptotics(Report):
         True
         """
         return write_asymptotics_document(
-            self.expansion, self.formulation.instance.declaration, self.single_degree
+            self.expansion,
+            self.formulation.instance.declaration,
+            self.single_degree,
+            self.constants_hold_at,
+            self.own_check,
         )
 
     def _collect_content(self) -> dict[str, Any]:
@@ -139,11 +163,14 @@ class Asymptotics(Report):
             "layers": [_convert_to_text(vars(layer)) for layer in self.layers],
             "composite": _convert_to_text(self.composite),
             "error_order": str(self.error_order),
+            "order_between_kinks": _convert_to_text(expansion.order_between_kinks),
+            "own_check": self.own_check and asdict(self.own_check),
             "measured_errors": [{"small": x, "error": y} for x, y in expansion.errors.items()],
             "valid_until": str(self.valid_until),
             "obstacle": expansion.chain.obstacle,
             "beyond": _convert_to_text(self.beyond),
             "constants": {str(name): value for name, value in self.constants.items()},
+            "constants_hold_at": _convert_to_text(self.constants_hold_at),
             "assumptions": _convert_to_text(self.assumptions),
             "single_degree": _convert_to_text(self.single_degree and vars(self.single_degree)),
         }
@@ -208,18 +235,32 @@ class Asymptotics(Report):
     def _closing(self) -> Iterator[str]:
         yield from _format_rows("formulas", self.composite)
         until = self.valid_until
-        yield _format_line("valid", "at all times" if until == sp.oo else f"up to t = {until}")
+        span = "at all times" if until == sp.oo else f"up to t = {until}"
+        yield _format_line("valid", f"as {self.small} -> 0, {span}")
+        if check := self.own_check:
+            yield _format_line("", f"at {self.small} = {check.small:g}, {check.describe()}")
         if self.beyond:
             yield _format_line("beyond", self._scaling(self.beyond))
-        errors = self.expansion.errors.items()
+        errors = list(self.expansion.errors.items())[-3:]
         measured = ", ".join(f"{error:.2g} at {self.small} = {x:.2g}" for x, error in errors)
         order = "none" if self.error_order == sp.oo else f"O({self.small**self.error_order})"
         yield _format_line("error", f"{order}; measured {measured}")
+        for remark in qualify_error_order(self.expansion):
+            yield _format_line("", remark)
         yield from _format_rows("constants", self.constants)
-        if self.assumptions:
-            yield _format_line(
-                "assuming", ", ".join(f"{a.lhs} {a.rel_op} {a.rhs}" for a in self.assumptions)
-            )
+        if self.constants_hold_at:
+            yield _format_line("", f"at {_format_facts(self.constants_hold_at)}")
+        if facts := self.expansion.context.log.assumptions:
+            yield _format_line("assuming", _format_facts(facts))
+
+
+def _format_facts(facts: Iterable[sp.Rel]) -> str:
+    return ", ".join(
+        f"{fact.lhs} as given"
+        if isinstance(fact.rhs, sp.Tuple)
+        else f"{fact.lhs} {fact.rel_op} {sp.sstr(fact.rhs, full_prec=False)}"
+        for fact in facts
+    )
 
 
 def _format_line(title: str, text: str) -> str:

@@ -3,7 +3,7 @@
 In a layer, ``x^(k)`` is the coefficient of order k of the scaled unknown x.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -202,6 +202,9 @@ def write_composite_formulas(expansion: Expansion) -> dict[str, sp.Expr]:
             formula = _substitute_layer(series, layer)
             if k < len(expansion.commons):
                 formula -= _pull_out_of_means(expansion.commons[k][key].earlier)
+            is_short = sp.count_ops(formula) < 30 and not formula.has(sp.Function)
+            if is_short and sp.cancel(formula) == 0:  # the layer is its own tail
+                continue
             formula = _complete_square(formula, layer)
             totals[key] += (
                 formula.replace(Mean, _kept).xreplace(functions).replace(_kept, _write_whole_mean)
@@ -227,3 +230,15 @@ def write_local_times(expansion: Expansion) -> dict[sp.Symbol, sp.Expr]:
     return {
         layer.time: sp.expand_mul(expansion.local_time(layer, TIME)) for layer in expansion.layers
     }
+
+
+def qualify_error_order(expansion: Expansion) -> Iterator[str]:
+    """Where the error is smaller or larger than its order says."""
+    if between := expansion.order_between_kinks:
+        if expansion.error_order:
+            at_kink = f"the order is {expansion.error_order} where the path crosses a kink"
+        else:
+            at_kink = "the error does not shrink where the path crosses a jump"
+        yield f"{at_kink}; at other times the order is {between}"
+    if expansion.error_order and expansion.layers[-1].orbit.end in ("blow-up", "exponential"):
+        yield "the order holds at a fixed time of the last layer, and is lost towards its end"

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
+from symdyn.asymptotics.amplitudes import solve_amplitudes
 from symdyn.asymptotics.balance import NEGLIGIBLE, AffineExponent, is_negligible
 from symdyn.asymptotics.context import Context, OutOfReach
 from symdyn.asymptotics.orbit import Growth
 from symdyn.asymptotics.records import Formulas, Tail, TimeLayer
 from symdyn.asymptotics.reduction import make_expander, tidy_formula
-from symdyn.asymptotics.terms import Expander
+from symdyn.asymptotics.terms import Expander, as_rational
 
 MAX_DEGREE = 6
 """The highest degree of a polynomial that is fitted to the end of a correction."""
@@ -106,7 +107,9 @@ class LayerTails:
         assert tail
         ratio = float(self.context.numbers.evaluate(tail.rate / self.fastest.rate))
         close = (Fraction(ratio).limit_denominator(10**k) for k in range(1, 8))
-        return AffineExponent(order, -next(share for share in close if abs(share - ratio) < 2e-9))
+        share = next(share for share in close if abs(share - ratio) < 2e-9)
+        self.context.assume_zero(tail.rate - as_rational(share) * self.fastest.rate)
+        return AffineExponent(order, -share)
 
     def tail(self, expr: sp.Expr) -> Tail | None:
         """The leading behaviour of a formula in the layer's unknowns; None if it dies out."""
@@ -135,11 +138,9 @@ class LayerTails:
         return shape._replace(amplitude=amplitude)
 
     def _rates(self, expr: sp.Expr) -> Iterator[sp.Expr]:
-        for formula in self.layer.explicit.values():
-            for power in sorted(formula.atoms(sp.exp), key=sp.default_sort_key):
-                yield drop_decaying_terms(
-                    power.exp.diff(self.layer.time), self.layer.time, self.context
-                )
+        """Guesses at the rate of growth. Another unknown's come last: they may agree by chance."""
+        explicit = self.layer.explicit
+        yield from self._list_exponents(expr.xreplace(self.layer.reduced.slaved).xreplace(explicit))
         if expr in self.layer.orbit.rates:
             slope = self.layer.orbit.rates[expr].diff(expr)
             if not slope.has(expr) and all(
@@ -147,7 +148,13 @@ class LayerTails:
                 for x in slope.free_symbols & self.layer.orbit.rates.keys()
             ):
                 yield self._compose_amplitude(slope, Tail(sp.S.One))
+        yield from self._list_exponents(sp.Tuple(*explicit.values()))
         yield from (tail.rate for tail in list(self._tails.values()) if tail)
+
+    def _list_exponents(self, expr: sp.Basic) -> Iterator[sp.Expr]:
+        time = self.layer.time
+        for power in sorted(expr.atoms(sp.exp), key=sp.default_sort_key):
+            yield drop_decaying_terms(power.exp.diff(time), time, self.context)
 
     def _amplitudes(self, expr: sp.Expr, shape: Tail) -> Iterator[sp.Expr]:
         layer = self.layer
@@ -162,6 +169,29 @@ class LayerTails:
                 yield self._compose_amplitude(rate, Tail(sp.S.One))
         if written in layer.explicit and shape.is_constant:
             yield layer.explicit[written]
+        if (root := self._balanced_amplitudes.get(written)) is not None:
+            left_open = [x for x in layer.orbit.rates if root.has(x)]
+            if all((growth := self.growth(x)) and growth.power != 1 for x in left_open):
+                yield root.xreplace(
+                    {x: tail.amplitude for x in left_open if (tail := self.tail(x))}
+                )
+
+    @cached_property
+    def _balanced_amplitudes(self) -> dict[sp.Symbol, sp.Expr]:
+        """Those that the equations determine, given the limits of the closed forms."""
+        layer = self.layer
+        try:
+            growths = {x: self.growth(x) for x in layer.orbit.rates}
+        except OutOfReach:
+            return {}
+        known = {}
+        for x, formula in layer.explicit.items():
+            if (growth := growths[x]) and not growth.rate:
+                if layer.orbit.end != "blow-up":
+                    formula = self._limit(formula / layer.time ** as_rational(growth.power))
+                if self.context.numbers.knows(formula) and not formula.has(sp.nan, sp.zoo):
+                    known[x] = formula
+        return solve_amplitudes(layer, growths, known)
 
     def _is_bounded(self, x: sp.Symbol) -> bool:
         growth = self.growth(x)

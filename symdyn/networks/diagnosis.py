@@ -1,6 +1,6 @@
 """What the two Hermite series and the start say about a network's training, before any run."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ from symdyn.gaussian.hermite.series import MAX_TERMS
 from symdyn.gaussian.piecewise import bound_degree
 from symdyn.model.declaration import NOISE
 from symdyn.model.instance import Instance
+from symdyn.networks.first_layer import describe_readout_obstacle, predict_readout_times
 from symdyn.networks.units import Units, expand_functions
 
 
@@ -22,7 +23,8 @@ class Diagnosis(Report):
     The risk never falls below ``floor``. ``findings`` says why degrees will not be learnt one
     after the other, each on a time scale of its own; with none, nothing speaks against that.
     ``width_ratio`` is the growth rate of the overlaps over the rate at which finite width damps
-    the readout.
+    the readout. ``half_drop_times`` has the time at which each degree's part of the risk is
+    halved, if the readout alone does that, and otherwise None.
     """
 
     sigma: list[float]
@@ -31,10 +33,13 @@ class Diagnosis(Report):
     floor: float
     width_ratio: float
     findings: dict[str, str]
+    half_drop_times: list[float | None]
 
     @property
     def learnable(self) -> list[int]:
-        return [k for k, status in enumerate(self.statuses) if status in ("learnable", "slow")]
+        """The degrees that are within reach, at whatever time."""
+        within_reach = ("learnable", "slow", "undecided")
+        return [k for k, status in enumerate(self.statuses) if status in within_reach]
 
     @property
     def sentences(self) -> list[str]:
@@ -72,23 +77,18 @@ def diagnose_network(instance: Instance) -> Diagnosis:
             f"{names[0]} has mean 0, so the first and fastest time scale, on which the readout "
             "fits a constant, is absent."
         )
-    slow = {} if stuck else dict(_explain_delays(units, sigma[:count], phi[:count]))
-    if doubtful := [k for k, _ in slow.values() if not _starts_small(units, sigma[k], k)]:
-        slow = {}
-        findings["large_start"] = (
-            f"{network.alignment.name} does not start small, so the readout alone may learn "
-            f"degree {min(doubtful)} quickly. Solve the model by degree to see when it does."
-        )
-    first_slow = min((k for k, _ in slow.values()), default=count)
-    findings |= {name: text for name, (_, text) in slow.items()}
+    reachable[1:] &= not stuck
+    wanted = [k for k in range(count) if phi[k] and reachable[k]]
+    times = predict_readout_times(units, wanted)
+    paces, reasons = _judge_paces(units, sigma[:count], phi[:count], wanted, times)
+    findings |= reasons
     if narrow := units.narrowness():
         findings["narrow"] = narrow
-    reachable[1:] &= not stuck
 
     def status(k: int) -> str:
         if not phi[k] or not reachable[k]:
             return "absent" if not phi[k] else "stuck" if stuck and sigma[k] else "unreachable"
-        return "slow" if k >= first_slow else "learnable"
+        return paces[k]
 
     noise = float(units.each(network.residual.diff(NOISE))[0])
     beyond = 0.0 if reachable[-2:].any() else units.phi.rest
@@ -100,6 +100,7 @@ def diagnose_network(instance: Instance) -> Diagnosis:
         float(units.scale * floor),
         units.width_ratio,
         findings,
+        [times.get(k) for k in range(count)],
     )
 
 
@@ -120,11 +121,60 @@ def _explain_rest(units: Units, sigma: np.ndarray, phi: np.ndarray) -> Iterator[
         yield "zero_start", f"{reason}, so nothing ever moves."
 
 
-def _starts_small(units: Units, coefficient: float, degree: int) -> bool:
-    """Whether the readout, at the first overlaps, would need a time above 1 for this degree."""
-    overlaps = units.start[units.network.alignment.name]
-    strength = coefficient**2 * np.sum(units.shares * overlaps ** (2 * degree))
-    return bool(2 * units.scale * units.mobility * strength < 1)
+def _judge_paces(
+    units: Units, sigma: np.ndarray, phi: np.ndarray, wanted: list[int], times: Mapping[int, float]
+) -> tuple[dict[int, str], dict[str, str]]:
+    """The status of each ``wanted`` degree, and the findings behind them.
+
+    ``times`` are those that the readout alone takes. For the other degrees there are rules, which
+    hold for a plain readout and overlaps that start at 0. Outside these nothing is claimed.
+    """
+    name, findings = units.network.alignment.name, {}
+    is_spread = bool(units.start[name].any())
+    delays = dict(_explain_delays(units, sigma, phi))
+    first_slow = min((k for k, _ in delays.values()), default=len(phi))
+    if is_spread and (quick := [k for k in times if k > 0]):
+        listed = ", and ".join(f"degree {k} at t = {_write_time(units, times[k])}" for k in quick)
+        findings["large_start"] = (
+            f"{name} does not start at 0, so the readout alone halves the risk of {listed}."
+        )
+    doubt, first_in_doubt = None, len(phi)
+    if obstacle := describe_readout_obstacle(units):
+        doubt, first_in_doubt = obstacle, 0
+    elif is_spread:
+        doubt = f"{name} does not start at 0, so the degrees drive one another as it moves"
+        is_near_zero = np.abs(units.start[name]).max() ** 2 * _compare_rates(units) < 1
+        first_in_doubt = first_slow if is_near_zero else 0
+    elif units.has_bias and first_slow < len(phi):
+        doubt, first_in_doubt = "a trained bias takes over part of the units' work", first_slow
+    elif first_slow <= max(wanted, default=-1):
+        findings |= {key: text for key, (_, text) in delays.items()}
+
+    def judge(k: int) -> str:
+        if k in times:
+            return "learnable"
+        return "undecided" if k >= first_in_doubt else "slow" if k >= first_slow else "learnable"
+
+    paces = {k: judge(k) for k in wanted}
+    if undecided := [str(k) for k, pace in paces.items() if pace == "undecided"]:
+        findings["undecided"] = (
+            f"The diagnosis cannot tell when degree {', '.join(undecided)} is learnt: {doubt}. "
+            "Solve the model by degree to see."
+        )
+    return paces, findings
+
+
+def _compare_rates(units: Units) -> float:
+    """The readout's rate over that of the overlaps, which is 1/eps in the built-in models."""
+    rate = float(np.mean(units.each(units.network.layer_update.rate)))
+    return units.mobility * units.count**2 / rate if rate else np.inf
+
+
+def _write_time(units: Units, time: float) -> str:
+    small = units.network.problem.small
+    if small is None or np.ndim(units.instance.numbers[small]):
+        return f"{time:.2g}"
+    return f"{time:.2g} (about {time / units.instance.numbers[small]:.2g} {small})"
 
 
 def _explain_delays(

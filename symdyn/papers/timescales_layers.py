@@ -39,12 +39,12 @@ def _compute_layers(setting: Setting) -> xr.Dataset:
     times = np.geomspace(1e-9, 1, 500)
     numerical, joined, parts = [], [], []
     for eps in scales:
-        with collect_caveats():  # the subject is the mean-field system, not ten neurons
-            numerical.append(solve_model(_load_network(eps), times)["risk"].values)
-        until = solve_model(_load_network(eps), times[:1], method="composite").valid_until
-        risk = solve_model(
-            _load_network(eps), np.minimum(times, until), method="composite"
-        ).risk.values
+        context = expansion.context
+        until = context.numbers.evaluate(expansion.valid_until, {context.small: eps})
+        with collect_caveats():  # the figure shows the error, and is of mean field
+            network = _load_network(eps)
+            numerical.append(solve_model(network, times)["risk"].values)
+            risk = solve_model(network, np.minimum(times, until), method="composite").risk.values
         joined.append(np.where(times <= until, risk, np.nan))
         parts.append(
             [_predict_risk_in_layer(expansion, k, eps, times) for k in range(len(expansion.layers))]

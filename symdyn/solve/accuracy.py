@@ -13,7 +13,7 @@ from symdyn.solve.ode import EPSILON
 
 SIX_DIGITS = 5e-7
 """The largest relative error that goes without a warning."""
-_NEGLIGIBLE = 1e-9  # of its natural size: the error of a quantity that is simply reported as 0
+_NEGLIGIBLE = 1e-9  # of its natural size: the error of a quantity that has at most two digits
 _ROUNDING = 1e-11  # the same, of one that keeps the few digits that it has
 _TURNS = 1.0, 2.3
 _MAX_NAMED = 3  # further quantities in a warning
@@ -132,7 +132,7 @@ def settle_small_values(estimate: Estimate, natural: np.ndarray, may_vanish: np.
     errors, values = estimate.errors, estimate.values
     is_zero = (np.abs(values) <= errors) & (errors <= SIX_DIGITS * natural)
     values[is_zero] = 0.0
-    limit = np.where(is_zero, _NEGLIGIBLE, _ROUNDING) * natural
+    limit = np.where(np.abs(values) <= 100 * errors, _NEGLIGIBLE, _ROUNDING) * natural
     estimate.is_excused[:] = estimate.is_doubtful & may_vanish & (errors <= limit)
     for place in zip(*np.nonzero(estimate.is_excused & ~is_zero), strict=True):
         digits = math.floor(math.log10(abs(values[place]))) - math.ceil(math.log10(errors[place]))

@@ -1,11 +1,14 @@
 """Plain systems with a small parameter, and an independent measure of a composite's error."""
 
 import warnings
+from functools import cache
 
 import numpy as np
 from scipy.integrate import solve_ivp
 
 import symdyn
+from symdyn.asymptotics.code import evaluate_composite, load_composite
+from symdyn.asymptotics.composite import derive_expansion
 from symdyn.asymptotics.report import Asymptotics
 from symdyn.core.errors import SymdynWarning
 from symdyn.model.build import declare
@@ -28,12 +31,25 @@ def exponents(found):
 
 
 def values(declaration, eps, times):
+    """What `solve` gives, which must be without a warning."""
     with warnings.catch_warnings():
         warnings.simplefilter("error", SymdynWarning)
         found = solve_model(
             Pipeline(instantiate(declaration, {"eps": eps})), times, method="composite"
         )
         return {name: found[name].values for name in found}
+
+
+@cache
+def compile_composite(declaration):
+    return load_composite(derive_expansion(Pipeline(instantiate(declaration)).formulation))
+
+
+def unchecked_values(declaration, eps, times):
+    """The composite alone, for which the full equations need not be compiled."""
+    composite = compile_composite(declaration)
+    rows = evaluate_composite(composite, np.asarray(times, dtype=float), eps)
+    return {name: rows[:, place] for name, _, place in composite.places}
 
 
 def error(declaration, rates, start, eps, times):
@@ -48,7 +64,7 @@ def error(declaration, rates, start, eps, times):
         rtol=1e-12,
         atol=1e-17,
     ).y
-    found = values(declaration, eps, times)
+    found = unchecked_values(declaration, eps, times)
     names = [variable.name for variable in declaration.variables]
     return max(
         np.abs(found[n] - y).max() / np.abs(y).max() for n, y in zip(names, exact, strict=True)

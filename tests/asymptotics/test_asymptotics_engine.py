@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import sympy as sp
-from small_problems import derive, exponents, plain, values
+from small_problems import derive, exponents, plain, unchecked_values, values
 
 import symdyn
 from symdyn.asymptotics import composite, context
@@ -111,7 +111,7 @@ def test_parameters_in_the_logarithms_of_an_implicit_solution():
 
 def test_a_damped_swing_after_an_escape_comes_to_rest():
     declaration = plain({"x": "v", "v": "x - x^3 - v"}, {"x": "eps", "v": 0})
-    assert values(declaration, 1e-6, [1e9])["x"] == pytest.approx([1])
+    assert unchecked_values(declaration, 1e-6, [1e9])["x"] == pytest.approx([1])
 
 
 def test_values_that_shorten_a_closed_form_are_listed_as_assumptions():

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
-from small_problems import derive, error, exponents, plain, slopes, values
+from small_problems import derive, error, exponents, plain, slopes, unchecked_values, values
 
 
 class Case(NamedTuple):
@@ -120,7 +120,7 @@ def test_the_error_falls_at_the_predicted_order(name):
 @pytest.mark.parametrize("eps", [1e-3, 1e-12, 1e-60])
 def test_nothing_overflows_and_the_start_is_kept(name, eps):
     case = CASES[name]
-    found = values(case.declaration, eps, [0, *np.geomspace(1e-300, 1e300, 61)])
+    found = unchecked_values(case.declaration, eps, [0, *np.geomspace(1e-300, 1e300, 61)])
     assert all(np.all((x >= -1e-9) & (x <= 1 + 1e-9)) for x in found.values())
     assert [x[0] for x in found.values()] == pytest.approx(
         case.start(eps), rel=5e-3, abs=1e-3 * eps + 1e-15 * (name == "enzyme")

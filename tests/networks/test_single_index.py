@@ -287,3 +287,12 @@ def test_figures(command, tmp_path, name):
     if name == "timescales-2":  # the next figure draws the same data
         axes = find_figure("timescales-3").draw(data).axes
         np.testing.assert_array_equal(axes[0].lines[0].get_ydata()[-1], data.a[0, -1, 0])
+
+
+@pytest.mark.filterwarnings("ignore::symdyn.SymdynWarning")
+def test_spread_overlaps_let_the_readout_learn_a_higher_degree_at_once():
+    model = MEAN_FIELD.set(sigma=[1, 1, 1], phi=[0, 0, 1], s0="linspace(-0.8, 0.8, 10)", eps=1e-5)
+    found = single_index.diagnose(model)
+    assert found.statuses[2] == "learnable" and "degree 2 at t" in found.findings["large_start"]
+    measured = single_index.by_degree(model, 1).half_drop_time[2].item()
+    assert found.half_drop_times[2] == pytest.approx(measured, rel=0.02)
