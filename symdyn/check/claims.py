@@ -182,7 +182,7 @@ def list_terms(formula: sp.Expr) -> list[sp.Expr]:
 
     These are the summands at every depth, times all that multiplies them; then the monomials.
     """
-    monomials = itertools.islice(_list_monomials(formula), MAX_MONOMIALS)
+    monomials = itertools.islice(list_monomials(formula), MAX_MONOMIALS)
     found = (term.as_coeff_Mul()[1] for term in (*_list_summands(formula), *monomials))
     return list(dict.fromkeys(found))
 
@@ -206,14 +206,14 @@ def _list_summands(expr: sp.Expr) -> Iterator[sp.Expr]:
             yield from (rest * term for term in itertools.islice(_list_summands(factor), 1, None))
 
 
-def _list_monomials(expr: sp.Expr) -> Iterator[sp.Expr]:
+def list_monomials(expr: sp.Expr) -> Iterator[sp.Expr]:
     if expr.is_Add:
-        yield from itertools.chain.from_iterable(map(_list_monomials, expr.args))
+        yield from itertools.chain.from_iterable(map(list_monomials, expr.args))
     elif isinstance(expr, sp.Sum):
-        yield from (_put_under_sum(term, expr) for term in _list_monomials(expr.function))
+        yield from (_put_under_sum(term, expr) for term in list_monomials(expr.function))
     elif expr.is_Mul or (expr.is_Pow and expr.exp in (2, 3, 4) and expr.base.is_Add):
         factors = expr.args if expr.is_Mul else [expr.base] * int(expr.exp)
-        parts = (itertools.islice(_list_monomials(factor), MAX_MONOMIALS) for factor in factors)
+        parts = (itertools.islice(list_monomials(factor), MAX_MONOMIALS) for factor in factors)
         yield from itertools.starmap(sp.Mul, itertools.product(*parts))
     else:
         yield expr

@@ -1,51 +1,47 @@
-"""Comparing hand-derived formulas with the derived ones, and finding the term that differs.
+"""Comparing hand-derived formulas with the derived ones.
 
-Formulas are compared by their values at random points, so their algebraic form does not matter.
-A difference is then fitted, exactly, by as few as possible of the terms of either side.
+Their common terms are cancelled first. Whatever is left is compared by value: near the start, along
+the solution, across all that is possible, and on both sides of every break.
 """
 
-import itertools
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from fractions import Fraction
-from functools import partial
-from typing import Any, NamedTuple
+from functools import cached_property
 
 import numpy as np
 import sympy as sp
+from sympy.core.function import AppliedUndef
 
-from symdyn.check.claims import Claims, list_terms
-from symdyn.check.points import draw_random_state, list_free_parameters, vary_parameters
-from symdyn.check.substitute import build_environment, evaluate_quantity
+from symdyn.check.algebra import cancel_common_terms, write_out
+from symdyn.check.batch import Batch, Side, select_definitions
+from symdyn.check.breaks import list_levels, surround_breaks
+from symdyn.check.claims import Claims
+from symdyn.check.points import PLACES, POINTS, Point, PointSampler, list_free_parameters
+from symdyn.check.slips import fit_difference, make_evaluable
 from symdyn.core.errors import RunError, UnsupportedError
 from symdyn.gaussian.orthants import Orthant
 from symdyn.model.declaration import LearningProblem
-from symdyn.model.evaluate import Calls
-from symdyn.model.values import Numbers
 from symdyn.solve.dynamics import Dynamics
 from symdyn.theory.equations import Equations, Quantity
 
-POINTS = 32
 MAX_STATE = 500
-MAX_CANDIDATES = 400
-MAX_FITTED = 10
-_TIMES = np.geomspace(1e-2, 1e4, POINTS)
+_TIMES = np.geomspace(1e-20, 1e20, 200)
+_SHOWN = 6  # numbers of a point
+_SHORT = 12  # operations of a difference that needs no fit
+_CHUNK = 32  # points in doubt that are examined together
 
 
 @dataclass(frozen=True)
 class ClaimComparison:
-    """``term`` is the given formula minus the derived one; ``gap`` its greatest relative size."""
+    """``term`` is the given formula minus the derived one; ``gap`` its greatest relative size.
+
+    ``evidence`` is a point at which they differ, or else how they were found to agree.
+    """
 
     name: str
     agrees: bool
     gap: float
     term: sp.Expr
-
-
-class _Point(NamedTuple):
-    given: Numbers
-    derived: Numbers
-    truth: dict[str, np.ndarray]
+    evidence: str
 
 
 def compare_claims(
@@ -70,142 +66,138 @@ def compare_claims(
         and not np.any(instance.value(update.rate, t=_TIMES))
         and not {update.layer.name, *map(str, update.rate.free_symbols)} & mentioned
     ]
-    definitions = [_make_evaluable(each, derived) for each in derived.definitions]
-    source, points = np.random.default_rng(seed), []
-    draws = vary_parameters(instance, [name for name in free if name in mentioned], source)
-    # The first draws are skipped: some parameters can move only once others have.
-    for t, drawn in zip(source.permutation(_TIMES), itertools.islice(draws, 3, None), strict=False):
-        bound = dynamics.bind_other(drawn)
-        y = draw_random_state(bound, source)
-        for name in frozen:
-            y[bound.positions[name]] = bound.start()[bound.positions[name]]
-        rates, observed = bound.rhs(t, y), bound.observables(t, y)
-        if np.isfinite(rates).all() and np.isfinite(observed).all():
-            truth = bound.split_state(rates) | dict(
-                zip(bound.observable_names, observed, strict=True)
-            )
-            given = build_environment(bound, t, y, claims.definitions)
-            own = build_environment(bound, t, y, definitions, _vectorise_routines(bound))
-            points.append(_Point(given, own, truth))
-    if len(points) < POINTS // 4:
-        raise RunError("the model's own equations are not finite at most states that were tried")
+    varied = [name for name in free if name in mentioned]
+    sampler = PointSampler(dynamics, varied, frozen, np.random.default_rng(seed))
     known = {each.name: each for each in (*derived.rates, *derived.observables)}
     used = sp.Tuple(*(derived.written_out(known[each.name].formula) for each in claims.quantities))
     held = [
         name for name in (*free, *frozen) if name not in mentioned and used.has(sp.Symbol(name))
     ]
-    return [
-        _compare_claim(claim, known[claim.name], derived, dynamics, points)
-        for claim in claims.quantities
-    ], held
+    definitions = [
+        replace(each, formula=make_evaluable(each.formula, derived)) for each in derived.definitions
+    ]
+    comparisons = []
+    for claim in claims.quantities:
+        given = Side(claim.formula, dict(claim.axes), claims.definitions)
+        own = Side(known[claim.name].formula, given.ranges, definitions)
+        comparisons.append(_Comparer(claim, given, own, derived, sampler).compare())
+    return comparisons, held
 
 
-def _make_evaluable(quantity: Quantity, derived: Equations) -> Quantity:
-    """With each named average called on its moments, as its compiled routine is."""
-    calls = (call for call in quantity.formula.atoms(sp.Function) if derived.average_of(call))
-    moments = {call: call.func(*derived.arguments(call)) for call in calls}
-    return replace(quantity, formula=quantity.formula.xreplace(moments))
+@dataclass(frozen=True)
+class _Comparer:
+    claim: Quantity
+    given: Side
+    own: Side
+    derived: Equations
+    sampler: PointSampler
 
+    @property
+    def _tolerance(self) -> float:
+        return 1e-9 if self.sampler.dynamics.is_exact else 1e-6
 
-def _vectorise_routines(dynamics: Dynamics) -> Calls:
-    """The compiled averages and orthant probabilities, for the evaluator."""
-    names = [*dynamics.code.averages, *(kind.__name__ for kind in Orthant.__subclasses__())]
-    routines = dynamics.code.routines
-    return {
-        name: np.vectorize(partial(_call_on_floats, routines[name]))
-        for name in names
-        if name in routines
-    }
+    @cached_property
+    def _evaluable(self) -> Side:
+        return self.own._replace(formula=make_evaluable(self.own.formula, self.derived))
 
+    @cached_property
+    def _remainders(self) -> tuple[Side, Side] | None:
+        """What does not cancel. None if a formula is too long, or calls a numerical routine."""
+        given, own = (write_out(x.formula, x.definitions) for x in (self.given, self.own))
+        if given is None or own is None or own.has(AppliedUndef, Orthant):
+            return None
+        given, own = cancel_common_terms(given, own, self._tolerance)
+        return Side(given, self.given.ranges), Side(own, self.given.ranges)
 
-def _call_on_floats(routine: Callable[..., float], *arguments: Any) -> float:
-    return routine(*map(float, arguments))
-
-
-def _compare_claim(
-    claim: Quantity, own: Quantity, derived: Equations, dynamics: Dynamics, points: list[_Point]
-) -> ClaimComparison:
-    given = np.array([np.ravel(evaluate_quantity(claim, point.given)) for point in points])
-    truth = np.array([np.ravel(point.truth[claim.name]) for point in points])
-    sizes = np.abs(truth).max(axis=1, keepdims=True)
-    sizes = sizes + (np.median(sizes) or sizes.max() or 1.0)
-    gaps = ((given - truth) / sizes).ravel()
-    gap = float(np.abs(gaps).max()) if np.isfinite(gaps).all() else np.inf
-    tolerance = 1e-9 if dynamics.is_exact else 1e-6
-    if gap <= tolerance:
-        return ClaimComparison(claim.name, True, gap, sp.S.Zero)
-
-    formula, aliases = _write_in_given_names(own.formula, derived, points)
-    candidates, columns, calls = [], [], _vectorise_routines(dynamics)
-    for side, whole in enumerate((claim.formula, formula) if gap < np.inf else ()):
-        for term in list_terms(whole)[: MAX_CANDIDATES // 2]:
-            piece = _make_evaluable(replace(claim, formula=term), derived)
-            values = (
-                np.array(
-                    [np.ravel(evaluate_quantity(piece, point[side], calls)) for point in points]
-                )
-                / sizes
+    def compare(self) -> ClaimComparison:
+        name, remainders = self.claim.name, self._remainders
+        if remainders and remainders[0].formula == remainders[1].formula == 0:
+            return ClaimComparison(name, True, 0.0, sp.S.Zero, "by algebra")
+        usual = self._keep_defined(self.sampler.usual)
+        if len(usual) < POINTS // 4:
+            raise RunError(
+                "the model's own equations are not finite at most states that were tried"
             )
-            if np.isfinite(values).all() and np.abs(values).max() > tolerance:
-                candidates.append(term)
-                columns.append(values.ravel())
-    order = sorted(range(len(candidates)), key=lambda k: sp.count_ops(candidates[k]))
-    fit = _fit_sparsely(np.transpose(columns)[:, order], gaps, tolerance) if columns else {}
-    term = sp.Add(*(_round_weight(weight) * candidates[order[k]] for k, weight in fit.items()))
-    term = (term or claim.formula - formula).xreplace(aliases)
-    return ClaimComparison(claim.name, False, gap, sp.factor_terms(term))
+        batch, truth = Batch(usual), self._look_up_truth(usual)
+        sizes = np.abs(truth).max(axis=0)
+        typical = float(np.median(sizes) or sizes.max() or 1.0)
+        gaps = (batch.evaluate(self.given) - truth) / (sizes + typical)
+        gap = float(np.abs(gaps).max()) if np.isfinite(gaps).all() else np.inf
+        points = usual
+        if (witness := self._find_witness(usual, typical)) is None:
+            others = self._list_other_points()
+            points, witness = usual + others, self._find_witness(others, typical)
+        if witness is None:
+            return ClaimComparison(name, True, gap, sp.S.Zero, f"at {len(points)} points")
+        term = remainders[0].formula - remainders[1].formula if remainders else None
+        is_plain = not select_definitions(self.given) or gap <= self._tolerance
+        if term is None or not (is_plain and sp.count_ops(term) <= _SHORT):
+            term = fit_difference(
+                self.given, self.own, self.derived, batch, gaps, sizes + typical, self._tolerance
+            )
+        evidence, relative = self._describe_witness(*witness)
+        gap = gap if gap > self._tolerance else relative
+        return ClaimComparison(name, False, gap, sp.factor_terms(term), evidence)
 
+    def _list_other_points(self) -> list[Point]:
+        sampler = self.sampler
+        levels = {x.formula: x for side in (self.given, self._evaluable) for x in list_levels(side)}
+        ends = [
+            point
+            for point in (*sampler.on_path, *sampler.wide)
+            if point.dynamics is sampler.dynamics
+        ]
+        breaks = surround_breaks(list(levels.values()), [*ends, *sampler.extremes])
+        return self._keep_defined([*sampler.on_path, *breaks, *sampler.wide])
 
-def _write_in_given_names(
-    formula: sp.Expr, derived: Equations, points: list[_Point]
-) -> tuple[sp.Expr, dict[sp.Expr, sp.Expr]]:
-    """A derived formula with no name that the user means otherwise, and their names for ours."""
+    def _look_up_truth(self, points: list[Point]) -> np.ndarray:
+        return np.transpose([np.ravel(point.truth[self.claim.name]) for point in points])
 
-    def same(theirs: str, ours: str) -> bool:
-        pairs = ((point.given[theirs], point.derived[ours]) for point in points)
-        return all(np.shape(a) == np.shape(b) and np.allclose(a, b, 1e-10, 0) for a, b in pairs)
+    def _keep_defined(self, points: list[Point]) -> list[Point]:
+        return [point for point in points if np.isfinite(point.truth[self.claim.name]).all()]
 
-    given, aliases = points[0].given, {}
-    for each in derived.definitions:
-        if each.name in given and not same(each.name, each.name):
-            return derived.written_out(formula), {}
-        for name in (name for name in given if name not in points[0].derived):
-            if not each.shape and np.any(given[name]) and same(name, each.name):
-                aliases[each.symbol] = sp.Symbol(name)
-    return formula, aliases
+    def _find_witness(self, points: list[Point], typical: float) -> tuple[Point, int] | None:
+        """The first point, and an entry, at which the two sides differ by more than they may."""
+        if not points:
+            return None
+        given, own = self._remainders or (self.given, self._evaluable)
+        batch, floors = Batch(points), np.full(len(points), 1e-280)
+        if not self._remainders and self.derived.holds_variances:  # routines have absolute errors
+            floors = self._tolerance * typical * np.abs([[1, *x.y] for x in points]).max(axis=1)
+        claimed = batch.evaluate(given)
+        truth = batch.evaluate(own) if self._remainders else self._look_up_truth(points)
+        with np.errstate(invalid="ignore"):
+            excess = np.abs(claimed - truth) - self._tolerance * np.abs(truth) - floors
+        # Far out, a formula may overflow, or leave a domain that its author never meant to.
+        needs_value = [point.place in self.sampler.places_with_values for point in points]
+        is_undefined = ~np.isfinite(claimed) & np.isfinite(truth) & needs_value
+        excess = np.where(np.isfinite(excess), excess, 0)
+        doubtful = np.flatnonzero((is_undefined | (excess > 0)).any(axis=0))
+        for first in range(0, len(doubtful), _CHUNK):
+            columns = doubtful[first : first + _CHUNK]
+            few = Batch([points[k] for k in columns])
+            slack = sum(few.measure_slack(side, self._tolerance) for side in (given, own))
+            differs = is_undefined[:, columns] | (excess[:, columns] > slack)
+            if differs.any():
+                column, entry = np.argwhere(differs.T)[0]
+                return points[columns[column]], int(entry)
+        return None
 
-
-def _fit_sparsely(columns: np.ndarray, target: np.ndarray, tolerance: float) -> dict[int, float]:
-    """The weights of a few columns that add up to ``target``, or none. Earlier columns win ties.
-
-    Every pair is tried. After the best pair, columns are added greedily.
-    """
-    limit = tolerance**2 * len(target)
-
-    def best_next(chosen: list[int]) -> tuple[float, list[int]]:
-        basis = np.linalg.qr(columns[:, chosen])[0]
-        rest, missing = (x - basis @ (basis.T @ x) for x in (columns, target))
-        norms = (rest**2).sum(axis=0)
-        weights = missing @ rest / np.where(norms > 1e-16 * (columns**2).sum(axis=0), norms, np.inf)
-        errors = np.maximum(((missing[:, None] - rest * weights) ** 2).sum(axis=0), limit)
-        return errors.min(), [*chosen, int(errors.argmin())]
-
-    error, chosen = best_next([])
-    if error > limit:
-        error, chosen = min(best_next([k]) for k in range(columns.shape[1]))
-    while error > limit and len(chosen) < MAX_FITTED:
-        error, chosen = best_next(chosen)
-    if error > limit:
-        return {}
-    weights = np.linalg.lstsq(columns[:, chosen], target)[0]
-    shares = np.abs(columns[:, chosen] * weights).max(axis=0)
-    return {k: w for k, w, share in zip(chosen, weights, shares, strict=True) if share > tolerance}
-
-
-def _round_weight(weight: float) -> sp.Expr:
-    fraction = Fraction(weight).limit_denominator(1000)
-    return (
-        sp.Rational(fraction)
-        if np.isclose(float(fraction), weight, 1e-6, 0)
-        else sp.Float(weight, 6)
-    )
+    def _describe_witness(self, point: Point, entry: int) -> tuple[str, float]:
+        """The point in words, and the relative difference there."""
+        claimed, truth = Batch([point]).evaluate(self.given)[entry, 0], point.truth[self.claim.name]
+        index = [int(k) for k in np.unravel_index(entry, np.shape(truth))]
+        truth, dynamics = np.ravel(truth)[entry], point.dynamics
+        numbers = {"t": point.t} | dynamics.split_state(point.y)
+        if dynamics is not self.sampler.dynamics:
+            numbers |= {name: dynamics.instance.numbers[name] for name in self.sampler.varied}
+        shown = [f"{name} = {x:.7g}" for name, x in numbers.items() if not np.ndim(x)]
+        listed = ", ".join(shown[:_SHOWN]) + (
+            ", ..." if len(numbers) > min(_SHOWN, len(shown)) else ""
+        )
+        text = (
+            f"{PLACES[point.place]}, at {listed}: {f'at {index} ' if index else ''}yours is "
+            f"{claimed:.10g} and the derived one {truth:.10g}"
+        )
+        scale = max(abs(claimed), abs(truth)) or 1.0
+        return text, float(abs(claimed - truth) / scale) if np.isfinite(claimed) else np.inf

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from symdyn.check.claims import Claims
-from symdyn.model.evaluate import Calls
 from symdyn.model.values import Numbers, evaluate_entries, resolve_shape
 from symdyn.solve.dynamics import Dynamics
 from symdyn.solve.formulation import Formulation
@@ -15,9 +14,9 @@ from symdyn.theory.code.loading import Compiled
 from symdyn.theory.equations import Quantity
 
 
-def evaluate_quantity(quantity: Quantity, numbers: Numbers, calls: Calls | None = None) -> Any:
+def evaluate_quantity(quantity: Quantity, numbers: Numbers) -> Any:
     shape = resolve_shape(quantity.shape, numbers)
-    return evaluate_entries(quantity.formula, shape, numbers, quantity.name, calls)
+    return evaluate_entries(quantity.formula, shape, numbers, quantity.name)
 
 
 def build_environment(
@@ -25,12 +24,11 @@ def build_environment(
     t: float,
     y: np.ndarray,
     definitions: Iterable[Quantity],
-    calls: Calls | None = None,
 ) -> Numbers:
     """A number or an array for every name that a formula may use."""
     numbers = dynamics.formulation.numbers | dynamics.split_state(y) | {"t": t}
     for definition in definitions:
-        numbers[definition.name] = evaluate_quantity(definition, numbers, calls)
+        numbers[definition.name] = evaluate_quantity(definition, numbers)
     return numbers
 
 

@@ -152,11 +152,12 @@ class Verdict(Report):
         said = [
             f"agrees: {answer}{'' if self.conclusive else ', but with too little power to tell'}"
         ]
-        said += [
-            f"{name} differs: yours minus the derived one is {spell_formula(term)}"
-            for name, term in self.differences.items()
-        ]
-        if same := [each.name for each in self.equations if each.agrees]:
+        for each in (each for each in self.equations if not each.agrees):
+            said += [
+                f"{each.name} differs: yours minus the derived one is {spell_formula(each.term)}",
+                f"  {each.evidence}",
+            ]
+        if same := [f"{each.name} ({each.evidence})" for each in self.equations if each.agrees]:
             said.append(f"The same as derived: {', '.join(same)}.")
         if self.statistics:
             said += self.statistics.sentences()
@@ -171,6 +172,7 @@ class Verdict(Report):
                     "agrees": each.agrees,
                     "gap": each.gap,
                     "term": spell_formula(each.term),
+                    "evidence": each.evidence,
                 }
                 for each in self.equations
             }

@@ -36,7 +36,7 @@ def find_pulse_levels(instance: Instance, positions: dict[str, np.ndarray]) -> F
 @lru_cache(maxsize=64)
 def _make_level_function(system: PlainSystem) -> tuple[list[str], Field] | None:
     state = {variable.name for variable in system.variables}
-    found = {level for rate in system.rates.values() for level in _list_levels(rate, False)}
+    found = {level for rate in system.rates.values() for level in list_pulse_levels(rate)}
     levels = [x for x in found if find_atoms_named(x, state) and not x.has(sp.Indexed, sp.Sum)]
     levels = [x for x in levels if not any(symbol.is_integer for symbol in x.free_symbols)]
     if not levels:
@@ -45,7 +45,7 @@ def _make_level_function(system: PlainSystem) -> tuple[list[str], Field] | None:
     return list(map(str, symbols)), make_function([TIME, *symbols], list(sp.ordered(levels)))
 
 
-def _list_levels(expr: sp.Expr, is_enclosed: bool) -> Iterator[sp.Expr]:
+def list_pulse_levels(expr: sp.Expr, is_enclosed: bool = False) -> Iterator[sp.Expr]:
     """What vanishes in the middle of a bump or of a smooth step.
 
     A bump is a square, or the like, that is enclosed in a function or a divisor.
@@ -56,7 +56,7 @@ def _list_levels(expr: sp.Expr, is_enclosed: bool) -> Iterator[sp.Expr]:
         yield expr.args[0]
     is_enclosed = is_enclosed or bool(row) or (expr.is_Pow and not expr.exp.is_positive)
     for argument in expr.args:
-        yield from _list_levels(argument, is_enclosed)
+        yield from list_pulse_levels(argument, is_enclosed)
 
 
 def find_skipped_pulse(step: SolverStep, first: np.ndarray, goal: float) -> float | None:

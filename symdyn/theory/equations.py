@@ -130,12 +130,15 @@ class Equations:
     def written_out(self, expr: sp.Expr) -> sp.Expr:
         """``expr`` with every definition replaced by its formula."""
         for definition in reversed(self.definitions):
-            if definition.shape:
-                uses = [e for e in expr.atoms(sp.Indexed) if str(e.base) == definition.name]
-                expr = expr.xreplace({e: write_at_indices(definition, *e.indices) for e in uses})
-            else:
-                expr = expr.xreplace({definition.symbol: write_at_indices(definition)})
+            expr = write_out_definition(expr, definition)
         return expr
+
+
+def write_out_definition(expr: sp.Expr, definition: Quantity) -> sp.Expr:
+    if not definition.shape:
+        return expr.xreplace({definition.symbol: write_at_indices(definition)})
+    uses = [e for e in expr.atoms(sp.Indexed) if str(e.base) == definition.name]
+    return expr.xreplace({e: write_at_indices(definition, *e.indices) for e in uses})
 
 
 def write_at_indices(quantity: Quantity, *indices: sp.Expr) -> sp.Expr:

@@ -3,6 +3,8 @@ import json
 import pytest
 import sympy as sp
 from hand_derived import C40, COMMITTEE, FIVE_PERCENT, MIXTURE, NO_SQUARE, slipped
+from hypothesis import given
+from hypothesis import strategies as st
 
 import symdyn
 
@@ -91,3 +93,83 @@ def test_a_formula_that_is_not_finite_differs():
 def test_bad_equations_are_refused(model, equations, cause):
     with pytest.raises(symdyn.ModelError, match=cause):
         compared(model, equations)
+
+
+def plain(rate, start=1e-6):
+    return symdyn.Model(parameters={"a": 1}, equations={"x": rate}, initial={"x": start})
+
+
+BISTABLE = plain("a*x - x^3")
+
+
+@pytest.mark.parametrize(
+    ("claim", "term"),
+    [("a*x", "x**3"), ("a*x + 5*x^3", "6*x**3"), ("a*x - x^3 + 1e-40*x^2", "x**2/10**40")],
+)
+def test_a_term_that_is_tiny_at_the_start(claim, term):
+    assert BISTABLE.check(equations={"x": claim}).differences == {"x": sp.sympify(term)}
+
+
+def test_equal_formulas_are_proved_equal():
+    verdict = BISTABLE.check(equations={"x": "x*(a - x^4)/(1 + x^2) + (a - 1)*x^3/(1 + x^2)"})
+    assert verdict.equations[0].evidence == "by algebra"
+
+
+def test_a_switch_that_is_left_out():
+    verdict = plain("(1 if t < 2e4 else 2) - x").check(equations={"x": "1 - x"})
+    assert not verdict and "on the solution, at t = " in str(verdict)
+
+
+@pytest.mark.parametrize(
+    ("rate", "claim"),
+    [
+        ("sigmoid(x) - x", "(1 + tanh(x/2))/2 - x"),
+        ("3*x + 3*x^2 + x^3", "exp(3*log(1 + x)) - 1"),
+        ("-x/sqrt(2*pi) + 1/3", "-0.3989422804*x + 0.3333333333"),
+        ("step(x) - x", "(1 if x >= 0 else 0) - x"),
+        ("relu(1 - x)*sin(t)^2", "max(1 - x, 0)*(1 - cos(2*t))/2"),
+        ("softplus(a*x) - a*x", "log(1 + exp(-a*x))"),
+    ],
+)
+def test_other_spellings_raise_no_alarm(rate, claim):
+    assert plain(rate, 0).check(equations={"x": claim}).agrees
+
+
+ERRORS = [
+    "1 if {v} > {at} else 0",
+    "1 if {v} < 1/{at} else 0",
+    "1 if {at} < {v} < {at}*(1 + {width}) else 0",
+    "exp(-(({v} - {at})/({at}*{width}))^2)",
+    "relu({v}/{at} - 1)^2",
+    "1 if {v}^2 - 2*{v}*{at} + {at}^2*(1 - {width}) < 0 else 0",
+    "({v}/{at})^3",
+]
+
+
+@given(
+    st.sampled_from(ERRORS),
+    st.sampled_from([("x", "t"), ("x", "x"), ("x", "(-x)"), ("R", "t"), ("R", "Q")]),
+    st.integers(0, 140),
+    st.integers(1, 5),
+    st.integers(0, 2**32),
+)
+def test_a_planted_error_is_found_wherever_it_is(error, names, tenths, narrowness, seed):
+    name, variable = names
+    at = f"{10 ** (tenths / (20 if variable == 'Q' else 10)):.3g}"
+    planted = error.format(v=variable, at=at, width=f"1e-{narrowness}")
+    model, right = BISTABLE, "a*x - x^3*(sin(x)^2 + cos(x)^2)"
+    if name == "R":
+        model, right = symdyn.load("phase_retrieval"), "3*eta*R*(1 - exp(log(Q)))"
+    assert model.check(equations={name: right}, seed=seed).agrees
+    assert not model.check(equations={name: f"({right})*(1 + ({planted})/100)"}, seed=seed)
+
+
+def test_an_error_that_shows_only_near_perfect_learning():
+    near = "1 if R^2 > 0.9999*Q else 0"
+    assert not compared("phase_retrieval", {"R": f"3*eta*R*(1 - Q) + ({near})"})
+
+
+def test_an_error_in_one_region_of_a_network():
+    slip = ("R[i,n]", "2*eta / ", "2*eta*(2 if Q[i,i] > 1e3 else 1) / ")
+    verdict = compared("committee", slipped(COMMITTEE, *slip))
+    assert not verdict and "next to a break" in str(verdict)
