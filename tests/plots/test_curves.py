@@ -26,3 +26,9 @@ def test_a_symmetric_matrix_is_drawn_by_its_triangle():
 def test_an_unknown_name_gets_a_suggestion():
     with pytest.raises(symdyn.ArgumentError, match="did you mean 'loss'"):
         make_result(loss=np.ones(4)).plot(names=["los"])
+
+
+def test_the_plots_of_xarray_are_still_there():
+    result = symdyn.load("phase_retrieval").solve([0, 1, 5])
+    points = result.plot.scatter(x="Q", y="R")
+    np.testing.assert_allclose(points.get_offsets(), np.column_stack([result.Q, result.R]))

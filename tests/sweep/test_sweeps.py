@@ -163,6 +163,27 @@ def test_a_dask_cluster_gets_the_model_and_not_its_path(command, own, tmp_path):
     xr.testing.assert_identical(remote, local)
 
 
+def test_a_cluster_with_no_workers_or_no_scheduler_is_named(own, tmp_path, monkeypatch):
+    distributed = pytest.importorskip("distributed")
+    for name in ("QUIET_SECONDS", "WORKER_SECONDS"):
+        monkeypatch.setattr(f"symdyn.sweep.cluster.{name}", 0)
+    arguments = read_model(own), {}, {"k": [1, 2]}, [0, 1]
+    with distributed.LocalCluster(
+        n_workers=0,
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+        local_directory=str(tmp_path),
+    ) as cluster:
+        client = distributed.Client(cluster)
+        waiting = pytest.warns(symdyn.SymdynWarning, match="no workers; waiting")
+        with waiting, pytest.raises(symdyn.RunError, match="dask worker"):
+            run_sweep(*arguments, scheduler=client)
+        client.close()
+    with pytest.raises(symdyn.ArgumentError, match="closed"):
+        run_sweep(*arguments, scheduler=client)
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
