@@ -30,6 +30,7 @@ from symdyn.theory.sums import (
     differentiate_within_limits,
     prepare_for_averaging,
     separate_sums,
+    settle_ties,
     standardise_indices,
     unroll_sums,
 )
@@ -61,7 +62,7 @@ class Averager:
         law = FieldLaw(problem, cluster)
         taken = self.taken | {str(index) for index in find_free_indices(probe or sp.S.Zero)}
         bodies: dict[tuple[Axis, ...], list[sp.Expr]] = defaultdict(list)
-        expr = prepare_for_averaging(unroll_sums(expr, names, self.widths), names)
+        expr = prepare_for_averaging(settle_ties(unroll_sums(expr, names, self.widths)), names)
         for term in separate_sums(expr, names):
             loops, value = standardise_indices(term, taken, partial(sort_indices, problem))
             factors = sp.Mul.make_args(value)

@@ -16,7 +16,7 @@ from symdyn.model.axes import (
     is_linear,
     sum_over,
 )
-from symdyn.model.functions import log1p
+from symdyn.model.functions import Kinked, log1p, sign, step, where
 from symdyn.model.limits import MAX_SLOPE_NODES, MAX_TERMS, count_slope_nodes
 from symdyn.model.stable.rewriting import remove_cancellations
 
@@ -50,6 +50,20 @@ def prepare_for_averaging(expr: sp.Expr, names: Collection[str]) -> sp.Expr:
     divisors = [power for power in expr.atoms(sp.Pow) if not power.exp.is_positive]
     delicate = sp.Tuple(*divisors, *expr.atoms(sp.log, log1p))
     return remove_cancellations(expr) if find_atoms_named(delicate, names) else expr
+
+
+def settle_ties(expr: sp.Expr) -> sp.Expr:
+    """Give a jump such as step(w[i] - w[j]) its own value at i = j, where nothing is random."""
+
+    def settle(call: Kinked) -> sp.Expr:
+        indices = {index for entry in call.kink.atoms(sp.Indexed) for index in entry.indices}
+        for first, second in itertools.permutations(sp.ordered(indices), 2):
+            if first.is_Symbol and sp.expand_mul(call.kink.xreplace({first: second})) == 0:
+                same = sp.KroneckerDelta(first, second)
+                return (1 - same) * call + same * call.func(0, *call.args[1:])
+        return call
+
+    return expr.replace(lambda node: isinstance(node, step | sign | where), settle)
 
 
 def differentiate_by_unit(expr: sp.Expr, target: sp.Expr) -> sp.Expr:

@@ -62,3 +62,33 @@ def test_a_cluster_with_no_variance():
     point, narrow = (model.solve([0, 1, 50], delta_plus=delta) for delta in (0, 1e-16))
     for name in ("Q", "loss", "error_plus"):
         np.testing.assert_allclose(point[name], narrow[name], atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    "wins",
+    [
+        "sum(step(w[i] - w[j]) for j in range(2)) - 1/2",
+        "sum(1 if w[i] > w[j] else 0 for j in range(2))",
+        "sum(step(w[i] - w[j]) for j in range(2) if j != i)",
+        "sum(1 if w[i] >= w[j] else 0 for j in range(2)) - 1",
+    ],
+)
+def test_a_unit_that_is_compared_with_itself(wins):
+    """Winner takes all, against the same rule for two vectors that have names of their own."""
+    problem = {"clusters": {name: {"weight": 0.5, "mean": name} for name in "uv"}}
+    training = {"learning_rate": 1, "weight_decay": 0.5}
+    layer = symdyn.Model(
+        **problem,
+        vectors={"trained": ["w[2]"], "fixed": ["u", "v"]},
+        overlaps={"w.w": "eye(2)", "w.u": [0.1, 0.05]},
+        training=training | {"update": {"w[i]": wins}},
+    )
+    pair = symdyn.Model(
+        **problem,
+        vectors={"trained": ["a", "b"], "fixed": ["u", "v"]},
+        overlaps={"a.a": 1, "b.b": 1, "a.u": 0.1, "b.u": 0.05},
+        training=training | {"update": {"a": "step(a - b)", "b": "step(b - a)"}},
+    )
+    ours, theirs = layer.solve([1, 30]), pair.solve([1, 30])
+    np.testing.assert_allclose(ours.w_u[:, 0], theirs.a_u, rtol=1e-7)
+    np.testing.assert_allclose(ours.w_w[:, 0, 1], theirs.a_b, rtol=1e-7)
