@@ -70,14 +70,14 @@ def start(p):
 
 
 @compiled
-def rhs(t, y, p):
+def rhs(t, y, p, into=None):
     """The time derivative of the state: 8 operations."""
     eps = p[0]
     kappa = p[1]
     lam = p[2]
     s = y[0]
     c = y[1]
-    out = np.empty(2)
+    out = np.empty(2) if into is None else into
     out[0] = c * (kappa - lam + s) - s
     out[1] = (-c * (kappa + s) + s) / eps
     return out

@@ -60,8 +60,8 @@ def compiled(function, **options):
 
 
 def inlined(function):
-    """For the inside of hot loops. The one liberty taken is to fuse multiply and add."""
-    return compiled(function, forceinline=True, fastmath={"contract"})
+    """For the inside of hot loops."""
+    return compiled(function, forceinline=True)
 
 
 def pack(**values):
@@ -84,7 +84,7 @@ def start(p):
 
 
 @compiled
-def rhs(t, y, p):
+def rhs(t, y, p, into=None):
     """The time derivative of the state: 294 operations."""
     eta = p[0]
     switch = p[1]
@@ -92,7 +92,7 @@ def rhs(t, y, p):
     Q = y[0]
     R_1 = y[1]
     R_2 = y[2]
-    out = np.empty(3)
+    out = np.empty(3) if into is None else into
     out[0] = (
         eta**2 * ((0.4052847345693511 * arcsine(Q / nonzero(3 * Q + 1)) / nonzero_root(2 * Q + 1)
         + 0.4052847345693511 * arcsine((2 * Q - 2 * R_1**2 + 1) / 2 / nonzero(2 * Q - R_1**2 + 1))
@@ -324,25 +324,6 @@ def jacobian(t, y, p):
 
 # General routines, the same in every module that needs them.
 
-def packed(ranks: dict[str, int], values: dict[str, Any]) -> np.ndarray:
-    """Values in the order of ``ranks``, each array preceded by its shape."""
-    parts = [np.zeros(0)]
-    for name, rank in ranks.items():
-        value = np.asarray(values[name], dtype=np.float64)
-        if value.ndim != rank:
-            raise ValueError(f"{name} must have {rank} axes, not {value.ndim}")
-        parts += [np.array(value.shape, dtype=np.float64), value.ravel()]
-    return np.concatenate(parts)
-
-
-def check_shapes(shapes: dict[str, tuple[Any, ...]], values: dict[str, Any]) -> None:
-    """Compiled code does not check indices. A size is a number or the name of a parameter."""
-    for name, sizes in shapes.items():
-        shape = tuple(values.get(size, size) for size in sizes)
-        if np.shape(values[name]) != shape:
-            raise ValueError(f"{name} must have shape {sizes}, not {np.shape(values[name])}")
-
-
 TINY = 1e-120
 
 
@@ -396,3 +377,22 @@ def arcsine(x: float) -> float:
     high = (c[8] + c[9] * z) + (c[10] + c[11] * z) * z2
     angle = s + s * z * (low + (middle + high * (z2 * z2)) * (z2 * z2))
     return math.copysign(math.pi / 2 - 2 * angle if far else angle, x)
+
+
+def packed(ranks: dict[str, int], values: dict[str, Any]) -> np.ndarray:
+    """Values in the order of ``ranks``, each array preceded by its shape."""
+    parts = [np.zeros(0)]
+    for name, rank in ranks.items():
+        value = np.asarray(values[name], dtype=np.float64)
+        if value.ndim != rank:
+            raise ValueError(f"{name} must have {rank} axes, not {value.ndim}")
+        parts += [np.array(value.shape, dtype=np.float64), value.ravel()]
+    return np.concatenate(parts)
+
+
+def check_shapes(shapes: dict[str, tuple[Any, ...]], values: dict[str, Any]) -> None:
+    """Compiled code does not check indices. A size is a number or the name of a parameter."""
+    for name, sizes in shapes.items():
+        shape = tuple(values.get(size, size) for size in sizes)
+        if np.shape(values[name]) != shape:
+            raise ValueError(f"{name} must have shape {sizes}, not {np.shape(values[name])}")

@@ -57,8 +57,8 @@ def compiled(function, **options):
 
 
 def inlined(function):
-    """For the inside of hot loops. The one liberty taken is to fuse multiply and add."""
-    return compiled(function, forceinline=True, fastmath={"contract"})
+    """For the inside of hot loops."""
+    return compiled(function, forceinline=True)
 
 
 def embedded(function):
@@ -611,25 +611,6 @@ def close_panel(line: np.void, kinds: np.ndarray, relative: float) -> bool:
     return line["pending"] == 0
 
 
-def packed(ranks: dict[str, int], values: dict[str, Any]) -> np.ndarray:
-    """Values in the order of ``ranks``, each array preceded by its shape."""
-    parts = [np.zeros(0)]
-    for name, rank in ranks.items():
-        value = np.asarray(values[name], dtype=np.float64)
-        if value.ndim != rank:
-            raise ValueError(f"{name} must have {rank} axes, not {value.ndim}")
-        parts += [np.array(value.shape, dtype=np.float64), value.ravel()]
-    return np.concatenate(parts)
-
-
-def check_shapes(shapes: dict[str, tuple[Any, ...]], values: dict[str, Any]) -> None:
-    """Compiled code does not check indices. A size is a number or the name of a parameter."""
-    for name, sizes in shapes.items():
-        shape = tuple(values.get(size, size) for size in sizes)
-        if np.shape(values[name]) != shape:
-            raise ValueError(f"{name} must have shape {sizes}, not {np.shape(values[name])}")
-
-
 MOST_EVALUATIONS = 100_000_000
 
 
@@ -844,3 +825,22 @@ def arcsine(x: float) -> float:
     high = (c[8] + c[9] * z) + (c[10] + c[11] * z) * z2
     angle = s + s * z * (low + (middle + high * (z2 * z2)) * (z2 * z2))
     return math.copysign(math.pi / 2 - 2 * angle if far else angle, x)
+
+
+def packed(ranks: dict[str, int], values: dict[str, Any]) -> np.ndarray:
+    """Values in the order of ``ranks``, each array preceded by its shape."""
+    parts = [np.zeros(0)]
+    for name, rank in ranks.items():
+        value = np.asarray(values[name], dtype=np.float64)
+        if value.ndim != rank:
+            raise ValueError(f"{name} must have {rank} axes, not {value.ndim}")
+        parts += [np.array(value.shape, dtype=np.float64), value.ravel()]
+    return np.concatenate(parts)
+
+
+def check_shapes(shapes: dict[str, tuple[Any, ...]], values: dict[str, Any]) -> None:
+    """Compiled code does not check indices. A size is a number or the name of a parameter."""
+    for name, sizes in shapes.items():
+        shape = tuple(values.get(size, size) for size in sizes)
+        if np.shape(values[name]) != shape:
+            raise ValueError(f"{name} must have shape {sizes}, not {np.shape(values[name])}")

@@ -64,8 +64,8 @@ def compiled(function, **options):
 
 
 def inlined(function):
-    """For the inside of hot loops. The one liberty taken is to fuse multiply and add."""
-    return compiled(function, forceinline=True, fastmath={"contract"})
+    """For the inside of hot loops."""
+    return compiled(function, forceinline=True)
 
 
 def pack(**values):
@@ -544,25 +544,6 @@ def orthant2(h1: float, h2: float, r12: float) -> float:
     return bivariate_orthant(h1, h2, r12, s)
 
 
-def packed(ranks: dict[str, int], values: dict[str, Any]) -> np.ndarray:
-    """Values in the order of ``ranks``, each array preceded by its shape."""
-    parts = [np.zeros(0)]
-    for name, rank in ranks.items():
-        value = np.asarray(values[name], dtype=np.float64)
-        if value.ndim != rank:
-            raise ValueError(f"{name} must have {rank} axes, not {value.ndim}")
-        parts += [np.array(value.shape, dtype=np.float64), value.ravel()]
-    return np.concatenate(parts)
-
-
-def check_shapes(shapes: dict[str, tuple[Any, ...]], values: dict[str, Any]) -> None:
-    """Compiled code does not check indices. A size is a number or the name of a parameter."""
-    for name, sizes in shapes.items():
-        shape = tuple(values.get(size, size) for size in sizes)
-        if np.shape(values[name]) != shape:
-            raise ValueError(f"{name} must have shape {sizes}, not {np.shape(values[name])}")
-
-
 TINY = 1e-120
 
 
@@ -624,3 +605,22 @@ def arcsine(x: float) -> float:
     high = (c[8] + c[9] * z) + (c[10] + c[11] * z) * z2
     angle = s + s * z * (low + (middle + high * (z2 * z2)) * (z2 * z2))
     return math.copysign(math.pi / 2 - 2 * angle if far else angle, x)
+
+
+def packed(ranks: dict[str, int], values: dict[str, Any]) -> np.ndarray:
+    """Values in the order of ``ranks``, each array preceded by its shape."""
+    parts = [np.zeros(0)]
+    for name, rank in ranks.items():
+        value = np.asarray(values[name], dtype=np.float64)
+        if value.ndim != rank:
+            raise ValueError(f"{name} must have {rank} axes, not {value.ndim}")
+        parts += [np.array(value.shape, dtype=np.float64), value.ravel()]
+    return np.concatenate(parts)
+
+
+def check_shapes(shapes: dict[str, tuple[Any, ...]], values: dict[str, Any]) -> None:
+    """Compiled code does not check indices. A size is a number or the name of a parameter."""
+    for name, sizes in shapes.items():
+        shape = tuple(values.get(size, size) for size in sizes)
+        if np.shape(values[name]) != shape:
+            raise ValueError(f"{name} must have shape {sizes}, not {np.shape(values[name])}")

@@ -75,13 +75,13 @@ def start(p):
 
 
 @compiled
-def rhs(t, y, p):
+def rhs(t, y, p, into=None):
     """The time derivative of the state: 33 operations."""
     eta = p[0]
     noise = p[1]
     Q = y[0]
     R = y[1]
-    out = np.empty(2)
+    out = np.empty(2) if into is None else into
     out[0] = (
         eta**2 * (15 * Q**3 - 6 * Q**2 - 24 * Q * R**2 + Q * noise**2 + 3 * Q + 12 * R**2)
         + eta * (-6 * Q**2 + 2 * Q + 4 * R**2)

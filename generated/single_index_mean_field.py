@@ -275,29 +275,10 @@ def jacobian(t, y, p):
 
 # General routines, the same in every module that needs them.
 
-def packed(ranks: dict[str, int], values: dict[str, Any]) -> np.ndarray:
-    """Values in the order of ``ranks``, each array preceded by its shape."""
-    parts = [np.zeros(0)]
-    for name, rank in ranks.items():
-        value = np.asarray(values[name], dtype=np.float64)
-        if value.ndim != rank:
-            raise ValueError(f"{name} must have {rank} axes, not {value.ndim}")
-        parts += [np.array(value.shape, dtype=np.float64), value.ravel()]
-    return np.concatenate(parts)
-
-
 @compiled
 def read_vector(p: np.ndarray, at: int) -> tuple[np.ndarray, int]:
     end = at + 1 + int(p[at])
     return p[at + 1 : end], end
-
-
-def check_shapes(shapes: dict[str, tuple[Any, ...]], values: dict[str, Any]) -> None:
-    """Compiled code does not check indices. A size is a number or the name of a parameter."""
-    for name, sizes in shapes.items():
-        shape = tuple(values.get(size, size) for size in sizes)
-        if np.shape(values[name]) != shape:
-            raise ValueError(f"{name} must have shape {sizes}, not {np.shape(values[name])}")
 
 
 TINY = 1e-120
@@ -330,3 +311,22 @@ def terms_needed(s: np.ndarray, sigma: np.ndarray, phi: np.ndarray, envelope: np
         leading = max(leading, abs(sigma[k]) * (abs(phi[k]) + abs(sigma[k])) * size)
         size *= min(largest, 1.0)
     return len(envelope)
+
+
+def packed(ranks: dict[str, int], values: dict[str, Any]) -> np.ndarray:
+    """Values in the order of ``ranks``, each array preceded by its shape."""
+    parts = [np.zeros(0)]
+    for name, rank in ranks.items():
+        value = np.asarray(values[name], dtype=np.float64)
+        if value.ndim != rank:
+            raise ValueError(f"{name} must have {rank} axes, not {value.ndim}")
+        parts += [np.array(value.shape, dtype=np.float64), value.ravel()]
+    return np.concatenate(parts)
+
+
+def check_shapes(shapes: dict[str, tuple[Any, ...]], values: dict[str, Any]) -> None:
+    """Compiled code does not check indices. A size is a number or the name of a parameter."""
+    for name, sizes in shapes.items():
+        shape = tuple(values.get(size, size) for size in sizes)
+        if np.shape(values[name]) != shape:
+            raise ValueError(f"{name} must have shape {sizes}, not {np.shape(values[name])}")

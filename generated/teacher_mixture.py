@@ -106,7 +106,7 @@ def start(p):
 
 
 @compiled
-def rhs(t, y, p):
+def rhs(t, y, p, into=None):
     """The time derivative of the state: 120 operations."""
     rho = p[0]
     delta_plus = p[1]
@@ -121,7 +121,7 @@ def rhs(t, y, p):
     R_plus = y[1]
     R_minus = y[2]
     Q = y[3]
-    out = np.empty(4)
+    out = np.empty(4) if into is None else into
     alpha_plus = math.erf(0.7071067811865476 * m_star_plus / nonzero_root(delta_plus))
     beta_plus = (
         0.7978845608028654 * root(delta_plus) * math.exp(-m_star_plus**2 / 2 / nonzero(delta_plus))
@@ -512,25 +512,6 @@ def orthant2(h1: float, h2: float, r12: float) -> float:
     return bivariate_orthant(h1, h2, r12, s)
 
 
-def packed(ranks: dict[str, int], values: dict[str, Any]) -> np.ndarray:
-    """Values in the order of ``ranks``, each array preceded by its shape."""
-    parts = [np.zeros(0)]
-    for name, rank in ranks.items():
-        value = np.asarray(values[name], dtype=np.float64)
-        if value.ndim != rank:
-            raise ValueError(f"{name} must have {rank} axes, not {value.ndim}")
-        parts += [np.array(value.shape, dtype=np.float64), value.ravel()]
-    return np.concatenate(parts)
-
-
-def check_shapes(shapes: dict[str, tuple[Any, ...]], values: dict[str, Any]) -> None:
-    """Compiled code does not check indices. A size is a number or the name of a parameter."""
-    for name, sizes in shapes.items():
-        shape = tuple(values.get(size, size) for size in sizes)
-        if np.shape(values[name]) != shape:
-            raise ValueError(f"{name} must have shape {sizes}, not {np.shape(values[name])}")
-
-
 TINY = 1e-120
 
 
@@ -553,3 +534,22 @@ def nonzero_root(x: float) -> float:
 def nonzero(x: float) -> float:
     """A divisor, kept from 0 for the same reason."""
     return TINY if x == 0 else x
+
+
+def packed(ranks: dict[str, int], values: dict[str, Any]) -> np.ndarray:
+    """Values in the order of ``ranks``, each array preceded by its shape."""
+    parts = [np.zeros(0)]
+    for name, rank in ranks.items():
+        value = np.asarray(values[name], dtype=np.float64)
+        if value.ndim != rank:
+            raise ValueError(f"{name} must have {rank} axes, not {value.ndim}")
+        parts += [np.array(value.shape, dtype=np.float64), value.ravel()]
+    return np.concatenate(parts)
+
+
+def check_shapes(shapes: dict[str, tuple[Any, ...]], values: dict[str, Any]) -> None:
+    """Compiled code does not check indices. A size is a number or the name of a parameter."""
+    for name, sizes in shapes.items():
+        shape = tuple(values.get(size, size) for size in sizes)
+        if np.shape(values[name]) != shape:
+            raise ValueError(f"{name} must have shape {sizes}, not {np.shape(values[name])}")

@@ -5053,17 +5053,6 @@ def orthant4(
     return shared if sign > 0.0 else orthant3(a, b, c, ab, ac, bc) - shared
 
 
-def packed(ranks: dict[str, int], values: dict[str, Any]) -> np.ndarray:
-    """Values in the order of ``ranks``, each array preceded by its shape."""
-    parts = [np.zeros(0)]
-    for name, rank in ranks.items():
-        value = np.asarray(values[name], dtype=np.float64)
-        if value.ndim != rank:
-            raise ValueError(f"{name} must have {rank} axes, not {value.ndim}")
-        parts += [np.array(value.shape, dtype=np.float64), value.ravel()]
-    return np.concatenate(parts)
-
-
 @compiled
 def read_vector(p: np.ndarray, at: int) -> tuple[np.ndarray, int]:
     end = at + 1 + int(p[at])
@@ -5096,14 +5085,6 @@ def take_symmetric(y: np.ndarray, at: int, size: int) -> tuple[np.ndarray, int]:
     return matrix, at
 
 
-def check_shapes(shapes: dict[str, tuple[Any, ...]], values: dict[str, Any]) -> None:
-    """Compiled code does not check indices. A size is a number or the name of a parameter."""
-    for name, sizes in shapes.items():
-        shape = tuple(values.get(size, size) for size in sizes)
-        if np.shape(values[name]) != shape:
-            raise ValueError(f"{name} must have shape {sizes}, not {np.shape(values[name])}")
-
-
 TINY = 1e-120
 
 
@@ -5131,3 +5112,22 @@ def nonzero_root(x: float) -> float:
 def nonzero(x: float) -> float:
     """A divisor, kept from 0 for the same reason."""
     return TINY if x == 0 else x
+
+
+def packed(ranks: dict[str, int], values: dict[str, Any]) -> np.ndarray:
+    """Values in the order of ``ranks``, each array preceded by its shape."""
+    parts = [np.zeros(0)]
+    for name, rank in ranks.items():
+        value = np.asarray(values[name], dtype=np.float64)
+        if value.ndim != rank:
+            raise ValueError(f"{name} must have {rank} axes, not {value.ndim}")
+        parts += [np.array(value.shape, dtype=np.float64), value.ravel()]
+    return np.concatenate(parts)
+
+
+def check_shapes(shapes: dict[str, tuple[Any, ...]], values: dict[str, Any]) -> None:
+    """Compiled code does not check indices. A size is a number or the name of a parameter."""
+    for name, sizes in shapes.items():
+        shape = tuple(values.get(size, size) for size in sizes)
+        if np.shape(values[name]) != shape:
+            raise ValueError(f"{name} must have shape {sizes}, not {np.shape(values[name])}")

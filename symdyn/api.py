@@ -8,8 +8,8 @@ import sympy as sp
 
 from symdyn.closed_form.solution import ClosedForm, derive_closed_form
 from symdyn.core.errors import ArgumentError
+from symdyn.core.progress import Progress, shows_work
 from symdyn.core.settings import with_default_settings
-from symdyn.core.workers import Progress
 from symdyn.gaussian import methods
 from symdyn.gaussian.average import Average
 from symdyn.gaussian.hermite.expansion import HermiteExpansion, expand_in_hermite, read_function
@@ -75,6 +75,7 @@ def models() -> dict[str, str]:
 
 
 @with_default_settings
+@shows_work("averaging")
 def expectation(
     formula: str | sp.Expr, variables: Sequence[Any], mean: Sequence[Any], cov: Any
 ) -> sp.Expr:
@@ -114,6 +115,7 @@ def expectation(
 
 
 @with_default_settings
+@shows_work("expanding")
 def hermite(
     formula: Any, /, degree: int = 8, digits: int = 17, **parameters: Any
 ) -> HermiteExpansion:
@@ -226,6 +228,7 @@ class Model:
         return self._of(self._with({**(values or {}), **parameters}))
 
     @with_default_settings
+    @shows_work("deriving")
     def derive(self) -> "System":
         """Derive the equations, with the parameters as symbols.
 
@@ -247,6 +250,7 @@ class Model:
         return System._of(self._pipeline)
 
     @with_default_settings
+    @shows_work("solving")
     def solve(
         self,
         /,
@@ -310,10 +314,12 @@ class Model:
                 dim=dim,
                 tolerance=tolerance,
                 progress=progress,
+                kind=Result,
             )
         return as_result(data)
 
     @with_default_settings
+    @shows_work("simulating")
     def simulate(
         self,
         /,
@@ -397,6 +403,7 @@ class Model:
         return as_result(data)
 
     @with_default_settings
+    @shows_work("checking")
     def check(
         self,
         /,
@@ -470,6 +477,7 @@ class Model:
         )
 
     @with_default_settings
+    @shows_work("sweeping")
     def sweep(
         self,
         /,
@@ -550,6 +558,7 @@ class Model:
         return as_result(data)
 
     @with_default_settings
+    @shows_work("mapping")
     def phase_diagram(
         self,
         /,
@@ -597,6 +606,7 @@ class Model:
         )
 
     @with_default_settings
+    @shows_work("analysing")
     def analyze(
         self,
         *,
@@ -647,6 +657,7 @@ class Model:
         )
 
     @with_default_settings
+    @shows_work("expanding")
     def asymptotics(
         self,
         *,
@@ -747,6 +758,7 @@ class System(Model):
         return self._equations.explicit(formula)
 
     @with_default_settings
+    @shows_work("solving by Laplace transform")
     def closed_form(self) -> ClosedForm:
         """Solve the equations by Laplace transform.
 
@@ -768,6 +780,7 @@ class System(Model):
         return self._pipeline.closed_form or derive_closed_form(self._equations)  # for the reason
 
     @with_default_settings
+    @shows_work("deriving")
     def diffusion(self) -> Diffusion:
         """Derive the covariance of one step's change in the state.
 
@@ -786,6 +799,7 @@ class System(Model):
         return derive_diffusion(self._instance.declaration)
 
     @with_default_settings
+    @shows_work("typesetting")
     def latex(self, *names: str, width: float | None = None) -> str:
         r"""Typeset the whole derivation as a document, or some equations alone.
 
@@ -815,6 +829,7 @@ class System(Model):
         return self.latex(*self.rates, width=500)
 
     @with_default_settings
+    @shows_work("generating code")
     def code(self) -> str:
         """Write the model's self-contained numba module.
 
@@ -825,7 +840,7 @@ class System(Model):
 
         Examples
         --------
-        >>> "def rhs(t, y, p):" in symdyn.load("phase_retrieval").derive().code()
+        >>> "def rhs(t, y, p" in symdyn.load("phase_retrieval").derive().code()
         True
         """
         return self._pipeline.lower()

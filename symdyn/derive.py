@@ -13,10 +13,10 @@ from typing import Annotated
 
 import typer
 
-from symdyn.cli import common
 from symdyn.cli.app import main, new_app
 from symdyn.core.errors import ArgumentError
 from symdyn.core.files import read_own_text, write_texts
+from symdyn.core.progress import show_work
 from symdyn.model.instance import instantiate
 from symdyn.model.reader import list_builtin_models, read_model
 from symdyn.pipeline import Pipeline, typeset_model
@@ -29,7 +29,7 @@ def _generate_files(models: list[str]) -> dict[str, str]:
     """The text of each file, by its name."""
     instances = [instantiate(read_model(model)) for model in models]
     files: dict[str, str] = {}
-    with common.show_progress("deriving") as progress:
+    with show_work("deriving") as progress:
         for done, instance in enumerate(instances, 1):
             stem = re.sub(r"[^A-Za-z0-9_-]+", "_", instance.declaration.name).strip("_-") or "model"
             if f"{stem}.py" in files:

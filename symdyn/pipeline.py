@@ -13,29 +13,27 @@ from dataclasses import dataclass
 from functools import cached_property, wraps
 from typing import TYPE_CHECKING, Any, TypeVar
 
-import xarray as xr
-
-from symdyn.closed_form.code import write_closed_form
-from symdyn.closed_form.solution import ClosedForm, find_closed_form
 from symdyn.codegen.parameters import pack_parameters
 from symdyn.core.arguments import check_choice, check_times
-from symdyn.core.errors import ArgumentError, UnsupportedError
-from symdyn.core.workers import Progress
+from symdyn.core.dataset import TimeSeries
+from symdyn.core.errors import ArgumentError, RunError, UnsupportedError
+from symdyn.core.progress import Progress
 from symdyn.model.instance import Instance
 from symdyn.networks.reduction import NetworkFormulation, reduce_network
 from symdyn.solve.dynamics import Dynamics, check_state_size
 from symdyn.solve.formulation import Formulation
-from symdyn.solve.solution import METHODS, label_solution, solve_dynamics
-from symdyn.solve.spread import check_spread, with_spread
+from symdyn.solve.labelling import collect_series, label_solution
+from symdyn.solve.solution import METHODS, solve_dynamics
 from symdyn.theory.code.loading import CompiledEquations, load_equations
-from symdyn.theory.code.module import write_module
 from symdyn.theory.code.sensitivity import has_quick_jacobian
-from symdyn.theory.diffusion import derive_diffusion
 from symdyn.theory.equations import Equations
 from symdyn.theory.sensitivity import Sensitivity, differentiate_equations
 
 if TYPE_CHECKING:
+    import xarray as xr
+
     from symdyn.analysis.report import Analysis
+    from symdyn.closed_form.solution import ClosedForm
 
 T = TypeVar("T")
 _log = logging.getLogger(__name__)
@@ -73,8 +71,10 @@ class Pipeline:
         return self.formulation.derive_equations()
 
     @_stage
-    def closed_form(self) -> ClosedForm | None:
+    def closed_form(self) -> "ClosedForm | None":
         """Solve by Laplace transform, if the equations are linear."""
+        from symdyn.closed_form.solution import find_closed_form
+
         return find_closed_form(self.equations)
 
     @_stage
@@ -86,6 +86,9 @@ class Pipeline:
 
     def lower(self, complete: bool = True) -> str:
         """Write the numba module. Unless ``complete``, a slow Jacobian waits until it is used."""
+        from symdyn.closed_form.code import write_closed_form
+        from symdyn.theory.code.module import write_module
+
         jacobian = self.jacobian if complete or has_quick_jacobian(self.equations) else None
         solution = write_closed_form(self.closed_form) if self.closed_form else None
         return write_module(self.equations, self.formulation.list_defaults(), jacobian, solution)
@@ -110,6 +113,27 @@ def bind_dynamics(instance: Instance) -> Dynamics:
     return Pipeline(instance).dynamics
 
 
+def predict_series(
+    pipeline: Pipeline,
+    times: Any,
+    method: str = "auto",
+    rates: bool = False,
+    tolerance: float | None = None,
+    progress: Progress | None = None,
+) -> tuple[TimeSeries, RunError | None]:
+    """The state and the observables at ``times``, as far as they go, and what stopped them."""
+    times, method = check_times(times), check_choice(method, "method", METHODS)
+    if method == "composite":
+        from symdyn.asymptotics.composite import solve_composite  # the engine is slow to import
+
+        if rates:
+            raise ArgumentError("a composite expansion gives no rates; use the method ode")
+        solved = solve_composite(pipeline.formulation, times, lambda: pipeline.dynamics, progress)
+    else:
+        solved = solve_dynamics(pipeline.dynamics, times, method, rates, tolerance, progress)
+    return collect_series(pipeline.formulation, times, solved)
+
+
 def solve_model(
     pipeline: Pipeline,
     times: Any,
@@ -119,21 +143,20 @@ def solve_model(
     dim: int | None = None,
     tolerance: float | None = None,
     progress: Progress | None = None,
-) -> xr.Dataset:
-    """The state and the observables at ``times``; with ``dim``, their spread between runs too."""
-    times, method = check_times(times), check_choice(method, "method", METHODS)
-    if dim is not None:
-        check_spread(pipeline.instance, dim)
-    if method == "composite":
-        from symdyn.asymptotics.composite import solve_composite  # the engine is slow to import
+    kind: "type[xr.Dataset] | None" = None,
+) -> "xr.Dataset":
+    """`predict_series` as a Dataset of this ``kind``; ``dim`` adds the spread between runs."""
+    if dim is None:
+        return label_solution(
+            *predict_series(pipeline, times, method, rates, tolerance, progress), kind
+        )
+    from symdyn.solve.spread import check_spread, with_spread
 
-        if rates:
-            raise ArgumentError("a composite expansion gives no rates; use the method ode")
-        solved = solve_composite(pipeline.formulation, times, lambda: pipeline.dynamics, progress)
-    else:
-        solved = solve_dynamics(pipeline.dynamics, times, method, rates, tolerance, progress)
-    data = label_solution(pipeline.formulation, times, solved)
-    return data if dim is None else with_spread(data, pipeline.dynamics, dim, progress)
+    check_spread(pipeline.instance, dim)
+    data = label_solution(
+        *predict_series(pipeline, times, method, rates, tolerance, progress), kind
+    )
+    return with_spread(data, pipeline.dynamics, dim, progress)
 
 
 def analyze_model(pipeline: Pipeline, **options: Any) -> "Analysis":
@@ -151,6 +174,7 @@ def typeset_model(pipeline: Pipeline, names: Sequence[str] = (), width: float | 
     from symdyn.latex.diffusion import typeset_diffusion
     from symdyn.latex.model import write_document, write_excerpts
     from symdyn.networks.latex import write_network_document, write_network_excerpts
+    from symdyn.theory.diffusion import derive_diffusion
 
     formulation, equations = pipeline.formulation, pipeline.equations
     network = formulation.network if isinstance(formulation, NetworkFormulation) else None

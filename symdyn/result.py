@@ -113,6 +113,8 @@ class Result(xr.Dataset):
 
 def as_result(data: xr.Dataset) -> Result:
     """Give a Dataset the methods of a `Result`."""
+    if isinstance(data, Result):
+        return data
     return Result(data.data_vars, data.coords, data.attrs)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import sympy as sp
 
 from symdyn.api import Model
-from symdyn.core.workers import Progress
+from symdyn.core.progress import Progress
 from symdyn.networks import continuity, degrees, diagnosis
 from symdyn.networks.continuity import Continuity
 from symdyn.networks.diagnosis import Diagnosis

@@ -1,51 +1,14 @@
 """A closed form at many values of its parameters at once."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import sympy as sp
 
 from symdyn.codegen.runtime.core import compiled
-from symdyn.model.instance import Instance
-from symdyn.model.schedule import find_schedules
-from symdyn.model.values import Numbers
-from symdyn.solve.dynamics import Dynamics
-from symdyn.theory.constants import (
-    list_parameter_values,
-    list_settable_constants,
-    solve_for_numbers,
-)
 
 SETTLES, DIVERGES, INFEASIBLE, UNDECIDED = range(4)
 PER_DECADE = 5
-
-
-def resolve_on_grid(instance: Instance, grid: Mapping[str, np.ndarray]) -> Numbers | None:
-    """Every parameter over a grid of broadcasting arrays; None if arrays would have to vary."""
-    declaration = instance.declaration
-    values = list_parameter_values(declaration, instance.settings) | dict(grid)
-    named = (
-        list_settable_constants(instance) if values.keys() - declaration.parameters.keys() else {}
-    )
-    targets = {name: each for name, each in named.items() if name in values and each[1] not in grid}
-    varying = {*grid, *(parameter for _, parameter in targets.values())}
-    formulas = values | {name: table.value for name, table in declaration.tables.items()}
-    for _ in formulas:
-        symbols = [sp.Symbol(name) for name in varying]
-        varying |= {k for k, x in formulas.items() if isinstance(x, sp.Basic) and x.has(*symbols)}
-    if any(np.ndim(instance.numbers.get(name, 0)) for name in varying) or find_schedules(instance):
-        return None
-    return instance.numbers | solve_for_numbers(values, targets)
-
-
-def pack_rows(dynamics: Dynamics, numbers: Numbers, shape: tuple[int, ...]) -> np.ndarray:
-    """The vector ``p`` of each point."""
-    rows = np.tile(dynamics.p, (*shape, 1))
-    for column, (name, rank) in enumerate(dynamics.formulation.signature.parameters.ranks.items()):
-        if not rank:
-            rows[..., column] = numbers[name]
-    return rows.reshape(-1, rows.shape[-1])
 
 
 @compiled

@@ -23,10 +23,11 @@ from symdyn.core.errors import (
     quote,
     suggest_name,
 )
-from symdyn.core.workers import Progress, WorkerPool
-from symdyn.model.feasibility import find_feasible_points
+from symdyn.core.progress import Progress
+from symdyn.core.workers import WorkerPool
 from symdyn.model.instance import Instance
 from symdyn.solve.dynamics import Dynamics
+from symdyn.solve.grid import pack_rows, plan_grid
 from symdyn.theory.constants import list_continuous_parameters, list_settable_constants
 
 MAX_POINTS = 4_000_000
@@ -132,16 +133,15 @@ def _classify_in_batches(
     progress: Progress,
 ) -> None:
     instance, code, shape = dynamics.instance, dynamics.code, tuple(map(len, coords.values()))
-    assert code.closed_form
-    numbers = batch.resolve_on_grid(
-        instance, dict(zip(coords, np.ix_(*coords.values()), strict=True))
-    )
-    if numbers is None:
+    if dynamics.is_timed or (plan := plan_grid(instance, frozenset(coords))) is None:
         return
-    rows = batch.pack_rows(dynamics, numbers, shape)
-    fine = find_feasible_points(instance.declaration, numbers, shape).ravel()
+    numbers = plan.resolve(dict(zip(coords, np.ix_(*coords.values()), strict=True)))
+    rows = pack_rows(dynamics, numbers, shape)
+    fine = plan.find_feasible(numbers, shape, np.zeros(1)).ravel()
     verdicts[~fine, 0] = batch.INFEASIBLE
-    functions = code.closed_form.state, code.observables, code.closed_form.decay_rates
+    functions = [
+        code.routines[name].compiled for name in ("closed_form", "observables", "decay_rates")
+    ]
 
     pool = WorkerPool(jobs, fine.sum(), progress)
 

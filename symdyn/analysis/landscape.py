@@ -8,7 +8,7 @@ import numpy as np
 import sympy as sp
 
 from symdyn.analysis.budget import SearchBudget
-from symdyn.codegen.runtime.packing import differences
+from symdyn.codegen.runtime.uncompiled import differences
 from symdyn.model.axes import find_atoms_named
 from symdyn.model.declaration import LABEL, Declaration, LearningProblem
 from symdyn.solve.dynamics import Dynamics

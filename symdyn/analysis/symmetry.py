@@ -102,27 +102,26 @@ def find_preserved_classes(dynamics: Dynamics, start: np.ndarray) -> np.ndarray 
 
     Left alone, rounding errors would grow and break it, at a time that means nothing.
     """
-    probe = start + 0.01 * (np.abs(start).max() or 1) * np.abs(make_generic_direction(len(start)))
-
-    def same(order: np.ndarray) -> bool:
-        if not np.array_equal(start[order], start):
-            return False
-        rates, exchanged = dynamics.rhs(0, probe), dynamics.rhs(0, probe[order])
-        return bool(np.abs(rates[order] - exchanged).max() <= 1e-13 * np.abs(rates).max())
-
-    orders = [
-        _exchange_units(dynamics, units, count, members[0], unit)
-        for units, count in _count_units(dynamics).items()
-        for members in _group_alike_units(dynamics, units, count, same)
-        for unit in members[1:]
-    ]
-    classes = np.arange(len(start))
-    while orders:
-        merged = np.minimum(classes, np.min([classes[order] for order in orders], axis=0))
-        if np.array_equal(merged, classes):
+    owners = np.zeros(len(start))
+    for number, where in enumerate(dynamics.positions.values()):
+        owners[where] = number
+    classes = _split_classes(owners, start, 0.0)
+    nudge = 0.01 * (np.abs(start).max() or 1) * np.abs(make_generic_direction(len(start)))
+    while classes.max() + 1 < len(start):
+        rates = dynamics.rhs(0, start + nudge[classes])
+        finer = _split_classes(classes, rates, 1e-13 * np.abs(rates).max())
+        if finer.max() == classes.max():
             return classes
-        classes = merged
+        classes = finer
     return None
+
+
+def _split_classes(classes: np.ndarray, values: np.ndarray, tolerance: float) -> np.ndarray:
+    """Number the classes anew, and divide each wherever its ``values`` differ."""
+    order, finer = np.lexsort((values, classes)), np.zeros(len(classes), int)
+    is_same = (np.diff(classes[order]) == 0) & (np.diff(values[order]) <= tolerance)
+    finer[order[1:]] = np.cumsum(~is_same)
+    return finer
 
 
 def are_copies(here: FixedPointSearch, y: np.ndarray, other: np.ndarray) -> bool:

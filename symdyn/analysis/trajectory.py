@@ -193,8 +193,17 @@ def _take_steps(
 
 
 def _keep_equal(ode: Ode, classes: np.ndarray) -> Ode:
+    """Until the rates part them by more than rounding, as past a threshold of one unit's own."""
+    fastest, is_broken = 0.0, False
+
     def rhs(t: float, y: np.ndarray) -> np.ndarray:
-        return symmetry.symmetrise_state(ode.rhs(t, symmetry.symmetrise_state(y, classes)), classes)
+        nonlocal fastest, is_broken
+        if is_broken:
+            return ode.rhs(t, y)
+        rates = ode.rhs(t, symmetry.symmetrise_state(y, classes))
+        equal, fastest = symmetry.symmetrise_state(rates, classes), max(fastest, abs(rates).max())
+        is_broken = bool(np.abs(rates - equal).max() > 1e-7 * fastest)
+        return rates if is_broken else equal
 
     return replace(ode, rhs=rhs, jacobian=None)
 

@@ -8,7 +8,6 @@ import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from types import ModuleType
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -19,16 +18,13 @@ from symdyn.asymptotics.expansion import Expansion
 from symdyn.asymptotics.following import sample_orbit
 from symdyn.asymptotics.pieces import CompositePiece, list_pieces
 from symdyn.asymptotics.units import Mean, PerUnit, varies_by_unit
-from symdyn.codegen.cache import import_text
+from symdyn.codegen.generated import GeneratedModule, open_module
 from symdyn.codegen.lower import Body
 from symdyn.codegen.printer import CodePrinter, Names
 from symdyn.codegen.source import assemble_module
 from symdyn.codegen.statements import snippet
 from symdyn.model.axes import Axis, I, sum_over
 from symdyn.model.declaration import TIME
-
-WORTH_COMPILING = 20_000
-"""Fewer times, counted once for each unit, are quicker to get without compiling."""
 
 _TIMES = ("valid_until", "meaningless_after", "checked_until", "first_scale", "sizing_time")
 _DOCSTRING = """A composite asymptotic expansion, written by symdyn. Do not edit.
@@ -187,7 +183,7 @@ class CompiledComposite:
     obstacle: str | None
 
     @classmethod
-    def of(cls, module: ModuleType) -> Self:
+    def of(cls, module: GeneratedModule) -> Self:
         return cls(
             tuple(itertools.starmap(CompiledLayer, module.LAYERS)),
             module.PLACES,
@@ -204,16 +200,14 @@ class CompiledComposite:
 
 
 def load_composite(expansion: Expansion) -> CompiledComposite:
-    return CompiledComposite.of(import_text(write_composite_module(expansion)))
+    return CompiledComposite.of(open_module(write_composite_module(expansion)))
 
 
 def evaluate_composite(composite: CompiledComposite, times: np.ndarray, small: float) -> np.ndarray:
     """The outputs of a composite's module, time first."""
-    compiled = len(times) * composite.width > WORTH_COMPILING
     total: Any = 0.0
     for layer in composite.layers:
-        functions: list[Any] = [layer.time, layer.rates, layer.part]
-        clock, rates, part = (f if compiled else getattr(f, "py_func", f) for f in functions)
+        clock, rates, part = layer.time, layer.rates, layer.part
         local = np.array([clock(float(t), small) for t in times])
         rows = zip(times, local, sample_orbit(rates, layer.first, layer.start, local), strict=True)
         total += np.array([part(float(t), small, time, y) for t, time, y in rows])

@@ -22,12 +22,12 @@ from symdyn.asymptotics.expansion import Expansion, assemble_expansion
 from symdyn.asymptotics.problem import Problem
 from symdyn.asymptotics.reading import find_small_parameter, read_problem
 from symdyn.asymptotics.verification import verify_composite
-from symdyn.codegen.cache import load_cached_module
+from symdyn.codegen.generated import load_module
 from symdyn.core.arguments import check_whole_number
 from symdyn.core.caveats import warn
 from symdyn.core.dataset import as_plain_data
 from symdyn.core.errors import ArgumentError, UnsupportedError
-from symdyn.core.workers import Progress
+from symdyn.core.progress import Progress
 from symdyn.solve.dynamics import Dynamics
 from symdyn.solve.formulation import Formulation
 from symdyn.solve.solution import Prediction
@@ -50,7 +50,7 @@ def solve_composite(
     settings = json.dumps(as_plain_data({k: v for k, v in instance.settings.items() if k != name}))
     key = ("composite", instance.declaration.fingerprint, settings)
     composite = CompiledComposite.of(
-        load_cached_module(key, lambda: write_composite_module(derive_expansion(formulation)))
+        load_module(key, lambda: write_composite_module(derive_expansion(formulation)))
     )
     until = _find_asymptotic_range(composite, small, times.max())
     dynamics = bind_dynamics()

@@ -14,7 +14,7 @@ import sympy as sp
 
 from symdyn.asymptotics.context import Context, OutOfReach
 from symdyn.asymptotics.following import follow_orbit
-from symdyn.codegen.runtime.packing import difference_along
+from symdyn.codegen.runtime.uncompiled import difference_along
 from symdyn.core.errors import quote
 from symdyn.solve.ending import Ending, SampledPath, classify_ending
 

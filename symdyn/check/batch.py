@@ -10,9 +10,9 @@ import sympy as sp
 
 from symdyn.check.points import Point
 from symdyn.gaussian.orthants import Orthant
-from symdyn.model.axes import find_atoms_named
 from symdyn.model.evaluate import Calls, Environment, Evaluator
 from symdyn.model.parts import Ranges
+from symdyn.model.shaking import ShakingEvaluator
 from symdyn.model.stable.rewriting import stabilize
 from symdyn.model.values import resolve_shape
 from symdyn.solve.dynamics import Dynamics
@@ -29,7 +29,7 @@ class Side(NamedTuple):
     definitions: Sequence[Quantity] = ()
 
 
-class Batch:
+class PointBatch:
     """Every value has the points along its last axis. They share their widths."""
 
     def __init__(self, points: Sequence[Point]) -> None:
@@ -95,19 +95,8 @@ class _BatchEvaluator(Evaluator):
 
 
 @dataclass(frozen=True)
-class _ShakingEvaluator(_BatchEvaluator):
-    """Whole numbers that do not depend on what is ``moving`` are spared: they may be indices."""
-
-    tolerance: float = field(kw_only=True)
-    moving: frozenset[str] = field(kw_only=True)
-    source: np.random.Generator = field(default_factory=partial(np.random.default_rng, 0))
-
-    def evaluate(self, expr: sp.Expr, known: Environment) -> Any:
-        value = super().evaluate(expr, known)
-        if expr.is_Atom or (np.all(value % 1 == 0) and not find_atoms_named(expr, self.moving)):
-            return value
-        shares = self.source.uniform(-0.5, 0.5, np.shape(value))
-        return value * (1 + self.tolerance * (shares + np.sign(shares) / 2))
+class _ShakingEvaluator(ShakingEvaluator, _BatchEvaluator):
+    pass
 
 
 def _vectorise_routines(dynamics: Dynamics) -> Calls:

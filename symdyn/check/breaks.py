@@ -11,7 +11,7 @@ import numpy as np
 import sympy as sp
 from scipy.special import expit
 
-from symdyn.check.batch import Batch, Side, select_definitions
+from symdyn.check.batch import PointBatch, Side, select_definitions
 from symdyn.check.points import Point
 from symdyn.model.functions import Kinked
 from symdyn.model.parts import select_used_ranges
@@ -39,7 +39,7 @@ def list_levels(side: Side) -> Iterator[Side]:
 
 def surround_breaks(levels: Sequence[Side], points: Sequence[Point]) -> list[Point]:
     """``points`` share their parameters. The earliest ones on each side of a level are used."""
-    batch, found = Batch(points), list[Point]()
+    batch, found = PointBatch(points), list[Point]()
     for level in levels:
         signs = np.sign(batch.evaluate(level))
         rows = np.flatnonzero((signs > 0).any(axis=1) & (signs < 0).any(axis=1))
@@ -49,7 +49,7 @@ def surround_breaks(levels: Sequence[Side], points: Sequence[Point]) -> list[Poi
         low, high = np.full(len(rows), -600.0), np.full(len(rows), 600.0)
         for _ in range(45 if ends else 0):
             middle = (low + high) / 2
-            values = Batch(list(map(_mix_points, ends, middle))).evaluate(level)
+            values = PointBatch(list(map(_mix_points, ends, middle))).evaluate(level)
             is_past = values[rows, np.arange(len(rows))] > 0
             low, high = np.where(is_past, low, middle), np.where(is_past, middle, high)
         found += [_mix_points(*pair) for x in _OFFSETS for pair in zip(ends, low + x, strict=True)]

@@ -10,7 +10,7 @@ from symdyn.check.trial import Trial
 from symdyn.check.verdict import Verdict
 from symdyn.core.arguments import check_number, check_whole_number
 from symdyn.core.errors import ArgumentError, RunError, UnsupportedError, quote
-from symdyn.core.workers import Progress
+from symdyn.core.progress import Progress
 from symdyn.model.declaration import LearningProblem
 from symdyn.solve.dynamics import Dynamics
 

@@ -12,7 +12,7 @@ import sympy as sp
 from sympy.core.function import AppliedUndef
 
 from symdyn.check.algebra import cancel_common_terms, write_out
-from symdyn.check.batch import Batch, Side, select_definitions
+from symdyn.check.batch import PointBatch, Side, select_definitions
 from symdyn.check.breaks import list_levels, surround_breaks
 from symdyn.check.claims import Claims
 from symdyn.check.points import PLACES, POINTS, Point, PointSampler, list_free_parameters
@@ -118,7 +118,7 @@ class _Comparer:
             raise RunError(
                 "the model's own equations are not finite at most states that were tried"
             )
-        batch, truth = Batch(usual), self._look_up_truth(usual)
+        batch, truth = PointBatch(usual), self._look_up_truth(usual)
         sizes = np.abs(truth).max(axis=0)
         typical = float(np.median(sizes) or sizes.max() or 1.0)
         gaps = (batch.evaluate(self.given) - truth) / (sizes + typical)
@@ -161,7 +161,7 @@ class _Comparer:
         if not points:
             return None
         given, own = self._remainders or (self.given, self._evaluable)
-        batch, floors = Batch(points), np.full(len(points), 1e-280)
+        batch, floors = PointBatch(points), np.full(len(points), 1e-280)
         if not self._remainders and self.derived.holds_variances:  # routines have absolute errors
             floors = self._tolerance * typical * np.abs([[1, *x.y] for x in points]).max(axis=1)
         claimed = batch.evaluate(given)
@@ -175,7 +175,7 @@ class _Comparer:
         doubtful = np.flatnonzero((is_undefined | (excess > 0)).any(axis=0))
         for first in range(0, len(doubtful), _CHUNK):
             columns = doubtful[first : first + _CHUNK]
-            few = Batch([points[k] for k in columns])
+            few = PointBatch([points[k] for k in columns])
             slack = sum(few.measure_slack(side, self._tolerance) for side in (given, own))
             differs = is_undefined[:, columns] | (excess[:, columns] > slack)
             if differs.any():
@@ -185,7 +185,7 @@ class _Comparer:
 
     def _describe_witness(self, point: Point, entry: int) -> tuple[str, float]:
         """The point in words, and the relative difference there."""
-        claimed, truth = Batch([point]).evaluate(self.given)[entry, 0], point.truth[self.claim.name]
+        claimed, truth = PointBatch([point]).evaluate(self.given)[entry, 0], point.truth[self.claim.name]
         index = [int(k) for k in np.unravel_index(entry, np.shape(truth))]
         truth, dynamics = np.ravel(truth)[entry], point.dynamics
         numbers = {"t": point.t} | dynamics.split_state(point.y)

@@ -5,7 +5,7 @@ from fractions import Fraction
 import numpy as np
 import sympy as sp
 
-from symdyn.check.batch import Batch, Side
+from symdyn.check.batch import PointBatch, Side
 from symdyn.check.claims import list_terms
 from symdyn.theory.equations import Equations
 
@@ -23,7 +23,7 @@ def fit_difference(
     given: Side,
     own: Side,
     derived: Equations,
-    batch: Batch,
+    batch: PointBatch,
     gaps: np.ndarray,
     sizes: np.ndarray,
     tolerance: float,
@@ -45,7 +45,7 @@ def fit_difference(
 
 
 def _write_in_given_names(
-    given: Side, own: Side, derived: Equations, batch: Batch
+    given: Side, own: Side, derived: Equations, batch: PointBatch
 ) -> tuple[sp.Expr, dict[sp.Expr, sp.Expr]]:
     """The derived formula with no name that the user means otherwise, and their names for ours."""
     theirs, ours = (

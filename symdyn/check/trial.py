@@ -9,7 +9,7 @@ from symdyn.check.plan import Level, Plan, flatten_states
 from symdyn.check.statistics import Evidence, detect_escape, weigh_evidence
 from symdyn.check.verdict import Finding, Statistics
 from symdyn.core.errors import DivergenceError, RunError
-from symdyn.core.workers import Progress
+from symdyn.core.progress import Progress
 from symdyn.simulator.simulate import sample_runs
 from symdyn.solve.dynamics import Dynamics
 from symdyn.solve.integrate import integrate

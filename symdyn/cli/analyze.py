@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from symdyn.cli import common
+from symdyn.core.progress import show_work
 
 
 def analyze(
@@ -80,7 +81,7 @@ def phase_diagram(
 
         diagram.check_axes([len(values) for values in axes.values()])
     loaded = common.load_model(model, settings)
-    with common.show_progress("mapping") as progress:
+    with show_work("mapping") as progress:
         data = loaded.phase_diagram(axes, observable=observable, jobs=jobs, progress=progress)
     if plot:
         common.write_plot(plot, data.plot())

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from symdyn.cli import common
+from symdyn.core.progress import show_work
 
 _COLUMNS = ("entry", "t", "theory", "sgd", "standard_error", "p", "detectable")
 
@@ -35,7 +36,7 @@ def check(
 ) -> None:
     """Test a model's theory against SGD. The exit status is 1 if they disagree."""
     loaded = common.load_model(model, settings)
-    with common.show_progress(f"checking {loaded.name}") as progress:
+    with show_work(f"checking {loaded.name}") as progress:
         verdict = loaded.check(
             None if times is None else common.parse_numbers(times),
             equations=equations,

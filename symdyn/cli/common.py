@@ -2,8 +2,7 @@
 
 import json
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Container, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -124,29 +123,13 @@ def write_plot(path: Path, figure: "Figure") -> None:
     announce_file(path)
 
 
-@contextmanager
-def show_progress(title: str) -> Iterator[Callable[[float], None]]:
-    """A bar on standard error, shown only on a terminal."""
-    if not sys.stderr.isatty():
-        yield lambda _: None
-        return
-    from rich.console import Console
-    from rich.markup import escape
-    from rich.progress import Progress
-
-    with Progress(console=Console(stderr=True), transient=True) as bar:
-        bar.console.show_cursor()  # Ctrl-C leaves no time to bring it back
-        task = bar.add_task(escape(title), total=1.0)
-        yield lambda done: bar.update(task, completed=done)
-
-
 def print_json(content: Mapping[str, Any]) -> None:
     from symdyn.core.dataset import as_plain_data
 
     print(json.dumps(as_plain_data(content), allow_nan=False))
 
 
-def print_table(table: "Mapping[str, Sequence[Any] | np.ndarray]") -> None:
+def print_table(table: "Mapping[str, Sequence[Any] | np.ndarray]", note: str | None = None) -> None:
     """Aligned columns: numbers to the right, text to the left, nothing wrapped or cut."""
     aligned = []
     for name, column in table.items():
@@ -157,6 +140,8 @@ def print_table(table: "Mapping[str, Sequence[Any] | np.ndarray]") -> None:
         aligned.append([pad(cell, width) for cell in cells])
     for row in zip(*aligned, strict=True):
         print("  ".join(row).rstrip())
+    if note:
+        print(f"note: {note}")
 
 
 def deliver_result(data: "xr.Dataset", as_json: bool, out: Path | None, **extra: Any) -> None:
@@ -170,9 +155,14 @@ def deliver_result(data: "xr.Dataset", as_json: bool, out: Path | None, **extra:
     elif out:
         announce_file(out)
     else:
-        print_table(dataset.list_columns(data))
-        if "note" in extra:
-            print(f"note: {extra['note']}")
+        print_table(dataset.list_columns(data), extra.get("note"))
+
+
+def select_remarks(attrs: Mapping[str, Any], quantities: Container[Any]) -> dict[str, Any]:
+    """The attributes that are printed. A user's quantity comes before one of its name."""
+    readers: dict[str, Callable[[str], Any]] = {"error_estimate": json.loads, "note": str}
+    names = (name for name in readers if name in attrs and name not in quantities)
+    return {name: readers[name](attrs[name]) for name in names}
 
 
 def deliver_trajectory(
@@ -183,10 +173,7 @@ def deliver_trajectory(
     def deliver(data: "xr.Dataset") -> None:
         if plot:
             write_plot(plot, data.plot())
-        readers: dict[str, Callable[[str], Any]] = {"error_estimate": json.loads, "note": str}
-        # A quantity of the user's own comes before an attribute of the same name.
-        names = (readers.keys() & data.attrs.keys()) - data.keys()
-        deliver_result(data, as_json, out, **{n: readers[n](data.attrs[n]) for n in sorted(names)})
+        deliver_result(data, as_json, out, **select_remarks(data.attrs, data))
 
     try:
         deliver(compute())

@@ -10,6 +10,7 @@ from typer import Option
 from symdyn.cli import common
 from symdyn.cli.common import AsJson, Latex, Out, Plot, Seed
 from symdyn.core.errors import ArgumentError, quote
+from symdyn.core.progress import show_work
 
 if TYPE_CHECKING:
     import numpy as np
@@ -72,7 +73,7 @@ def forecast(
     from symdyn.forecasting.forecast import forecast as compute
 
     _check_targets(out, plot, latex, inputs=(data, held_out))
-    with common.show_progress("forecasting") as progress:
+    with show_work("forecasting") as progress:
         result = compute(
             data,
             label,
@@ -135,7 +136,7 @@ def forecast_spectrum(
     }[law]
     if foreign is not None:
         raise ArgumentError("--exponent is for power-law, and --ratio for marchenko-pastur")
-    with common.show_progress("forecasting") as progress:
+    with show_work("forecasting") as progress:
         result = compute(
             make(dim, default if own is None else own, teacher_exponent, noise),
             lr=lr,

@@ -6,6 +6,7 @@ import typer
 
 from symdyn.cli import common
 from symdyn.core.errors import ArgumentError
+from symdyn.core.progress import show_work
 
 
 def hermite(
@@ -96,7 +97,7 @@ def degrees(
         if as_json:
             common.print_json(summary)
         return
-    with common.show_progress("solving") as progress:
+    with show_work("solving") as progress:
         data = single_index.by_degree(
             loaded, common.parse_numbers(times), degree=degree, progress=progress
         )

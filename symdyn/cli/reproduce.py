@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from symdyn.cli.common import Seed, print_table, show_progress
+from symdyn.cli.common import Seed, print_table
+from symdyn.core.progress import show_work
 
 
 def reproduce(
@@ -45,7 +46,7 @@ def reproduce(
     skipped = []
     for name in chosen:
         try:
-            with show_progress(name) as progress:
+            with show_work(name) as progress:
                 result = catalogue.reproduce(
                     name,
                     out,

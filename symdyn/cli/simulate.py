@@ -6,6 +6,7 @@ import typer
 
 from symdyn.cli import common
 from symdyn.core.errors import ArgumentError
+from symdyn.core.progress import show_work
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -49,7 +50,7 @@ def simulate(
     loaded = common.load_model(model, settings)
 
     def compute() -> "xr.Dataset":
-        with common.show_progress(f"simulating {loaded.name}") as progress:
+        with show_work(f"simulating {loaded.name}") as progress:
             return loaded.simulate(
                 common.parse_numbers(times),
                 dim=dim,

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from symdyn.cli import common
+from symdyn.core.progress import show_work
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -28,10 +29,13 @@ def solve(
 ) -> None:
     """Solve a model's equations."""
     common.check_targets(out, plot)
+    if not (out or plot or dim is not None):
+        _print_solution(model, settings, times, method, rates, tolerance, as_json)
+        return
     loaded = common.load_model(model, settings)
 
     def compute() -> "xr.Dataset":
-        with common.show_progress("solving") as progress:
+        with show_work("solving") as progress:
             return loaded.solve(
                 common.parse_numbers(times),
                 method=method,
@@ -42,6 +46,33 @@ def solve(
             )
 
     common.deliver_trajectory(compute, as_json, out, plot)
+
+
+def _print_solution(
+    model: str,
+    settings: list[str] | None,
+    times: str,
+    method: str,
+    rates: bool,
+    tolerance: float | None,
+    as_json: bool,
+) -> None:
+    """Without a Dataset, whose libraries take longer to import than most models take to solve."""
+    from symdyn.model.reader import read_model
+    from symdyn.pipeline import Pipeline, predict_series
+    from symdyn.theory.constants import configure
+
+    with show_work("solving") as progress:
+        pipeline = Pipeline(configure(read_model(model), common.parse_assignments(settings)))
+        wanted = common.parse_numbers(times)
+        series, failure = predict_series(pipeline, wanted, method, rates, tolerance, progress)
+    extra = common.select_remarks(series.attrs, series.values)
+    if len(series.times) and as_json:
+        common.print_json({"t": series.times, **series.values, **extra})
+    elif len(series.times):
+        common.print_table(series.list_columns(), extra.get("note"))
+    if failure:
+        raise failure
 
 
 def models(as_json: common.AsJson = False) -> None:

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from symdyn.cli import common
+from symdyn.core.progress import show_work
 
 
 def sweep(
@@ -43,7 +44,7 @@ def sweep(
     logging.getLogger("distributed.client").disabled = True
     axes = common.parse_axes(grid)
     declaration = read_model(model)
-    with common.show_progress(f"sweeping {declaration.name}") as progress:
+    with show_work(f"sweeping {declaration.name}") as progress:
         data = run(
             declaration,
             common.parse_assignments(settings),

@@ -14,6 +14,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 import platformdirs
@@ -22,6 +23,9 @@ from symdyn.codegen.compiler import require_compiler
 from symdyn.codegen.source import read_common_runtime, write_common_module
 from symdyn.core.errors import ArgumentError
 from symdyn.core.files import read_own_text, write_text
+from symdyn.core.progress import show_work
+
+T = TypeVar("T")
 
 _GENERATING_FOLDERS = (
     "model",
@@ -38,9 +42,9 @@ MAX_IDLE_MODULES = 64
 
 _lock = threading.RLock()
 _key_locks: WeakValueDictionary[tuple[str, ...], threading.RLock] = WeakValueDictionary()
-_recent: OrderedDict[str, types.ModuleType] = OrderedDict()
+_recent: OrderedDict[int, object] = OrderedDict()
 _by_name: WeakValueDictionary[str, types.ModuleType] = WeakValueDictionary()
-_by_key: WeakValueDictionary[tuple[str, ...], types.ModuleType] = WeakValueDictionary()
+_by_key: WeakValueDictionary[tuple[str, ...], Any] = WeakValueDictionary()
 
 
 def find_cache_folder() -> Path:
@@ -52,21 +56,25 @@ def _hash_texts(*parts: str) -> str:
 
 
 @cache
+def _hash_folders(*folders: str) -> str:
+    package = Path(__file__).parent.parent
+    paths = sorted(path for folder in folders for path in (package / folder).rglob("*.py"))
+    return hashlib.sha256(b"\0".join(path.read_bytes() for path in paths)).hexdigest()
+
+
 def _hash_generator() -> str:
     """A digest of the code that turns declarations into modules."""
-    package = Path(__file__).parent.parent
-    paths = (p for part in _GENERATING_FOLDERS for p in (package / part).rglob("*.py"))
-    return _hash_texts(*(path.read_text(encoding="utf-8") for path in sorted(paths)))
+    return _hash_folders(*_GENERATING_FOLDERS)
 
 
-def _identify_module(text: str) -> str:
+def identify_module(text: str) -> str:
     """Compiled code refers to the common routines, so they are part of a module's name."""
-    return _hash_texts(text, write_common_module())
+    return _hash_texts(text, _hash_folders("codegen"))
 
 
 def import_text(text: str) -> types.ModuleType:
     """Import generated source. Its file is named by its content, as numba's cache needs."""
-    name = f"symdyn_generated_{_identify_module(text)}"
+    name = f"symdyn_generated_{identify_module(text)}"
     require_compiler()
     with _lock:
         module = _by_name.get(name) if name in sys.modules else None
@@ -76,12 +84,16 @@ def import_text(text: str) -> types.ModuleType:
         return _mark_as_used(module)
 
 
-def _execute_text(name: str, text: str) -> types.ModuleType:
-    path = find_cache_folder() / "modules" / f"{name}.py"
+def _store_text(text: str) -> Path:
+    path = find_cache_folder() / "modules" / f"symdyn_generated_{identify_module(text)}.py"
     if read_own_text(path) != text:
         with suppress(ArgumentError):  # with no cache, each process compiles anew
             write_text(path, text)
-    module = types.ModuleType(name)
+    return path
+
+
+def _execute_text(name: str, text: str) -> types.ModuleType:
+    path, module = _store_text(text), types.ModuleType(name)
     # Its functions keep the module alive, so it is found again as long as any of them is in use.
     vars(module).update(__file__=str(path), __this_module__=module)
     exec(compile(text, path, "exec"), vars(module))
@@ -91,10 +103,10 @@ def _execute_text(name: str, text: str) -> types.ModuleType:
     return module
 
 
-def _mark_as_used(module: types.ModuleType) -> types.ModuleType:
+def _mark_as_used(module: T) -> T:
     with _lock:
-        _recent[module.__name__] = module
-        _recent.move_to_end(module.__name__)
+        _recent[id(module)] = module
+        _recent.move_to_end(id(module))
         while len(_recent) > MAX_IDLE_MODULES:
             _recent.popitem(last=False)
     return module
@@ -121,23 +133,44 @@ def _share_runtime(module: types.ModuleType, text: str) -> None:
         vars(module).update({name: getattr(common, name) for name in names})
 
 
-def load_cached_module(key: tuple[str, ...], generate: Callable[[], str]) -> types.ModuleType:
-    """The module that ``generate`` writes, which is called only if ``key`` is new.
+def has_started_numba() -> bool:
+    return "symdyn.codegen.machine_code" in sys.modules
 
-    ``key`` must cover everything but symdyn's own code that the text depends on.
-    """
-    require_compiler()
+
+def has_machine_code(text: str, function: str) -> bool:
+    """Whether an earlier process has probably compiled this function."""
+    pattern = f"symdyn_generated_{identify_module(text)}.{function}-*.bin"
+    return any((find_cache_folder() / "modules" / "__pycache__").glob(pattern))
+
+
+def share_module(*key: str, build: Callable[[], T]) -> T:
+    """What ``build`` gives, which is called only if nothing of this ``key`` is in memory."""
     with _lock:
         key_lock = _key_locks.setdefault(key, threading.RLock())
     with key_lock:  # threads wait for one another only if they want the same module
-        if module := _by_key.get(key):
-            return _mark_as_used(module)
-        index = find_cache_folder() / "keys" / _hash_texts(_hash_generator(), *key)
-        digest = (read_own_text(index) or "").strip()
-        text = read_own_text(find_cache_folder() / "modules" / f"symdyn_generated_{digest}.py")
-        if text is None or _identify_module(text) != digest:
+        if (module := _by_key.get(key)) is None:
+            module = _by_key[key] = build()
+        return _mark_as_used(module)
+
+
+def load_cached_text(key: tuple[str, ...], generate: Callable[[], str]) -> str:
+    """The source that ``generate`` writes, which is called only if ``key`` is new.
+
+    ``key`` must cover everything but symdyn's own code that the text depends on.
+    """
+    index = find_cache_folder() / "keys" / _hash_texts(_hash_generator(), *key)
+    digest = (read_own_text(index) or "").strip()
+    text = read_own_text(find_cache_folder() / "modules" / f"symdyn_generated_{digest}.py")
+    if text is None or identify_module(text) != digest:
+        with show_work("deriving"):
             text = generate()
-            with suppress(ArgumentError):
-                write_text(index, _identify_module(text))
-        module = _by_key[key] = import_text(text)
-    return module
+        _store_text(text)
+        with suppress(ArgumentError):
+            write_text(index, identify_module(text))
+    return text
+
+
+def load_cached_module(key: tuple[str, ...], generate: Callable[[], str]) -> types.ModuleType:
+    """For code that runs only when compiled. See `load_cached_text`."""
+    require_compiler()
+    return share_module(*key, build=lambda: import_text(load_cached_text(key, generate)))

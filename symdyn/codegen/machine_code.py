@@ -16,12 +16,14 @@ from typing import Any
 
 import numba
 from llvmlite.binding import newpassmanagers as passes
+from numba.core import event
 from numba.core.caching import FunctionCache
 from numba.core.serialize import dumps
 
 from symdyn.codegen.compiler import require_compiler
 from symdyn.core.errors import ArgumentError
 from symdyn.core.files import replace_atomically
+from symdyn.core.progress import list_titles
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 _CODE_SETTINGS = (
@@ -40,6 +42,20 @@ _CODE_SETTINGS = (
 # That loses about 2 MB for each model that is compiled.
 passes.ModulePassManager._dispose = passes.NewPassManager._dispose
 passes.FunctionPassManager._dispose = passes.NewPassManager._dispose
+
+
+class _Announcer(event.Listener):
+    """Adds a word to the progress of symdyn's own work, wherever in it numba is busy."""
+
+    def on_start(self, _: event.Event) -> None:
+        list_titles().append("compiling")
+
+    def on_end(self, _: event.Event) -> None:
+        with suppress(ValueError):
+            list_titles().remove("compiling")
+
+
+event.register("numba:compiler_lock", _Announcer())
 
 
 class _Files:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 import sympy as sp
 
-from symdyn.codegen.runtime.packing import packed
+from symdyn.codegen.runtime.uncompiled import packed
 from symdyn.codegen.statements import Assign, Statement, find_symbols, snippet
 from symdyn.model.declaration import ParameterLayout
 from symdyn.model.values import Numbers

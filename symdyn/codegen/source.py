@@ -34,8 +34,8 @@ def compiled(function, **options):
 _VARIANTS = {
     "inlined": '''
 def inlined(function):
-    """For the inside of hot loops. The one liberty taken is to fuse multiply and add."""
-    return compiled(function, forceinline=True, fastmath={"contract"})
+    """For the inside of hot loops."""
+    return compiled(function, forceinline=True)
 ''',
     "embedded": '''
 def embedded(function):
@@ -163,15 +163,21 @@ def assemble_module(
     constants: str,
     sections: Iterable[str],
     routines: Sequence[Path] = _RUNTIME_FILES,
+    wanted: Iterable[str] = (),
+    supplied: Iterable[str] = (),
 ) -> str:
-    """A whole module: the given parts, with the imports and the ``routines`` that they need."""
+    """A whole module: the given parts, with the imports and the ``routines`` that they need.
+
+    The ``wanted`` routines are carried in any case, and the ``supplied`` ones in none.
+    """
     own = [constants.strip(), _DECORATOR.strip(), *(section.strip() for section in sections)]
     tree = parse_python("\n".join(own))
     defined = {node.name for node in tree.body if isinstance(node, ast.FunctionDef)}
+    defined |= set(supplied)
     runtime = {
         name: entry for name, entry in _read_routines(*routines).items() if name not in defined
     }
-    mentioned, needed = _find_mentioned_names(tree), set[str]()
+    mentioned, needed = _find_mentioned_names(tree) | set(wanted), set[str]()
     while new := (mentioned & runtime.keys()) - needed:
         needed |= new
         mentioned = mentioned.union(*(runtime[name][1] for name in new))

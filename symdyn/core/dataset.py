@@ -1,18 +1,21 @@
 """The labelled form of every numeric result, and how it is stored."""
 
+from __future__ import annotations
+
 import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import pandas as pd
-import xarray as xr
 
 from symdyn.core.errors import ArgumentError
 from symdyn.core.files import explain_write_error, replace_atomically
 from symdyn.version import __version__
+
+if TYPE_CHECKING:
+    import xarray as xr  # slow to import, and a command that only prints has no need of it
 
 FORMAT_VERSION = 1
 SUFFIXES = (".csv", ".nc")
@@ -32,7 +35,11 @@ def as_plain_data(value: Any) -> Any:
 
 
 def record_provenance(data: xr.Dataset, kind: str, **details: Any) -> xr.Dataset:
-    """Record how a result was made. What NetCDF cannot hold is kept as JSON text."""
+    return data.assign_attrs(describe_provenance(kind, **details))
+
+
+def describe_provenance(kind: str, **details: Any) -> dict[str, Any]:
+    """How a result was made, as attributes. What NetCDF cannot hold is kept as JSON text."""
     attrs: dict[str, Any] = {
         "kind": kind,
         "symdyn_version": __version__,
@@ -41,20 +48,46 @@ def record_provenance(data: xr.Dataset, kind: str, **details: Any) -> xr.Dataset
     for key, value in details.items():
         fits = isinstance(value, str | float) or (type(value) is int and abs(value) < 2**31)
         attrs[key] = value if fits else json.dumps(as_plain_data(value))
-    return data.assign_attrs(attrs)
+    return attrs
+
+
+class TimeSeries(NamedTuple):
+    """A result over time, before it is a Dataset. Each of its ``values`` has the time first."""
+
+    times: np.ndarray
+    values: Mapping[str, np.ndarray]
+    attrs: Mapping[str, Any]
+
+    def list_columns(self) -> dict[str, np.ndarray]:
+        table = {"t": self.times}
+        for name, array in self.values.items():
+            table |= _split_entries(name, array, 1)
+        return table
+
+
+def name_axes(name: str, count: int) -> tuple[str, ...]:
+    """``Q``, ``Q'`` and ``Q_std`` all have ``Q_i`` and ``Q_j``."""
+    stem = name.removesuffix("'").removesuffix("_std")
+    return tuple(f"{stem}_{letter}" for letter in "ijkl"[:count])
 
 
 def make_time_series(
-    times: np.ndarray, values: Mapping[str, np.ndarray], *shared: str
+    times: np.ndarray,
+    values: Mapping[str, np.ndarray],
+    *shared: str,
+    kind: type[xr.Dataset] | None = None,
+    attrs: Mapping[str, Any] | None = None,
 ) -> xr.Dataset:
-    """Arrays by time and any ``shared`` axes. ``Q``, ``Q'`` and ``Q_std`` add ``Q_i``, ``Q_j``."""
+    """Arrays by time, any ``shared`` axes, and their own."""
+    import pandas as pd
+    import xarray as xr
+
     variables = {}
     for name, array in values.items():
-        stem = name.removesuffix("'").removesuffix("_std")
-        axes = (f"{stem}_{letter}" for letter in "ijkl"[: array.ndim - 1 - len(shared)])
+        axes = name_axes(name, array.ndim - 1 - len(shared))
         variables[name] = xr.Variable(("t", *shared, *axes), array, fastpath=True)
     # Given plain arrays, xarray imports Dask to ask whether they are its own.
-    return xr.Dataset(variables, coords={"t": pd.Index(times)})
+    return (kind or xr.Dataset)(variables, coords={"t": pd.Index(times)}, attrs=attrs)
 
 
 def list_arrays(data: xr.Dataset) -> dict[str, np.ndarray]:
@@ -63,15 +96,23 @@ def list_arrays(data: xr.Dataset) -> dict[str, np.ndarray]:
 
 def list_columns(data: xr.Dataset) -> dict[str, np.ndarray]:
     """One column a number, one row a point of the axes that have coordinates."""
+    import xarray as xr
+
     rows = [str(axis) for axis in data.coords if axis in data.dims]
     grid = xr.broadcast(*(data[axis] for axis in rows))
     table = {axis: values.values.ravel() for axis, values in zip(rows, grid, strict=True)}
     for name, variable in data.data_vars.items():
         full = variable.broadcast_like(grid[0]).transpose(*rows, ...) if rows else variable
-        for index in np.ndindex(full.shape[len(rows) :]):
-            label = f"{name}[{','.join(map(str, index))}]" if index else str(name)
-            table[label] = full.values[(..., *index)].ravel()
+        table |= _split_entries(str(name), full.values, len(rows))
     return table
+
+
+def _split_entries(name: str, array: np.ndarray, leading: int) -> dict[str, np.ndarray]:
+    """A column for each entry, over the ``leading`` axes."""
+    return {
+        f"{name}[{','.join(map(str, index))}]" if index else name: array[(..., *index)].ravel()
+        for index in np.ndindex(array.shape[leading:])
+    }
 
 
 def as_text(cell: Any) -> Any:
@@ -86,6 +127,8 @@ def check_suffix(path: str | os.PathLike[str]) -> None:
 
 def save_dataset(data: xr.Dataset, path: str | os.PathLike[str]) -> None:
     """Write CSV or NetCDF, by the ending of ``path``."""
+    import pandas as pd
+
     check_suffix(path)
     with replace_atomically(path) as temporary:
         if temporary.suffix.lower() == ".nc":
@@ -105,6 +148,8 @@ def _encode_netcdf(data: xr.Dataset, path: str | os.PathLike[str]) -> memoryview
 
 def open_stored(path: str | os.PathLike[str]) -> xr.Dataset:
     """Read a NetCDF file that `save_dataset` wrote."""
+    import xarray as xr
+
     try:
         data = xr.load_dataset(path, engine="h5netcdf")
     except (OSError, ValueError) as error:

@@ -10,9 +10,7 @@ from typing import Any
 import numpy as np
 
 from symdyn.core.errors import RunError
-
-Progress = Callable[[float], None]
-"""Told the fraction of the work that is done, from 0 to 1."""
+from symdyn.core.progress import Progress
 
 
 class _Threads(ThreadPoolExecutor):

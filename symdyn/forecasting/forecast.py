@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from symdyn.core.arguments import check_number
 from symdyn.core.caveats import warn
 from symdyn.core.errors import ArgumentError, UnsupportedError, quote, suggest_name
-from symdyn.core.workers import Progress
+from symdyn.core.progress import Progress
 from symdyn.forecasting import caveats, checks, landmarks, statistics, volterra
 from symdyn.forecasting import verify as real
 from symdyn.forecasting.mixture import fit_mixture

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from symdyn.core.arguments import check_number, check_whole_number
 from symdyn.core.errors import ArgumentError
-from symdyn.core.workers import Progress
+from symdyn.core.progress import Progress
 from symdyn.forecasting import checks, landmarks, volterra
 from symdyn.forecasting import verify as real
 from symdyn.forecasting.moments import derive_moment_equations

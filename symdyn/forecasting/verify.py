@@ -7,7 +7,7 @@ import numpy as np
 
 from symdyn.core.caveats import warn
 from symdyn.core.errors import UnsupportedError
-from symdyn.core.workers import Progress
+from symdyn.core.progress import Progress
 
 MAX_WORK = 2e11
 """Multiplications in all the real runs together: a few minutes."""

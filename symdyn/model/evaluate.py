@@ -4,7 +4,7 @@ import math
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import Any, Literal
 
 import numpy as np
@@ -66,6 +66,10 @@ def evaluate(
     calls: Calls | None = None,
 ) -> Any:
     """A float or an array. Arrays in ``environment`` broadcast. ``entry`` is for messages."""
+    if expr.is_Rational and expr.q == 1 and abs(expr.p) < 2**53:
+        return float(expr.p)
+    if expr.is_Symbol and expr.name in environment and expr not in environment:
+        return environment[expr.name]
     if count_passes(expr, environment, entry) > limits.MAX_PASSES:
         raise ModelError(f"{entry}: the loops of a value make at most {limits.MAX_PASSES:,} passes")
     try:
@@ -153,8 +157,15 @@ def make_function(
     return sp.lambdify(arguments, stable, namespaces, use_imps=False, cse=True, docstring_limit=0)
 
 
+@lru_cache(maxsize=20_000)
+def _has_loops(expr: sp.Basic) -> bool:
+    return bool(expr.has(sp.Sum, functions.each))
+
+
 def count_passes(expr: sp.Basic, environment: Environment, entry: str) -> int:
     """How often the innermost loop of ``expr`` is run."""
+    if not _has_loops(expr):
+        return 1
     if isinstance(expr, sp.Sum):
         body, counts = expr.function, [last + 1 for *_, last in expr.limits]
     elif expr.func == functions.each:

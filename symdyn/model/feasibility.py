@@ -1,12 +1,14 @@
 """Whether numbers can be those of a learning problem: at one point, or over a whole grid."""
 
+import itertools
 import math
 from collections.abc import Iterator
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
+import scipy  # which loads scipy.linalg on first use
 import sympy as sp
-from scipy import linalg
 
 from symdyn.core.errors import ModelError
 from symdyn.model.declaration import TIME, Declaration, LearningProblem
@@ -95,7 +97,7 @@ def check_overlaps(problem: LearningProblem, numbers: Numbers, gram: np.ndarray)
     try:
         np.linalg.cholesky(cosines + TOLERANCE * np.eye(len(cosines)))
     except np.linalg.LinAlgError:
-        lengths, directions = linalg.eigh(cosines, subset_by_index=(0, 0))
+        lengths, directions = scipy.linalg.eigh(cosines, subset_by_index=(0, 0))
         involved = [name for name, x in zip(names, directions[:, 0], strict=True) if abs(x) > 1e-3]
         raise ModelError(
             f"overlaps: no vectors {', '.join(involved[:8])} can have these overlaps together "
@@ -103,26 +105,24 @@ def check_overlaps(problem: LearningProblem, numbers: Numbers, gram: np.ndarray)
         ) from None
 
 
-def find_feasible_points(
-    problem: Declaration, numbers: Numbers, shape: tuple[int, ...]
+def find_possible_schedules(problem: LearningProblem, numbers: Numbers) -> np.ndarray:
+    """The test of `check_schedules`, for ``numbers`` that broadcast and include t."""
+    met = (x.is_met(evaluate(x.formula, numbers, x.entry)) for x in _list_requirements(problem))
+    return reduce(np.logical_and, met)
+
+
+def find_possible_grams(
+    problem: LearningProblem, numbers: Numbers, shape: tuple[int, ...]
 ) -> np.ndarray:
-    """The same tests, for a model without widths whose ``numbers`` broadcast to ``shape``."""
-
-    def evaluate_on_grid(formula: sp.Expr) -> np.ndarray:
-        return np.broadcast_to(evaluate(formula, numbers | {"t": 0.0}, "a formula"), shape)
-
-    feasible = np.ones(shape, bool)
-    for variable in problem.variables:
-        feasible &= np.isfinite(evaluate_on_grid(variable.start))
-    if not isinstance(problem, LearningProblem):
-        return feasible
-    for requirement in _list_requirements(problem):
-        feasible &= requirement.is_met(evaluate_on_grid(requirement.formula))
+    """The test of `check_overlaps`, without widths, for ``numbers`` that broadcast to ``shape``."""
     units = [vector.unit() for vector in problem.vectors]
-    rows = [[evaluate_on_grid(problem.overlap(a, b, start=True)) for b in units] for a in units]
-    gram = np.nan_to_num(
-        np.moveaxis(np.array(rows), (0, 1), (-2, -1)), nan=-1, posinf=-1, neginf=-1
-    )
+    gram = np.empty((*shape, len(units), len(units)))
+    for (j, a), (k, b) in itertools.product(enumerate(units), repeat=2):
+        gram[..., j, k] = evaluate(problem.overlap(a, b, start=True), numbers, "overlaps")
+    gram = np.nan_to_num(gram, nan=-1, posinf=-1, neginf=-1)
+    norms = np.diagonal(gram, axis1=-2, axis2=-1)
+    on_sphere = [problem.step.keeps_length(vector.name) for vector in problem.vectors]
+    has_lengths = np.where(on_sphere, norms > 0, norms >= 0).all(axis=-1)
     cosines, possible = _compute_cosines(gram)
     definite = np.linalg.eigvalsh(cosines)[..., 0] >= -TOLERANCE
-    return feasible & possible.all(axis=(-2, -1)) & definite
+    return has_lengths & possible.all(axis=(-2, -1)) & definite

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -61,8 +62,17 @@ class Instance:
 
     def gram(self) -> np.ndarray:
         """The overlaps of all units at the start, in the order of the declared vectors."""
+        return self._gram.copy()
+
+    @cached_property
+    def _gram(self) -> np.ndarray:
         problem = self.declaration
         assert isinstance(problem, LearningProblem)
+
+        if not any(vector.shape for vector in problem.vectors):
+            units = [vector.unit() for vector in problem.vectors]
+            formulas = [[problem.overlap(a, b, start=True) for b in units] for a in units]
+            return np.array([[self.value(each, "overlaps") for each in row] for row in formulas])
 
         def block(left: Layer, right: Layer) -> np.ndarray:
             shape = (self.shape(left) or (1,)) + (self.shape(right) or (1,))
@@ -82,7 +92,9 @@ def instantiate(declaration: Declaration, settings: Mapping[str, Any] | None = N
         declaration = declare({**source, "functions": {**source["functions"], **functions}})
     settings = {name: value for name, value in settings.items() if name not in functions}
     changed = {
-        name: read_value(value, declaration.parameters, f"parameters.{name}")
+        name: np.array(value)  # a plain number needs no parser
+        if type(value) is float and abs(value) <= limits.MAX_NUMBER
+        else read_value(value, declaration.parameters, f"parameters.{name}")
         for name, value in settings.items()
     }
     numbers = resolve_parameters({**declaration.parameters, **changed})

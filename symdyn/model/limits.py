@@ -21,6 +21,7 @@ MAX_NODES = 10_000
 MAX_MODEL_NODES = 50_000
 MAX_EXPONENT = 64
 MAX_MAGNITUDE = 10_000
+MAX_NUMBER = 1e300
 MAX_CALLS = 8
 MAX_LOOPS = 4
 MAX_PASSES = 100_000
@@ -98,7 +99,7 @@ def bound_magnitude(expr: sp.Basic) -> float:
         return float(abs(expr))
     parts = [bound_magnitude(argument) for argument in expr.args]
     if expr.is_Add or expr.is_Mul:
-        return min(sum(parts) if expr.is_Add else math.prod(parts), 1e300)
+        return min(sum(parts) if expr.is_Add else math.prod(parts), MAX_NUMBER)
     if expr.is_Pow and expr.exp.is_Number and expr.exp > 0:
         return math.exp(min(parts[1] * math.log(max(parts[0], 1)), 690))
     return max(1.0, *parts[1:]) if isinstance(expr, where) else 1.0
@@ -153,7 +154,7 @@ def find_violation(expr: sp.Expr) -> str | None:
                 return f"{quote(factor)} holds a number that cannot be told from zero"
             if not (value.is_real and value.is_finite):
                 return f"{factor} is not a finite real number"
-            if abs(value) > 1e300:
+            if abs(value) > MAX_NUMBER:
                 return OUT_OF_RANGE
     return None
 

@@ -97,6 +97,8 @@ def evaluate_entries(
     calls: Calls | None = None,
 ) -> np.ndarray:
     """A formula in the standard indices, at all of them."""
+    if not shape:
+        return np.array(evaluate(formula, numbers, entry, calls=calls))
     indices = dict(zip(list_indices(len(shape)), np.indices(shape, sparse=True), strict=True))
     return np.broadcast_to(evaluate(formula, {**numbers, **indices}, entry, calls=calls), shape)
 

@@ -7,14 +7,15 @@ import xarray as xr
 
 from symdyn.core.arguments import check_times, check_whole_number
 from symdyn.core.errors import ArgumentError
+from symdyn.core.progress import Progress
 from symdyn.core.roots import find_root
-from symdyn.core.workers import Progress
 from symdyn.gaussian.hermite.expansion import MAX_DEGREE
 from symdyn.networks.units import Units
 from symdyn.solve.dynamics import Dynamics
 from symdyn.solve.integrate import take_steps
+from symdyn.solve.labelling import collect_series, label_solution
 from symdyn.solve.ode import SolverStep
-from symdyn.solve.solution import label_solution, solve_dynamics
+from symdyn.solve.solution import solve_dynamics
 
 
 def _list_degrees(units: Units, last: int | None) -> np.ndarray:
@@ -71,7 +72,7 @@ def solve_by_degree(
     units, times = Units(dynamics.instance), check_times(times)
     degrees = _list_degrees(units, degree)
     solved = solve_dynamics(dynamics, times, "auto", False, None, progress)
-    data = label_solution(dynamics.formulation, times, solved)
+    data = label_solution(*collect_series(dynamics.formulation, times, solved))
     if clash := {"degree", "part", "other", "half_drop_time"} & set(map(str, data)):
         raise ArgumentError(f"the split by degree needs the name {min(clash)!r}; rename yours")
     states = {

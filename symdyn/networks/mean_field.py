@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from symdyn.codegen.cache import load_cached_module
+from symdyn.codegen.generated import load_module
 from symdyn.codegen.parameters import pack_parameters
 from symdyn.gaussian.hermite.series import MAX_TERMS
 from symdyn.networks.hermite_form import derive_carried_system
@@ -43,7 +43,7 @@ class CarriedFlow:
             )
 
         self.code = CompiledEquations.of(
-            load_cached_module(("carried", signature.fingerprint), write_source)
+            load_module(("carried", signature.fingerprint), write_source)
         )
         ends = np.cumsum(self.sizes)
         self.places = [np.arange(end - n, end) for end, n in zip(ends, self.sizes, strict=True)]

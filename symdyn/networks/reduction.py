@@ -98,6 +98,10 @@ class NetworkFormulation(Formulation):
             )
 
     @property
+    def is_stiff(self) -> bool:
+        return True  # the readout is usually much faster than the overlaps
+
+    @property
     def rates_cancel(self) -> bool:
         return self.network.problem.mean_field
 

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from symdyn.core import dataset
 from symdyn.core.arguments import check_seed
 from symdyn.core.errors import ArgumentError, quote, suggest_name
-from symdyn.core.workers import Progress
+from symdyn.core.progress import Progress
 from symdyn.papers import (
     experiments_images,
     experiments_synthetic,

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from symdyn.core.dataset import record_provenance
-from symdyn.core.workers import Progress
+from symdyn.core.progress import Progress
 from symdyn.papers.perceptron.network import Learner
 from symdyn.papers.perceptron.tasks import GROUPS, Task
 from symdyn.papers.perceptron.training import TaskMaker, crossings, subtract_groups, train

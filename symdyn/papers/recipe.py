@@ -7,7 +7,7 @@ from pathlib import Path
 import xarray as xr
 from matplotlib.figure import Figure
 
-from symdyn.core.workers import Progress
+from symdyn.core.progress import Progress
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,8 @@ from symdyn.core.arguments import (
 from symdyn.core.caveats import warn
 from symdyn.core.dataset import make_time_series, record_provenance
 from symdyn.core.errors import ArgumentError, DivergenceError, UnsupportedError, quote
-from symdyn.core.workers import Progress, WorkerPool
+from symdyn.core.progress import Progress
+from symdyn.core.workers import WorkerPool
 from symdyn.model.declaration import LearningProblem
 from symdyn.model.instance import Instance
 from symdyn.model.schedule import find_breaks

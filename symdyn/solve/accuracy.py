@@ -4,8 +4,8 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -49,6 +49,12 @@ class Estimate:
     def is_doubtful(self) -> np.ndarray:
         return (self.errors > SIX_DIGITS * self.sizes) & ~self.is_excused
 
+    def select(self, where: Any) -> "Estimate":
+        arrays = (self.values, self.disagreement, self.rounding, self.sizes)
+        part = Estimate(*(array[where] for array in arrays))
+        part.is_excused[:] = self.is_excused[where]
+        return part
+
     def score_rows(self) -> np.ndarray:
         """The digits that each row lacks, in all."""
         with np.errstate(all="ignore"):
@@ -65,6 +71,7 @@ class Estimate:
         return bool((gain > 0.5).any() or (score >= 6).all())
 
 
+@lru_cache(maxsize=64)
 def _make_pattern(count: int, turn: float) -> np.ndarray:
     """Numbers of size 1/2 to 1, whose signs and sizes follow no symmetry of a model."""
     angles = turn * np.arange(1, count + 1) ** 2
@@ -134,9 +141,10 @@ def settle_small_values(estimate: Estimate, natural: np.ndarray, may_vanish: np.
     values[is_zero] = 0.0
     limit = np.where(np.abs(values) <= 100 * errors, _NEGLIGIBLE, _ROUNDING) * natural
     estimate.is_excused[:] = estimate.is_doubtful & may_vanish & (errors <= limit)
-    for place in zip(*np.nonzero(estimate.is_excused & ~is_zero), strict=True):
-        digits = math.floor(math.log10(abs(values[place]))) - math.ceil(math.log10(errors[place]))
-        values[place] = float(f"{values[place]:.{max(digits, 0)}e}")
+    if (is_cut := estimate.is_excused & (values != 0)).any():
+        cut = values[is_cut]
+        last = np.minimum(np.ceil(np.log10(errors[is_cut])), np.floor(np.log10(np.abs(cut))))
+        values[is_cut] = np.round(cut * 10.0**-last) / 10.0**-last
 
 
 class Column(NamedTuple):

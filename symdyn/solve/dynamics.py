@@ -57,6 +57,11 @@ class Dynamics:
     def positions(self) -> dict[str, np.ndarray]:
         return self.formulation.positions
 
+    @cached_property
+    def size(self) -> int:
+        """The length of the state."""
+        return max(int(places.max()) for places in self.positions.values()) + 1
+
     @property
     def observable_names(self) -> tuple[str, ...]:
         return self.code.observable_names

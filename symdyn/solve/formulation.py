@@ -51,6 +51,11 @@ class Formulation:
         return ()
 
     @property
+    def is_stiff(self) -> bool:
+        """Whether an explicit method is not worth trying."""
+        return False
+
+    @property
     def rates_cancel(self) -> bool:
         """Whether the rates are differences of large terms, too rough to show a slow drift."""
         return False

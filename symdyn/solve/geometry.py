@@ -39,8 +39,8 @@ class Geometry:
 
     def gram(self, y: np.ndarray) -> np.ndarray:
         places, rows, columns = self.overlaps
-        gram = self.start.copy()
-        gram[rows, columns] = gram[columns, rows] = y[places]
+        gram = np.tile(self.start, (*y.shape[:-1], 1, 1))
+        gram[..., rows, columns] = gram[..., columns, rows] = y[..., places]
         return gram
 
     def sizes(self, y: np.ndarray) -> np.ndarray:
@@ -48,13 +48,13 @@ class Geometry:
 
         For an overlap it is the product of the two lengths, for a scalar the largest of its row.
         """
-        sizes = np.empty(len(y))
+        sizes = np.empty(y.shape)
         for layer in self.problem.scalars:
-            places = self.formulation.positions[layer.name]
-            sizes[places] = np.abs(y[places]).max()
+            places = self.formulation.positions[layer.name].ravel()
+            sizes[..., places] = np.abs(y[..., places]).max(axis=-1, keepdims=True)
         places, rows, columns = self.overlaps
-        lengths = np.sqrt(np.abs(np.diag(self.gram(y))))
-        sizes[places] = lengths[rows] * lengths[columns]
+        lengths = np.sqrt(np.abs(np.diagonal(self.gram(y), axis1=-2, axis2=-1)))
+        sizes[..., places] = lengths[..., rows] * lengths[..., columns]
         return np.where(sizes > 1e-140, sizes, 1.0)
 
 

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from symdyn.core.errors import DivergenceError, RunError
-from symdyn.core.workers import Progress
+from symdyn.core.progress import Progress
 from symdyn.solve.ode import Field, Interpolant, Ode, SolverStep
 from symdyn.solve.pulses import find_skipped_pulse
 from symdyn.solve.sliding import Regime
@@ -185,12 +185,17 @@ class _Walk:
         return earlier > 0.3 * t and left * steps > (t - earlier) * (MAX_STEPS - self._taken)
 
 
+def find_clock_limits(first: float, last: float) -> tuple[float, float]:
+    """The times that stand for the two ends of a segment: a few roundings inside it."""
+    margin = min(4 * math.ulp(last), (last - first) / 2)
+    return first + min(4 * math.ulp(first), margin), last - margin
+
+
 def _keep_clock_inside(ode: Ode, first: float, last: float) -> Ode:
     """At a break, a schedule has the value that it has within the segment."""
     if not ode.is_timed:
         return ode
-    margin = min(4 * math.ulp(last), (last - first) / 2)
-    earliest, latest = first + min(4 * math.ulp(first), margin), last - margin
+    earliest, latest = find_clock_limits(first, last)
 
     def inside(function: Field) -> Field:
         return lambda t, *rest: function(earliest if t < earliest else min(t, latest), *rest)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symdyn.codegen.runtime.packing import differences
+from symdyn.codegen.runtime.uncompiled import differences
 
 Field = Callable[[float, np.ndarray], np.ndarray]
 SidedField = Callable[[float, np.ndarray, np.ndarray], np.ndarray]

@@ -18,6 +18,9 @@ from symdyn.model.axes import list_indices
 from symdyn.model.declaration import TIME, PlainSystem
 from symdyn.model.evaluate import Environment, Evaluator, count_passes
 from symdyn.model.functions import FUNCTIONS
+from symdyn.model.shaking import ShakingEvaluator
+from symdyn.model.stable.rewriting import stabilize
+from symdyn.model.values import Numbers
 from symdyn.solve.accuracy import shake_numbers
 from symdyn.solve.dynamics import Dynamics
 from symdyn.solve.ode import EPSILON, Field
@@ -104,3 +107,34 @@ def find_cancellation(
         if (error > 0).any():
             return t, int((error > 0).argmax())
     return None
+
+
+def find_cancelling_points(
+    dynamics: Dynamics, numbers: Numbers, times: np.ndarray, states: np.ndarray, with_rates: bool
+) -> np.ndarray:
+    """The points of a grid at which `find_cancellation` may find something, told by a quicker way.
+
+    A formula is suspect if errors within it move it far more than the same errors in its input do.
+    """
+    system = dynamics.instance.declaration
+    is_suspect = np.zeros(len(states), bool)
+    if not isinstance(system, PlainSystem):
+        return is_suspect
+    if any(variable.shape for variable in system.variables):
+        return ~is_suspect
+    rows = slice(0, None, len(times) // 8 + 1)
+    moving = {name: x.T for name, x in dynamics.split_state(states[:, rows]).items()}
+    moving[TIME.name] = times[rows, None]
+    exact = Evaluator({})
+    shaking = ShakingEvaluator({}, tolerance=4 * EPSILON, moving=frozenset(moving))
+    formulas = [*system.observables.values(), *(system.rates.values() if with_rates else ())]
+    with np.errstate(all="ignore"):
+        for formula in map(stabilize, formulas):
+            value = exact.evaluate(formula, numbers | moving)
+            inner = outer = np.zeros(states[:, rows, 0].T.shape)
+            for _ in range(3):
+                inner = np.fmax(inner, np.abs(shaking.evaluate(formula, numbers | moving) - value))
+                shaken = {name: shaking.shake(x) for name, x in moving.items()}
+                outer = np.fmax(outer, np.abs(exact.evaluate(formula, numbers | shaken) - value))
+            is_suspect |= (inner > _HARMLESS * np.abs(value) + 1e3 * outer + LOWEST).any(axis=0)
+    return is_suspect

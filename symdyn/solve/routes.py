@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from symdyn.core.errors import RunError
-from symdyn.core.workers import Progress
+from symdyn.core.progress import Progress
 from symdyn.solve.accuracy import Estimate, Reader, compare_routes, measure_natural_sizes
 from symdyn.solve.dynamics import Dynamics
 from symdyn.solve.instability import GapWatch, LostGap

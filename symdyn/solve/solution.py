@@ -6,13 +6,12 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-import xarray as xr
 
 from symdyn.core.caveats import warn
-from symdyn.core.dataset import make_time_series, record_provenance
-from symdyn.core.errors import ArgumentError, RunError, attach_partial
-from symdyn.core.workers import Progress
+from symdyn.core.errors import ArgumentError, RunError
+from symdyn.core.progress import Progress
 from symdyn.model.declaration import LearningProblem
+from symdyn.model.schedule import find_breaks
 from symdyn.solve.accuracy import (
     Column,
     describe_doubt,
@@ -22,8 +21,8 @@ from symdyn.solve.accuracy import (
 )
 from symdyn.solve.dynamics import Dynamics
 from symdyn.solve.explicit import describe_growth, solve_by_closed_form
-from symdyn.solve.formulation import Formulation
 from symdyn.solve.precise import find_cancellation, make_precise_dynamics
+from symdyn.solve.quick import can_integrate_quickly, integrate_quickly
 from symdyn.solve.routes import Solved, make_point_reader, solve_by_integration
 from symdyn.solve.tolerances import LOWEST
 
@@ -52,7 +51,7 @@ def solve_dynamics(
     progress: Progress | None,
 ) -> Prediction:
     """By the closed form or by integration. ``rates`` adds the time derivatives."""
-    size = len(dynamics.start())
+    size = dynamics.size
     if len(times) * size > MAX_VALUES:
         raise ArgumentError(f"a result holds at most {MAX_VALUES:,} numbers; ask for fewer times")
     if method == "auto":
@@ -64,6 +63,13 @@ def solve_dynamics(
     def solve(chosen: Dynamics, most_steps: float = math.inf) -> Solved:
         if method == "closed-form":
             solved = solve_by_closed_form(chosen, distinct, rates)
+        elif (
+            may_refine
+            and not rates
+            and chosen is dynamics
+            and (quick := _solve_quickly(chosen, distinct))
+        ):
+            return quick
         else:
             solved = solve_by_integration(chosen, distinct, rates, tolerance, progress, most_steps)
         _settle_small_values(dynamics, solved)
@@ -92,6 +98,22 @@ def solve_dynamics(
     return Prediction(_split_columns(dynamics, table[back]), details, solved.failure)
 
 
+def _solve_quickly(dynamics: Dynamics, times: np.ndarray) -> Solved | None:
+    if not times[-1] or not can_integrate_quickly(dynamics):
+        return None
+    added = int(times[0] > 0)
+    wanted = np.append(0.0, times) if added else times
+    breaks = find_breaks(dynamics.instance, times[-1])
+    found = integrate_quickly(dynamics, dynamics.p[None], wanted, breaks, is_thorough=True)
+    if not found.is_accepted[0]:
+        return None
+    rows = range(0, len(wanted), len(wanted) // 8 + 1)
+    samples = [(wanted[k], found.estimate.values[0, k, : dynamics.size]) for k in rows]
+    return Solved(
+        found.estimate.select((0, slice(added, None))), found.natural[0], found.peaks[0], samples
+    )
+
+
 def _mend_rounding(
     dynamics: Dynamics,
     times: np.ndarray,
@@ -107,7 +129,7 @@ def _mend_rounding(
         make_point_reader(each, each.rhs if uses_rates else None) for each in (dynamics, precise)
     )
     cancels = find_cancellation(read, read_precisely, solved.samples)
-    is_doubtful = solved.estimate.is_doubtful[:, : len(dynamics.start())].any()
+    is_doubtful = solved.estimate.is_doubtful[:, : dynamics.size].any()
     if not (cancels or (may_refine and is_doubtful)):
         return solved
     reached = len(solved.estimate.values)
@@ -132,7 +154,7 @@ def _mend_rounding(
 
 
 def _name_columns(dynamics: Dynamics, rates: bool) -> list[Column]:
-    state = [Column("", ())] * len(dynamics.start())
+    state = [Column("", ())] * dynamics.size
     for name, places in dynamics.positions.items():
         for index, place in reversed(list(np.ndenumerate(places))):
             state[place] = Column(name, index)
@@ -141,7 +163,7 @@ def _name_columns(dynamics: Dynamics, rates: bool) -> list[Column]:
 
 
 def _split_columns(dynamics: Dynamics, table: np.ndarray) -> dict[str, np.ndarray]:
-    size, names = len(dynamics.start()), dynamics.observable_names
+    size, names = dynamics.size, dynamics.observable_names
     values = dynamics.split_state(table) | dict(zip(names, table.T[size:], strict=False))
     if (slopes := table[:, size + len(names) :]).shape[1]:
         values |= {f"{name}'": slope for name, slope in dynamics.split_state(slopes).items()}
@@ -160,7 +182,7 @@ def _settle_small_values(dynamics: Dynamics, solved: Solved) -> None:
     Nor has what was never above it. In a plain system nothing is known to be that harmless.
     """
     estimate, natural = solved.estimate, solved.natural.copy()
-    size = len(dynamics.start())
+    size = dynamics.size
     may_vanish = _find_never_resolved(solved)
     natural[may_vanish] = np.inf
     may_vanish[size + len(dynamics.observable_names) :] = True
@@ -181,31 +203,10 @@ def _list_doubts(solved: Solved, times: np.ndarray, columns: list[Column]) -> It
         yield doubt
 
 
-def label_solution(formulation: Formulation, times: np.ndarray, solved: Prediction) -> xr.Dataset:
-    """The solution as a Dataset. If any of it failed, the times before that go with the error."""
-    failure, first = solved.failure, np.inf
-    for name, array in solved.values.items():  # the state comes first, and fails with the run
-        is_wrong = ~np.isfinite(array).reshape(len(times), -1).all(axis=1)
-        if (since := times[is_wrong].min(initial=np.inf)) < first:
-            if not failure or first < np.inf:
-                failure = RunError(f"{name} is not a finite number at t = {since:.6g}")
-            first = since
-    instance = formulation.instance
-    unread = instance.declaration.tables.keys() - formulation.signature.parameters.ranks.keys()
-    parameters = {name: v for name, v in instance.parameters.items() if name not in unread}
-    model = {"model": instance.declaration.name, "parameters": parameters}
-    values = {name: array[times < first] for name, array in solved.values.items()}
-    data = make_time_series(times[times < first], values)
-    data = record_provenance(data, "theory", **model, **solved.details)
-    if failure:
-        raise attach_partial(failure, data)
-    return data
-
-
 def _warn_if_slow(dynamics: Dynamics) -> None:
     """Quadrature over three or four fields can be slow enough to look like a hang."""
     start = dynamics.start()
-    dynamics.code.compile_rates()
+    dynamics.rhs(0, start)  # which compiles it, if it is slow
     before = time.thread_time()
     dynamics.rhs(0, start)
     if (cost := time.thread_time() - before) > 0.1:

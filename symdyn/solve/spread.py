@@ -15,12 +15,12 @@ import numpy as np
 import scipy  # which loads its parts on first use
 import xarray as xr
 
-from symdyn.codegen.runtime.packing import difference_along
+from symdyn.codegen.runtime.uncompiled import difference_along
 from symdyn.core.arguments import check_times, check_whole_number
 from symdyn.core.caveats import warn
 from symdyn.core.dataset import make_time_series
 from symdyn.core.errors import RunError, UnsupportedError, attach_partial
-from symdyn.core.workers import Progress
+from symdyn.core.progress import Progress
 from symdyn.model.instance import Instance
 from symdyn.solve.dynamics import Dynamics
 from symdyn.solve.integrate import take_steps

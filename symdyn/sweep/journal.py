@@ -68,6 +68,11 @@ class Journal:
                     f"it has format version {version}, not {FORMAT_VERSION}"
                 )
 
+    def is_empty(self) -> bool:
+        with self._tolerantly():
+            return not self._file.execute("SELECT 1 FROM points LIMIT 1").fetchone()
+        return True
+
     def get(self, key: bytes) -> Outcome | None:
         with self._tolerantly():
             query = "SELECT head, body FROM points WHERE key = ?"
@@ -92,7 +97,7 @@ class Journal:
         with suppress(sqlite3.Error, OSError):
             with self._file as file:
                 file.executemany("DELETE FROM points WHERE key = ?", ((key,) for key in keys))
-            if not file.execute("SELECT 1 FROM points LIMIT 1").fetchone():
+            if self.is_empty():
                 self.close()
                 self.path.unlink()
 

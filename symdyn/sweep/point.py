@@ -16,12 +16,11 @@ import xarray as xr
 
 from symdyn.core.caveats import collect_caveats
 from symdyn.core.errors import DivergenceError, ModelError, RunError, SymdynError
-from symdyn.core.workers import Progress
+from symdyn.core.progress import Progress
 from symdyn.model.build import declare
 from symdyn.model.declaration import Declaration
 from symdyn.model.instance import Instance
 from symdyn.pipeline import Pipeline, solve_model
-from symdyn.simulator.simulate import simulate_runs
 from symdyn.theory.constants import configure
 from symdyn.version import __version__
 
@@ -68,7 +67,7 @@ class Job:
             raise RunError(f"a worker has symdyn {__version__}, and this is {self.version}")
         try:
             with collect_caveats() as caveats:
-                values = self._store_arrays(self._result(self._instance(point), jobs, progress))
+                values = self._store_arrays(self._result(self.instantiate(point), jobs, progress))
         except DivergenceError as error:
             return Outcome("diverged", str(error), error.time, self._store_arrays(error.partial))
         except RunError as error:
@@ -78,11 +77,15 @@ class Job:
         message = "; ".join(dict.fromkeys(caveats))
         return Outcome("diverged" if "diverging" in message else "ok", message, values=values)
 
-    def _instance(self, point: Point) -> Instance:
+    def declare(self, point: Point) -> Declaration:
         functions, given = _declare_once(self.source, "{}").functions, {**self.settings, **point}
-        declaration = _declare_once(
+        return _declare_once(
             self.source, json.dumps({n: given[n] for n in functions if n in given})
         )
+
+    def instantiate(self, point: Point) -> Instance:
+        declaration = self.declare(point)
+        functions = declaration.functions
         changes, settings = (
             {name: value for name, value in part.items() if name not in functions}
             for part in (point, self.settings)
@@ -91,6 +94,8 @@ class Job:
 
     def _result(self, instance: Instance, jobs: int, progress: Progress | None) -> xr.Dataset:
         if self.simulated:
+            from symdyn.simulator.simulate import simulate_runs  # which starts numba
+
             return simulate_runs(instance, self.times, jobs=jobs, progress=progress, **self.options)
         with _SOLVER:
             return solve_model(Pipeline(instance), self.times, progress=progress, **self.options)

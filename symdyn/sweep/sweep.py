@@ -1,13 +1,13 @@
 """A grid of parameters as one labelled Dataset."""
 
-import hashlib
 import itertools
 import json
 import math
 import os
 from collections import Counter
-from collections.abc import Mapping, Sequence, Sized
+from collections.abc import Mapping, Sized
 from contextlib import closing
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,6 @@ from symdyn.core.arguments import (
     check_whole_number,
     count_threads,
 )
-from symdyn.core.caveats import warn
 from symdyn.core.dataset import check_suffix, record_provenance, save_dataset
 from symdyn.core.errors import (
     ArgumentError,
@@ -31,19 +30,19 @@ from symdyn.core.errors import (
     quote,
 )
 from symdyn.core.files import check_writable
-from symdyn.core.names import choose_name
-from symdyn.core.workers import Progress
+from symdyn.core.progress import Progress
 from symdyn.model.build import declare
 from symdyn.model.declaration import Declaration
 from symdyn.model.instance import instantiate
 from symdyn.model.spelling import as_data
 from symdyn.model.values import read_value
-from symdyn.simulator import simulate as simulator
-from symdyn.solve.solution import MAX_VALUES, METHODS
+from symdyn.solve.solution import METHODS
+from symdyn.sweep.blocks import Block, BlockSolver, plan_blocks
 from symdyn.sweep.cluster import run_on_cluster
 from symdyn.sweep.journal import Journal
 from symdyn.sweep.point import Job, Outcome
-from symdyn.sweep.workers import run_on_threads
+from symdyn.sweep.table import SweepTable, check_size
+from symdyn.sweep.workers import run_blocks, run_on_threads
 from symdyn.theory.constants import list_settable_constants
 from symdyn.theory.diffusion import require_stochastic
 
@@ -81,43 +80,98 @@ def run_sweep(
         check_writable(out)
     options = _check_options(declaration, simulate, method, dim, runs, seed, random_start)
     job = Job(json.dumps(declaration.source), settings, times, bool(simulate), options)
-    points = [dict(zip(axes, each, strict=True)) for each in itertools.product(*axes.values())]
-    _check_size(len(points) * len(times) * (len(declaration.variables) + len(declaration.outputs)))
-    keys = [job.key(point) for point in points]
-    with closing(_open_journal(out, keys)) as journal:
-        found = {place: each for place, key in enumerate(keys) if (each := journal.get(key))}
-        resumed, missing = len(found), [place for place in range(len(keys)) if place not in found]
-        wanted = [points[place] for place in missing]
-        work = (
-            run_on_threads(job, wanted, jobs)
-            if scheduler is None
-            else run_on_cluster(job, wanted, scheduler)
-        )
-        with closing(work):
-            for finished in work if missing else ():
-                journal.add((keys[missing[k]], outcome) for k, outcome in finished)
-                for k, outcome in finished:
-                    found[missing[k]] = outcome
-                    _check_size(len(keys) * sum(x.size for _, x in outcome.values.values()))
-                if progress:
-                    progress(len(found) / len(keys))
-        outcomes = [found[place] for place in range(len(keys))]
+    table = SweepTable(axes, times)
+    check_size(
+        len(table.is_done) * len(times) * (len(declaration.variables) + len(declaration.outputs))
+    )
+    with closing(_open_journal(out, job.key(axes))) as journal:
+        filling = _Filling(job, axes, table, journal, progress)
+        filling.resume_points()
+        if scheduler is None and (solver := plan_blocks(job, axes)):
+            filling.solve_blocks(solver, jobs)
+        filling.solve_points(jobs, scheduler)
         source = declaration.source
         given = {**source.get("parameters", {}), **source.get("functions", {})} | settings
         data = record_provenance(
-            _assemble_outcomes(axes, times, outcomes),
+            table.label(),
             "sweep",
             model=declaration.name,
             parameters={name: value for name, value in given.items() if name not in axes},
             of="simulation" if simulate else "theory",
             **options,
-            resumed=resumed,
+            resumed=filling.resumed,
         )
         if out is not None:
             save_dataset(data, out)
-        journal.release(keys)
-    _mention_troubles(points, outcomes)
+        journal.release(filling.keys)
+    table.mention_troubles()
     return data
+
+
+@dataclass
+class _Filling:
+    """Fills a table. All that is finished also goes into the journal, under one of ``keys``."""
+
+    job: Job
+    axes: Mapping[str, list[Any]]
+    table: SweepTable
+    journal: Journal
+    progress: Progress | None
+    resumed: int = 0
+    keys: list[bytes] = field(default_factory=list)
+
+    def resume_points(self) -> None:
+        points = () if self.journal.is_empty() else itertools.product(*self.axes.values())
+        for place, values in enumerate(points):
+            key = self.job.key(dict(zip(self.axes, values, strict=True)))
+            if outcome := self.journal.get(key):
+                self.table.add_outcome(place, outcome)
+                self.keys.append(key)
+                self.resumed += 1
+
+    def solve_blocks(self, solver: BlockSolver, jobs: int) -> None:
+        grid, waiting = self.job.key(self.axes).hex(), {}
+        for span in solver.split_grid():
+            self.keys.append(key := self.job.key({"": [grid, span.start, span.stop]}))
+            if stored := self.journal.get(key):
+                places, *arrays = (array for _, array in stored.values.values())
+                self._add_block(solver, Block(places.astype(int), *arrays))
+                self.resumed += len(places)
+            elif len(places := np.array(span)[~self.table.is_done[span]]):
+                waiting[key] = places
+        if not waiting:
+            return
+        solver.prepare(sum(map(len, waiting.values())))
+        with closing(run_blocks(solver.solve, waiting, jobs)) as work:
+            for key, block in work:
+                fields = {name: ((), array) for name, array in block._asdict().items()}
+                self.journal.add([(key, Outcome("block", values=fields))])
+                self._add_block(solver, block)
+
+    def _add_block(self, solver: BlockSolver, block: Block) -> None:
+        self.table.add_block(block, solver.split_columns(block.values))
+        self._report_progress()
+
+    def solve_points(self, jobs: int, scheduler: Any) -> None:
+        if not len(missing := np.flatnonzero(~self.table.is_done)):
+            return
+        points = list(map(self.table.look_up_point, missing.tolist()))
+        keys = list(map(self.job.key, points))
+        self.keys += keys
+        if scheduler is None:
+            work = run_on_threads(self.job, points, jobs)
+        else:
+            work = run_on_cluster(self.job, points, scheduler)
+        with closing(work):
+            for finished in work:
+                self.journal.add((keys[k], outcome) for k, outcome in finished)
+                for k, outcome in finished:
+                    self.table.add_outcome(missing[k], outcome)
+                self._report_progress()
+
+    def _report_progress(self) -> None:
+        if self.progress:
+            self.progress(float(self.table.is_done.mean()))
 
 
 def _read_axes(grid: Mapping[str, Any]) -> dict[str, list[Any]]:
@@ -168,6 +222,10 @@ def _check_options(
     random_start: bool,
 ) -> dict[str, Any]:
     check_choice(method, "method", METHODS)
+    if not (simulate or dim is not None or runs is not None or random_start):
+        return {"method": method}
+    from symdyn.simulator import simulate as simulator  # which starts numba
+
     if simulate:
         simulator.require_learning_problem(instantiate(declaration))
         return {
@@ -178,72 +236,14 @@ def _check_options(
         }
     if runs is not None or random_start:
         raise ArgumentError("runs and a random start belong to a simulation; add simulate")
-    if dim is None:
-        return {"method": method}
     require_stochastic(declaration)
     return {"method": method, "dim": check_whole_number(dim, "dim", 1, simulator.MAX_DIM)}
 
 
-def _check_size(values: int) -> None:
-    if values > MAX_VALUES:
-        raise ArgumentError(
-            f"a result holds at most {MAX_VALUES:,} numbers; ask for fewer points or times"
-        )
-
-
-def _open_journal(out: str | os.PathLike[str] | None, keys: list[bytes]) -> Journal:
+def _open_journal(out: str | os.PathLike[str] | None, key: bytes) -> Journal:
     if out is not None:
         return Journal(Path(f"{os.path.expanduser(out)}.partial"))
-    name = hashlib.sha256(b"".join(keys)).hexdigest()[:24]
     try:
-        return Journal(cache.find_cache_folder() / "sweeps" / f"{name}.partial")
+        return Journal(cache.find_cache_folder() / "sweeps" / f"{key.hex()[:24]}.partial")
     except ArgumentError:  # with no cache there is no resuming, but the sweep can still run
         return Journal(Path(":memory:"))
-
-
-def _assemble_outcomes(
-    axes: Mapping[str, list[Any]], times: np.ndarray, outcomes: Sequence[Outcome]
-) -> xr.Dataset:
-    """Where widths differ between points, arrays are filled up with NaN."""
-    grid = tuple(map(len, axes.values()))
-    layouts = {
-        (name, own, array.shape): None
-        for outcome in outcomes
-        for name, (own, array) in outcome.values.items()
-    }
-    sizes: dict[str, int] = {}
-    for _, own, shape in layouts:
-        sizes |= {axis: max(n, sizes.get(axis, 0)) for axis, n in zip(own, shape, strict=True)}
-    variables: dict[str, Any] = {}
-    for name, own in dict.fromkeys((name, own) for name, own, _ in layouts):
-        whole = np.full((len(outcomes), *(sizes[axis] for axis in own)), np.nan)
-        for row, outcome in zip(whole, outcomes, strict=True):
-            if name in outcome.values:
-                array = outcome.values[name][1]
-                row[tuple(map(slice, array.shape))] = array
-        variables[name] = (*axes, *own), whole.reshape(*grid, *whole.shape[1:])
-    for key, kind in (("status", object), ("diverged_at", float), ("message", object)):
-        name = choose_name(key, {*variables, *axes})
-        column = np.array([getattr(outcome, key) for outcome in outcomes], kind)
-        variables[name] = tuple(axes), column.reshape(grid)
-    labels = {
-        name: values
-        if all(type(x) is float for x in values)
-        else np.array([str(x) for x in values], object)
-        for name, values in axes.items()
-    }
-    return xr.Dataset(coords={**labels, "t": times}).assign(variables)
-
-
-def _mention_troubles(points: Sequence[Mapping[str, Any]], outcomes: Sequence[Outcome]) -> None:
-    troubled: dict[str, list[int]] = {}
-    for place, outcome in enumerate(outcomes):
-        if outcome.message:
-            kind = "ok, with a caveat" if outcome.status == "ok" else outcome.status
-            troubled.setdefault(kind, []).append(place)
-    for kind, places in troubled.items():
-        first = ", ".join(f"{name}={value}" for name, value in points[places[0]].items())
-        warn(
-            f"{len(places)} of {len(points)} points: {kind}. At the first, {first}: "
-            f"{outcomes[places[0]].message}"
-        )

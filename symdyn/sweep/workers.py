@@ -2,17 +2,22 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import (
     FIRST_COMPLETED,
     CancelledError,
     Executor,
     Future,
+    as_completed,
     wait,
 )
 from functools import partial
 
-from symdyn.core.workers import Progress, WorkerPool
+import numpy as np
+
+from symdyn.core.progress import Progress
+from symdyn.core.workers import WorkerPool
+from symdyn.sweep.blocks import Block
 from symdyn.sweep.point import Job, Outcome, Point
 
 Finished = list[tuple[int, Outcome]]
@@ -45,6 +50,19 @@ def run_on_threads(job: Job, points: Sequence[Point], jobs: int) -> Generator[Fi
     with pool.open_threads() as threads:
         task = partial(run_batch, job, jobs // pool.jobs, cancel_if_stopped)
         yield from collect_outcomes(threads, task, points, lambda: pool.jobs)
+
+
+def run_blocks(
+    solve: Callable[[np.ndarray], Block], waiting: Mapping[bytes, np.ndarray], jobs: int
+) -> Generator[tuple[bytes, Block]]:
+    """Each key with its solved block, as they finish. Closing this drops those not yet begun."""
+    with WorkerPool(jobs).open_threads() as threads:
+        keys = {threads.submit(solve, places): key for key, places in waiting.items()}
+        try:
+            for future in as_completed(keys):
+                yield keys[future], future.result()
+        finally:
+            threads.shutdown(cancel_futures=True)
 
 
 def collect_outcomes(

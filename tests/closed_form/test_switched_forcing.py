@@ -6,7 +6,7 @@ import mpmath
 import numpy as np
 import pytest
 import sympy as sp
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 import symdyn
@@ -83,6 +83,7 @@ def test_a_spring_whose_force_is_switched_off():
 
 
 @given(st.integers(0, 15), st.integers(-15, 0), st.integers(-12, 2), st.integers(-3, 3))
+@example(4, -15, -7, 2)  # narrower than the last digit of its time
 def test_late_and_narrow_pulses_keep_their_digits(lateness, narrowness, slowness, wait):
     a, w, k = 1.3 * 10.0**lateness, 0.7 * 10.0**narrowness, 0.3 * 10.0**slowness
     times = [a / 2, a - w / 3, a + w / 3, a + 2 * w, a + 10.0**wait, a + 100 / k, 1e15, 1e300]

@@ -182,7 +182,7 @@ def test_without_the_rewriting_they_fail(monkeypatch):
     monkeypatch.setattr(evaluate, "stabilize", lambda expr: expr)
     failing = {
         row[0]
-        for z in (-400, -10, 1e-12, 30, 400)
+        for z in (-400, -30, -10, 1e-12, 30, 400)
         for row in list_wrong(run_evaluator, DELICATE, z)
     }
     assert {"log(1 + exp(z))", "z/(exp(z) - 1)", "1 + erf(z)", DELICATE[-2]} <= failing

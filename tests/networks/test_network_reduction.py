@@ -8,7 +8,7 @@ import symdyn
 from symdyn import single_index
 from symdyn.codegen.cache import import_text
 from symdyn.codegen.parameters import pack_parameters
-from symdyn.codegen.runtime.packing import differences
+from symdyn.codegen.runtime.uncompiled import differences
 from symdyn.networks.latex import write_network_document
 from symdyn.networks.mean_field import CarriedFlow
 from symdyn.networks.reduction import reduce_network, write_hermite_form

@@ -36,7 +36,7 @@ def diagram(axes, observable=None, **settings):
 )
 def test_batches_agree_with_single_points(axes, monkeypatch):
     fast = diagram(axes, **DOUBLE)
-    monkeypatch.setattr(batch, "resolve_on_grid", lambda *_: None)
+    monkeypatch.setattr("symdyn.analysis.diagram.plan_grid", lambda *_: None)
     slow = diagram(axes, **DOUBLE)
     assert {"settles", "infeasible"} <= set(fast["fate"].values.flat)
     assert {0, 1, 2} <= set(fast["changes"].values.flat)

@@ -20,6 +20,9 @@ def load_case(name):
 @pytest.mark.parametrize("name", CASES)
 def test_rates_and_observables_at_random_states(name):
     dynamics = bind_dynamics(load_case(name)._instance)
+    if not dynamics.is_exact:  # NumPy's quadrature has other nodes
+        for routine in (dynamics.code.rhs, dynamics.code.observables):
+            routine.compile()
     for point in CASES[name]["points"]:
         t, y = point["t"], np.array(point["state"])
         np.testing.assert_allclose(dynamics.rhs(t, y), point["rates"], 1e-12, 1e-14)

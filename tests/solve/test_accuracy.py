@@ -111,7 +111,7 @@ def test_a_planted_error_of_the_first_route_is_reported(monkeypatch):
 
     monkeypatch.setattr(routes, "_run_solver", run_badly)
     with pytest.raises(symdyn.SymdynWarning, match=r"six digits of . hold at t = 2"):
-        POWER.solve(2)
+        POWER.solve(2, tolerance=1e-11)
 
 
 @pytest.mark.parametrize("others", [[], [1e6], [1e-9, 46, 1e15]])

@@ -1,6 +1,5 @@
 """Derived rates against the mean of real one-step SGD increments, for composed models."""
 
-from types import FunctionType
 
 import numpy as np
 import pytest
@@ -32,12 +31,8 @@ MARGINS = ["relu(1 - y*yhat)", "softplus(-y*yhat)", "exp(-y*yhat/4)", "abs(y - y
 
 
 def derived_rates(instance):
-    """One call is not worth compiling, so rhs and the exact averages run as plain Python."""
     dynamics = bind_dynamics(instance)
-    scope = dict(dynamics.code.rhs.py_func.__globals__)
-    for name in ("start", "rhs", *(n for n, kind in scope["AVERAGES"].items() if kind == "exact")):
-        scope[name] = FunctionType(scope[name].py_func.__code__, scope)
-    return dynamics.split_state(scope["rhs"](0.0, scope["start"](dynamics.p), dynamics.p))
+    return dynamics.split_state(dynamics.rhs(0.0, dynamics.start()))
 
 
 def gaps(instance, count=100_000, scale=1.0):

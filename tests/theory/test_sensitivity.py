@@ -51,7 +51,7 @@ SETTINGS = {"single_index": SMALL, "single_index_mean_field": SMALL, "xor_mixtur
 @pytest.mark.parametrize("name", list_builtin_models())
 def test_every_built_in_has_an_exact_jacobian(name):
     dynamics, state = pick_state(symdyn.load(name, **SETTINGS.get(name, {})))
-    jacobian = dynamics.code.jacobian.py_func  # the largest take minutes to compile
+    jacobian = dynamics.code.jacobian.plain  # the largest take minutes to compile
     free = np.ones(len(state), bool)
     if name == "single_index":
         free[np.diag(dynamics.positions["R"])] = False  # a length on the sphere cannot vary

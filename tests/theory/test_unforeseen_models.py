@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import sympy as sp
+from scipy.stats import norm
 
 import symdyn
 from symdyn.model.functions import step, where
@@ -84,8 +85,8 @@ def test_the_root_of_a_squared_index():
 def test_expectations_at_impossible_and_singular_covariances():
     with pytest.raises(symdyn.ArgumentError, match="no variables have"):
         symdyn.expectation("sign(x)*sign(y)", ["x", "y"], [0, 0], [[1, 2], [2, 1]])
-    with pytest.raises(symdyn.UnsupportedError, match="singular covariance"):
-        symdyn.expectation("relu(x)*relu(y)", ["x", "y"], [1, 1], [[1, 1], [1, 1]])
+    found = symdyn.expectation("relu(x)*relu(y)", ["x", "y"], [1, 1], [[1, 1], [1, 1]])
+    assert float(found) == pytest.approx(2 * norm.cdf(1) + norm.pdf(1), rel=1e-14)
 
 
 @pytest.mark.parametrize(

@@ -3,4 +3,4 @@
 from numba import njit
 
 compiled = njit(nogil=True, error_model="numpy")
-inlined = njit(nogil=True, error_model="numpy", forceinline=True, fastmath={"contract"})
+inlined = njit(nogil=True, error_model="numpy", forceinline=True)

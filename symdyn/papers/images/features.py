@@ -13,7 +13,7 @@ from PIL import Image
 from symdyn.codegen import cache
 from symdyn.core.errors import ArgumentError
 from symdyn.core.files import replace_atomically
-from symdyn.core.workers import Progress
+from symdyn.core.progress import Progress
 from symdyn.papers.images.sources import DataError, import_extra
 
 WEIGHTS = "resnet18.a1_in1k"

@@ -19,7 +19,8 @@ from symdyn.core.arguments import (
 from symdyn.core.caveats import warn
 from symdyn.core.dataset import record_provenance
 from symdyn.core.errors import ArgumentError
-from symdyn.core.workers import Progress, WorkerPool
+from symdyn.core.progress import Progress
+from symdyn.core.workers import WorkerPool
 from symdyn.papers.perceptron.network import Learner, Perceptron
 from symdyn.papers.perceptron.tasks import GROUPS, Task
 

@@ -162,12 +162,14 @@ def needs_least_lengths(equations: Equations, formulas: Iterable[sp.Expr]) -> bo
 def write_vector_function(
     equations: Equations, signature: str, title: str, parts: Sequence[Quantity]
 ) -> str:
-    body = EquationsBody(equations)
+    """If ``signature`` has the argument ``into``, an array given for it takes the result."""
+    body = EquationsBody(equations, ["into"])
     if any(part.shape for part in parts):
         body.assign(OUT, snippet("np.empty({})", body.count_entries(parts)))
         body.store(parts, OUT)
     else:
-        body.assign(OUT, snippet(f"np.empty({len(parts)})"))
+        otherwise = " if into is None else into" if "into" in signature else ""
+        body.assign(OUT, snippet(f"np.empty({len(parts)}){otherwise}"))
         for position, part in enumerate(parts):
             body.assign(snippet(f"out[{position}]"), part.formula)
     return body.finish(signature, title, [part.formula for part in parts])

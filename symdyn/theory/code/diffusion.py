@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import sympy as sp
 
-from symdyn.codegen.cache import load_cached_module
+from symdyn.codegen.generated import load_module
 from symdyn.codegen.source import assemble_module
 from symdyn.codegen.statements import Assign, Compound, snippet
 from symdyn.model.declaration import LABEL, NOISE, Declaration
@@ -33,7 +33,7 @@ class CompiledDiffusion:
 
 def load_diffusion(declaration: Declaration) -> CompiledDiffusion:
     key = "diffusion", declaration.fingerprint
-    module = load_cached_module(key, lambda: write_diffusion_module(derive_diffusion(declaration)))
+    module = load_module(key, lambda: write_diffusion_module(derive_diffusion(declaration)))
     exact = hasattr(module, "diffusion")
     return CompiledDiffusion(exact, module.diffusion if exact else module.increments)
 

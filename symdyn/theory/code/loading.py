@@ -3,12 +3,11 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from types import ModuleType
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
-from symdyn.codegen.cache import import_text, load_cached_module
+from symdyn.codegen.generated import GeneratedModule, Routine, load_module, open_module
 from symdyn.codegen.source import assemble_module
 from symdyn.core.files import read_own_text
 from symdyn.model.reader import BUILTIN, list_builtin_models
@@ -31,7 +30,7 @@ class CompiledClosedForm:
 
 @dataclass(frozen=True, eq=False)
 class CompiledEquations:
-    """Each function is compiled when it is first called."""
+    """Each function is compiled once that pays."""
 
     start: Callable[[np.ndarray], np.ndarray]
     rhs: Compiled
@@ -48,15 +47,14 @@ class CompiledEquations:
     """Whether the rates are singular where vectors become dependent."""
     has_surfaces: bool
     """Whether the rates jump or have a kink on some surface in the state."""
-    routines: Mapping[str, Callable[..., Any]]
-    """By name: the named averages, the orthant probabilities and any further outputs."""
+    routines: Mapping[str, Routine]
+    """By name: all of these, the named averages, the orthant probabilities and other outputs."""
 
-    def compile_rates(self) -> None:
-        """Compile ``rhs`` without calling it, so that its first call can be timed."""
-        self.routines["rhs"].compile("float64, float64[::1], float64[::1]")  # type: ignore[attr-defined]
+    identity: str
+    """A digest of the module."""
 
     @classmethod
-    def of(cls, module: ModuleType) -> Self:
+    def of(cls, module: GeneratedModule) -> Self:
         closed_form = None
         if hasattr(module, "closed_form"):
             closed_form = CompiledClosedForm(module.closed_form, module.decay_rates)
@@ -71,7 +69,8 @@ class CompiledEquations:
             module.AVERAGES,
             module.KINKED,
             module.SURFACES,
-            {name: value for name, value in vars(module).items() if callable(value)},
+            module.routines,
+            module.identity,
         )
 
 
@@ -79,11 +78,11 @@ def load_equations(signature: Signature, write_source: Callable[[], str]) -> Com
     """A built-in's committed module, or else the cached one, which is written only if it is new."""
     module = _import_committed(signature)
     key = "theory", signature.fingerprint, str(signature.widths)
-    return CompiledEquations.of(module or load_cached_module(key, write_source))
+    return CompiledEquations.of(module or load_module(key, write_source))
 
 
 @lru_cache(maxsize=64)
-def _import_committed(signature: Signature) -> ModuleType | None:
+def _import_committed(signature: Signature) -> GeneratedModule | None:
     name = signature.declaration.name
     text = (
         read_own_text(BUILTIN / "generated" / f"{name}.py")
@@ -92,7 +91,7 @@ def _import_committed(signature: Signature) -> ModuleType | None:
     )
     if text is None or f'\nFINGERPRINT = "{signature.fingerprint}"\n' not in text:
         return None
-    module = import_text(text)
+    module = open_module(text)
     widths = {str(size): width for size, width in signature.widths}
     return module if widths == module.FIXED_WIDTHS else None
 
@@ -110,4 +109,4 @@ def load_derivative(
         )
 
     key = "derivative", of, by, signature.fingerprint, str(signature.widths)
-    return load_cached_module(key, write_source).jacobian
+    return load_module(key, write_source).jacobian

@@ -45,9 +45,11 @@ def write_module(
     closed_form: str | None = None,
 ) -> str:
     """The whole module. Without a derived ``jacobian``, it has one by central differences."""
+    # Where the rates are this cheap, making an array for them would take most of the time.
+    into = ", into=None" if has_quick_jacobian(equations) else ""
     groups = {
         "start(p)": ("The state at t = 0", equations.starts),
-        "rhs(t, y, p)": ("The time derivative of the state", equations.rates),
+        f"rhs(t, y, p{into})": ("The time derivative of the state", equations.rates),
         "observables(t, y, p)": ("The observables", equations.observables),
     }
     groups |= {f"{name}(t, y, p)": (name, parts) for name, parts in equations.outputs.items()}

@@ -1,0 +1,174 @@
+"""The quick way to a solution, for one point or for thousands at once.
+
+A smooth problem that is not stiff is stepped through by an explicit method, in a loop that can be
+compiled, and then again with every step halved. A point is accepted only if nothing about it is in
+doubt. All others are left to the careful integrator, which also has the words for what is wrong.
+"""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from symdyn.model.declaration import LearningProblem
+from symdyn.solve.accuracy import SIX_DIGITS, Estimate, settle_small_values, shake_numbers
+from symdyn.solve.dynamics import Dynamics
+from symdyn.solve.explicit import shake_arguments
+from symdyn.solve.integrate import HUGE, find_clock_limits
+from symdyn.solve.loops import load_loops
+from symdyn.solve.ode import EPSILON
+from symdyn.solve.pulses import find_pulse_levels
+from symdyn.solve.tolerances import LOWEST
+
+MAX_STATE = 600
+_GAIN = 32  # of accuracy by halving the steps. At order 8 it is 256, if the rates are smooth.
+_NUDGE = 1e-13  # of a state, to find what its rounding does to an observable
+_USUAL_CALLS = 300  # of the rates
+
+
+@dataclass(frozen=True, eq=False)
+class QuickSolutions:
+    """The arrays of ``estimate`` have the axes point, time and column, and those of ``natural``
+    and ``peaks`` (as in `Solved`) lack the time. Only the accepted points mean anything."""
+
+    is_accepted: np.ndarray
+    estimate: Estimate
+    natural: np.ndarray
+    peaks: np.ndarray
+
+
+def can_integrate_quickly(dynamics: Dynamics) -> bool:
+    return not (
+        dynamics.formulation.is_stiff
+        or dynamics.code.has_surfaces
+        or dynamics.size > MAX_STATE
+        or find_pulse_levels(dynamics.instance, dynamics.positions)
+    )
+
+
+def integrate_quickly(
+    dynamics: Dynamics, rows: np.ndarray, times: np.ndarray, breaks: np.ndarray, is_thorough: bool
+) -> QuickSolutions:
+    """``rows`` has the vector p of each point. ``times`` ascend from 0.
+
+    If it ``is_thorough``, a loss near its rounding is also solved again to gain what digits it can.
+    """
+    routine = load_loops(dynamics.code, dynamics.size)["integrate_points"]
+    edges = np.concatenate([[0.0], breaks, times[-1:]])
+    segments = np.array([(a, b, *find_clock_limits(a, b)) for a, b in itertools.pairwise(edges)])
+    is_learning = isinstance(dynamics.instance.declaration, LearningProblem)
+    # The rates' own error, relative to the largest; and the steps that cost less than LSODA would.
+    noise = (10 * EPSILON if dynamics.is_exact else 1e-10) if is_learning else 0.0
+    most = 2000 if dynamics.has_quick_jacobian else 60 + 4 * len(breaks)
+    gain = _GAIN if dynamics.is_exact else 1
+    tolerances: tuple[float, ...]
+    if dynamics.has_quick_jacobian:
+        tolerances = (1e-11 if is_thorough else 1e-10, 1e-13)
+    else:
+        tolerances = (1e-9, 1e-12) if dynamics.is_exact else (3e-8,)
+
+    def solve(points: np.ndarray, rtol: float) -> QuickSolutions:
+        fine, coarse = np.full((2, len(points), len(times), dynamics.size), np.nan)
+        peaks = np.zeros((len(points), dynamics.size))
+        routine(points, times, segments, rtol, noise, most, fine, coarse, peaks)
+        is_strict = is_thorough and rtol != tolerances[-1]
+        return _assess_routes(dynamics, points, times, fine, [coarse], peaks, gain, is_strict)
+
+    dynamics.rhs(0.0, dynamics.start())
+    dynamics.code.routines["rhs"].expect_calls(_USUAL_CALLS * len(rows))
+    found = solve(rows, tolerances[0])
+    has_ended = np.isfinite(found.estimate.values).all(axis=(1, 2))
+    if len(tolerances) > 1 and (is_open := has_ended & ~found.is_accepted).any():
+        _take_over(found, is_open, solve(rows[is_open], tolerances[1]))
+    return found
+
+
+def evaluate_quickly(
+    dynamics: Dynamics, rows: np.ndarray, times: np.ndarray, breaks: np.ndarray
+) -> tuple[QuickSolutions, np.ndarray]:
+    """The same by the closed form, whose second route has its last digits changed.
+
+    Also says which times each point reaches before it diverges. Later ones hold its start.
+    """
+    evaluate = load_loops(dynamics.code, dynamics.size)["evaluate_points"]
+    states = np.empty((3, len(rows), len(times), dynamics.size))
+    routes = (rows, times), *shake_arguments(dynamics, rows, times, breaks)
+    for (vectors, moments), route in zip(routes, states, strict=True):
+        evaluate(vectors, np.tile(moments, (len(rows), 1)), route)
+    is_reached = np.logical_and.accumulate((np.abs(states[0]) <= HUGE).all(axis=2), axis=1)
+    if not is_reached.all():
+        states = np.where(is_reached[..., None], states, states[:, :, :1])
+    peaks = np.abs(states[0]).max(axis=1)
+    found = _assess_routes(dynamics, rows, times, states[0], list(states[1:]), peaks, 1, False)
+    return found, is_reached
+
+
+def _take_over(found: QuickSolutions, points: np.ndarray, better: QuickSolutions) -> None:
+    found.is_accepted[points] = better.is_accepted
+    for name in ("values", "disagreement", "rounding", "sizes", "is_excused"):
+        getattr(found.estimate, name)[points] = getattr(better.estimate, name)
+
+
+def _make_reader(
+    dynamics: Dynamics, rows: np.ndarray
+) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+    def read(times: np.ndarray, states: np.ndarray) -> np.ndarray:
+        if not dynamics.observable_names:
+            return states.copy()
+        out = np.empty((*states.shape[:2], dynamics.size + len(dynamics.observable_names)))
+        observe = load_loops(dynamics.code, dynamics.size)["observe_points"]
+        observe(rows, times, np.ascontiguousarray(states), out)
+        return out
+
+    return read
+
+
+@np.errstate(all="ignore")
+def _assess_routes(
+    dynamics: Dynamics,
+    rows: np.ndarray,
+    times: np.ndarray,
+    states: np.ndarray,
+    others: list[np.ndarray],
+    state_peaks: np.ndarray,
+    gain: float,
+    is_strict: bool,
+) -> QuickSolutions:
+    read, size = _make_reader(dynamics, rows), dynamics.size
+    is_tame = (np.abs(states) <= HUGE).all(axis=(1, 2))
+    values = (
+        read(times, states)
+        if is_tame.any()
+        else np.full((*states.shape[:2], size + len(dynamics.observable_names)), np.nan)
+    )
+    sizes = np.abs(values)
+    difference, rounding, peaks = np.zeros_like(values), EPSILON * sizes, sizes.max(axis=1)
+    peaks[:, :size] = np.maximum(peaks[:, :size], state_peaks)
+    natural = peaks.copy()
+    if is_tame.any():
+        for other in others:
+            difference = np.maximum(difference, np.abs(read(times, other) - values))
+        if (sizes[..., size:] < 1e-3 * np.maximum(peaks[:, None, size:], 1)).any():
+            for shaken in shake_numbers(states, _NUDGE):
+                change = np.abs(read(times, shaken) - values)
+                rounding = np.maximum(rounding, 6 * EPSILON / _NUDGE * change)
+            for shaken in shake_numbers(states[:, :1], -0.01):
+                terms = 100 * np.abs(read(times[:1], shaken) - values[:, :1])[:, 0]
+                natural = np.fmax(natural, terms)
+    estimate = Estimate(values, difference / gain, rounding, sizes)
+    is_accepted = is_tame & np.isfinite(values + difference + rounding).all(axis=(1, 2))
+    is_doubtful = np.maximum(difference, rounding) > SIX_DIGITS * sizes
+    if is_doubtful.any() and isinstance(dynamics.instance.declaration, LearningProblem):
+        natural[:, :size] = np.maximum(natural[:, :size], dynamics.geometry.sizes(peaks[:, :size]))
+        settle_small_values(estimate, natural[:, None], np.array(True))
+        is_harmless = estimate.is_excused | (
+            ~estimate.is_doubtful & (difference < 1e-9 * natural[:, None])
+        )
+        if is_strict:
+            is_harmless &= ~estimate.is_excused | (
+                estimate.disagreement < 10 * rounding + 1e-14 * natural[:, None]
+            )
+        is_doubtful &= ~is_harmless
+    is_doubtful |= (sizes > 0) & (sizes < 1e20 * LOWEST)
+    return QuickSolutions(is_accepted & ~is_doubtful.any(axis=(1, 2)), estimate, natural, peaks)
