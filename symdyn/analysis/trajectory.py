@@ -314,6 +314,9 @@ def _has_converged(path: Trajectory, ended: bool) -> bool:
     moved = here.distance(late, end).max()
     if math.isinf(path.steady):
         return bool(ended and not path.reason and moved < 1e-6)
+    quarter = path.state(path.times[-1] / 4)
+    if moved > max(1e-8, 0.9 * here.distance(quarter, late[0])):
+        return False  # it drifts with the logarithm of time, as along a line of fixed points
     if path.times[-1] < 2 * path.steady or moved > 1e-3 or (root := here.root(end)) is None:
         return False
     before, now = here.distance(late[[0, -1]], root)

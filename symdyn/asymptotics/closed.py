@@ -80,17 +80,20 @@ def _list_attempts(
 def _agrees_with_orbit(found: Block, orbit: Orbit, time: sp.Symbol) -> bool:
     if not found or any(sp.count_ops(each.formula) > MAX_OPERATIONS for each in found.values()):
         return False
-    times = orbit.landmarks()[1:-3]
+    times, numbers = orbit.landmarks()[1:-3], orbit.context.numbers
     if orbit.end == "blow-up":
         times = np.linspace(orbit.first, orbit.last, 10)[1:-1]
     for x, (_, formula, implicit, *_) in found.items():
         if formula.has(sp.I, sp.nan, sp.zoo, sp.RootSum, Eigenvalue):
             return False
+        divisors = (power.base for power in formula.atoms(sp.Pow) if power.exp.is_negative)
+        if any(numbers.knows(each) and numbers.vanishes(each) for each in divisors):
+            return False  # as at two equal rates, where the formula holds only as a limit
         if implicit:
             continue
         values = orbit.sample(x, times)
         with np.errstate(all="ignore"):
-            function = orbit.context.numbers.make_function([time], formula)
+            function = numbers.make_function([time], formula)
             errors = [np.abs(function(t) - value) for t, value in zip(times, values, strict=True)]
         if not all(np.all(error <= 1e-6 * np.abs(values).max() + 1e-11) for error in errors):
             return False

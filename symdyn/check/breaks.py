@@ -5,7 +5,7 @@ since the possible overlaps are a convex set.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import sympy as sp
@@ -18,6 +18,7 @@ from symdyn.model.parts import select_used_ranges
 from symdyn.solve.pulses import list_pulse_levels
 
 MAX_BREAKS = 200
+_CORNERS = 200
 _OFFSETS = np.outer([-1, 1], [1e-7, 1e-5, 1e-3, 0.1, 1]).ravel()
 
 
@@ -39,7 +40,7 @@ def list_levels(side: Side) -> Iterator[Side]:
 
 def surround_breaks(levels: Sequence[Side], points: Sequence[Point]) -> list[Point]:
     """``points`` share their parameters. The earliest ones on each side of a level are used."""
-    batch, found = PointBatch(points), list[Point]()
+    batch, found = PointBatch(points), dict[frozenset[str], list[Point]]()
     for level in levels:
         signs = np.sign(batch.evaluate(level))
         rows = np.flatnonzero((signs > 0).any(axis=1) & (signs < 0).any(axis=1))
@@ -52,8 +53,33 @@ def surround_breaks(levels: Sequence[Side], points: Sequence[Point]) -> list[Poi
             values = PointBatch(list(map(_mix_points, ends, middle))).evaluate(level)
             is_past = values[rows, np.arange(len(rows))] > 0
             low, high = np.where(is_past, low, middle), np.where(is_past, middle, high)
-        found += [_mix_points(*pair) for x in _OFFSETS for pair in zip(ends, low + x, strict=True)]
-    return found
+        beside = [_mix_points(*pair) for x in _OFFSETS for pair in zip(ends, low + x, strict=True)]
+        if beside:
+            found.setdefault(_list_coordinates(level, points[0]), []).extend(beside)
+    return [*(point for each in found.values() for point in each), *_combine_breaks(found)]
+
+
+def _list_coordinates(level: Side, point: Point) -> frozenset[str]:
+    """The time and the variables that a level reads. Overlaps can be moved only together."""
+    variables = point.dynamics.variables
+    formulas = sp.Tuple(level.formula, *(each.formula for each in select_definitions(level)))
+    names = set(map(str, formulas.atoms(sp.Symbol))) & {"t", *(x.name for x in variables)}
+    overlaps = {variable.name for variable in variables if variable.pair}
+    return frozenset(names | overlaps if names & overlaps else names)
+
+
+def _combine_breaks(found: Mapping[frozenset[str], Sequence[Point]]) -> Iterator[Point]:
+    """Points that are beside several breaks at once, as in the corners of a box."""
+    groups, source = list(found), np.random.default_rng(0)
+    for _ in range(_CORNERS if len(groups) > 1 else 0):
+        chosen = [groups[k] for k in source.permutation(len(groups))]
+        first, *others = (found[names][source.integers(len(found[names]))] for names in chosen)
+        t, y = first.t, first.y.copy()
+        for names, other in zip(chosen[1:], others, strict=True):
+            t = other.t if "t" in names else t
+            for places in (first.dynamics.positions[name] for name in names - {"t"}):
+                y[places] = other.y[places]
+        yield Point(first.dynamics, t, y, "break")
 
 
 def _mix_points(ends: tuple[Point, Point], odds: float) -> Point:

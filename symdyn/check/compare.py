@@ -185,7 +185,10 @@ class _Comparer:
 
     def _describe_witness(self, point: Point, entry: int) -> tuple[str, float]:
         """The point in words, and the relative difference there."""
-        claimed, truth = PointBatch([point]).evaluate(self.given)[entry, 0], point.truth[self.claim.name]
+        claimed, truth = (
+            PointBatch([point]).evaluate(self.given)[entry, 0],
+            point.truth[self.claim.name],
+        )
         index = [int(k) for k in np.unravel_index(entry, np.shape(truth))]
         truth, dynamics = np.ravel(truth)[entry], point.dynamics
         numbers = {"t": point.t} | dynamics.split_state(point.y)

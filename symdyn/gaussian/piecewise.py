@@ -8,7 +8,7 @@ from functools import lru_cache
 
 import sympy as sp
 
-from symdyn.model.functions import Kinked, Phi, erfc, expm1, sigmoid, softplus, step, where
+from symdyn.model.functions import Kinked, Phi, erfc, expm1, log1p, sigmoid, softplus, step, where
 from symdyn.model.limits import count_nodes, has_long_numbers
 from symdyn.model.stable.nodes import patch
 
@@ -17,6 +17,7 @@ Fields = Sequence[sp.Symbol]
 _MAX_CASES = 4  # steps inside one function that are split into cases
 _LONGEST = 300  # nodes of a function that is still rewritten, which may double it
 _POSITIVE = (sigmoid, softplus, sp.cosh, sp.sech, erfc, Phi)
+_PARTIAL = (sp.log, log1p, sp.asin, sp.acos, sp.acosh, sp.atanh)
 _SIGN_KEEPING = (sp.erf, sp.tanh, sp.sinh, sp.atan, sp.asinh, expm1)
 
 
@@ -95,8 +96,9 @@ def _split_by_cases(node: sp.Expr, fields: tuple[sp.Symbol, ...]) -> sp.Expr:
         simple = all(
             bound_degree(f.args[0], fields) in (1, 2 if f.func == sp.exp else 1)
             for f in functions
-            if not isinstance(f, patch)
+            if not isinstance(f, patch | sp.log)
         )
+        simple = simple and not any(_is_partial(x, fields) for x in split.atoms(sp.Pow, *_PARTIAL))
         if simple and len(split.atoms(step)) <= _MAX_CASES and not split.has(sp.zoo, sp.nan):
             return split
     if isinstance(node, where) and not node.kink.has(*fields):
@@ -112,6 +114,14 @@ def _split_by_cases(node: sp.Expr, fields: tuple[sp.Symbol, ...]) -> sp.Expr:
             return node  # the condition may be 0 on a whole region, where a step would give 1/2
         return node.in_steps().xreplace({step(node.kink): steps})
     return node
+
+
+def _is_partial(call: sp.Expr, fields: Fields) -> bool:
+    """Whether it may have no value beyond the kink, as log(1 + z), a case of log(1 + |z|)."""
+    argument = call.args[0].as_coeff_Mul()[1]
+    if not argument.has(*fields) or (call.is_Pow and call.exp.is_Integer):
+        return False
+    return not (isinstance(call, sp.Pow | sp.log) and isinstance(argument, _POSITIVE))
 
 
 def _factor_step(argument: sp.Expr, fields: Fields) -> sp.Expr:

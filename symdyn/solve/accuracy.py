@@ -137,10 +137,10 @@ def settle_small_values(estimate: Estimate, natural: np.ndarray, may_vanish: np.
     What is excused is cut to the digits that hold.
     """
     errors, values = estimate.errors, estimate.values
-    is_zero = (np.abs(values) <= errors) & (errors <= SIX_DIGITS * natural)
+    is_zero = (np.abs(values) <= errors) & (errors < SIX_DIGITS * natural)
     values[is_zero] = 0.0
     limit = np.where(np.abs(values) <= 100 * errors, _NEGLIGIBLE, _ROUNDING) * natural
-    estimate.is_excused[:] = estimate.is_doubtful & may_vanish & (errors <= limit)
+    estimate.is_excused[:] = estimate.is_doubtful & may_vanish & (errors < limit)
     if (is_cut := estimate.is_excused & (values != 0)).any():
         cut = values[is_cut]
         last = np.minimum(np.ceil(np.log10(errors[is_cut])), np.floor(np.log10(np.abs(cut))))

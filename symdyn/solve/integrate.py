@@ -102,8 +102,9 @@ class _Walk:
                 t = goal
                 continue
             earliest = self._find_next_wanted(t, goal)
+            is_sliding = bool(self._regime and self._regime.is_sliding.any())
             for step in follow_smoothly(smooth, t, y, goal, self._floors, earliest):
-                if ode.pulses and (peak := find_skipped_pulse(step, self._y, goal)) is not None:
+                if ode.pulses and (peak := find_skipped_pulse(step, self._y, goal, is_sliding)):
                     goal, restarts = peak, -1
                     break
                 leaves = self._regime.find_exit(step) if self._regime else None

@@ -38,7 +38,7 @@ class Interior:
         own, shared = gram[:count, :count], gram[:count, count:]
         inside = shared @ self.inverse @ shared.T
         squares = np.maximum(np.abs(np.diag(own)), np.diag(inside))
-        scale = np.sqrt(np.outer(squares, squares))
+        scale = np.outer(np.sqrt(squares), np.sqrt(squares))
         outside = (own - inside) / np.where(scale > 0, scale, 1.0)
         if np.linalg.eigvalsh(outside)[0] >= _APART:
             return y

@@ -19,6 +19,7 @@ from symdyn.model.declaration import TIME, PlainSystem
 from symdyn.model.evaluate import Environment, Evaluator, count_passes
 from symdyn.model.functions import FUNCTIONS
 from symdyn.model.shaking import ShakingEvaluator
+from symdyn.model.stable.identities import apply_identities
 from symdyn.model.stable.rewriting import stabilize
 from symdyn.model.values import Numbers
 from symdyn.solve.accuracy import shake_numbers
@@ -57,9 +58,12 @@ def make_precise_dynamics(dynamics: Dynamics) -> Dynamics | None:
 def _bind_formulas(
     dynamics: Dynamics, formulas: Sequence[tuple[sp.Expr, tuple[int, ...]]], compiled: Compiled
 ) -> Compiled:
-    """Where a formula has no real value, as at 0/0, the ``compiled`` one decides."""
+    """Where a formula has no real value, as at 0/0, the ``compiled`` one decides.
+
+    The identities are exact, and no number of digits would do for the tail of 1 - erf(x).
+    """
     entries = [
-        (formula, dict(zip(list_indices(len(shape)), index, strict=True)))
+        (apply_identities(formula), dict(zip(list_indices(len(shape)), index, strict=True)))
         for formula, shape in formulas
         for index in np.ndindex(shape)
     ]

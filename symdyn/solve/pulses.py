@@ -59,8 +59,13 @@ def list_pulse_levels(expr: sp.Expr, is_enclosed: bool = False) -> Iterator[sp.E
         yield from list_pulse_levels(argument, is_enclosed)
 
 
-def find_skipped_pulse(step: SolverStep, first: np.ndarray, goal: float) -> float | None:
-    """The time of a peak that ``step``, from the state ``first``, did not see."""
+def find_skipped_pulse(
+    step: SolverStep, first: np.ndarray, goal: float, is_sliding: bool
+) -> float | None:
+    """The time of a peak that ``step``, from the state ``first``, did not see.
+
+    The rates of a sliding state may hide a peak until it tears the state off the surface.
+    """
     ode = step.ode
     assert ode.pulses
     before = ode.pulses(step.start, first)
@@ -79,6 +84,7 @@ def find_skipped_pulse(step: SolverStep, first: np.ndarray, goal: float) -> floa
     for t in sorted(map(find_zero, crossed.tolist())):
         expected = np.polynomial.polynomial.polyval((t - step.start) / (length or 1.0), fit)
         is_inside = min(t - step.start, goal - t) > 1e-10 * t
-        if is_inside and (np.abs(ode.rhs(t, path(t)) - expected) * length > tolerance).any():
+        is_unseen = (np.abs(ode.rhs(t, path(t)) - expected) * length > tolerance).any()
+        if is_inside and (is_unseen or is_sliding):
             return float(t)
     return None

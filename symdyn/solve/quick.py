@@ -64,7 +64,7 @@ def integrate_quickly(
     gain = _GAIN if dynamics.is_exact else 1
     tolerances: tuple[float, ...]
     if dynamics.has_quick_jacobian:
-        tolerances = (1e-11 if is_thorough else 1e-10, 1e-13)
+        tolerances = (1e-10, 1e-13)
     else:
         tolerances = (1e-9, 1e-12) if dynamics.is_exact else (3e-8,)
 

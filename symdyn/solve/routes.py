@@ -5,6 +5,7 @@ which the two disagree are solved again more finely.
 """
 
 import math
+from collections import deque
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
@@ -17,10 +18,11 @@ from symdyn.solve.accuracy import Estimate, Reader, compare_routes, measure_natu
 from symdyn.solve.dynamics import Dynamics
 from symdyn.solve.instability import GapWatch, LostGap
 from symdyn.solve.integrate import pair_steps_with_times
-from symdyn.solve.ode import Field, Ode
+from symdyn.solve.ode import Field, Ode, SolverStep
 from symdyn.solve.tolerances import LOWEST
 
 _RATIO = 20  # of the tolerances of two routes
+_LEAP = 0.01  # of the largest value so far
 _FINEST = 2.4e-14  # SciPy's limit
 _LONGEST_REPEATED = 300_000  # steps of an integration that is still done a third time
 
@@ -38,6 +40,7 @@ class Solved(NamedTuple):
     samples: list[tuple[float, np.ndarray]]
     failure: RunError | None = None
     lost: LostGap | None = None
+    steps: int = 0
 
 
 @dataclass
@@ -47,6 +50,8 @@ class _Run:
     states: np.ndarray
     earlier: list[tuple[float, np.ndarray]] = field(default_factory=list)
     floors: list[np.ndarray] = field(default_factory=list)
+    leaps: list[np.ndarray] = field(default_factory=list)
+    """See `_RecentSteps`."""
     rates: list[Field] = field(default_factory=list)
     samples: list[tuple[float, np.ndarray]] = field(default_factory=list)
     """A few points from all along the path."""
@@ -54,6 +59,27 @@ class _Run:
     steps: int = 0
     failure: RunError | None = None
     lost: LostGap | None = None
+
+
+class _RecentSteps:
+    """The change of the state within the error of the clock, as just after a sudden ignition.
+
+    If both routes ignite early they agree on the outcome, although it may not have come about yet.
+    """
+
+    def __init__(self, ode: Ode) -> None:
+        self._share, self._breaks = 100 * ode.rtol, np.append(0.0, ode.breaks)
+        self._starts: deque[tuple[float, np.ndarray]] = deque()
+
+    def observe(self, step: SolverStep, first: np.ndarray) -> None:
+        if step.end - step.start < self._share * step.end:
+            self._starts.append((step.start, first))
+
+    def measure_leap(self, t: float, y: np.ndarray) -> np.ndarray:
+        elapsed = t - self._breaks[np.searchsorted(self._breaks, t) - 1]
+        while self._starts and self._starts[0][0] < t - self._share * elapsed:
+            self._starts.popleft()
+        return y - self._starts[0][1] if self._starts else 0 * y
 
 
 def _run_solver(
@@ -66,11 +92,15 @@ def _run_solver(
     end, previous, watch = 0.0, ode.pick_state(ode.start), GapWatch(ode, times)
     run = _Run(np.tile(previous, (len(times), 1)), samples=[(0.0, previous)], peaks=abs(previous))
     if times[0] == 0:
-        run.earlier, run.floors, run.rates = [(0.0, previous)], [0 * previous], [ode.rhs]
+        run.earlier, run.rates = [(0.0, previous)], [ode.rhs]
+        run.floors, run.leaps = [0 * previous], [0 * previous]
+    recent = _RecentSteps(ode)
     try:
         for step, rows in pair_steps_with_times(ode, times, progress):
+            recent.observe(step, previous)
             if rows:
                 run.states[rows] = step.interpolant()(times[rows]).T
+                run.leaps += map(recent.measure_leap, times[rows], run.states[rows])
                 run.earlier += [(step.start, previous)] * len(rows)
                 run.floors += [step.floors.copy()] * len(rows)
                 run.rates += [step.ode.rhs] * len(rows)
@@ -151,8 +181,13 @@ def solve_by_integration(
             return np.array([t for t, _ in points]), np.reshape([y for _, y in points], (-1, size))
 
         has_moved = (states != 0) | (others != 0).any(axis=0)
+        if ode.surfaces and len(others) == len(states):
+            has_moved &= (states != 0) | (others != 0)  # or else it is held at exactly zero
         floors = has_moved * np.reshape(fine.floors, states.shape)
-        return compare_routes(read, at, states, [others], natural, find_earlier, floors)
+        routes = [others]
+        if (leaps := np.reshape(fine.leaps, states.shape)).any():
+            routes.append(states - leaps * (np.abs(leaps) > _LEAP * first.peaks))
+        return compare_routes(read, at, states, routes, natural, find_earlier, floors)
 
     rows, most_steps = np.arange(len(times)), min(most_steps, 10 * first.steps + 20_000)
     looser = dynamics.make_ode(times[-1], _RATIO * ode.rtol)
@@ -169,7 +204,7 @@ def solve_by_integration(
         if not estimate.improve(rows, compare(rows, finer, latest)):
             break
         rows, latest = rows[: len(finer.states)], finer.states
-    return Solved(estimate, natural, peaks, first.samples, first.failure, lost)
+    return Solved(estimate, natural, peaks, first.samples, first.failure, lost, first.steps)
 
 
 def _move_inside(dynamics: Dynamics, times: np.ndarray, states: np.ndarray) -> np.ndarray:

@@ -95,6 +95,8 @@ class Regime:
             ode, rhs=self._compute_rates, jacobian=jacobian, start=y, is_after_jump=is_after_jump
         )
         self._margins = self._measure_margins(t, y)
+        self._straight = 1e-4 * t if len(self._groups) else math.inf
+        """A time over which the margins were last seen to be straight."""
 
     def name_surface(self, which: np.ndarray) -> str:
         return quote(f"{self._surfaces.formulas[int(which.argmax())]} = 0")
@@ -256,7 +258,7 @@ class Regime:
         """The time in ``step`` at which this regime ends, if it does."""
         path = step.interpolant()
         first, self._margins = self._margins, self._measure_margins(step.end, step.y)
-        self._probes = 0
+        self._probes, self._straight = 0, self._straight or 1e-12 * step.end
         bracket = self._bracket_exit(path, step.start, first, step.end, self._margins)
         if bracket is None:
             return None
@@ -277,7 +279,10 @@ class Regime:
     def _bracket_exit(
         self, path: Interpolant, before: float, first: np.ndarray, after: float, last: np.ndarray
     ) -> tuple[float, float] | None:
-        """Halve the interval until the margins are nearly straight in each part."""
+        """Halve the interval until the margins are nearly straight in each part.
+
+        A state that is held may take any step, over many waves of a force. So parts grow slowly.
+        """
         middle = (before + after) / 2
         self._probes += 1
         if self._probes < _MAX_PROBES and after - before > 1e-9 * after:
@@ -287,8 +292,11 @@ class Regime:
                 band = np.full(len(bend), 1e-9)
                 band[: len(self.sides)] = self._find_band(middle, y, self._find_tolerance(y))
                 is_bent &= (bend > band) & ((first != 0) | (self._probes < 12))
-            if is_bent.any():
+            if is_bent.any() and len(self._groups):
+                self._straight = min(self._straight, middle - before)
+            if is_bent.any() or after - before > 2.01 * self._straight:
                 early = self._bracket_exit(path, before, first, middle, margins)
                 return early or self._bracket_exit(path, middle, margins, after, last)
+        self._straight = max(self._straight, after - before)
         has_left = (last < 0).any() and self._find_left(after, path(after), last).any()
         return (before, after) if has_left else None

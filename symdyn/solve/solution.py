@@ -130,7 +130,7 @@ def _mend_rounding(
     )
     cancels = find_cancellation(read, read_precisely, solved.samples)
     is_doubtful = solved.estimate.is_doubtful[:, : dynamics.size].any()
-    if not (cancels or (may_refine and is_doubtful)):
+    if not (cancels or (may_refine and is_doubtful and solved.steps < _PRECISE_STEPS / 2)):
         return solved
     reached = len(solved.estimate.values)
     if not dynamics.surfaces:  # whose sides are held in compiled code

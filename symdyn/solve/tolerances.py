@@ -126,8 +126,18 @@ class Floors:
         if self._ode.roughness and self.stuck >= _PATIENCE:
             tolerances = self._rtol * np.abs(y) + self.values
             self._forced = np.minimum(100 * tolerances, self._ode.roughness)
+        elif self.stuck >= _PATIENCE and self._ode.surfaces:
+            self._pass_on_floors(clock, y, elapsed / _WINDOW)
         self.values[:] = self._find_lowest()
         self._open_window(clock, y)
+
+    def _pass_on_floors(self, clock: float, y: np.ndarray, step: float) -> None:
+        """What is driven by an unknown that has a floor, as a position by its speed, needs one."""
+        t, has_floor = self._origin + clock, self.values > self._rtol * np.abs(y)
+        change = self._ode.rhs(t, y + has_floor * self.values) - self._ode.rhs(t, y)
+        memory = 1 / (1 / step + self._measure_damping(clock, y))
+        inherited = np.nan_to_num(_ROOM * memory * np.abs(change), posinf=0)
+        self._forced = np.where(has_floor, self._forced, np.maximum(self._forced, inherited))
 
     def relieve(self, clock: float, y: np.ndarray, step: float) -> None:
         """After the solver has failed to take a step of about ``step``."""

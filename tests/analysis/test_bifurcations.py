@@ -126,3 +126,19 @@ def test_a_search_is_cut_short_by_steps_and_not_by_the_clock(monkeypatch):
     again = model.analyze(seconds=0.01)
     monkeypatch.undo()
     assert str(again) == str(first)
+
+
+@pytest.mark.parametrize("rate", ["-x*y/1000", "-x*y^2"])
+def test_a_drift_with_the_logarithm_of_time_is_not_called_settled(rate):
+    model = symdyn.Model(equations={"x": "-x^2", "y": rate}, initial={"x": 1, "y": 1})
+    assert model.analyze().fate == "unsettled"
+
+
+def test_units_that_start_alike_part_at_a_threshold_of_their_own():
+    model = symdyn.Model(
+        parameters={"edge": [0.5, 9]},
+        equations={"x[i]": "1 - x[i] - relu(x[i] - edge[i])"},
+        sizes={"x": 2},
+        initial={"x": 0},
+    )
+    np.testing.assert_allclose(model.analyze().end.state["x"], [0.75, 1], rtol=1e-8)

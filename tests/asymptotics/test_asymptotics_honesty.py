@@ -94,3 +94,9 @@ def test_a_matching_amplitude_is_a_formula():
 def test_an_expansion_can_be_pickled():
     found = symdyn.load("enzyme").asymptotics()
     assert str(pickle.loads(pickle.dumps(found))) == str(found)
+
+
+def test_two_equal_rates_are_assumed_to_be_equal():
+    equations = {"x": "-a*x/eps", "y": "(x - b*y)/eps", "z": "y - z"}
+    chain = plain(equations, {"x": 1, "y": 0, "z": 0}, a=1, b=1)
+    assert "a == 1, b == 1" in str(chain.asymptotics())

@@ -173,3 +173,11 @@ def test_an_error_in_one_region_of_a_network():
     slip = ("R[i,n]", "2*eta / ", "2*eta*(2 if Q[i,i] > 1e3 else 1) / ")
     verdict = compared("committee", slipped(COMMITTEE, *slip))
     assert not verdict and "next to a break" in str(verdict)
+
+
+@pytest.mark.parametrize(
+    "slip", ["1 if 7 < x < 7.1 and 3 < z < 3.1 else 0", "exp(-1000*((x - 7)^2 + (z - 3)^2))"]
+)
+def test_a_slip_in_a_small_patch_of_the_plane_is_found(slip):
+    model = symdyn.Model(equations={"x": "1/(1 + z^2) - x", "z": "x - z"}, initial={"x": 1, "z": 1})
+    assert not model.check(equations={"equations": {"z": f"x - z + ({slip})"}})

@@ -14,6 +14,7 @@ from packaging.requirements import Requirement
 
 import symdyn
 from symdyn.codegen import cache, machine_code
+from symdyn.codegen.generated import force_compiling
 
 SOURCE = """
 from numba import njit
@@ -117,5 +118,7 @@ def test_python_refuses_to_run_without_the_compiler(monkeypatch):
     monkeypatch.setattr(numba.config, "DISABLE_JIT", 1)
     with pytest.raises(symdyn.UnsupportedError, match="NUMBA_DISABLE_JIT"):
         symdyn.load("phase_retrieval").simulate([1], dim=20, runs=2)
-    with pytest.raises(symdyn.UnsupportedError, match="NUMBA_DISABLE_JIT"):
-        symdyn.Model(equations={"x": "-x^3"}, initial={"x": 1}).solve([1])
+    model = symdyn.Model(equations={"x": "-x^3/7"}, initial={"x": 1})
+    assert model.solve([1]).x.item() == pytest.approx((9 / 7) ** -0.5)  # it needs no compiler
+    with pytest.raises(symdyn.UnsupportedError, match="NUMBA_DISABLE_JIT"), force_compiling(True):
+        model.solve([1])

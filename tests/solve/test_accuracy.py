@@ -168,3 +168,23 @@ def test_the_built_ins_are_quiet(name):
         warnings.filterwarnings("ignore", "Mean field describes a wide network")
         result = symdyn.load(name).solve(np.linspace(0, 100, 21))
     assert json.loads(result.attrs["error_estimate"]).keys() == result.keys()
+
+
+def test_an_ignition_within_the_error_of_the_clock_is_in_doubt():
+    flame = plain({"y": "y^2 - y^3"}, {"y": 1e-12})  # both routes ignite early; y is still 0.04
+    with pytest.raises(symdyn.SymdynWarning, match=r"six digits of y hold at t = 1e\+12"):
+        flame.solve(1e12)
+    assert flame.solve(2e12).y.item() == pytest.approx(1)
+
+
+def test_the_precise_route_has_the_tail_of_erf():
+    found = plain({"x": "exp(t^2)*(1 - erf(t))"}, {"x": 0}).solve(30).x.item()
+    exact = mpmath.quad(lambda t: mpmath.exp(t**2) * mpmath.erfc(t), [0, 3, 30])
+    assert found == pytest.approx(float(exact), rel=1e-9)
+
+
+def test_a_value_that_is_not_finite_is_never_taken_for_zero():
+    with pytest.raises(symdyn.RunError, match="f is not a finite number"):
+        symdyn.Model(
+            equations={"x": "-x^3"}, initial={"x": 1}, observables={"f": "exp(1000*x)"}
+        ).solve(0)

@@ -108,3 +108,24 @@ def test_a_simulation_delivers_its_early_times_too():
     with pytest.raises(symdyn.DivergenceError) as caught:
         symdyn.load("teacher_mixture", eta=10).simulate([0, 0.1, 1000], dim=50, runs=2)
     assert list(caught.value.partial.t) == [0, 0.1]
+
+
+@pytest.mark.parametrize("force", ["t/10", "clock/10"])
+def test_a_block_at_rest_at_the_origin_is_torn_loose(force):
+    block = plain(
+        {"clock": 1, "x": "v", "v": f"{force} - sign(v)"}, dict.fromkeys(["clock", "x", "v"], 0)
+    )
+    np.testing.assert_allclose(block.solve([5, 20]).x, [0, 100 / 6], rtol=1e-9)
+
+
+def test_a_blow_to_a_held_block_is_not_stepped_over():
+    equations = {"s": 1, "x": "v", "v": "3*exp(-(s - 500)^2) - sign(v)"}
+    result = plain(equations, {"s": 0, "x": 0, "v": 1}).solve([500, 1000])
+    assert result.x[1].item() == pytest.approx(7.06203919709673, rel=1e-8)  # by quadrature
+    assert result.v[1] == 0
+
+
+def test_brief_slips_under_a_periodic_force_are_all_found():
+    block = plain({"path": "abs(v)", "v": "1.01*sin(t) - sign(v)"}, {"path": 0, "v": 0})
+    path = block.solve(np.pi * np.array([1, 8])).path.values
+    assert path[1] == pytest.approx(8 * path[0], rel=1e-7) and path[0] > 0

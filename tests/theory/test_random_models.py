@@ -1,6 +1,5 @@
 """Derived rates against the mean of real one-step SGD increments, for composed models."""
 
-
 import numpy as np
 import pytest
 from hypothesis import given, reject, settings

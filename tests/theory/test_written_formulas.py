@@ -2,6 +2,9 @@
 
 import numpy as np
 import pytest
+from scipy.integrate import quad
+from scipy.special import log_ndtr
+from scipy.stats import norm
 
 import symdyn
 
@@ -78,3 +81,24 @@ def test_the_slope_of_a_root_that_a_factor_tames():
     dynamics = model._pipeline.dynamics
     assert dynamics.jacobian(0, dynamics.start()).item() == 0
     assert model.solve(100).x.item() == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    ("loss", "of_margin"),
+    [
+        ("-log(Phi(y*yhat))", lambda z: -log_ndtr(z)),
+        ("-log((1 + erf(y*yhat/sqrt(2)))/2)", lambda z: -log_ndtr(z)),
+        ("log(1 + abs(yhat))", lambda z: np.log1p(abs(z))),
+        ("sqrt(1 + abs(yhat))", lambda z: np.sqrt(1 + abs(z))),
+        ("log(1 + relu(y*yhat))", lambda z: np.log1p(max(z, 0))),
+    ],
+)
+def test_logarithms_and_roots_around_a_kink(loss, of_margin):
+    model = symdyn.Model(
+        **PERCEPTRON,
+        overlaps={"w.w": 100},
+        student={"output": "w", "loss": loss},
+        training={"learning_rate": 1},
+    )
+    exact = quad(lambda x: of_margin(10 * x) * norm.pdf(x), -12, 12, points=[0])[0]
+    assert model.solve(0, rates=True).loss.item() == pytest.approx(exact, rel=1e-7)
