@@ -8,6 +8,7 @@ PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile
 
 derive: $(READY)
 	$(BIN)/python -m symdyn.derive
+	$(BIN)/python -m compileall -q symdyn
 
 test: $(READY)
 	$(PYTEST)

@@ -1,39 +1,76 @@
-"""Whole processes, from a cold cache and a warm one. Run: python benchmarks/startup.py"""
+"""Whole commands, from an empty cache and again, in units of importing SymPy and SciPy's solvers.
+
+Usage: python benchmarks/startup.py [WORD ...], which runs the rows that hold one of the words.
+"""
 
 import os
+import resource
 import subprocess
 import sys
 import tempfile
-import time
+from pathlib import Path
 
-SOLVE = ("symdyn", "solve", "--times", "0,1,10")
-CASES = {
-    "teacher_mixture": ("teacher_mixture",),
-    "a new two-field model (forgetting, g = GELU)": ("forgetting", "--set", "g=gelu(z)"),
-    "a new two-field model (forgetting, g = tanh)": ("forgetting", "--set", "g=tanh(z)"),
-    "a new erf committee": ("committee", "--set", "g=erf(z)"),
-    "a new ReLU committee": ("committee", "--set", "g=relu(z)"),
-}
+UNIT = ("-c", "import sympy, scipy.integrate")
+ONE_UNIT = """
+[functions]
+g = "{activation}"
+[vectors]
+trained = ["w"]
+fixed = ["u"]
+[overlaps]
+"w.w" = 0.5
+"w.u" = 0.1
+[clusters.all]
+label = "g(u)"
+[student]
+output = "g(w)"
+loss = "(y - yhat)^2/2"
+[training]
+learning_rate = 0.5
+"""
+ACTIVATIONS = {"leaky": "max(z, z/10)", "gelu": "gelu(z)", "tanh": "tanh(z)"}
+COMMANDS = (
+    *(f"solve {name}.toml" for name in ACTIVATIONS),
+    *(f"solve {name}" for name in ("teacher_mixture", "committee", "xor_mixture")),
+    "solve committee --set g=relu(z)",
+    *(f"solve {name} --dim 1000" for name in ("teacher_mixture", "committee")),
+    *(f"check {name}" for name in ("teacher_mixture", "committee")),
+    *(f"analyze {name}" for name in ("teacher_mixture", "committee", "phase_retrieval")),
+    "simulate committee",
+    "symdyn.derive teacher_mixture --out .",
+)
 
 
-def seconds(cache: str, *arguments: str) -> float:
-    before = time.perf_counter()
-    environment = os.environ | {"SYMDYN_CACHE": cache}
-    command = [sys.executable, "-m", *arguments]
-    subprocess.run(command, env=environment, check=True, capture_output=True)
-    return time.perf_counter() - before
+def time_process(folder: str, *arguments: str) -> float:
+    """CPU seconds, with ``folder`` as the working directory and the cache."""
+
+    def count() -> float:
+        usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+        return usage.ru_utime + usage.ru_stime
+
+    before, environment = count(), os.environ | {"SYMDYN_CACHE": folder}
+    command = [sys.executable, *arguments]
+    subprocess.run(command, env=environment, cwd=folder, check=True, capture_output=True)
+    return count() - before
 
 
-def main() -> None:
+def time_command(command: str) -> list[float]:
+    """From an empty cache, then again, and then the unit."""
     with tempfile.TemporaryDirectory() as folder:
-        duration = seconds(folder, "symdyn.derive", "teacher_mixture", "--out", folder)
-        print(f"deriving teacher_mixture: {duration:.1f} s")
-    for title, model in CASES.items():
-        with tempfile.TemporaryDirectory() as folder:
-            cold, *later = (seconds(folder, *SOLVE, *model) for _ in range(4))
-        warm = min(later)
-        print(f"solve, {title}: cold {cold:.1f} s, warm {warm:.1f} s, ratio {cold / warm:.1f}")
+        for name, activation in ACTIVATIONS.items():
+            Path(folder, f"{name}.toml").write_text(ONE_UNIT.format(activation=activation))
+        own = ("-m", *(command if "." in command.split()[0] else f"symdyn {command}").split())
+        return [time_process(folder, *each) for each in (own, own, UNIT)]
+
+
+def main(words: list[str]) -> None:
+    print(f"{'command':42}{'cold':>7}{'again':>7}{'a unit':>9}")
+    for command in COMMANDS:
+        if words and not any(word in command for word in words):
+            continue
+        cold, again, unit = map(min, zip(*(time_command(command) for _ in range(3)), strict=True))
+        print(f"{command:42}{cold / unit:7.2f}{again / unit:7.2f}{unit:7.2f} s", flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])

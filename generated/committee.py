@@ -129,7 +129,7 @@ def start(p):
 
 @compiled
 def rhs(t, y, p):
-    """The time derivative of the state: 168 operations, loops aside."""
+    """The time derivative of the state: 142 operations, loops aside."""
     K = p[0]
     M = p[1]
     eta = p[2]
@@ -145,22 +145,22 @@ def rhs(t, y, p):
     out = np.empty(int(K) * (int(K) + 1) // 2 + int(K) * int(M) + int(K))
     at = 0
     # Q
-    table_1 = np.empty((int(K), int(M)))
-    for i in range(int(K)):
-        for k in range(int(M)):
-            table_1[i, k] = I_2(T[k, k], R[i, k], Q[i, i])
-    table_2 = np.empty((int(K), int(M)))
-    for i in range(int(K)):
-        for k in range(int(M)):
-            table_2[i, k] = I_1(Q[i, i], R[i, k], T[k, k])
-    table_3 = np.empty((int(K), int(K)))
+    table_1 = np.empty((int(K), int(K)))
     for i in range(int(K)):
         for k in range(i, int(K)):
-            table_3[i, k] = table_3[k, i] = I_2(Q[i, i], Q[i, k], Q[k, k])
-    table_4 = np.empty((int(K), int(K)))
+            table_1[i, k] = table_1[k, i] = I_2(Q[i, i], Q[i, k], Q[k, k])
+    table_2 = np.empty((int(K), int(K)))
     for i in range(int(K)):
         for k in range(int(K)):
-            table_4[i, k] = I_1(Q[i, i], Q[i, k], Q[k, k])
+            table_2[i, k] = I_1(Q[i, i], Q[i, k], Q[k, k])
+    table_3 = np.empty((int(K), int(M)))
+    for i in range(int(K)):
+        for k in range(int(M)):
+            table_3[i, k] = I_2(T[k, k], R[i, k], Q[i, i])
+    table_4 = np.empty((int(K), int(M)))
+    for i in range(int(K)):
+        for k in range(int(M)):
+            table_4[i, k] = I_1(Q[i, i], R[i, k], T[k, k])
     pairs_1 = index_pairs(int(K), int(K), True)
     part_1 = np.empty(len(pairs_1))
     for pair in range(len(pairs_1)):
@@ -169,91 +169,91 @@ def rhs(t, y, p):
     part_2 = np.empty(len(pairs_1))
     for pair in range(len(pairs_1)):
         part_2[pair] = 1 / nonzero(part_1[pair] + 1)
-    part_3 = np.empty((int(M), len(pairs_1)))
-    for k in range(int(M)):
+    part_3 = np.empty((int(K), len(pairs_1)))
+    for k in range(int(K)):
         for pair in range(len(pairs_1)):
             i, j = pairs_1[pair, 0], pairs_1[pair, 1]
-            part_3[k, pair] = R[i, k]
-    part_4 = np.empty(len(pairs_1))
-    for pair in range(len(pairs_1)):
-        i, j = pairs_1[pair, 0], pairs_1[pair, 1]
-        part_4[pair] = Q[i, j]
+            part_3[k, pair] = Q[i, k]
+    part_4 = np.empty((int(M), len(pairs_1)))
+    for l in range(int(M)):
+        for pair in range(len(pairs_1)):
+            i, j = pairs_1[pair, 0], pairs_1[pair, 1]
+            part_4[l, pair] = R[i, l]
     part_5 = np.empty(len(pairs_1))
     for pair in range(len(pairs_1)):
         i, j = pairs_1[pair, 0], pairs_1[pair, 1]
-        part_5[pair] = Q[j, j]
+        part_5[pair] = Q[i, j]
     part_6 = np.empty(len(pairs_1))
     for pair in range(len(pairs_1)):
-        part_6[pair] = 1 / nonzero(part_5[pair] + 1 - part_4[pair]**2 / nonzero(part_1[pair] + 1))
+        i, j = pairs_1[pair, 0], pairs_1[pair, 1]
+        part_6[pair] = Q[j, j]
     part_7 = np.empty(len(pairs_1))
     for pair in range(len(pairs_1)):
-        part_7[pair] = part_4[pair] / nonzero(part_1[pair] + 1)
-    part_8 = np.empty((int(M), len(pairs_1)))
-    for k in range(int(M)):
+        part_7[pair] = 1 / nonzero(part_6[pair] + 1 - part_5[pair]**2 / nonzero(part_1[pair] + 1))
+    part_8 = np.empty(len(pairs_1))
+    for pair in range(len(pairs_1)):
+        part_8[pair] = part_5[pair] / nonzero(part_1[pair] + 1)
+    part_9 = np.empty((int(K), len(pairs_1)))
+    for k in range(int(K)):
         for pair in range(len(pairs_1)):
             i, j = pairs_1[pair, 0], pairs_1[pair, 1]
-            part_8[k, pair] = R[j, k]
-    part_9 = np.empty((int(M), len(pairs_1)))
-    for k in range(int(M)):
+            part_9[k, pair] = Q[j, k]
+    part_10 = np.empty((int(K), len(pairs_1)))
+    for k in range(int(K)):
         for pair in range(len(pairs_1)):
-            part_9[k, pair] = -part_3[k, pair] * part_7[pair] + part_8[k, pair]
-    part_10 = np.empty((int(M), len(pairs_1)))
-    for k in range(int(M)):
+            part_10[k, pair] = -part_3[k, pair] * part_8[pair] + part_9[k, pair]
+    part_11 = np.empty((int(M), len(pairs_1)))
+    for l in range(int(M)):
         for pair in range(len(pairs_1)):
-            part_10[k, pair] = (
-                1 / nonzero_root(-(-part_3[k, pair] * part_7[pair] + part_8[k, pair])**2
-                * part_6[pair] + T[k, k] - part_2[pair] * part_3[k, pair]**2 + 1)
+            i, j = pairs_1[pair, 0], pairs_1[pair, 1]
+            part_11[l, pair] = R[j, l]
+    part_12 = np.empty((int(M), len(pairs_1)))
+    for l in range(int(M)):
+        for pair in range(len(pairs_1)):
+            part_12[l, pair] = part_11[l, pair] - part_4[l, pair] * part_8[pair]
+    part_13 = np.empty((int(K), len(pairs_1)))
+    for k in range(int(K)):
+        for pair in range(len(pairs_1)):
+            part_13[k, pair] = (
+                1 / nonzero_root(-(-part_3[k, pair] * part_8[pair] + part_9[k, pair])**2
+                * part_7[pair] + Q[k, k] - part_2[pair] * part_3[k, pair]**2 + 1)
             )
-    part_11 = np.empty(len(pairs_1))
+    part_14 = np.empty((int(M), len(pairs_1)))
+    for l in range(int(M)):
+        for pair in range(len(pairs_1)):
+            part_14[l, pair] = (
+                1 / nonzero_root(-(part_11[l, pair] - part_4[l, pair] * part_8[pair])**2
+                * part_7[pair] + T[l, l] - part_2[pair] * part_4[l, pair]**2 + 1)
+            )
+    part_15 = np.empty(len(pairs_1))
     for pair in range(len(pairs_1)):
-        part_11[pair] = (
+        part_15[pair] = (
             1 / nonzero_root(part_1[pair] + 1)
-            / nonzero_root(part_5[pair] + 1 - part_4[pair]**2 / nonzero(part_1[pair] + 1))
+            / nonzero_root(part_6[pair] + 1 - part_5[pair]**2 / nonzero(part_1[pair] + 1))
         )
     sums_1 = np.zeros(len(pairs_1))
-    for k in range(int(M)):
-        for l in range(k, int(M)):
+    for k in range(int(K)):
+        for l in range(int(M)):
             for pair in range(len(pairs_1)):
                 sums_1[pair] += (
-                    (1.0 if k == l else 2.0) * (0.6366197723675814
-                    * arcsine((T[k, l] - part_2[pair] * part_3[k, pair] * part_3[l, pair]
-                    - part_6[pair] * part_9[k, pair] * part_9[l, pair]) * part_10[k, pair]
-                    * part_10[l, pair]) * b[k] * b[l] * part_11[pair])
+                    0.6366197723675814 * arcsine((R[k, l]
+                    - part_10[k, pair] * part_12[l, pair] * part_7[pair]
+                    - part_2[pair] * part_3[k, pair] * part_4[l, pair]) * part_13[k, pair]
+                    * part_14[l, pair]) * a[k] * b[l] * part_15[pair]
                 )
     table_5 = np.empty((int(K), int(K)))
     for pair in range(len(pairs_1)):
         i, j = pairs_1[pair, 0], pairs_1[pair, 1]
         table_5[i, j] = table_5[j, i] = sums_1[pair]
-    part_12 = np.empty((int(K), len(pairs_1)))
-    for k in range(int(K)):
-        for pair in range(len(pairs_1)):
-            i, j = pairs_1[pair, 0], pairs_1[pair, 1]
-            part_12[k, pair] = Q[i, k]
-    part_13 = np.empty((int(K), len(pairs_1)))
-    for k in range(int(K)):
-        for pair in range(len(pairs_1)):
-            i, j = pairs_1[pair, 0], pairs_1[pair, 1]
-            part_13[k, pair] = Q[j, k]
-    part_14 = np.empty((int(K), len(pairs_1)))
-    for k in range(int(K)):
-        for pair in range(len(pairs_1)):
-            part_14[k, pair] = -part_12[k, pair] * part_7[pair] + part_13[k, pair]
-    part_15 = np.empty((int(K), len(pairs_1)))
-    for k in range(int(K)):
-        for pair in range(len(pairs_1)):
-            part_15[k, pair] = (
-                1 / nonzero_root(-(-part_12[k, pair] * part_7[pair] + part_13[k, pair])**2
-                * part_6[pair] + Q[k, k] - part_12[k, pair]**2 * part_2[pair] + 1)
-            )
     sums_2 = np.zeros(len(pairs_1))
-    for k in range(int(K)):
-        for l in range(int(M)):
+    for k in range(int(M)):
+        for l in range(k, int(M)):
             for pair in range(len(pairs_1)):
                 sums_2[pair] += (
-                    0.6366197723675814 * arcsine((R[k, l]
-                    - part_12[k, pair] * part_2[pair] * part_3[l, pair]
-                    - part_14[k, pair] * part_6[pair] * part_9[l, pair]) * part_10[l, pair]
-                    * part_15[k, pair]) * a[k] * b[l] * part_11[pair]
+                    (1.0 if k == l else 2.0) * (0.6366197723675814
+                    * arcsine((T[k, l] - part_12[k, pair] * part_12[l, pair] * part_7[pair]
+                    - part_2[pair] * part_4[k, pair] * part_4[l, pair]) * part_14[k, pair]
+                    * part_14[l, pair]) * b[k] * b[l] * part_15[pair])
                 )
     table_6 = np.empty((int(K), int(K)))
     for pair in range(len(pairs_1)):
@@ -265,9 +265,9 @@ def rhs(t, y, p):
             for pair in range(len(pairs_1)):
                 sums_3[pair] += (
                     (1.0 if k == l else 2.0) * (0.6366197723675814
-                    * arcsine((Q[k, l] - part_12[k, pair] * part_12[l, pair] * part_2[pair]
-                    - part_14[k, pair] * part_14[l, pair] * part_6[pair]) * part_15[k, pair]
-                    * part_15[l, pair]) * a[k] * a[l] * part_11[pair])
+                    * arcsine((Q[k, l] - part_10[k, pair] * part_10[l, pair] * part_7[pair]
+                    - part_2[pair] * part_3[k, pair] * part_3[l, pair]) * part_13[k, pair]
+                    * part_13[l, pair]) * a[k] * a[l] * part_15[pair])
                 )
     table_7 = np.empty((int(K), int(K)))
     for pair in range(len(pairs_1)):
@@ -276,33 +276,33 @@ def rhs(t, y, p):
     for i in range(int(K)):
         for j in range(i, int(K)):
             total_1 = 0.0
-            for k in range(int(M)):
+            for k in range(int(K)):
                 total_1 += (
-                    (-0.7978845608028654 * Q[i, j] * table_2[i, k]
-                    + 0.6366197723675814 * R[j, k] * table_1[i, k]) * b[k]
+                    (0.7978845608028654 * Q[i, j] * table_2[i, k]
+                    - 0.6366197723675814 * Q[j, k] * table_1[i, k]) * a[k]
                 )
             total_2 = 0.0
-            for k in range(int(K)):
+            for k in range(int(M)):
                 total_2 += (
-                    (0.7978845608028654 * Q[i, j] * table_4[i, k]
-                    - 0.6366197723675814 * Q[j, k] * table_3[i, k]) * a[k]
+                    (-0.7978845608028654 * Q[i, j] * table_4[i, k]
+                    + 0.6366197723675814 * R[j, k] * table_3[i, k]) * b[k]
                 )
             total_3 = 0.0
-            for k in range(int(M)):
+            for k in range(int(K)):
                 total_3 += (
-                    (-0.7978845608028654 * Q[i, j] * table_2[j, k]
-                    + 0.6366197723675814 * R[i, k] * table_1[j, k]) * b[k]
+                    (0.7978845608028654 * Q[i, j] * table_2[j, k]
+                    - 0.6366197723675814 * Q[i, k] * table_1[j, k]) * a[k]
                 )
             total_4 = 0.0
-            for k in range(int(K)):
+            for k in range(int(M)):
                 total_4 += (
-                    (0.7978845608028654 * Q[i, j] * table_4[j, k]
-                    - 0.6366197723675814 * Q[i, k] * table_3[j, k]) * a[k]
+                    (-0.7978845608028654 * Q[i, j] * table_4[j, k]
+                    + 0.6366197723675814 * R[i, k] * table_3[j, k]) * b[k]
                 )
             out[at] = (
-                eta**2 * (0.6366197723675814 * noise**2 * a[i] * a[j] * table_3[i, j]
-                + 0.6366197723675814 * a[i] * a[j] * table_5[i, j]
-                - 1.2732395447351628 * a[i] * a[j] * table_6[i, j]
+                eta**2 * (0.6366197723675814 * noise**2 * a[i] * a[j] * table_1[i, j]
+                - 1.2732395447351628 * a[i] * a[j] * table_5[i, j]
+                + 0.6366197723675814 * a[i] * a[j] * table_6[i, j]
                 + 0.6366197723675814 * a[i] * a[j] * table_7[i, j])
                 + eta * (total_1 * a[i] + total_2 * a[i] + total_3 * a[j] + total_4 * a[j]
                 - 2 * weight_decay * Q[i, j])
@@ -312,37 +312,37 @@ def rhs(t, y, p):
     for i in range(int(K)):
         for j in range(int(M)):
             total_5 = 0.0
-            for k in range(int(M)):
+            for k in range(int(K)):
                 total_5 += (
-                    (-0.7978845608028654 * R[i, j] * table_2[i, k]
-                    + 0.6366197723675814 * T[j, k] * table_1[i, k]) * b[k]
+                    (0.7978845608028654 * R[i, j] * table_2[i, k]
+                    - 0.6366197723675814 * R[k, j] * table_1[i, k]) * a[k]
                 )
             total_6 = 0.0
-            for k in range(int(K)):
+            for k in range(int(M)):
                 total_6 += (
-                    (0.7978845608028654 * R[i, j] * table_4[i, k]
-                    - 0.6366197723675814 * R[k, j] * table_3[i, k]) * a[k]
+                    (-0.7978845608028654 * R[i, j] * table_4[i, k]
+                    + 0.6366197723675814 * T[j, k] * table_3[i, k]) * b[k]
                 )
             out[at] = eta * (total_5 * a[i] + total_6 * a[i] - weight_decay * R[i, j])
             at += 1
     # a
     for i in range(int(K)):
         total_7 = 0.0
-        for k in range(int(M)):
-            value_1 = I_4(T[k, k], R[i, k], Q[i, i])
-            total_7 += value_1 * b[k]
-        total_8 = 0.0
         for k in range(int(K)):
-            value_2 = I_4(Q[i, i], Q[i, k], Q[k, k])
-            total_8 += value_2 * a[k]
-        out[at] = eta_readout * (-readout_decay * a[i] + total_7 - total_8)
+            value_1 = I_4(Q[i, i], Q[i, k], Q[k, k])
+            total_7 += value_1 * a[k]
+        total_8 = 0.0
+        for k in range(int(M)):
+            value_2 = I_4(T[k, k], R[i, k], Q[i, i])
+            total_8 += value_2 * b[k]
+        out[at] = eta_readout * (-readout_decay * a[i] - total_7 + total_8)
         at += 1
     return out
 
 
 @compiled
 def observables(t, y, p):
-    """The observables: 47 operations, loops aside."""
+    """The observables: 35 operations, loops aside."""
     K = p[0]
     M = p[1]
     noise = p[6]
@@ -359,22 +359,22 @@ def observables(t, y, p):
             total_1 += (1.0 if k == l else 2.0) * (value_1 * b[k] * b[l])
     total_2 = 0.0
     for k in range(int(K)):
-        for l in range(int(M)):
-            value_2 = I_4(T[l, l], R[k, l], Q[k, k])
-            total_2 += value_2 * a[k] * b[l]
+        for l in range(k, int(K)):
+            value_2 = I_4(Q[k, k], Q[k, l], Q[l, l])
+            total_2 += (1.0 if k == l else 2.0) * (value_2 * a[k] * a[l])
     total_3 = 0.0
     for k in range(int(K)):
-        for l in range(k, int(K)):
-            value_3 = I_4(Q[k, k], Q[k, l], Q[l, l])
-            total_3 += (1.0 if k == l else 2.0) * (value_3 * a[k] * a[l])
-    out[0] = noise**2 / 2 + total_1 / 2 - total_2 + total_3 / 2
-    out[1] = total_1 / 2 - total_2 + total_3 / 2
+        for l in range(int(M)):
+            value_3 = I_4(T[l, l], R[k, l], Q[k, k])
+            total_3 += value_3 * a[k] * b[l]
+    out[0] = noise**2 / 2 + total_1 / 2 + total_2 / 2 - total_3
+    out[1] = total_1 / 2 + total_2 / 2 - total_3
     return out
 
 
 @compiled
 def jacobian(t, y, p):
-    """The derivative of the rates in y: 934 operations, loops aside."""
+    """The derivative of the rates in y: 837 operations, loops aside."""
     K = p[0]
     M = p[1]
     eta = p[2]
@@ -394,22 +394,22 @@ def jacobian(t, y, p):
     a_place, _ = places[at : at + int(K)], at + int(K)
     at = 0
     # Q
-    table_1 = np.empty((int(K), int(M)))
-    for i in range(int(K)):
-        for k in range(int(M)):
-            table_1[i, k] = I_2(T[k, k], R[i, k], Q[i, i])
-    table_2 = np.empty((int(K), int(M)))
-    for i in range(int(K)):
-        for k in range(int(M)):
-            table_2[i, k] = I_1(Q[i, i], R[i, k], T[k, k])
-    table_3 = np.empty((int(K), int(K)))
+    table_1 = np.empty((int(K), int(K)))
     for i in range(int(K)):
         for k in range(i, int(K)):
-            table_3[i, k] = table_3[k, i] = I_2(Q[i, i], Q[i, k], Q[k, k])
-    table_4 = np.empty((int(K), int(K)))
+            table_1[i, k] = table_1[k, i] = I_2(Q[i, i], Q[i, k], Q[k, k])
+    table_2 = np.empty((int(K), int(K)))
     for i in range(int(K)):
         for k in range(int(K)):
-            table_4[i, k] = I_1(Q[i, i], Q[i, k], Q[k, k])
+            table_2[i, k] = I_1(Q[i, i], Q[i, k], Q[k, k])
+    table_3 = np.empty((int(K), int(M)))
+    for i in range(int(K)):
+        for k in range(int(M)):
+            table_3[i, k] = I_2(T[k, k], R[i, k], Q[i, i])
+    table_4 = np.empty((int(K), int(M)))
+    for i in range(int(K)):
+        for k in range(int(M)):
+            table_4[i, k] = I_1(Q[i, i], R[i, k], T[k, k])
     pairs_1 = index_pairs(int(K), int(K), True)
     part_1 = np.empty(len(pairs_1))
     for pair in range(len(pairs_1)):
@@ -418,91 +418,91 @@ def jacobian(t, y, p):
     part_2 = np.empty(len(pairs_1))
     for pair in range(len(pairs_1)):
         part_2[pair] = 1 / nonzero(part_1[pair] + 1)
-    part_3 = np.empty((int(M), len(pairs_1)))
-    for k in range(int(M)):
+    part_3 = np.empty((int(K), len(pairs_1)))
+    for k in range(int(K)):
         for pair in range(len(pairs_1)):
             i, j = pairs_1[pair, 0], pairs_1[pair, 1]
-            part_3[k, pair] = R[i, k]
-    part_4 = np.empty(len(pairs_1))
-    for pair in range(len(pairs_1)):
-        i, j = pairs_1[pair, 0], pairs_1[pair, 1]
-        part_4[pair] = Q[i, j]
+            part_3[k, pair] = Q[i, k]
+    part_4 = np.empty((int(M), len(pairs_1)))
+    for l in range(int(M)):
+        for pair in range(len(pairs_1)):
+            i, j = pairs_1[pair, 0], pairs_1[pair, 1]
+            part_4[l, pair] = R[i, l]
     part_5 = np.empty(len(pairs_1))
     for pair in range(len(pairs_1)):
         i, j = pairs_1[pair, 0], pairs_1[pair, 1]
-        part_5[pair] = Q[j, j]
+        part_5[pair] = Q[i, j]
     part_6 = np.empty(len(pairs_1))
     for pair in range(len(pairs_1)):
-        part_6[pair] = 1 / nonzero(part_5[pair] + 1 - part_4[pair]**2 / nonzero(part_1[pair] + 1))
+        i, j = pairs_1[pair, 0], pairs_1[pair, 1]
+        part_6[pair] = Q[j, j]
     part_7 = np.empty(len(pairs_1))
     for pair in range(len(pairs_1)):
-        part_7[pair] = part_4[pair] / nonzero(part_1[pair] + 1)
-    part_8 = np.empty((int(M), len(pairs_1)))
-    for k in range(int(M)):
+        part_7[pair] = 1 / nonzero(part_6[pair] + 1 - part_5[pair]**2 / nonzero(part_1[pair] + 1))
+    part_8 = np.empty(len(pairs_1))
+    for pair in range(len(pairs_1)):
+        part_8[pair] = part_5[pair] / nonzero(part_1[pair] + 1)
+    part_9 = np.empty((int(K), len(pairs_1)))
+    for k in range(int(K)):
         for pair in range(len(pairs_1)):
             i, j = pairs_1[pair, 0], pairs_1[pair, 1]
-            part_8[k, pair] = R[j, k]
-    part_9 = np.empty((int(M), len(pairs_1)))
-    for k in range(int(M)):
+            part_9[k, pair] = Q[j, k]
+    part_10 = np.empty((int(K), len(pairs_1)))
+    for k in range(int(K)):
         for pair in range(len(pairs_1)):
-            part_9[k, pair] = -part_3[k, pair] * part_7[pair] + part_8[k, pair]
-    part_10 = np.empty((int(M), len(pairs_1)))
-    for k in range(int(M)):
+            part_10[k, pair] = -part_3[k, pair] * part_8[pair] + part_9[k, pair]
+    part_11 = np.empty((int(M), len(pairs_1)))
+    for l in range(int(M)):
         for pair in range(len(pairs_1)):
-            part_10[k, pair] = (
-                1 / nonzero_root(-(-part_3[k, pair] * part_7[pair] + part_8[k, pair])**2
-                * part_6[pair] + T[k, k] - part_2[pair] * part_3[k, pair]**2 + 1)
+            i, j = pairs_1[pair, 0], pairs_1[pair, 1]
+            part_11[l, pair] = R[j, l]
+    part_12 = np.empty((int(M), len(pairs_1)))
+    for l in range(int(M)):
+        for pair in range(len(pairs_1)):
+            part_12[l, pair] = part_11[l, pair] - part_4[l, pair] * part_8[pair]
+    part_13 = np.empty((int(K), len(pairs_1)))
+    for k in range(int(K)):
+        for pair in range(len(pairs_1)):
+            part_13[k, pair] = (
+                1 / nonzero_root(-(-part_3[k, pair] * part_8[pair] + part_9[k, pair])**2
+                * part_7[pair] + Q[k, k] - part_2[pair] * part_3[k, pair]**2 + 1)
             )
-    part_11 = np.empty(len(pairs_1))
+    part_14 = np.empty((int(M), len(pairs_1)))
+    for l in range(int(M)):
+        for pair in range(len(pairs_1)):
+            part_14[l, pair] = (
+                1 / nonzero_root(-(part_11[l, pair] - part_4[l, pair] * part_8[pair])**2
+                * part_7[pair] + T[l, l] - part_2[pair] * part_4[l, pair]**2 + 1)
+            )
+    part_15 = np.empty(len(pairs_1))
     for pair in range(len(pairs_1)):
-        part_11[pair] = (
+        part_15[pair] = (
             1 / nonzero_root(part_1[pair] + 1)
-            / nonzero_root(part_5[pair] + 1 - part_4[pair]**2 / nonzero(part_1[pair] + 1))
+            / nonzero_root(part_6[pair] + 1 - part_5[pair]**2 / nonzero(part_1[pair] + 1))
         )
     sums_1 = np.zeros(len(pairs_1))
-    for k in range(int(M)):
-        for l in range(k, int(M)):
+    for k in range(int(K)):
+        for l in range(int(M)):
             for pair in range(len(pairs_1)):
                 sums_1[pair] += (
-                    (1.0 if k == l else 2.0) * (0.6366197723675814
-                    * arcsine((T[k, l] - part_2[pair] * part_3[k, pair] * part_3[l, pair]
-                    - part_6[pair] * part_9[k, pair] * part_9[l, pair]) * part_10[k, pair]
-                    * part_10[l, pair]) * b[k] * b[l] * part_11[pair])
+                    0.6366197723675814 * arcsine((R[k, l]
+                    - part_10[k, pair] * part_12[l, pair] * part_7[pair]
+                    - part_2[pair] * part_3[k, pair] * part_4[l, pair]) * part_13[k, pair]
+                    * part_14[l, pair]) * a[k] * b[l] * part_15[pair]
                 )
     table_5 = np.empty((int(K), int(K)))
     for pair in range(len(pairs_1)):
         i, j = pairs_1[pair, 0], pairs_1[pair, 1]
         table_5[i, j] = table_5[j, i] = sums_1[pair]
-    part_12 = np.empty((int(K), len(pairs_1)))
-    for k in range(int(K)):
-        for pair in range(len(pairs_1)):
-            i, j = pairs_1[pair, 0], pairs_1[pair, 1]
-            part_12[k, pair] = Q[i, k]
-    part_13 = np.empty((int(K), len(pairs_1)))
-    for k in range(int(K)):
-        for pair in range(len(pairs_1)):
-            i, j = pairs_1[pair, 0], pairs_1[pair, 1]
-            part_13[k, pair] = Q[j, k]
-    part_14 = np.empty((int(K), len(pairs_1)))
-    for k in range(int(K)):
-        for pair in range(len(pairs_1)):
-            part_14[k, pair] = -part_12[k, pair] * part_7[pair] + part_13[k, pair]
-    part_15 = np.empty((int(K), len(pairs_1)))
-    for k in range(int(K)):
-        for pair in range(len(pairs_1)):
-            part_15[k, pair] = (
-                1 / nonzero_root(-(-part_12[k, pair] * part_7[pair] + part_13[k, pair])**2
-                * part_6[pair] + Q[k, k] - part_12[k, pair]**2 * part_2[pair] + 1)
-            )
     sums_2 = np.zeros(len(pairs_1))
-    for k in range(int(K)):
-        for l in range(int(M)):
+    for k in range(int(M)):
+        for l in range(k, int(M)):
             for pair in range(len(pairs_1)):
                 sums_2[pair] += (
-                    0.6366197723675814 * arcsine((R[k, l]
-                    - part_12[k, pair] * part_2[pair] * part_3[l, pair]
-                    - part_14[k, pair] * part_6[pair] * part_9[l, pair]) * part_10[l, pair]
-                    * part_15[k, pair]) * a[k] * b[l] * part_11[pair]
+                    (1.0 if k == l else 2.0) * (0.6366197723675814
+                    * arcsine((T[k, l] - part_12[k, pair] * part_12[l, pair] * part_7[pair]
+                    - part_2[pair] * part_4[k, pair] * part_4[l, pair]) * part_14[k, pair]
+                    * part_14[l, pair]) * b[k] * b[l] * part_15[pair])
                 )
     table_6 = np.empty((int(K), int(K)))
     for pair in range(len(pairs_1)):
@@ -514,9 +514,9 @@ def jacobian(t, y, p):
             for pair in range(len(pairs_1)):
                 sums_3[pair] += (
                     (1.0 if k == l else 2.0) * (0.6366197723675814
-                    * arcsine((Q[k, l] - part_12[k, pair] * part_12[l, pair] * part_2[pair]
-                    - part_14[k, pair] * part_14[l, pair] * part_6[pair]) * part_15[k, pair]
-                    * part_15[l, pair]) * a[k] * a[l] * part_11[pair])
+                    * arcsine((Q[k, l] - part_10[k, pair] * part_10[l, pair] * part_7[pair]
+                    - part_2[pair] * part_3[k, pair] * part_3[l, pair]) * part_13[k, pair]
+                    * part_13[l, pair]) * a[k] * a[l] * part_15[pair])
                 )
     table_7 = np.empty((int(K), int(K)))
     for pair in range(len(pairs_1)):
@@ -570,39 +570,39 @@ def jacobian(t, y, p):
                 - 2 * eta * weight_decay
             )
             total_1 = 0.0
-            for k in range(int(M)):
+            for k in range(int(K)):
                 total_1 += (
-                    (-0.7978845608028654 * Q[i, j] * table_2[i, k]
-                    + 0.6366197723675814 * R[j, k] * table_1[i, k]) * b[k]
+                    (0.7978845608028654 * Q[i, j] * table_2[i, k]
+                    - 0.6366197723675814 * Q[j, k] * table_1[i, k]) * a[k]
                 )
             total_2 = 0.0
-            for k in range(int(K)):
+            for k in range(int(M)):
                 total_2 += (
-                    (0.7978845608028654 * Q[i, j] * table_4[i, k]
-                    - 0.6366197723675814 * Q[j, k] * table_3[i, k]) * a[k]
+                    (-0.7978845608028654 * Q[i, j] * table_4[i, k]
+                    + 0.6366197723675814 * R[j, k] * table_3[i, k]) * b[k]
                 )
             out[at, int(a_place[i])] += (
-                eta**2 * (0.6366197723675814 * noise**2 * a[j] * table_3[i, j]
-                + 0.6366197723675814 * a[j] * table_5[i, j]
-                - 1.2732395447351628 * a[j] * table_6[i, j]
+                eta**2 * (0.6366197723675814 * noise**2 * a[j] * table_1[i, j]
+                - 1.2732395447351628 * a[j] * table_5[i, j]
+                + 0.6366197723675814 * a[j] * table_6[i, j]
                 + 0.6366197723675814 * a[j] * table_7[i, j]) + eta * (total_1 + total_2)
             )
             total_3 = 0.0
-            for k in range(int(M)):
+            for k in range(int(K)):
                 total_3 += (
-                    (-0.7978845608028654 * Q[i, j] * table_2[j, k]
-                    + 0.6366197723675814 * R[i, k] * table_1[j, k]) * b[k]
+                    (0.7978845608028654 * Q[i, j] * table_2[j, k]
+                    - 0.6366197723675814 * Q[i, k] * table_1[j, k]) * a[k]
                 )
             total_4 = 0.0
-            for k in range(int(K)):
+            for k in range(int(M)):
                 total_4 += (
-                    (0.7978845608028654 * Q[i, j] * table_4[j, k]
-                    - 0.6366197723675814 * Q[i, k] * table_3[j, k]) * a[k]
+                    (-0.7978845608028654 * Q[i, j] * table_4[j, k]
+                    + 0.6366197723675814 * R[i, k] * table_3[j, k]) * b[k]
                 )
             out[at, int(a_place[j])] += (
-                eta**2 * (0.6366197723675814 * noise**2 * a[i] * table_3[i, j]
-                + 0.6366197723675814 * a[i] * table_5[i, j]
-                - 1.2732395447351628 * a[i] * table_6[i, j]
+                eta**2 * (0.6366197723675814 * noise**2 * a[i] * table_1[i, j]
+                - 1.2732395447351628 * a[i] * table_5[i, j]
+                + 0.6366197723675814 * a[i] * table_6[i, j]
                 + 0.6366197723675814 * a[i] * table_7[i, j]) + eta * (total_3 + total_4)
             )
             value_2 = I_2_C11(Q[i, i], Q[i, j], Q[j, j])
@@ -617,7 +617,7 @@ def jacobian(t, y, p):
                 out[at, int(R_place[i, n_1])] += (
                     -0.7978845608028654 * eta * Q[i, j] * a[i] * b[n_1] * table_9[i, n_1]
                     + 0.6366197723675814 * eta * R[j, n_1] * a[i] * b[n_1] * table_8[i, n_1]
-                    + 0.6366197723675814 * eta * a[j] * b[n_1] * table_1[j, n_1]
+                    + 0.6366197723675814 * eta * a[j] * b[n_1] * table_3[j, n_1]
                 )
                 out[at, int(Q_place[i, i])] += (
                     -0.7978845608028654 * eta * Q[i, j] * a[i] * b[n_1] * table_11[i, n_1]
@@ -626,11 +626,11 @@ def jacobian(t, y, p):
                 out[at, int(R_place[j, n_1])] += (
                     -0.7978845608028654 * eta * Q[i, j] * a[j] * b[n_1] * table_9[j, n_1]
                     + 0.6366197723675814 * eta * R[i, n_1] * a[j] * b[n_1] * table_8[j, n_1]
-                    + 0.6366197723675814 * eta * a[i] * b[n_1] * table_1[i, n_1]
+                    + 0.6366197723675814 * eta * a[i] * b[n_1] * table_3[i, n_1]
                 )
                 out[at, int(Q_place[i, j])] += (
-                    -0.7978845608028654 * eta * a[i] * b[n_1] * table_2[i, n_1]
-                    - 0.7978845608028654 * eta * a[j] * b[n_1] * table_2[j, n_1]
+                    -0.7978845608028654 * eta * a[i] * b[n_1] * table_4[i, n_1]
+                    - 0.7978845608028654 * eta * a[j] * b[n_1] * table_4[j, n_1]
                 )
                 out[at, int(Q_place[j, j])] += (
                     -0.7978845608028654 * eta * Q[i, j] * a[j] * b[n_1] * table_11[j, n_1]
@@ -644,7 +644,7 @@ def jacobian(t, y, p):
                 out[at, int(Q_place[i, n_1])] += (
                     0.7978845608028654 * eta * Q[i, j] * a[i] * a[n_1] * table_15[i, n_1]
                     - 0.6366197723675814 * eta * Q[j, n_1] * a[i] * a[n_1] * table_14[i, n_1]
-                    - 0.6366197723675814 * eta * a[j] * a[n_1] * table_3[j, n_1]
+                    - 0.6366197723675814 * eta * a[j] * a[n_1] * table_1[j, n_1]
                 )
                 out[at, int(Q_place[n_1, n_1])] += (
                     0.7978845608028654 * eta * Q[i, j] * a[i] * a[n_1] * table_17[i, n_1]
@@ -655,17 +655,17 @@ def jacobian(t, y, p):
                 out[at, int(Q_place[j, n_1])] += (
                     0.7978845608028654 * eta * Q[i, j] * a[j] * a[n_1] * table_15[j, n_1]
                     - 0.6366197723675814 * eta * Q[i, n_1] * a[j] * a[n_1] * table_14[j, n_1]
-                    - 0.6366197723675814 * eta * a[i] * a[n_1] * table_3[i, n_1]
+                    - 0.6366197723675814 * eta * a[i] * a[n_1] * table_1[i, n_1]
                 )
                 out[at, int(Q_place[i, j])] += (
-                    0.7978845608028654 * eta * a[i] * a[n_1] * table_4[i, n_1]
-                    + 0.7978845608028654 * eta * a[j] * a[n_1] * table_4[j, n_1]
+                    0.7978845608028654 * eta * a[i] * a[n_1] * table_2[i, n_1]
+                    + 0.7978845608028654 * eta * a[j] * a[n_1] * table_2[j, n_1]
                 )
                 out[at, int(a_place[n_1])] += (
-                    eta * (0.7978845608028654 * Q[i, j] * table_4[i, n_1]
-                    - 0.6366197723675814 * Q[j, n_1] * table_3[i, n_1]) * a[i]
-                    + eta * (0.7978845608028654 * Q[i, j] * table_4[j, n_1]
-                    - 0.6366197723675814 * Q[i, n_1] * table_3[j, n_1]) * a[j]
+                    eta * (0.7978845608028654 * Q[i, j] * table_2[i, n_1]
+                    - 0.6366197723675814 * Q[j, n_1] * table_1[i, n_1]) * a[i]
+                    + eta * (0.7978845608028654 * Q[i, j] * table_2[j, n_1]
+                    - 0.6366197723675814 * Q[i, n_1] * table_1[j, n_1]) * a[j]
                 )
                 out[at, int(Q_place[j, j])] += (
                     0.7978845608028654 * eta * Q[i, j] * a[j] * a[n_1] * table_13[j, n_1]
@@ -882,16 +882,16 @@ def jacobian(t, y, p):
         for j in range(int(M)):
             out[at, int(R_place[i, j])] += -eta * weight_decay
             total_5 = 0.0
-            for k in range(int(M)):
+            for k in range(int(K)):
                 total_5 += (
-                    (-0.7978845608028654 * R[i, j] * table_2[i, k]
-                    + 0.6366197723675814 * T[j, k] * table_1[i, k]) * b[k]
+                    (0.7978845608028654 * R[i, j] * table_2[i, k]
+                    - 0.6366197723675814 * R[k, j] * table_1[i, k]) * a[k]
                 )
             total_6 = 0.0
-            for k in range(int(K)):
+            for k in range(int(M)):
                 total_6 += (
-                    (0.7978845608028654 * R[i, j] * table_4[i, k]
-                    - 0.6366197723675814 * R[k, j] * table_3[i, k]) * a[k]
+                    (-0.7978845608028654 * R[i, j] * table_4[i, k]
+                    + 0.6366197723675814 * T[j, k] * table_3[i, k]) * b[k]
                 )
             out[at, int(a_place[i])] += eta * (total_5 + total_6)
             for n_1 in range(int(M)):
@@ -904,7 +904,7 @@ def jacobian(t, y, p):
                     + 0.6366197723675814 * eta * T[j, n_1] * a[i] * b[n_1] * table_10[i, n_1]
                 )
                 out[at, int(R_place[i, j])] += (
-                    -0.7978845608028654 * eta * a[i] * b[n_1] * table_2[i, n_1]
+                    -0.7978845608028654 * eta * a[i] * b[n_1] * table_4[i, n_1]
                 )
             for n_1 in range(int(K)):
                 out[at, int(Q_place[i, i])] += (
@@ -920,14 +920,14 @@ def jacobian(t, y, p):
                     - 0.6366197723675814 * eta * R[n_1, j] * a[i] * a[n_1] * table_16[i, n_1]
                 )
                 out[at, int(R_place[n_1, j])] += (
-                    -0.6366197723675814 * eta * a[i] * a[n_1] * table_3[i, n_1]
+                    -0.6366197723675814 * eta * a[i] * a[n_1] * table_1[i, n_1]
                 )
                 out[at, int(R_place[i, j])] += (
-                    0.7978845608028654 * eta * a[i] * a[n_1] * table_4[i, n_1]
+                    0.7978845608028654 * eta * a[i] * a[n_1] * table_2[i, n_1]
                 )
                 out[at, int(a_place[n_1])] += (
-                    eta * (0.7978845608028654 * R[i, j] * table_4[i, n_1]
-                    - 0.6366197723675814 * R[n_1, j] * table_3[i, n_1]) * a[i]
+                    eta * (0.7978845608028654 * R[i, j] * table_2[i, n_1]
+                    - 0.6366197723675814 * R[n_1, j] * table_1[i, n_1]) * a[i]
                 )
             at += 1
     # a

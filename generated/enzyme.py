@@ -92,7 +92,7 @@ def observables(t, y, p):
 
 @compiled
 def jacobian(t, y, p):
-    """The derivative of the rates in y: 8 operations."""
+    """The derivative of the rates in y: 7 operations."""
     eps = p[0]
     kappa = p[1]
     lam = p[2]

@@ -85,7 +85,7 @@ def start(p):
 
 @compiled
 def rhs(t, y, p, into=None):
-    """The time derivative of the state: 294 operations."""
+    """The time derivative of the state: 266 operations."""
     eta = p[0]
     switch = p[1]
     similarity = p[2]
@@ -132,7 +132,7 @@ def rhs(t, y, p, into=None):
 
 @compiled
 def observables(t, y, p):
-    """The observables: 79 operations."""
+    """The observables: 67 operations."""
     switch = p[1]
     Q = y[0]
     R_1 = y[1]
@@ -161,7 +161,7 @@ def observables(t, y, p):
 
 @compiled
 def jacobian(t, y, p):
-    """The derivative of the rates in y: 1222 operations."""
+    """The derivative of the rates in y: 1116 operations."""
     eta = p[0]
     switch = p[1]
     similarity = p[2]

@@ -76,7 +76,7 @@ def pack(**values):
 
 @compiled
 def start(p):
-    """The state at t = 0: 1 operations."""
+    """The state at t = 0: 0 operations."""
     out = np.empty(2)
     out[0] = 0.25
     out[1] = 0
@@ -93,9 +93,9 @@ def rhs(t, y, p):
     Q = max(Q, SHORTEST)
     Q = max(Q, R**2)
     out = np.empty(2)
-    value_1 = I_1(Q, R, 1.0)
-    value_2 = I_2(1.0, R, Q)
-    out[0] = eta**2 * value_2 + 2 * eta * value_1
+    value_1 = I_2(1.0, R, Q)
+    value_2 = I_1(Q, R, 1.0)
+    out[0] = eta**2 * value_1 + 2 * eta * value_2
     value_3 = I_3(1.0, R, Q)
     out[1] = eta * value_3
     return out
@@ -103,7 +103,7 @@ def rhs(t, y, p):
 
 @compiled
 def observables(t, y, p):
-    """The observables: 8 operations."""
+    """The observables: 6 operations."""
     Q = y[0]
     R = y[1]
     # A zero vector stands for the limit of short ones; Cauchy-Schwarz must hold.
@@ -129,18 +129,18 @@ def jacobian(t, y, p):
     places = np.arange(float(len(y)))
     Q_place = places[0]
     R_place = places[1]
-    value_1 = I_1_C11(Q, R, 1.0)
-    value_2 = I_2_C22(1.0, R, Q)
-    value_3 = I_1_C12(Q, R, 1.0)
-    value_4 = I_2_C12(1.0, R, Q)
+    value_1 = I_2_C22(1.0, R, Q)
+    value_2 = I_1_C11(Q, R, 1.0)
+    value_3 = I_2_C12(1.0, R, Q)
+    value_4 = I_1_C12(Q, R, 1.0)
     value_5 = I_3_C12(1.0, R, Q)
     value_6 = I_3_C22(1.0, R, Q)
     common_1 = 2 * eta
     common_2 = eta**2
     at = 0
     # Q
-    out[at, int(Q_place)] += common_1 * value_1 + common_2 * value_2
-    out[at, int(R_place)] += common_1 * value_3 + common_2 * value_4
+    out[at, int(Q_place)] += common_1 * value_2 + common_2 * value_1
+    out[at, int(R_place)] += common_1 * value_4 + common_2 * value_3
     at += 1
     # R
     out[at, int(R_place)] += eta * value_5

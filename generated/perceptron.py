@@ -89,7 +89,7 @@ def start(p):
 
 @compiled
 def rhs(t, y, p):
-    """The time derivative of the state: 48 operations."""
+    """The time derivative of the state: 41 operations."""
     eta = p[0]
     margin = p[1]
     weight_decay = p[2]
@@ -101,8 +101,8 @@ def rhs(t, y, p):
     out = np.empty(2)
     value_1 = I_2(1.0, R, Q, margin)
     value_2 = I_1(Q, R, 1.0, margin)
-    value_3 = orthant2(0.0, -margin / nonzero_root(Q), R / nonzero_root(Q))
-    value_4 = orthant2(0.0, margin / nonzero_root(Q), R / nonzero_root(Q))
+    value_3 = orthant2(0.0, margin / nonzero_root(Q), R / nonzero_root(Q))
+    value_4 = orthant2(0.0, -margin / nonzero_root(Q), R / nonzero_root(Q))
     out[0] = (
         eta**2 * (-value_3 - value_4 + math.erf(0.7071067811865476 * margin / nonzero_root(Q)) / 2
         + 1) + eta * (2 * Q * value_1 - 2 * Q * weight_decay + 2 * R * value_2)
@@ -113,7 +113,7 @@ def rhs(t, y, p):
 
 @compiled
 def observables(t, y, p):
-    """The observables: 8 operations."""
+    """The observables: 6 operations."""
     margin = p[1]
     Q = y[0]
     R = y[1]
@@ -129,7 +129,7 @@ def observables(t, y, p):
 
 @compiled
 def jacobian(t, y, p):
-    """The derivative of the rates in y: 170 operations."""
+    """The derivative of the rates in y: 151 operations."""
     eta = p[0]
     margin = p[1]
     weight_decay = p[2]

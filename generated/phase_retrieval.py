@@ -92,7 +92,7 @@ def rhs(t, y, p, into=None):
 
 @compiled
 def observables(t, y, p):
-    """The observables: 12 operations."""
+    """The observables: 10 operations."""
     noise = p[1]
     Q = y[0]
     R = y[1]
@@ -103,7 +103,7 @@ def observables(t, y, p):
 
 @compiled
 def jacobian(t, y, p):
-    """The derivative of the rates in y: 31 operations."""
+    """The derivative of the rates in y: 30 operations."""
     eta = p[0]
     noise = p[1]
     Q = y[0]

@@ -126,7 +126,7 @@ def start(p):
 
 @compiled
 def rhs(t, y, p):
-    """The time derivative of the state: 45 operations, loops aside."""
+    """The time derivative of the state: 41 operations, loops aside."""
     eps = p[0]
     m = p[1]
     K_V = p[2]
@@ -192,7 +192,7 @@ def rhs(t, y, p):
 
 @compiled
 def observables(t, y, p):
-    """The observables: 30 operations, loops aside."""
+    """The observables: 24 operations, loops aside."""
     m = p[1]
     K_V = p[2]
     phi_square = p[3]
@@ -228,7 +228,7 @@ def observables(t, y, p):
 
 @compiled
 def jacobian(t, y, p):
-    """The derivative of the rates in y: 188 operations, loops aside."""
+    """The derivative of the rates in y: 172 operations, loops aside."""
     eps = p[0]
     m = p[1]
     K_V = p[2]

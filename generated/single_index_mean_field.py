@@ -135,7 +135,7 @@ def start(p):
 
 @compiled
 def rhs(t, y, p):
-    """The time derivative of the state: 19 operations, loops aside."""
+    """The time derivative of the state: 15 operations, loops aside."""
     eps = p[0]
     m = p[1]
     sigma, at = read_vector(p, 5)
@@ -175,7 +175,7 @@ def rhs(t, y, p):
 
 @compiled
 def observables(t, y, p):
-    """The observables: 14 operations, loops aside."""
+    """The observables: 10 operations, loops aside."""
     m = p[1]
     sigma, at = read_vector(p, 5)
     phi, at = read_vector(p, at)
@@ -204,7 +204,7 @@ def observables(t, y, p):
 
 @compiled
 def jacobian(t, y, p):
-    """The derivative of the rates in y: 104 operations, loops aside."""
+    """The derivative of the rates in y: 89 operations, loops aside."""
     eps = p[0]
     m = p[1]
     sigma, at = read_vector(p, 5)

@@ -126,11 +126,11 @@ def rhs(t, y, p, into=None):
     beta_plus = (
         0.7978845608028654 * root(delta_plus) * math.exp(-m_star_plus**2 / 2 / nonzero(delta_plus))
     )
-    alpha_minus = -math.erf(0.7071067811865476 * m_star_minus / nonzero_root(delta_minus))
     beta_minus = (
         0.7978845608028654 * root(delta_minus)
         * math.exp(-m_star_minus**2 / 2 / nonzero(delta_minus))
     )
+    alpha_minus = -math.erf(0.7071067811865476 * m_star_minus / nonzero_root(delta_minus))
     out[0] = (
         eta * (-M * weight_decay + rho
         * (-M * delta_plus - M * v + alpha_plus * v + beta_plus * m_star_plus)
@@ -163,7 +163,7 @@ def rhs(t, y, p, into=None):
 
 @compiled
 def observables(t, y, p):
-    """The observables: 164 operations."""
+    """The observables: 136 operations."""
     rho = p[0]
     delta_plus = p[1]
     delta_minus = p[2]
@@ -184,11 +184,11 @@ def observables(t, y, p):
     beta_plus = (
         0.7978845608028654 * root(delta_plus) * math.exp(-m_star_plus**2 / 2 / nonzero(delta_plus))
     )
-    alpha_minus = -math.erf(0.7071067811865476 * m_star_minus / nonzero_root(delta_minus))
     beta_minus = (
         0.7978845608028654 * root(delta_minus)
         * math.exp(-m_star_minus**2 / 2 / nonzero(delta_minus))
     )
+    alpha_minus = -math.erf(0.7071067811865476 * m_star_minus / nonzero_root(delta_minus))
     out[0] = (
         rho * (M**2 - 2 * M * alpha_plus + Q * delta_plus - 2 * R_plus * beta_plus + 1)
         + (1 - rho) * (M**2 + 2 * M * alpha_minus + Q * delta_minus - 2 * R_minus * beta_minus + 1)
@@ -222,7 +222,7 @@ def observables(t, y, p):
 
 @compiled
 def jacobian(t, y, p):
-    """The derivative of the rates in y: 102 operations."""
+    """The derivative of the rates in y: 94 operations."""
     rho = p[0]
     delta_plus = p[1]
     delta_minus = p[2]
@@ -315,9 +315,9 @@ def closed_form(t, p):
     Q0 = p[12]
     Delta_mix = delta_minus * (1 - rho) + delta_plus * rho
     gamma_M = eta * (Delta_mix + v + weight_decay)
+    gamma_R = eta * (Delta_mix + weight_decay)
     Delta_2mix = delta_minus**2 * (1 - rho) + delta_plus**2 * rho
     gamma_Q = eta * (-Delta_2mix * eta + 2 * Delta_mix + 2 * weight_decay)
-    gamma_R = eta * (Delta_mix + weight_decay)
     rates = (float(gamma_M), float(0), float(gamma_R), float(gamma_Q), float(2 * gamma_M))
     E = divided_differences(float(t), rates, RATES_OF_E)
     y = np.zeros(4)
@@ -325,11 +325,11 @@ def closed_form(t, p):
     beta_plus = (
         0.7978845608028654 * root(delta_plus) * math.exp(-m_star_plus**2 / 2 / nonzero(delta_plus))
     )
-    alpha_minus = -math.erf(0.7071067811865476 * m_star_minus / nonzero_root(delta_minus))
     beta_minus = (
         0.7978845608028654 * root(delta_minus)
         * math.exp(-m_star_minus**2 / 2 / nonzero(delta_minus))
     )
+    alpha_minus = -math.erf(0.7071067811865476 * m_star_minus / nonzero_root(delta_minus))
     c1 = (
         eta * (rho * (alpha_plus * v + beta_plus * m_star_plus)
         + (1 - rho) * (-alpha_minus * v + beta_minus * m_star_minus))

@@ -128,7 +128,7 @@ def start(p):
 
 @compiled
 def rhs(t, y, p):
-    """The time derivative of the state: 521 operations, loops aside."""
+    """The time derivative of the state: 489 operations, loops aside."""
     K = p[0]
     eta = p[1]
     eta_readout = p[2]
@@ -163,30 +163,30 @@ def rhs(t, y, p):
     table_4 = np.empty((int(K), int(K)))
     for i in range(int(K)):
         for k in range(int(K)):
-            table_4[i, k] = I_3(-M[k], -M[i], delta * Q[k, k], delta * Q[i, k], delta * Q[i, i])
+            table_4[i, k] = I_3(N[k], N[i], delta * Q[k, k], delta * Q[i, k], delta * Q[i, i])
     table_5 = np.empty((int(K), int(K)))
     for i in range(int(K)):
         for k in range(int(K)):
-            table_5[i, k] = I_4(-M[k], -M[i], delta * Q[k, k], delta * Q[i, k], delta * Q[i, i])
+            table_5[i, k] = I_4(N[k], N[i], delta * Q[k, k], delta * Q[i, k], delta * Q[i, i])
     table_6 = np.empty((int(K), int(K)))
     for i in range(int(K)):
         for k in range(i, int(K)):
             table_6[i, k] = table_6[k, i] = (
-                I_5(-M[i], -M[k], delta * Q[i, i], delta * Q[i, k], delta * Q[k, k])
+                I_5(N[i], N[k], delta * Q[i, i], delta * Q[i, k], delta * Q[k, k])
             )
     table_7 = np.empty((int(K), int(K)))
     for i in range(int(K)):
         for k in range(int(K)):
-            table_7[i, k] = I_3(N[k], N[i], delta * Q[k, k], delta * Q[i, k], delta * Q[i, i])
+            table_7[i, k] = I_3(-M[k], -M[i], delta * Q[k, k], delta * Q[i, k], delta * Q[i, i])
     table_8 = np.empty((int(K), int(K)))
     for i in range(int(K)):
         for k in range(int(K)):
-            table_8[i, k] = I_4(N[k], N[i], delta * Q[k, k], delta * Q[i, k], delta * Q[i, i])
+            table_8[i, k] = I_4(-M[k], -M[i], delta * Q[k, k], delta * Q[i, k], delta * Q[i, i])
     table_9 = np.empty((int(K), int(K)))
     for i in range(int(K)):
         for k in range(i, int(K)):
             table_9[i, k] = table_9[k, i] = (
-                I_5(N[i], N[k], delta * Q[i, i], delta * Q[i, k], delta * Q[k, k])
+                I_5(-M[i], -M[k], delta * Q[i, i], delta * Q[i, k], delta * Q[k, k])
             )
     table_10 = np.empty((int(K), int(K)))
     for i in range(int(K)):
@@ -204,28 +204,28 @@ def rhs(t, y, p):
             )
     table_13 = np.empty(int(K))
     for i in range(int(K)):
-        table_13[i] = I_1(M[i], delta * Q[i, i])
+        table_13[i] = I_1(-M[i], delta * Q[i, i])
     table_14 = np.empty(int(K))
     for i in range(int(K)):
-        table_14[i] = I_1(-M[i], delta * Q[i, i])
+        table_14[i] = I_1(N[i], delta * Q[i, i])
     table_15 = np.empty(int(K))
     for i in range(int(K)):
-        table_15[i] = I_1(N[i], delta * Q[i, i])
+        table_15[i] = I_1(M[i], delta * Q[i, i])
     table_16 = np.empty(int(K))
     for i in range(int(K)):
         table_16[i] = I_1(-N[i], delta * Q[i, i])
     table_17 = np.empty(int(K))
     for i in range(int(K)):
-        table_17[i] = I_2(M[i], delta * Q[i, i])
+        table_17[i] = I_2(N[i], delta * Q[i, i])
     table_18 = np.empty(int(K))
     for i in range(int(K)):
-        table_18[i] = I_2(-M[i], delta * Q[i, i])
+        table_18[i] = I_2(-N[i], delta * Q[i, i])
     table_19 = np.empty(int(K))
     for i in range(int(K)):
-        table_19[i] = I_2(N[i], delta * Q[i, i])
+        table_19[i] = I_2(M[i], delta * Q[i, i])
     table_20 = np.empty(int(K))
     for i in range(int(K)):
-        table_20[i] = I_2(-N[i], delta * Q[i, i])
+        table_20[i] = I_2(-M[i], delta * Q[i, i])
     for i in range(int(K)):
         for j in range(i, int(K)):
             total_1 = 0.0
@@ -237,38 +237,38 @@ def rhs(t, y, p):
             total_2 = 0.0
             for k in range(int(K)):
                 total_2 += (
-                    (-delta * Q[i, j] * table_5[i, k] - delta * Q[j, k] * table_6[i, k]
-                    + M[j] * table_4[i, k]) * a[k]
+                    (delta * Q[i, j] * table_5[i, k] + delta * Q[j, k] * table_6[i, k]
+                    + N[j] * table_4[i, k]) * a[k]
                 )
             total_3 = 0.0
             for k in range(int(K)):
                 total_3 += (
-                    (delta * Q[i, j] * table_8[i, k] + delta * Q[j, k] * table_9[i, k]
-                    + N[j] * table_7[i, k]) * a[k]
+                    (delta * Q[i, j] * table_2[j, k] + delta * Q[i, k] * table_3[j, k]
+                    + M[i] * table_1[j, k]) * a[k]
                 )
             total_4 = 0.0
             for k in range(int(K)):
                 total_4 += (
-                    (-delta * Q[i, j] * table_11[i, k] - delta * Q[j, k] * table_12[i, k]
-                    + N[j] * table_10[i, k]) * a[k]
+                    (delta * Q[i, j] * table_5[j, k] + delta * Q[i, k] * table_6[j, k]
+                    + N[i] * table_4[j, k]) * a[k]
                 )
             total_5 = 0.0
             for k in range(int(K)):
                 total_5 += (
-                    (delta * Q[i, j] * table_2[j, k] + delta * Q[i, k] * table_3[j, k]
-                    + M[i] * table_1[j, k]) * a[k]
+                    (-delta * Q[i, j] * table_8[i, k] - delta * Q[j, k] * table_9[i, k]
+                    + M[j] * table_7[i, k]) * a[k]
                 )
             total_6 = 0.0
             for k in range(int(K)):
                 total_6 += (
-                    (-delta * Q[i, j] * table_5[j, k] - delta * Q[i, k] * table_6[j, k]
-                    + M[i] * table_4[j, k]) * a[k]
+                    (-delta * Q[i, j] * table_11[i, k] - delta * Q[j, k] * table_12[i, k]
+                    + N[j] * table_10[i, k]) * a[k]
                 )
             total_7 = 0.0
             for k in range(int(K)):
                 total_7 += (
-                    (delta * Q[i, j] * table_8[j, k] + delta * Q[i, k] * table_9[j, k]
-                    + N[i] * table_7[j, k]) * a[k]
+                    (-delta * Q[i, j] * table_8[j, k] - delta * Q[i, k] * table_9[j, k]
+                    + M[i] * table_7[j, k]) * a[k]
                 )
             total_8 = 0.0
             for k in range(int(K)):
@@ -278,88 +278,88 @@ def rhs(t, y, p):
                 )
             total_9 = 0.0
             for k in range(int(K)):
-                value_1 = (
-                    I_6(M[k], M[i], M[j], delta * Q[k, k], delta * Q[i, k], delta * Q[j, k],
-                    delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                )
-                total_9 += value_1 * a[k]
-            total_10 = 0.0
-            for k in range(int(K)):
-                value_2 = (
-                    I_6(-M[k], -M[i], -M[j], delta * Q[k, k], delta * Q[i, k], delta * Q[j, k],
-                    delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                )
-                total_10 += value_2 * a[k]
-            total_11 = 0.0
-            for k in range(int(K)):
-                value_3 = (
-                    I_6(N[k], N[i], N[j], delta * Q[k, k], delta * Q[i, k], delta * Q[j, k],
-                    delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                )
-                total_11 += value_3 * a[k]
-            total_12 = 0.0
-            for k in range(int(K)):
-                value_4 = (
-                    I_6(-N[k], -N[i], -N[j], delta * Q[k, k], delta * Q[i, k], delta * Q[j, k],
-                    delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                )
-                total_12 += value_4 * a[k]
-            total_13 = 0.0
-            for k in range(int(K)):
                 for l in range(k, int(K)):
-                    value_5 = (
+                    value_1 = (
                         I_7(M[k], M[l], M[i], M[j], delta * Q[k, k], delta * Q[k, l],
                         delta * Q[i, k], delta * Q[j, k], delta * Q[l, l], delta * Q[i, l],
                         delta * Q[j, l], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                     )
-                    total_13 += (1.0 if k == l else 2.0) * (value_5 * a[k] * a[l])
-            total_14 = 0.0
+                    total_9 += (1.0 if k == l else 2.0) * (value_1 * a[k] * a[l])
+            total_10 = 0.0
             for k in range(int(K)):
                 for l in range(k, int(K)):
-                    value_6 = (
+                    value_2 = (
                         I_7(-M[k], -M[l], -M[i], -M[j], delta * Q[k, k], delta * Q[k, l],
                         delta * Q[i, k], delta * Q[j, k], delta * Q[l, l], delta * Q[i, l],
                         delta * Q[j, l], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                     )
-                    total_14 += (1.0 if k == l else 2.0) * (value_6 * a[k] * a[l])
-            total_15 = 0.0
+                    total_10 += (1.0 if k == l else 2.0) * (value_2 * a[k] * a[l])
+            total_11 = 0.0
             for k in range(int(K)):
                 for l in range(k, int(K)):
-                    value_7 = (
+                    value_3 = (
                         I_7(N[k], N[l], N[i], N[j], delta * Q[k, k], delta * Q[k, l],
                         delta * Q[i, k], delta * Q[j, k], delta * Q[l, l], delta * Q[i, l],
                         delta * Q[j, l], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                     )
-                    total_15 += (1.0 if k == l else 2.0) * (value_7 * a[k] * a[l])
-            total_16 = 0.0
+                    total_11 += (1.0 if k == l else 2.0) * (value_3 * a[k] * a[l])
+            total_12 = 0.0
             for k in range(int(K)):
                 for l in range(k, int(K)):
-                    value_8 = (
+                    value_4 = (
                         I_7(-N[k], -N[l], -N[i], -N[j], delta * Q[k, k], delta * Q[k, l],
                         delta * Q[i, k], delta * Q[j, k], delta * Q[l, l], delta * Q[i, l],
                         delta * Q[j, l], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                     )
-                    total_16 += (1.0 if k == l else 2.0) * (value_8 * a[k] * a[l])
+                    total_12 += (1.0 if k == l else 2.0) * (value_4 * a[k] * a[l])
+            total_13 = 0.0
+            for k in range(int(K)):
+                value_5 = (
+                    I_6(M[k], M[i], M[j], delta * Q[k, k], delta * Q[i, k], delta * Q[j, k],
+                    delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                )
+                total_13 += value_5 * a[k]
+            total_14 = 0.0
+            for k in range(int(K)):
+                value_6 = (
+                    I_6(-M[k], -M[i], -M[j], delta * Q[k, k], delta * Q[i, k], delta * Q[j, k],
+                    delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                )
+                total_14 += value_6 * a[k]
+            total_15 = 0.0
+            for k in range(int(K)):
+                value_7 = (
+                    I_6(N[k], N[i], N[j], delta * Q[k, k], delta * Q[i, k], delta * Q[j, k],
+                    delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                )
+                total_15 += value_7 * a[k]
+            total_16 = 0.0
+            for k in range(int(K)):
+                value_8 = (
+                    I_6(-N[k], -N[i], -N[j], delta * Q[k, k], delta * Q[i, k], delta * Q[j, k],
+                    delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                )
+                total_16 += value_8 * a[k]
             out[at] = (
-                delta * eta**2 * (-2 * total_10 * a[i] * a[j] + 2 * total_11 * a[i] * a[j]
-                + 2 * total_12 * a[i] * a[j] + total_13 * a[i] * a[j] + total_14 * a[i] * a[j]
-                + total_15 * a[i] * a[j] + total_16 * a[i] * a[j] - 2 * total_9 * a[i] * a[j]
+                delta * eta**2 * (total_10 * a[i] * a[j] + total_11 * a[i] * a[j]
+                + total_12 * a[i] * a[j] - 2 * total_13 * a[i] * a[j] - 2 * total_14 * a[i] * a[j]
+                + 2 * total_15 * a[i] * a[j] + 2 * total_16 * a[i] * a[j] + total_9 * a[i] * a[j]
                 + a[i] * a[j] * table_12[i, j] + a[i] * a[j] * table_3[i, j]
                 + a[i] * a[j] * table_6[i, j] + a[i] * a[j] * table_9[i, j]) / 4
-                + eta * (delta * Q[i, j] * a[i] * table_17[i] / 4
-                + delta * Q[i, j] * a[i] * table_18[i] / 4
-                - delta * Q[i, j] * a[i] * table_19[i] / 4
-                - delta * Q[i, j] * a[i] * table_20[i] / 4
-                + delta * Q[i, j] * a[j] * table_17[j] / 4
-                + delta * Q[i, j] * a[j] * table_18[j] / 4
-                - delta * Q[i, j] * a[j] * table_19[j] / 4
-                - delta * Q[i, j] * a[j] * table_20[j] / 4 - total_1 * a[i] / 4 + total_2 * a[i] / 4
-                - total_3 * a[i] / 4 + total_4 * a[i] / 4 - total_5 * a[j] / 4 + total_6 * a[j] / 4
-                - total_7 * a[j] / 4 + total_8 * a[j] / 4 - 2 * weight_decay * Q[i, j]
-                + M[i] * a[j] * table_13[j] / 4 - M[i] * a[j] * table_14[j] / 4
-                + M[j] * a[i] * table_13[i] / 4 - M[j] * a[i] * table_14[i] / 4
-                - N[i] * a[j] * table_15[j] / 4 + N[i] * a[j] * table_16[j] / 4
-                - N[j] * a[i] * table_15[i] / 4 + N[j] * a[i] * table_16[i] / 4)
+                + eta * (-delta * Q[i, j] * a[i] * table_17[i] / 4
+                - delta * Q[i, j] * a[i] * table_18[i] / 4
+                + delta * Q[i, j] * a[i] * table_19[i] / 4
+                + delta * Q[i, j] * a[i] * table_20[i] / 4
+                - delta * Q[i, j] * a[j] * table_17[j] / 4
+                - delta * Q[i, j] * a[j] * table_18[j] / 4
+                + delta * Q[i, j] * a[j] * table_19[j] / 4
+                + delta * Q[i, j] * a[j] * table_20[j] / 4 - total_1 * a[i] / 4 - total_2 * a[i] / 4
+                - total_3 * a[j] / 4 - total_4 * a[j] / 4 + total_5 * a[i] / 4 + total_6 * a[i] / 4
+                + total_7 * a[j] / 4 + total_8 * a[j] / 4 - 2 * weight_decay * Q[i, j]
+                - M[i] * a[j] * table_13[j] / 4 + M[i] * a[j] * table_15[j] / 4
+                - M[j] * a[i] * table_13[i] / 4 + M[j] * a[i] * table_15[i] / 4
+                - N[i] * a[j] * table_14[j] / 4 + N[i] * a[j] * table_16[j] / 4
+                - N[j] * a[i] * table_14[i] / 4 + N[j] * a[i] * table_16[i] / 4)
             )
             at += 1
     # M
@@ -372,21 +372,21 @@ def rhs(t, y, p):
         total_18 = 0.0
         for k in range(int(K)):
             total_18 += (
-                (-delta * M[i] * table_5[i, k] - delta * M[k] * table_6[i, k] + table_4[i, k])
+                (-delta * M[i] * table_8[i, k] - delta * M[k] * table_9[i, k] + table_7[i, k])
                 * a[k]
             )
         total_19 = 0.0
         for k in range(int(K)):
-            total_19 += (M[i] * table_8[i, k] + M[k] * table_9[i, k]) * a[k]
+            total_19 += (M[i] * table_5[i, k] + M[k] * table_6[i, k]) * a[k]
         total_20 = 0.0
         for k in range(int(K)):
             total_20 += (M[i] * table_11[i, k] + M[k] * table_12[i, k]) * a[k]
         out[at] = (
             eta * (-delta * total_19 * a[i] / 4 - delta * total_20 * a[i] / 4
-            + delta * M[i] * a[i] * table_17[i] / 4 + delta * M[i] * a[i] * table_18[i] / 4
-            - delta * M[i] * a[i] * table_19[i] / 4 - delta * M[i] * a[i] * table_20[i] / 4
+            - delta * M[i] * a[i] * table_17[i] / 4 - delta * M[i] * a[i] * table_18[i] / 4
+            + delta * M[i] * a[i] * table_19[i] / 4 + delta * M[i] * a[i] * table_20[i] / 4
             - total_17 * a[i] / 4 + total_18 * a[i] / 4 - weight_decay * M[i]
-            + a[i] * table_13[i] / 4 - a[i] * table_14[i] / 4)
+            - a[i] * table_13[i] / 4 + a[i] * table_15[i] / 4)
         )
         at += 1
     # N
@@ -394,7 +394,7 @@ def rhs(t, y, p):
         total_21 = 0.0
         for k in range(int(K)):
             total_21 += (
-                (delta * N[i] * table_8[i, k] + delta * N[k] * table_9[i, k] + table_7[i, k]) * a[k]
+                (delta * N[i] * table_5[i, k] + delta * N[k] * table_6[i, k] + table_4[i, k]) * a[k]
             )
         total_22 = 0.0
         for k in range(int(K)):
@@ -407,40 +407,40 @@ def rhs(t, y, p):
             total_23 += (N[i] * table_2[i, k] + N[k] * table_3[i, k]) * a[k]
         total_24 = 0.0
         for k in range(int(K)):
-            total_24 += (N[i] * table_5[i, k] + N[k] * table_6[i, k]) * a[k]
+            total_24 += (N[i] * table_8[i, k] + N[k] * table_9[i, k]) * a[k]
         out[at] = (
             eta * (-delta * total_23 * a[i] / 4 - delta * total_24 * a[i] / 4
-            + delta * N[i] * a[i] * table_17[i] / 4 + delta * N[i] * a[i] * table_18[i] / 4
-            - delta * N[i] * a[i] * table_19[i] / 4 - delta * N[i] * a[i] * table_20[i] / 4
+            - delta * N[i] * a[i] * table_17[i] / 4 - delta * N[i] * a[i] * table_18[i] / 4
+            + delta * N[i] * a[i] * table_19[i] / 4 + delta * N[i] * a[i] * table_20[i] / 4
             - total_21 * a[i] / 4 + total_22 * a[i] / 4 - weight_decay * N[i]
-            - a[i] * table_15[i] / 4 + a[i] * table_16[i] / 4)
+            - a[i] * table_14[i] / 4 + a[i] * table_16[i] / 4)
         )
         at += 1
     # a
     for i in range(int(K)):
-        value_9 = I_8(M[i], delta * Q[i, i])
-        value_10 = I_8(-M[i], delta * Q[i, i])
-        value_11 = I_8(N[i], delta * Q[i, i])
-        value_12 = I_8(-N[i], delta * Q[i, i])
+        value_9 = I_8(N[i], delta * Q[i, i])
+        value_10 = I_8(-N[i], delta * Q[i, i])
         total_25 = 0.0
         for k in range(int(K)):
-            value_13 = I_9(M[i], M[k], delta * Q[i, i], delta * Q[i, k], delta * Q[k, k])
-            total_25 += value_13 * a[k]
+            value_11 = I_9(M[i], M[k], delta * Q[i, i], delta * Q[i, k], delta * Q[k, k])
+            total_25 += value_11 * a[k]
         total_26 = 0.0
         for k in range(int(K)):
-            value_14 = I_9(-M[i], -M[k], delta * Q[i, i], delta * Q[i, k], delta * Q[k, k])
-            total_26 += value_14 * a[k]
+            value_12 = I_9(-M[i], -M[k], delta * Q[i, i], delta * Q[i, k], delta * Q[k, k])
+            total_26 += value_12 * a[k]
         total_27 = 0.0
         for k in range(int(K)):
-            value_15 = I_9(N[i], N[k], delta * Q[i, i], delta * Q[i, k], delta * Q[k, k])
-            total_27 += value_15 * a[k]
+            value_13 = I_9(N[i], N[k], delta * Q[i, i], delta * Q[i, k], delta * Q[k, k])
+            total_27 += value_13 * a[k]
         total_28 = 0.0
         for k in range(int(K)):
-            value_16 = I_9(-N[i], -N[k], delta * Q[i, i], delta * Q[i, k], delta * Q[k, k])
-            total_28 += value_16 * a[k]
+            value_14 = I_9(-N[i], -N[k], delta * Q[i, i], delta * Q[i, k], delta * Q[k, k])
+            total_28 += value_14 * a[k]
+        value_15 = I_8(M[i], delta * Q[i, i])
+        value_16 = I_8(-M[i], delta * Q[i, i])
         out[at] = (
-            eta_readout * (-total_25 / 4 - total_26 / 4 - total_27 / 4 - total_28 / 4 + value_10 / 4
-            - value_11 / 4 - value_12 / 4 + value_9 / 4 - weight_decay * a[i])
+            eta_readout * (-total_25 / 4 - total_26 / 4 - total_27 / 4 - total_28 / 4 - value_10 / 4
+            + value_15 / 4 + value_16 / 4 - value_9 / 4 - weight_decay * a[i])
         )
         at += 1
     return out
@@ -448,7 +448,7 @@ def rhs(t, y, p):
 
 @compiled
 def observables(t, y, p):
-    """The observables: 113 operations, loops aside."""
+    """The observables: 84 operations, loops aside."""
     K = p[0]
     delta = p[4]
     Q, at = take_symmetric(y, 0, int(K))
@@ -510,7 +510,7 @@ def observables(t, y, p):
 
 @compiled
 def jacobian(t, y, p):
-    """The derivative of the rates in y: 5742 operations, loops aside."""
+    """The derivative of the rates in y: 5670 operations, loops aside."""
     K = p[0]
     eta = p[1]
     eta_readout = p[2]
@@ -535,84 +535,84 @@ def jacobian(t, y, p):
     # Q
     table_1 = np.empty(int(K))
     for i in range(int(K)):
-        table_1[i] = I_2(M[i], delta * Q[i, i])
+        table_1[i] = I_2(N[i], delta * Q[i, i])
     table_2 = np.empty(int(K))
     for i in range(int(K)):
-        table_2[i] = I_2(-M[i], delta * Q[i, i])
+        table_2[i] = I_2(-N[i], delta * Q[i, i])
     table_3 = np.empty(int(K))
     for i in range(int(K)):
-        table_3[i] = I_2(N[i], delta * Q[i, i])
+        table_3[i] = I_2(M[i], delta * Q[i, i])
     table_4 = np.empty(int(K))
     for i in range(int(K)):
-        table_4[i] = I_2(-N[i], delta * Q[i, i])
-    table_5 = np.empty(int(K))
+        table_4[i] = I_2(-M[i], delta * Q[i, i])
+    table_5 = np.empty((int(K), int(K)))
     for i in range(int(K)):
-        table_5[i] = I_1(M[i], delta * Q[i, i])
-    table_6 = np.empty(int(K))
+        for k in range(int(K)):
+            table_5[i, k] = I_3(M[k], M[i], delta * Q[k, k], delta * Q[i, k], delta * Q[i, i])
+    table_6 = np.empty((int(K), int(K)))
     for i in range(int(K)):
-        table_6[i] = I_1(-M[i], delta * Q[i, i])
-    table_7 = np.empty(int(K))
+        for k in range(int(K)):
+            table_6[i, k] = I_4(M[k], M[i], delta * Q[k, k], delta * Q[i, k], delta * Q[i, i])
+    table_7 = np.empty((int(K), int(K)))
     for i in range(int(K)):
-        table_7[i] = I_1(N[i], delta * Q[i, i])
-    table_8 = np.empty(int(K))
+        for k in range(i, int(K)):
+            table_7[i, k] = table_7[k, i] = (
+                I_5(M[i], M[k], delta * Q[i, i], delta * Q[i, k], delta * Q[k, k])
+            )
+    table_8 = np.empty((int(K), int(K)))
     for i in range(int(K)):
-        table_8[i] = I_1(-N[i], delta * Q[i, i])
+        for k in range(int(K)):
+            table_8[i, k] = I_3(N[k], N[i], delta * Q[k, k], delta * Q[i, k], delta * Q[i, i])
     table_9 = np.empty((int(K), int(K)))
     for i in range(int(K)):
         for k in range(int(K)):
-            table_9[i, k] = I_3(M[k], M[i], delta * Q[k, k], delta * Q[i, k], delta * Q[i, i])
+            table_9[i, k] = I_4(N[k], N[i], delta * Q[k, k], delta * Q[i, k], delta * Q[i, i])
     table_10 = np.empty((int(K), int(K)))
     for i in range(int(K)):
-        for k in range(int(K)):
-            table_10[i, k] = I_4(M[k], M[i], delta * Q[k, k], delta * Q[i, k], delta * Q[i, i])
+        for k in range(i, int(K)):
+            table_10[i, k] = table_10[k, i] = (
+                I_5(N[i], N[k], delta * Q[i, i], delta * Q[i, k], delta * Q[k, k])
+            )
     table_11 = np.empty((int(K), int(K)))
     for i in range(int(K)):
-        for k in range(i, int(K)):
-            table_11[i, k] = table_11[k, i] = (
-                I_5(M[i], M[k], delta * Q[i, i], delta * Q[i, k], delta * Q[k, k])
-            )
+        for k in range(int(K)):
+            table_11[i, k] = I_3(-M[k], -M[i], delta * Q[k, k], delta * Q[i, k], delta * Q[i, i])
     table_12 = np.empty((int(K), int(K)))
     for i in range(int(K)):
         for k in range(int(K)):
-            table_12[i, k] = I_3(-M[k], -M[i], delta * Q[k, k], delta * Q[i, k], delta * Q[i, i])
+            table_12[i, k] = I_4(-M[k], -M[i], delta * Q[k, k], delta * Q[i, k], delta * Q[i, i])
     table_13 = np.empty((int(K), int(K)))
     for i in range(int(K)):
-        for k in range(int(K)):
-            table_13[i, k] = I_4(-M[k], -M[i], delta * Q[k, k], delta * Q[i, k], delta * Q[i, i])
-    table_14 = np.empty((int(K), int(K)))
-    for i in range(int(K)):
         for k in range(i, int(K)):
-            table_14[i, k] = table_14[k, i] = (
+            table_13[i, k] = table_13[k, i] = (
                 I_5(-M[i], -M[k], delta * Q[i, i], delta * Q[i, k], delta * Q[k, k])
             )
+    table_14 = np.empty((int(K), int(K)))
+    for i in range(int(K)):
+        for k in range(int(K)):
+            table_14[i, k] = I_3(-N[k], -N[i], delta * Q[k, k], delta * Q[i, k], delta * Q[i, i])
     table_15 = np.empty((int(K), int(K)))
     for i in range(int(K)):
         for k in range(int(K)):
-            table_15[i, k] = I_3(N[k], N[i], delta * Q[k, k], delta * Q[i, k], delta * Q[i, i])
+            table_15[i, k] = I_4(-N[k], -N[i], delta * Q[k, k], delta * Q[i, k], delta * Q[i, i])
     table_16 = np.empty((int(K), int(K)))
     for i in range(int(K)):
-        for k in range(int(K)):
-            table_16[i, k] = I_4(N[k], N[i], delta * Q[k, k], delta * Q[i, k], delta * Q[i, i])
-    table_17 = np.empty((int(K), int(K)))
-    for i in range(int(K)):
         for k in range(i, int(K)):
-            table_17[i, k] = table_17[k, i] = (
-                I_5(N[i], N[k], delta * Q[i, i], delta * Q[i, k], delta * Q[k, k])
-            )
-    table_18 = np.empty((int(K), int(K)))
-    for i in range(int(K)):
-        for k in range(int(K)):
-            table_18[i, k] = I_3(-N[k], -N[i], delta * Q[k, k], delta * Q[i, k], delta * Q[i, i])
-    table_19 = np.empty((int(K), int(K)))
-    for i in range(int(K)):
-        for k in range(int(K)):
-            table_19[i, k] = I_4(-N[k], -N[i], delta * Q[k, k], delta * Q[i, k], delta * Q[i, i])
-    table_20 = np.empty((int(K), int(K)))
-    for i in range(int(K)):
-        for k in range(i, int(K)):
-            table_20[i, k] = table_20[k, i] = (
+            table_16[i, k] = table_16[k, i] = (
                 I_5(-N[i], -N[k], delta * Q[i, i], delta * Q[i, k], delta * Q[k, k])
             )
+    table_17 = np.empty(int(K))
+    for i in range(int(K)):
+        table_17[i] = I_1(-M[i], delta * Q[i, i])
+    table_18 = np.empty(int(K))
+    for i in range(int(K)):
+        table_18[i] = I_1(N[i], delta * Q[i, i])
+    table_19 = np.empty(int(K))
+    for i in range(int(K)):
+        table_19[i] = I_1(M[i], delta * Q[i, i])
+    table_20 = np.empty(int(K))
+    for i in range(int(K)):
+        table_20[i] = I_1(-N[i], delta * Q[i, i])
     table_21 = np.empty(int(K))
     for i in range(int(K)):
         table_21[i] = I_1_mu1(M[i], delta * Q[i, i])
@@ -621,34 +621,34 @@ def jacobian(t, y, p):
         table_22[i] = I_1_mu1(-M[i], delta * Q[i, i])
     table_23 = np.empty(int(K))
     for i in range(int(K)):
-        table_23[i] = I_2_mu1(M[i], delta * Q[i, i])
+        table_23[i] = I_2_mu1(-M[i], delta * Q[i, i])
     table_24 = np.empty(int(K))
     for i in range(int(K)):
-        table_24[i] = I_2_mu1(-M[i], delta * Q[i, i])
+        table_24[i] = I_2_mu1(M[i], delta * Q[i, i])
     table_25 = np.empty(int(K))
     for i in range(int(K)):
-        table_25[i] = I_1_C11(M[i], delta * Q[i, i])
+        table_25[i] = I_1_C11(-M[i], delta * Q[i, i])
     table_26 = np.empty(int(K))
     for i in range(int(K)):
-        table_26[i] = I_1_C11(-M[i], delta * Q[i, i])
+        table_26[i] = I_1_C11(N[i], delta * Q[i, i])
     table_27 = np.empty(int(K))
     for i in range(int(K)):
-        table_27[i] = I_1_C11(N[i], delta * Q[i, i])
+        table_27[i] = I_2_C11(N[i], delta * Q[i, i])
     table_28 = np.empty(int(K))
     for i in range(int(K)):
-        table_28[i] = I_1_C11(-N[i], delta * Q[i, i])
+        table_28[i] = I_2_C11(-N[i], delta * Q[i, i])
     table_29 = np.empty(int(K))
     for i in range(int(K)):
-        table_29[i] = I_2_C11(M[i], delta * Q[i, i])
+        table_29[i] = I_1_C11(M[i], delta * Q[i, i])
     table_30 = np.empty(int(K))
     for i in range(int(K)):
-        table_30[i] = I_2_C11(-M[i], delta * Q[i, i])
+        table_30[i] = I_1_C11(-N[i], delta * Q[i, i])
     table_31 = np.empty(int(K))
     for i in range(int(K)):
-        table_31[i] = I_2_C11(N[i], delta * Q[i, i])
+        table_31[i] = I_2_C11(M[i], delta * Q[i, i])
     table_32 = np.empty(int(K))
     for i in range(int(K)):
-        table_32[i] = I_2_C11(-N[i], delta * Q[i, i])
+        table_32[i] = I_2_C11(-M[i], delta * Q[i, i])
     table_33 = np.empty(int(K))
     for i in range(int(K)):
         table_33[i] = I_1_mu1(N[i], delta * Q[i, i])
@@ -695,13 +695,13 @@ def jacobian(t, y, p):
     for i in range(int(K)):
         for n_1 in range(int(K)):
             table_42[i, n_1] = (
-                I_3_C11(-M[n_1], -M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+                I_3_C11(N[n_1], N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
             )
     table_43 = np.empty((int(K), int(K)))
     for i in range(int(K)):
         for n_1 in range(int(K)):
             table_43[i, n_1] = (
-                I_3_C11(N[n_1], N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+                I_3_C11(-M[n_1], -M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
             )
     table_44 = np.empty((int(K), int(K)))
     for i in range(int(K)):
@@ -719,13 +719,13 @@ def jacobian(t, y, p):
     for i in range(int(K)):
         for n_1 in range(int(K)):
             table_46[i, n_1] = (
-                I_3_C12(-M[n_1], -M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+                I_3_C12(N[n_1], N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
             )
     table_47 = np.empty((int(K), int(K)))
     for i in range(int(K)):
         for n_1 in range(int(K)):
             table_47[i, n_1] = (
-                I_3_C12(N[n_1], N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+                I_3_C12(-M[n_1], -M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
             )
     table_48 = np.empty((int(K), int(K)))
     for i in range(int(K)):
@@ -743,13 +743,13 @@ def jacobian(t, y, p):
     for i in range(int(K)):
         for n_1 in range(int(K)):
             table_50[i, n_1] = (
-                I_3_C22(-M[n_1], -M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+                I_3_C22(N[n_1], N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
             )
     table_51 = np.empty((int(K), int(K)))
     for i in range(int(K)):
         for n_1 in range(int(K)):
             table_51[i, n_1] = (
-                I_3_C22(N[n_1], N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+                I_3_C22(-M[n_1], -M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
             )
     table_52 = np.empty((int(K), int(K)))
     for i in range(int(K)):
@@ -887,13 +887,13 @@ def jacobian(t, y, p):
     for i in range(int(K)):
         for n_1 in range(int(K)):
             table_74[i, n_1] = (
-                I_4_mu1(-M[n_1], -M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+                I_5_mu1(M[n_1], M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
             )
     table_75 = np.empty((int(K), int(K)))
     for i in range(int(K)):
         for n_1 in range(int(K)):
             table_75[i, n_1] = (
-                I_5_mu1(M[n_1], M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+                I_4_mu1(-M[n_1], -M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
             )
     table_76 = np.empty((int(K), int(K)))
     for i in range(int(K)):
@@ -911,13 +911,13 @@ def jacobian(t, y, p):
     for i in range(int(K)):
         for n_1 in range(int(K)):
             table_78[i, n_1] = (
-                I_4_mu2(-M[n_1], -M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+                I_5_mu1(M[i], M[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
             )
     table_79 = np.empty((int(K), int(K)))
     for i in range(int(K)):
         for n_1 in range(int(K)):
             table_79[i, n_1] = (
-                I_5_mu1(M[i], M[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
+                I_4_mu2(-M[n_1], -M[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
             )
     table_80 = np.empty((int(K), int(K)))
     for i in range(int(K)):
@@ -1079,13 +1079,13 @@ def jacobian(t, y, p):
     for i in range(int(K)):
         for n_1 in range(int(K)):
             table_106[i, n_1] = (
-                I_4_mu1(-N[n_1], -N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+                I_5_mu1(N[n_1], N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
             )
     table_107 = np.empty((int(K), int(K)))
     for i in range(int(K)):
         for n_1 in range(int(K)):
             table_107[i, n_1] = (
-                I_5_mu1(N[n_1], N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+                I_4_mu1(-N[n_1], -N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
             )
     table_108 = np.empty((int(K), int(K)))
     for i in range(int(K)):
@@ -1103,13 +1103,13 @@ def jacobian(t, y, p):
     for i in range(int(K)):
         for n_1 in range(int(K)):
             table_110[i, n_1] = (
-                I_4_mu2(-N[n_1], -N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
+                I_5_mu1(N[i], N[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
             )
     table_111 = np.empty((int(K), int(K)))
     for i in range(int(K)):
         for n_1 in range(int(K)):
             table_111[i, n_1] = (
-                I_5_mu1(N[i], N[n_1], delta * Q[i, i], delta * Q[i, n_1], delta * Q[n_1, n_1])
+                I_4_mu2(-N[n_1], -N[i], delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[i, i])
             )
     table_112 = np.empty((int(K), int(K)))
     for i in range(int(K)):
@@ -1120,195 +1120,197 @@ def jacobian(t, y, p):
     for i in range(int(K)):
         for j in range(i, int(K)):
             out[at, int(Q_place[i, j])] += (
-                eta * (delta * a[i] * table_1[i] / 4 + delta * a[i] * table_2[i] / 4
-                - delta * a[i] * table_3[i] / 4 - delta * a[i] * table_4[i] / 4
-                + delta * a[j] * table_1[j] / 4 + delta * a[j] * table_2[j] / 4
-                - delta * a[j] * table_3[j] / 4 - delta * a[j] * table_4[j] / 4 - 2 * weight_decay)
+                eta * (-delta * a[i] * table_1[i] / 4 - delta * a[i] * table_2[i] / 4
+                + delta * a[i] * table_3[i] / 4 + delta * a[i] * table_4[i] / 4
+                - delta * a[j] * table_1[j] / 4 - delta * a[j] * table_2[j] / 4
+                + delta * a[j] * table_3[j] / 4 + delta * a[j] * table_4[j] / 4 - 2 * weight_decay)
             )
             total_1 = 0.0
             for k in range(int(K)):
                 total_1 += (
-                    (delta * Q[i, j] * table_10[i, k] + delta * Q[j, k] * table_11[i, k]
-                    + M[j] * table_9[i, k]) * a[k]
+                    (delta * Q[i, j] * table_6[i, k] + delta * Q[j, k] * table_7[i, k]
+                    + M[j] * table_5[i, k]) * a[k]
                 )
             total_2 = 0.0
             for k in range(int(K)):
                 total_2 += (
-                    (-delta * Q[i, j] * table_13[i, k] - delta * Q[j, k] * table_14[i, k]
-                    + M[j] * table_12[i, k]) * a[k]
+                    (delta * Q[i, j] * table_9[i, k] + delta * Q[j, k] * table_10[i, k]
+                    + N[j] * table_8[i, k]) * a[k]
                 )
             total_3 = 0.0
             for k in range(int(K)):
                 total_3 += (
-                    (delta * Q[i, j] * table_16[i, k] + delta * Q[j, k] * table_17[i, k]
-                    + N[j] * table_15[i, k]) * a[k]
+                    (-delta * Q[i, j] * table_12[i, k] - delta * Q[j, k] * table_13[i, k]
+                    + M[j] * table_11[i, k]) * a[k]
                 )
             total_4 = 0.0
             for k in range(int(K)):
                 total_4 += (
-                    (-delta * Q[i, j] * table_19[i, k] - delta * Q[j, k] * table_20[i, k]
-                    + N[j] * table_18[i, k]) * a[k]
+                    (-delta * Q[i, j] * table_15[i, k] - delta * Q[j, k] * table_16[i, k]
+                    + N[j] * table_14[i, k]) * a[k]
                 )
             total_5 = 0.0
             for k in range(int(K)):
-                value_1 = (
-                    I_6(M[k], M[i], M[j], delta * Q[k, k], delta * Q[i, k], delta * Q[j, k],
-                    delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                )
-                total_5 += value_1 * a[k]
-            total_6 = 0.0
-            for k in range(int(K)):
-                value_2 = (
-                    I_6(-M[k], -M[i], -M[j], delta * Q[k, k], delta * Q[i, k], delta * Q[j, k],
-                    delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                )
-                total_6 += value_2 * a[k]
-            total_7 = 0.0
-            for k in range(int(K)):
-                value_3 = (
-                    I_6(N[k], N[i], N[j], delta * Q[k, k], delta * Q[i, k], delta * Q[j, k],
-                    delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                )
-                total_7 += value_3 * a[k]
-            total_8 = 0.0
-            for k in range(int(K)):
-                value_4 = (
-                    I_6(-N[k], -N[i], -N[j], delta * Q[k, k], delta * Q[i, k], delta * Q[j, k],
-                    delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                )
-                total_8 += value_4 * a[k]
-            total_9 = 0.0
-            for k in range(int(K)):
                 for l in range(k, int(K)):
-                    value_5 = (
+                    value_1 = (
                         I_7(M[k], M[l], M[i], M[j], delta * Q[k, k], delta * Q[k, l],
                         delta * Q[i, k], delta * Q[j, k], delta * Q[l, l], delta * Q[i, l],
                         delta * Q[j, l], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                     )
-                    total_9 += (1.0 if k == l else 2.0) * (value_5 * a[k] * a[l])
-            total_10 = 0.0
+                    total_5 += (1.0 if k == l else 2.0) * (value_1 * a[k] * a[l])
+            total_6 = 0.0
             for k in range(int(K)):
                 for l in range(k, int(K)):
-                    value_6 = (
+                    value_2 = (
                         I_7(-M[k], -M[l], -M[i], -M[j], delta * Q[k, k], delta * Q[k, l],
                         delta * Q[i, k], delta * Q[j, k], delta * Q[l, l], delta * Q[i, l],
                         delta * Q[j, l], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                     )
-                    total_10 += (1.0 if k == l else 2.0) * (value_6 * a[k] * a[l])
-            total_11 = 0.0
+                    total_6 += (1.0 if k == l else 2.0) * (value_2 * a[k] * a[l])
+            total_7 = 0.0
             for k in range(int(K)):
                 for l in range(k, int(K)):
-                    value_7 = (
+                    value_3 = (
                         I_7(N[k], N[l], N[i], N[j], delta * Q[k, k], delta * Q[k, l],
                         delta * Q[i, k], delta * Q[j, k], delta * Q[l, l], delta * Q[i, l],
                         delta * Q[j, l], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                     )
-                    total_11 += (1.0 if k == l else 2.0) * (value_7 * a[k] * a[l])
-            total_12 = 0.0
+                    total_7 += (1.0 if k == l else 2.0) * (value_3 * a[k] * a[l])
+            total_8 = 0.0
             for k in range(int(K)):
                 for l in range(k, int(K)):
-                    value_8 = (
+                    value_4 = (
                         I_7(-N[k], -N[l], -N[i], -N[j], delta * Q[k, k], delta * Q[k, l],
                         delta * Q[i, k], delta * Q[j, k], delta * Q[l, l], delta * Q[i, l],
                         delta * Q[j, l], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                     )
-                    total_12 += (1.0 if k == l else 2.0) * (value_8 * a[k] * a[l])
+                    total_8 += (1.0 if k == l else 2.0) * (value_4 * a[k] * a[l])
+            total_9 = 0.0
+            for k in range(int(K)):
+                value_5 = (
+                    I_6(M[k], M[i], M[j], delta * Q[k, k], delta * Q[i, k], delta * Q[j, k],
+                    delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                )
+                total_9 += value_5 * a[k]
+            total_10 = 0.0
+            for k in range(int(K)):
+                value_6 = (
+                    I_6(-M[k], -M[i], -M[j], delta * Q[k, k], delta * Q[i, k], delta * Q[j, k],
+                    delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                )
+                total_10 += value_6 * a[k]
+            total_11 = 0.0
+            for k in range(int(K)):
+                value_7 = (
+                    I_6(N[k], N[i], N[j], delta * Q[k, k], delta * Q[i, k], delta * Q[j, k],
+                    delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                )
+                total_11 += value_7 * a[k]
+            total_12 = 0.0
+            for k in range(int(K)):
+                value_8 = (
+                    I_6(-N[k], -N[i], -N[j], delta * Q[k, k], delta * Q[i, k], delta * Q[j, k],
+                    delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                )
+                total_12 += value_8 * a[k]
             out[at, int(a_place[i])] += (
-                delta * eta**2 * (total_10 * a[j] + total_11 * a[j] + total_12 * a[j]
-                - 2 * total_5 * a[j] - 2 * total_6 * a[j] + 2 * total_7 * a[j] + 2 * total_8 * a[j]
-                + total_9 * a[j] + a[j] * table_11[i, j] + a[j] * table_14[i, j]
-                + a[j] * table_17[i, j] + a[j] * table_20[i, j]) / 4
-                + eta * (delta * Q[i, j] * table_1[i] / 4 + delta * Q[i, j] * table_2[i] / 4
-                - delta * Q[i, j] * table_3[i] / 4 - delta * Q[i, j] * table_4[i] / 4 - total_1 / 4
-                + total_2 / 4 - total_3 / 4 + total_4 / 4 + M[j] * table_5[i] / 4
-                - M[j] * table_6[i] / 4 - N[j] * table_7[i] / 4 + N[j] * table_8[i] / 4)
+                delta * eta**2 * (-2 * total_10 * a[j] + 2 * total_11 * a[j] + 2 * total_12 * a[j]
+                + total_5 * a[j] + total_6 * a[j] + total_7 * a[j] + total_8 * a[j]
+                - 2 * total_9 * a[j] + a[j] * table_10[i, j] + a[j] * table_13[i, j]
+                + a[j] * table_16[i, j] + a[j] * table_7[i, j]) / 4
+                + eta * (-delta * Q[i, j] * table_1[i] / 4 - delta * Q[i, j] * table_2[i] / 4
+                + delta * Q[i, j] * table_3[i] / 4 + delta * Q[i, j] * table_4[i] / 4 - total_1 / 4
+                - total_2 / 4 + total_3 / 4 + total_4 / 4 - M[j] * table_17[i] / 4
+                + M[j] * table_19[i] / 4 - N[j] * table_18[i] / 4 + N[j] * table_20[i] / 4)
             )
             total_13 = 0.0
             for k in range(int(K)):
                 total_13 += (
-                    (delta * Q[i, j] * table_10[j, k] + delta * Q[i, k] * table_11[j, k]
-                    + M[i] * table_9[j, k]) * a[k]
+                    (delta * Q[i, j] * table_6[j, k] + delta * Q[i, k] * table_7[j, k]
+                    + M[i] * table_5[j, k]) * a[k]
                 )
             total_14 = 0.0
             for k in range(int(K)):
                 total_14 += (
-                    (-delta * Q[i, j] * table_13[j, k] - delta * Q[i, k] * table_14[j, k]
-                    + M[i] * table_12[j, k]) * a[k]
+                    (delta * Q[i, j] * table_9[j, k] + delta * Q[i, k] * table_10[j, k]
+                    + N[i] * table_8[j, k]) * a[k]
                 )
             total_15 = 0.0
             for k in range(int(K)):
                 total_15 += (
-                    (delta * Q[i, j] * table_16[j, k] + delta * Q[i, k] * table_17[j, k]
-                    + N[i] * table_15[j, k]) * a[k]
+                    (-delta * Q[i, j] * table_12[j, k] - delta * Q[i, k] * table_13[j, k]
+                    + M[i] * table_11[j, k]) * a[k]
                 )
             total_16 = 0.0
             for k in range(int(K)):
                 total_16 += (
-                    (-delta * Q[i, j] * table_19[j, k] - delta * Q[i, k] * table_20[j, k]
-                    + N[i] * table_18[j, k]) * a[k]
+                    (-delta * Q[i, j] * table_15[j, k] - delta * Q[i, k] * table_16[j, k]
+                    + N[i] * table_14[j, k]) * a[k]
                 )
             out[at, int(a_place[j])] += (
-                delta * eta**2 * (total_10 * a[i] + total_11 * a[i] + total_12 * a[i]
-                - 2 * total_5 * a[i] - 2 * total_6 * a[i] + 2 * total_7 * a[i] + 2 * total_8 * a[i]
-                + total_9 * a[i] + a[i] * table_11[i, j] + a[i] * table_14[i, j]
-                + a[i] * table_17[i, j] + a[i] * table_20[i, j]) / 4
-                + eta * (delta * Q[i, j] * table_1[j] / 4 + delta * Q[i, j] * table_2[j] / 4
-                - delta * Q[i, j] * table_3[j] / 4 - delta * Q[i, j] * table_4[j] / 4 - total_13 / 4
-                + total_14 / 4 - total_15 / 4 + total_16 / 4 + M[i] * table_5[j] / 4
-                - M[i] * table_6[j] / 4 - N[i] * table_7[j] / 4 + N[i] * table_8[j] / 4)
+                delta * eta**2 * (-2 * total_10 * a[i] + 2 * total_11 * a[i] + 2 * total_12 * a[i]
+                + total_5 * a[i] + total_6 * a[i] + total_7 * a[i] + total_8 * a[i]
+                - 2 * total_9 * a[i] + a[i] * table_10[i, j] + a[i] * table_13[i, j]
+                + a[i] * table_16[i, j] + a[i] * table_7[i, j]) / 4
+                + eta * (-delta * Q[i, j] * table_1[j] / 4 - delta * Q[i, j] * table_2[j] / 4
+                + delta * Q[i, j] * table_3[j] / 4 + delta * Q[i, j] * table_4[j] / 4 - total_13 / 4
+                - total_14 / 4 + total_15 / 4 + total_16 / 4 - M[i] * table_17[j] / 4
+                + M[i] * table_19[j] / 4 - N[i] * table_18[j] / 4 + N[i] * table_20[j] / 4)
             )
             out[at, int(M_place[i])] += (
-                delta * eta * Q[i, j] * a[i] * table_23[i] / 4
-                - delta * eta * Q[i, j] * a[i] * table_24[i] / 4
-                + eta * (a[j] * table_5[j] / 4 - a[j] * table_6[j] / 4)
+                -delta * eta * Q[i, j] * a[i] * table_23[i] / 4
+                + delta * eta * Q[i, j] * a[i] * table_24[i] / 4
+                + eta * (-a[j] * table_17[j] / 4 + a[j] * table_19[j] / 4)
                 + eta * M[j] * a[i] * table_21[i] / 4 + eta * M[j] * a[i] * table_22[i] / 4
             )
             out[at, int(Q_place[i, i])] += (
-                delta**2 * eta * Q[i, j] * a[i] * table_29[i] / 4
-                + delta**2 * eta * Q[i, j] * a[i] * table_30[i] / 4
-                - delta**2 * eta * Q[i, j] * a[i] * table_31[i] / 4
-                - delta**2 * eta * Q[i, j] * a[i] * table_32[i] / 4
-                + delta * eta * M[j] * a[i] * table_25[i] / 4
-                - delta * eta * M[j] * a[i] * table_26[i] / 4
-                - delta * eta * N[j] * a[i] * table_27[i] / 4
-                + delta * eta * N[j] * a[i] * table_28[i] / 4
+                -delta**2 * eta * Q[i, j] * a[i] * table_27[i] / 4
+                - delta**2 * eta * Q[i, j] * a[i] * table_28[i] / 4
+                + delta**2 * eta * Q[i, j] * a[i] * table_31[i] / 4
+                + delta**2 * eta * Q[i, j] * a[i] * table_32[i] / 4
+                - delta * eta * M[j] * a[i] * table_25[i] / 4
+                + delta * eta * M[j] * a[i] * table_29[i] / 4
+                - delta * eta * N[j] * a[i] * table_26[i] / 4
+                + delta * eta * N[j] * a[i] * table_30[i] / 4
             )
             out[at, int(M_place[j])] += (
-                delta * eta * Q[i, j] * a[j] * table_23[j] / 4
-                - delta * eta * Q[i, j] * a[j] * table_24[j] / 4
-                + eta * (a[i] * table_5[i] / 4 - a[i] * table_6[i] / 4)
+                -delta * eta * Q[i, j] * a[j] * table_23[j] / 4
+                + delta * eta * Q[i, j] * a[j] * table_24[j] / 4
+                + eta * (-a[i] * table_17[i] / 4 + a[i] * table_19[i] / 4)
                 + eta * M[i] * a[j] * table_21[j] / 4 + eta * M[i] * a[j] * table_22[j] / 4
             )
             out[at, int(Q_place[j, j])] += (
-                delta**2 * eta * Q[i, j] * a[j] * table_29[j] / 4
-                + delta**2 * eta * Q[i, j] * a[j] * table_30[j] / 4
-                - delta**2 * eta * Q[i, j] * a[j] * table_31[j] / 4
-                - delta**2 * eta * Q[i, j] * a[j] * table_32[j] / 4
-                + delta * eta * M[i] * a[j] * table_25[j] / 4
-                - delta * eta * M[i] * a[j] * table_26[j] / 4
-                - delta * eta * N[i] * a[j] * table_27[j] / 4
-                + delta * eta * N[i] * a[j] * table_28[j] / 4
+                -delta**2 * eta * Q[i, j] * a[j] * table_27[j] / 4
+                - delta**2 * eta * Q[i, j] * a[j] * table_28[j] / 4
+                + delta**2 * eta * Q[i, j] * a[j] * table_31[j] / 4
+                + delta**2 * eta * Q[i, j] * a[j] * table_32[j] / 4
+                - delta * eta * M[i] * a[j] * table_25[j] / 4
+                + delta * eta * M[i] * a[j] * table_29[j] / 4
+                - delta * eta * N[i] * a[j] * table_26[j] / 4
+                + delta * eta * N[i] * a[j] * table_30[j] / 4
             )
             out[at, int(N_place[i])] += (
                 -delta * eta * Q[i, j] * a[i] * table_35[i] / 4
                 + delta * eta * Q[i, j] * a[i] * table_36[i] / 4
-                + eta * (-a[j] * table_7[j] / 4 + a[j] * table_8[j] / 4)
+                + eta * (-a[j] * table_18[j] / 4 + a[j] * table_20[j] / 4)
                 - eta * N[j] * a[i] * table_33[i] / 4 - eta * N[j] * a[i] * table_34[i] / 4
             )
             out[at, int(N_place[j])] += (
                 -delta * eta * Q[i, j] * a[j] * table_35[j] / 4
                 + delta * eta * Q[i, j] * a[j] * table_36[j] / 4
-                + eta * (-a[i] * table_7[i] / 4 + a[i] * table_8[i] / 4)
+                + eta * (-a[i] * table_18[i] / 4 + a[i] * table_20[i] / 4)
                 - eta * N[i] * a[j] * table_33[j] / 4 - eta * N[i] * a[j] * table_34[j] / 4
             )
             if i == j:
-                value_9 = I_5_z11_mu1(M[i], M[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                value_10 = (
+                value_9 = (
                     I_5_z11_mu1(-M[i], -M[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                 )
+                value_10 = (
+                    I_5_z11_mu1(M[i], M[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                )
                 out[at, int(M_place[i])] += (
-                    -delta * eta**2 * value_10 * a[i] * a[j] / 4
-                    + delta * eta**2 * value_9 * a[i] * a[j] / 4
+                    delta * eta**2 * value_10 * a[i] * a[j] / 4
+                    - delta * eta**2 * value_9 * a[i] * a[j] / 4
                 )
                 value_11 = (
                     I_5_z11_C11(M[i], M[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
@@ -1329,27 +1331,27 @@ def jacobian(t, y, p):
                     + delta**2 * eta**2 * value_14 * a[i] * a[j] / 4
                 )
                 value_15 = (
-                    I_5_z11_mu1(N[i], N[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                )
-                value_16 = (
                     I_5_z11_mu1(-N[i], -N[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                 )
+                value_16 = (
+                    I_5_z11_mu1(N[i], N[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                )
                 out[at, int(N_place[i])] += (
-                    delta * eta**2 * value_15 * a[i] * a[j] / 4
-                    - delta * eta**2 * value_16 * a[i] * a[j] / 4
+                    -delta * eta**2 * value_15 * a[i] * a[j] / 4
+                    + delta * eta**2 * value_16 * a[i] * a[j] / 4
                 )
             if i != j:
-                value_17 = I_5_mu1(M[i], M[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                value_18 = I_5_mu1(-M[i], -M[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                value_17 = I_5_mu1(-M[i], -M[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                value_18 = I_5_mu1(M[i], M[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                 out[at, int(M_place[i])] += (
-                    delta * eta**2 * value_17 * a[i] * a[j] / 4
-                    - delta * eta**2 * value_18 * a[i] * a[j] / 4
+                    -delta * eta**2 * value_17 * a[i] * a[j] / 4
+                    + delta * eta**2 * value_18 * a[i] * a[j] / 4
                 )
-                value_19 = I_5_mu1(M[j], M[i], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
-                value_20 = I_5_mu1(-M[j], -M[i], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
+                value_19 = I_5_mu1(-M[j], -M[i], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
+                value_20 = I_5_mu1(M[j], M[i], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
                 out[at, int(M_place[j])] += (
-                    delta * eta**2 * value_19 * a[i] * a[j] / 4
-                    - delta * eta**2 * value_20 * a[i] * a[j] / 4
+                    -delta * eta**2 * value_19 * a[i] * a[j] / 4
+                    + delta * eta**2 * value_20 * a[i] * a[j] / 4
                 )
                 value_21 = I_5_C11(M[i], M[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                 value_22 = I_5_C11(-M[i], -M[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
@@ -1381,17 +1383,17 @@ def jacobian(t, y, p):
                     + delta**2 * eta**2 * value_31 * a[i] * a[j] / 4
                     + delta**2 * eta**2 * value_32 * a[i] * a[j] / 4
                 )
-                value_33 = I_5_mu1(N[i], N[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                value_34 = I_5_mu1(-N[i], -N[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                value_33 = I_5_mu1(-N[i], -N[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                value_34 = I_5_mu1(N[i], N[j], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                 out[at, int(N_place[i])] += (
-                    delta * eta**2 * value_33 * a[i] * a[j] / 4
-                    - delta * eta**2 * value_34 * a[i] * a[j] / 4
+                    -delta * eta**2 * value_33 * a[i] * a[j] / 4
+                    + delta * eta**2 * value_34 * a[i] * a[j] / 4
                 )
-                value_35 = I_5_mu1(N[j], N[i], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
-                value_36 = I_5_mu1(-N[j], -N[i], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
+                value_35 = I_5_mu1(-N[j], -N[i], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
+                value_36 = I_5_mu1(N[j], N[i], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
                 out[at, int(N_place[j])] += (
-                    delta * eta**2 * value_35 * a[i] * a[j] / 4
-                    - delta * eta**2 * value_36 * a[i] * a[j] / 4
+                    -delta * eta**2 * value_35 * a[i] * a[j] / 4
+                    + delta * eta**2 * value_36 * a[i] * a[j] / 4
                 )
             for n_1 in range(int(K)):
                 out[at, int(M_place[n_1])] += (
@@ -1403,98 +1405,98 @@ def jacobian(t, y, p):
                 out[at, int(M_place[i])] += (
                     -eta * M[j] * a[i] * a[n_1] * table_39[i, n_1] / 4
                     - eta * M[j] * a[i] * a[n_1] * table_40[i, n_1] / 4
-                    + eta * a[j] * a[n_1] * table_12[j, n_1] / 4
-                    - eta * a[j] * a[n_1] * table_9[j, n_1] / 4
+                    + eta * a[j] * a[n_1] * table_11[j, n_1] / 4
+                    - eta * a[j] * a[n_1] * table_5[j, n_1] / 4
                 )
                 out[at, int(Q_place[n_1, n_1])] += (
                     -delta * eta * M[i] * a[j] * a[n_1] * table_41[j, n_1] / 4
-                    + delta * eta * M[i] * a[j] * a[n_1] * table_42[j, n_1] / 4
+                    + delta * eta * M[i] * a[j] * a[n_1] * table_43[j, n_1] / 4
                     - delta * eta * M[j] * a[i] * a[n_1] * table_41[i, n_1] / 4
-                    + delta * eta * M[j] * a[i] * a[n_1] * table_42[i, n_1] / 4
-                    - delta * eta * N[i] * a[j] * a[n_1] * table_43[j, n_1] / 4
+                    + delta * eta * M[j] * a[i] * a[n_1] * table_43[i, n_1] / 4
+                    - delta * eta * N[i] * a[j] * a[n_1] * table_42[j, n_1] / 4
                     + delta * eta * N[i] * a[j] * a[n_1] * table_44[j, n_1] / 4
-                    - delta * eta * N[j] * a[i] * a[n_1] * table_43[i, n_1] / 4
+                    - delta * eta * N[j] * a[i] * a[n_1] * table_42[i, n_1] / 4
                     + delta * eta * N[j] * a[i] * a[n_1] * table_44[i, n_1] / 4
                 )
                 out[at, int(Q_place[i, n_1])] += (
                     -delta * eta * M[j] * a[i] * a[n_1] * table_45[i, n_1] / 4
-                    + delta * eta * M[j] * a[i] * a[n_1] * table_46[i, n_1] / 4
-                    - delta * eta * N[j] * a[i] * a[n_1] * table_47[i, n_1] / 4
+                    + delta * eta * M[j] * a[i] * a[n_1] * table_47[i, n_1] / 4
+                    - delta * eta * N[j] * a[i] * a[n_1] * table_46[i, n_1] / 4
                     + delta * eta * N[j] * a[i] * a[n_1] * table_48[i, n_1] / 4
-                    - delta * eta * a[j] * a[n_1] * table_11[j, n_1] / 4
-                    - delta * eta * a[j] * a[n_1] * table_14[j, n_1] / 4
-                    - delta * eta * a[j] * a[n_1] * table_17[j, n_1] / 4
-                    - delta * eta * a[j] * a[n_1] * table_20[j, n_1] / 4
+                    - delta * eta * a[j] * a[n_1] * table_10[j, n_1] / 4
+                    - delta * eta * a[j] * a[n_1] * table_13[j, n_1] / 4
+                    - delta * eta * a[j] * a[n_1] * table_16[j, n_1] / 4
+                    - delta * eta * a[j] * a[n_1] * table_7[j, n_1] / 4
                 )
                 out[at, int(Q_place[i, i])] += (
                     -delta * eta * M[j] * a[i] * a[n_1] * table_49[i, n_1] / 4
-                    + delta * eta * M[j] * a[i] * a[n_1] * table_50[i, n_1] / 4
-                    - delta * eta * N[j] * a[i] * a[n_1] * table_51[i, n_1] / 4
+                    + delta * eta * M[j] * a[i] * a[n_1] * table_51[i, n_1] / 4
+                    - delta * eta * N[j] * a[i] * a[n_1] * table_50[i, n_1] / 4
                     + delta * eta * N[j] * a[i] * a[n_1] * table_52[i, n_1] / 4
                 )
                 out[at, int(M_place[j])] += (
                     -eta * M[i] * a[j] * a[n_1] * table_39[j, n_1] / 4
                     - eta * M[i] * a[j] * a[n_1] * table_40[j, n_1] / 4
-                    + eta * a[i] * a[n_1] * table_12[i, n_1] / 4
-                    - eta * a[i] * a[n_1] * table_9[i, n_1] / 4
+                    + eta * a[i] * a[n_1] * table_11[i, n_1] / 4
+                    - eta * a[i] * a[n_1] * table_5[i, n_1] / 4
                 )
                 out[at, int(Q_place[i, j])] += (
-                    -delta * eta * a[i] * a[n_1] * table_10[i, n_1] / 4
-                    - delta * eta * a[i] * a[n_1] * table_13[i, n_1] / 4
-                    - delta * eta * a[i] * a[n_1] * table_16[i, n_1] / 4
-                    - delta * eta * a[i] * a[n_1] * table_19[i, n_1] / 4
-                    - delta * eta * a[j] * a[n_1] * table_10[j, n_1] / 4
-                    - delta * eta * a[j] * a[n_1] * table_13[j, n_1] / 4
-                    - delta * eta * a[j] * a[n_1] * table_16[j, n_1] / 4
-                    - delta * eta * a[j] * a[n_1] * table_19[j, n_1] / 4
+                    -delta * eta * a[i] * a[n_1] * table_12[i, n_1] / 4
+                    - delta * eta * a[i] * a[n_1] * table_15[i, n_1] / 4
+                    - delta * eta * a[i] * a[n_1] * table_6[i, n_1] / 4
+                    - delta * eta * a[i] * a[n_1] * table_9[i, n_1] / 4
+                    - delta * eta * a[j] * a[n_1] * table_12[j, n_1] / 4
+                    - delta * eta * a[j] * a[n_1] * table_15[j, n_1] / 4
+                    - delta * eta * a[j] * a[n_1] * table_6[j, n_1] / 4
+                    - delta * eta * a[j] * a[n_1] * table_9[j, n_1] / 4
                 )
                 out[at, int(Q_place[j, n_1])] += (
                     -delta * eta * M[i] * a[j] * a[n_1] * table_45[j, n_1] / 4
-                    + delta * eta * M[i] * a[j] * a[n_1] * table_46[j, n_1] / 4
-                    - delta * eta * N[i] * a[j] * a[n_1] * table_47[j, n_1] / 4
+                    + delta * eta * M[i] * a[j] * a[n_1] * table_47[j, n_1] / 4
+                    - delta * eta * N[i] * a[j] * a[n_1] * table_46[j, n_1] / 4
                     + delta * eta * N[i] * a[j] * a[n_1] * table_48[j, n_1] / 4
-                    - delta * eta * a[i] * a[n_1] * table_11[i, n_1] / 4
-                    - delta * eta * a[i] * a[n_1] * table_14[i, n_1] / 4
-                    - delta * eta * a[i] * a[n_1] * table_17[i, n_1] / 4
-                    - delta * eta * a[i] * a[n_1] * table_20[i, n_1] / 4
+                    - delta * eta * a[i] * a[n_1] * table_10[i, n_1] / 4
+                    - delta * eta * a[i] * a[n_1] * table_13[i, n_1] / 4
+                    - delta * eta * a[i] * a[n_1] * table_16[i, n_1] / 4
+                    - delta * eta * a[i] * a[n_1] * table_7[i, n_1] / 4
                 )
                 value_37 = (
-                    I_6(M[n_1], M[i], M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
-                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                )
-                value_38 = (
-                    I_6(-M[n_1], -M[i], -M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
-                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                )
-                value_39 = (
                     I_6(N[n_1], N[i], N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
                     delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                 )
-                value_40 = (
+                value_38 = (
                     I_6(-N[n_1], -N[i], -N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
                     delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                 )
+                value_39 = (
+                    I_6(M[n_1], M[i], M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                )
+                value_40 = (
+                    I_6(-M[n_1], -M[i], -M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                    delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                )
                 out[at, int(a_place[n_1])] += (
-                    -delta * eta**2 * value_37 * a[i] * a[j] / 2
-                    - delta * eta**2 * value_38 * a[i] * a[j] / 2
-                    + delta * eta**2 * value_39 * a[i] * a[j] / 2
-                    + delta * eta**2 * value_40 * a[i] * a[j] / 2
-                    - eta * (delta * Q[i, j] * table_10[i, n_1]
-                    + delta * Q[j, n_1] * table_11[i, n_1] + M[j] * table_9[i, n_1]) * a[i] / 4
-                    - eta * (delta * Q[i, j] * table_10[j, n_1]
-                    + delta * Q[i, n_1] * table_11[j, n_1] + M[i] * table_9[j, n_1]) * a[j] / 4
-                    + eta * (-delta * Q[i, j] * table_13[i, n_1]
-                    - delta * Q[j, n_1] * table_14[i, n_1] + M[j] * table_12[i, n_1]) * a[i] / 4
-                    + eta * (-delta * Q[i, j] * table_13[j, n_1]
-                    - delta * Q[i, n_1] * table_14[j, n_1] + M[i] * table_12[j, n_1]) * a[j] / 4
-                    - eta * (delta * Q[i, j] * table_16[i, n_1]
-                    + delta * Q[j, n_1] * table_17[i, n_1] + N[j] * table_15[i, n_1]) * a[i] / 4
-                    - eta * (delta * Q[i, j] * table_16[j, n_1]
-                    + delta * Q[i, n_1] * table_17[j, n_1] + N[i] * table_15[j, n_1]) * a[j] / 4
-                    + eta * (-delta * Q[i, j] * table_19[i, n_1]
-                    - delta * Q[j, n_1] * table_20[i, n_1] + N[j] * table_18[i, n_1]) * a[i] / 4
-                    + eta * (-delta * Q[i, j] * table_19[j, n_1]
-                    - delta * Q[i, n_1] * table_20[j, n_1] + N[i] * table_18[j, n_1]) * a[j] / 4
+                    delta * eta**2 * value_37 * a[i] * a[j] / 2
+                    + delta * eta**2 * value_38 * a[i] * a[j] / 2
+                    - delta * eta**2 * value_39 * a[i] * a[j] / 2
+                    - delta * eta**2 * value_40 * a[i] * a[j] / 2
+                    + eta * (-delta * Q[i, j] * table_12[i, n_1]
+                    - delta * Q[j, n_1] * table_13[i, n_1] + M[j] * table_11[i, n_1]) * a[i] / 4
+                    + eta * (-delta * Q[i, j] * table_12[j, n_1]
+                    - delta * Q[i, n_1] * table_13[j, n_1] + M[i] * table_11[j, n_1]) * a[j] / 4
+                    + eta * (-delta * Q[i, j] * table_15[i, n_1]
+                    - delta * Q[j, n_1] * table_16[i, n_1] + N[j] * table_14[i, n_1]) * a[i] / 4
+                    + eta * (-delta * Q[i, j] * table_15[j, n_1]
+                    - delta * Q[i, n_1] * table_16[j, n_1] + N[i] * table_14[j, n_1]) * a[j] / 4
+                    - eta * (delta * Q[i, j] * table_6[i, n_1] + delta * Q[j, n_1] * table_7[i, n_1]
+                    + M[j] * table_5[i, n_1]) * a[i] / 4
+                    - eta * (delta * Q[i, j] * table_6[j, n_1] + delta * Q[i, n_1] * table_7[j, n_1]
+                    + M[i] * table_5[j, n_1]) * a[j] / 4
+                    - eta * (delta * Q[i, j] * table_9[i, n_1]
+                    + delta * Q[j, n_1] * table_10[i, n_1] + N[j] * table_8[i, n_1]) * a[i] / 4
+                    - eta * (delta * Q[i, j] * table_9[j, n_1]
+                    + delta * Q[i, n_1] * table_10[j, n_1] + N[i] * table_8[j, n_1]) * a[j] / 4
                 )
                 out[at, int(N_place[n_1])] += (
                     -eta * N[i] * a[j] * a[n_1] * table_53[j, n_1] / 4
@@ -1505,19 +1507,19 @@ def jacobian(t, y, p):
                 out[at, int(N_place[i])] += (
                     -eta * N[j] * a[i] * a[n_1] * table_55[i, n_1] / 4
                     - eta * N[j] * a[i] * a[n_1] * table_56[i, n_1] / 4
-                    - eta * a[j] * a[n_1] * table_15[j, n_1] / 4
-                    + eta * a[j] * a[n_1] * table_18[j, n_1] / 4
+                    + eta * a[j] * a[n_1] * table_14[j, n_1] / 4
+                    - eta * a[j] * a[n_1] * table_8[j, n_1] / 4
                 )
                 out[at, int(N_place[j])] += (
                     -eta * N[i] * a[j] * a[n_1] * table_55[j, n_1] / 4
                     - eta * N[i] * a[j] * a[n_1] * table_56[j, n_1] / 4
-                    - eta * a[i] * a[n_1] * table_15[i, n_1] / 4
-                    + eta * a[i] * a[n_1] * table_18[i, n_1] / 4
+                    + eta * a[i] * a[n_1] * table_14[i, n_1] / 4
+                    - eta * a[i] * a[n_1] * table_8[i, n_1] / 4
                 )
                 out[at, int(Q_place[j, j])] += (
                     -delta * eta * M[i] * a[j] * a[n_1] * table_49[j, n_1] / 4
-                    + delta * eta * M[i] * a[j] * a[n_1] * table_50[j, n_1] / 4
-                    - delta * eta * N[i] * a[j] * a[n_1] * table_51[j, n_1] / 4
+                    + delta * eta * M[i] * a[j] * a[n_1] * table_51[j, n_1] / 4
+                    - delta * eta * N[i] * a[j] * a[n_1] * table_50[j, n_1] / 4
                     + delta * eta * N[i] * a[j] * a[n_1] * table_52[j, n_1] / 4
                 )
                 if i == n_1:
@@ -1552,14 +1554,14 @@ def jacobian(t, y, p):
                 if i != n_1:
                     out[at, int(M_place[n_1])] += (
                         -delta * eta * Q[i, j] * a[i] * a[n_1] * table_73[i, n_1] / 4
-                        + delta * eta * Q[i, j] * a[i] * a[n_1] * table_74[i, n_1] / 4
-                        - delta * eta * Q[j, n_1] * a[i] * a[n_1] * table_75[i, n_1] / 4
+                        + delta * eta * Q[i, j] * a[i] * a[n_1] * table_75[i, n_1] / 4
+                        - delta * eta * Q[j, n_1] * a[i] * a[n_1] * table_74[i, n_1] / 4
                         + delta * eta * Q[j, n_1] * a[i] * a[n_1] * table_76[i, n_1] / 4
                     )
                     out[at, int(M_place[i])] += (
                         -delta * eta * Q[i, j] * a[i] * a[n_1] * table_77[i, n_1] / 4
-                        + delta * eta * Q[i, j] * a[i] * a[n_1] * table_78[i, n_1] / 4
-                        - delta * eta * Q[j, n_1] * a[i] * a[n_1] * table_79[i, n_1] / 4
+                        + delta * eta * Q[i, j] * a[i] * a[n_1] * table_79[i, n_1] / 4
+                        - delta * eta * Q[j, n_1] * a[i] * a[n_1] * table_78[i, n_1] / 4
                         + delta * eta * Q[j, n_1] * a[i] * a[n_1] * table_80[i, n_1] / 4
                     )
                     out[at, int(Q_place[n_1, n_1])] += (
@@ -1594,14 +1596,14 @@ def jacobian(t, y, p):
                     )
                     out[at, int(N_place[n_1])] += (
                         -delta * eta * Q[i, j] * a[i] * a[n_1] * table_105[i, n_1] / 4
-                        + delta * eta * Q[i, j] * a[i] * a[n_1] * table_106[i, n_1] / 4
-                        - delta * eta * Q[j, n_1] * a[i] * a[n_1] * table_107[i, n_1] / 4
+                        + delta * eta * Q[i, j] * a[i] * a[n_1] * table_107[i, n_1] / 4
+                        - delta * eta * Q[j, n_1] * a[i] * a[n_1] * table_106[i, n_1] / 4
                         + delta * eta * Q[j, n_1] * a[i] * a[n_1] * table_108[i, n_1] / 4
                     )
                     out[at, int(N_place[i])] += (
                         -delta * eta * Q[i, j] * a[i] * a[n_1] * table_109[i, n_1] / 4
-                        + delta * eta * Q[i, j] * a[i] * a[n_1] * table_110[i, n_1] / 4
-                        - delta * eta * Q[j, n_1] * a[i] * a[n_1] * table_111[i, n_1] / 4
+                        + delta * eta * Q[i, j] * a[i] * a[n_1] * table_111[i, n_1] / 4
+                        - delta * eta * Q[j, n_1] * a[i] * a[n_1] * table_110[i, n_1] / 4
                         + delta * eta * Q[j, n_1] * a[i] * a[n_1] * table_112[i, n_1] / 4
                     )
                 if j == n_1:
@@ -1636,14 +1638,14 @@ def jacobian(t, y, p):
                 if j != n_1:
                     out[at, int(M_place[n_1])] += (
                         -delta * eta * Q[i, j] * a[j] * a[n_1] * table_73[j, n_1] / 4
-                        + delta * eta * Q[i, j] * a[j] * a[n_1] * table_74[j, n_1] / 4
-                        - delta * eta * Q[i, n_1] * a[j] * a[n_1] * table_75[j, n_1] / 4
+                        + delta * eta * Q[i, j] * a[j] * a[n_1] * table_75[j, n_1] / 4
+                        - delta * eta * Q[i, n_1] * a[j] * a[n_1] * table_74[j, n_1] / 4
                         + delta * eta * Q[i, n_1] * a[j] * a[n_1] * table_76[j, n_1] / 4
                     )
                     out[at, int(M_place[j])] += (
                         -delta * eta * Q[i, j] * a[j] * a[n_1] * table_77[j, n_1] / 4
-                        + delta * eta * Q[i, j] * a[j] * a[n_1] * table_78[j, n_1] / 4
-                        - delta * eta * Q[i, n_1] * a[j] * a[n_1] * table_79[j, n_1] / 4
+                        + delta * eta * Q[i, j] * a[j] * a[n_1] * table_79[j, n_1] / 4
+                        - delta * eta * Q[i, n_1] * a[j] * a[n_1] * table_78[j, n_1] / 4
                         + delta * eta * Q[i, n_1] * a[j] * a[n_1] * table_80[j, n_1] / 4
                     )
                     out[at, int(Q_place[n_1, n_1])] += (
@@ -1678,106 +1680,106 @@ def jacobian(t, y, p):
                     )
                     out[at, int(N_place[n_1])] += (
                         -delta * eta * Q[i, j] * a[j] * a[n_1] * table_105[j, n_1] / 4
-                        + delta * eta * Q[i, j] * a[j] * a[n_1] * table_106[j, n_1] / 4
-                        - delta * eta * Q[i, n_1] * a[j] * a[n_1] * table_107[j, n_1] / 4
+                        + delta * eta * Q[i, j] * a[j] * a[n_1] * table_107[j, n_1] / 4
+                        - delta * eta * Q[i, n_1] * a[j] * a[n_1] * table_106[j, n_1] / 4
                         + delta * eta * Q[i, n_1] * a[j] * a[n_1] * table_108[j, n_1] / 4
                     )
                     out[at, int(N_place[j])] += (
                         -delta * eta * Q[i, j] * a[j] * a[n_1] * table_109[j, n_1] / 4
-                        + delta * eta * Q[i, j] * a[j] * a[n_1] * table_110[j, n_1] / 4
-                        - delta * eta * Q[i, n_1] * a[j] * a[n_1] * table_111[j, n_1] / 4
+                        + delta * eta * Q[i, j] * a[j] * a[n_1] * table_111[j, n_1] / 4
+                        - delta * eta * Q[i, n_1] * a[j] * a[n_1] * table_110[j, n_1] / 4
                         + delta * eta * Q[i, n_1] * a[j] * a[n_1] * table_112[j, n_1] / 4
                     )
                 if i == j:
                     value_41 = (
-                        I_6_z122_mu1(M[n_1], M[i], M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
-                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_42 = (
                         I_6_z122_mu1(-M[n_1], -M[i], -M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
                         delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                     )
-                    out[at, int(M_place[n_1])] += (
-                        -delta * eta**2 * value_41 * a[i] * a[j] * a[n_1] / 2
-                        + delta * eta**2 * value_42 * a[i] * a[j] * a[n_1] / 2
-                    )
-                    value_43 = (
-                        I_6_z122_mu2(M[n_1], M[i], M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                    value_42 = (
+                        I_6_z122_mu1(M[n_1], M[i], M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
                         delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                     )
-                    value_44 = (
+                    out[at, int(M_place[n_1])] += (
+                        delta * eta**2 * value_41 * a[i] * a[j] * a[n_1] / 2
+                        - delta * eta**2 * value_42 * a[i] * a[j] * a[n_1] / 2
+                    )
+                    value_43 = (
                         I_6_z122_mu2(-M[n_1], -M[i], -M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
                         delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                     )
+                    value_44 = (
+                        I_6_z122_mu2(M[n_1], M[i], M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                    )
                     out[at, int(M_place[i])] += (
-                        -delta * eta**2 * value_43 * a[i] * a[j] * a[n_1] / 2
-                        + delta * eta**2 * value_44 * a[i] * a[j] * a[n_1] / 2
+                        delta * eta**2 * value_43 * a[i] * a[j] * a[n_1] / 2
+                        - delta * eta**2 * value_44 * a[i] * a[j] * a[n_1] / 2
                     )
                     value_45 = (
-                        I_6_z122_C11(M[n_1], M[i], M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
-                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_46 = (
-                        I_6_z122_C11(-M[n_1], -M[i], -M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
-                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_47 = (
                         I_6_z122_C11(N[n_1], N[i], N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
                         delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                     )
-                    value_48 = (
+                    value_46 = (
                         I_6_z122_C11(-N[n_1], -N[i], -N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
                         delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                     )
+                    value_47 = (
+                        I_6_z122_C11(M[n_1], M[i], M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_48 = (
+                        I_6_z122_C11(-M[n_1], -M[i], -M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                    )
                     out[at, int(Q_place[n_1, n_1])] += (
-                        -delta**2 * eta**2 * value_45 * a[i] * a[j] * a[n_1] / 2
-                        - delta**2 * eta**2 * value_46 * a[i] * a[j] * a[n_1] / 2
-                        + delta**2 * eta**2 * value_47 * a[i] * a[j] * a[n_1] / 2
-                        + delta**2 * eta**2 * value_48 * a[i] * a[j] * a[n_1] / 2
+                        delta**2 * eta**2 * value_45 * a[i] * a[j] * a[n_1] / 2
+                        + delta**2 * eta**2 * value_46 * a[i] * a[j] * a[n_1] / 2
+                        - delta**2 * eta**2 * value_47 * a[i] * a[j] * a[n_1] / 2
+                        - delta**2 * eta**2 * value_48 * a[i] * a[j] * a[n_1] / 2
                     )
                     value_49 = (
-                        I_6_z122_C12(M[n_1], M[i], M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
-                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_50 = (
-                        I_6_z122_C12(-M[n_1], -M[i], -M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
-                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_51 = (
                         I_6_z122_C12(N[n_1], N[i], N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
                         delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                     )
-                    value_52 = (
+                    value_50 = (
                         I_6_z122_C12(-N[n_1], -N[i], -N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
                         delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                     )
+                    value_51 = (
+                        I_6_z122_C12(M[n_1], M[i], M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_52 = (
+                        I_6_z122_C12(-M[n_1], -M[i], -M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                    )
                     out[at, int(Q_place[i, n_1])] += (
-                        -delta**2 * eta**2 * value_49 * a[i] * a[j] * a[n_1] / 2
-                        - delta**2 * eta**2 * value_50 * a[i] * a[j] * a[n_1] / 2
-                        + delta**2 * eta**2 * value_51 * a[i] * a[j] * a[n_1] / 2
-                        + delta**2 * eta**2 * value_52 * a[i] * a[j] * a[n_1] / 2
+                        delta**2 * eta**2 * value_49 * a[i] * a[j] * a[n_1] / 2
+                        + delta**2 * eta**2 * value_50 * a[i] * a[j] * a[n_1] / 2
+                        - delta**2 * eta**2 * value_51 * a[i] * a[j] * a[n_1] / 2
+                        - delta**2 * eta**2 * value_52 * a[i] * a[j] * a[n_1] / 2
                     )
                     value_53 = (
-                        I_6_z122_C22(M[n_1], M[i], M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
-                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_54 = (
-                        I_6_z122_C22(-M[n_1], -M[i], -M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
-                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_55 = (
                         I_6_z122_C22(N[n_1], N[i], N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
                         delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                     )
-                    value_56 = (
+                    value_54 = (
                         I_6_z122_C22(-N[n_1], -N[i], -N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
                         delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                     )
+                    value_55 = (
+                        I_6_z122_C22(M[n_1], M[i], M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_56 = (
+                        I_6_z122_C22(-M[n_1], -M[i], -M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                    )
                     out[at, int(Q_place[i, i])] += (
-                        -delta**2 * eta**2 * value_53 * a[i] * a[j] * a[n_1] / 2
-                        - delta**2 * eta**2 * value_54 * a[i] * a[j] * a[n_1] / 2
-                        + delta**2 * eta**2 * value_55 * a[i] * a[j] * a[n_1] / 2
-                        + delta**2 * eta**2 * value_56 * a[i] * a[j] * a[n_1] / 2
+                        delta**2 * eta**2 * value_53 * a[i] * a[j] * a[n_1] / 2
+                        + delta**2 * eta**2 * value_54 * a[i] * a[j] * a[n_1] / 2
+                        - delta**2 * eta**2 * value_55 * a[i] * a[j] * a[n_1] / 2
+                        - delta**2 * eta**2 * value_56 * a[i] * a[j] * a[n_1] / 2
                     )
                     value_57 = (
                         I_6_z122_mu1(N[n_1], N[i], N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
@@ -1805,172 +1807,172 @@ def jacobian(t, y, p):
                     )
                 if i != j:
                     value_61 = (
-                        I_6_mu1(M[n_1], M[i], M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
-                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_62 = (
                         I_6_mu1(-M[n_1], -M[i], -M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
                         delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                     )
-                    out[at, int(M_place[n_1])] += (
-                        -delta * eta**2 * value_61 * a[i] * a[j] * a[n_1] / 2
-                        + delta * eta**2 * value_62 * a[i] * a[j] * a[n_1] / 2
-                    )
-                    value_63 = (
-                        I_6_mu2(M[n_1], M[i], M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                    value_62 = (
+                        I_6_mu1(M[n_1], M[i], M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
                         delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                     )
-                    value_64 = (
+                    out[at, int(M_place[n_1])] += (
+                        delta * eta**2 * value_61 * a[i] * a[j] * a[n_1] / 2
+                        - delta * eta**2 * value_62 * a[i] * a[j] * a[n_1] / 2
+                    )
+                    value_63 = (
                         I_6_mu2(-M[n_1], -M[i], -M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
                         delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                     )
+                    value_64 = (
+                        I_6_mu2(M[n_1], M[i], M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                    )
                     out[at, int(M_place[i])] += (
-                        -delta * eta**2 * value_63 * a[i] * a[j] * a[n_1] / 2
-                        + delta * eta**2 * value_64 * a[i] * a[j] * a[n_1] / 2
+                        delta * eta**2 * value_63 * a[i] * a[j] * a[n_1] / 2
+                        - delta * eta**2 * value_64 * a[i] * a[j] * a[n_1] / 2
                     )
                     value_65 = (
-                        I_6_mu2(M[n_1], M[j], M[i], delta * Q[n_1, n_1], delta * Q[j, n_1],
-                        delta * Q[i, n_1], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
-                    )
-                    value_66 = (
                         I_6_mu2(-M[n_1], -M[j], -M[i], delta * Q[n_1, n_1], delta * Q[j, n_1],
                         delta * Q[i, n_1], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
                     )
+                    value_66 = (
+                        I_6_mu2(M[n_1], M[j], M[i], delta * Q[n_1, n_1], delta * Q[j, n_1],
+                        delta * Q[i, n_1], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
+                    )
                     out[at, int(M_place[j])] += (
-                        -delta * eta**2 * value_65 * a[i] * a[j] * a[n_1] / 2
-                        + delta * eta**2 * value_66 * a[i] * a[j] * a[n_1] / 2
+                        delta * eta**2 * value_65 * a[i] * a[j] * a[n_1] / 2
+                        - delta * eta**2 * value_66 * a[i] * a[j] * a[n_1] / 2
                     )
                     value_67 = (
-                        I_6_C11(M[n_1], M[i], M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
-                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_68 = (
-                        I_6_C11(-M[n_1], -M[i], -M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
-                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_69 = (
                         I_6_C11(N[n_1], N[i], N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
                         delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                     )
-                    value_70 = (
+                    value_68 = (
                         I_6_C11(-N[n_1], -N[i], -N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
                         delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                     )
+                    value_69 = (
+                        I_6_C11(M[n_1], M[i], M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_70 = (
+                        I_6_C11(-M[n_1], -M[i], -M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                    )
                     out[at, int(Q_place[n_1, n_1])] += (
-                        -delta**2 * eta**2 * value_67 * a[i] * a[j] * a[n_1] / 2
-                        - delta**2 * eta**2 * value_68 * a[i] * a[j] * a[n_1] / 2
-                        + delta**2 * eta**2 * value_69 * a[i] * a[j] * a[n_1] / 2
-                        + delta**2 * eta**2 * value_70 * a[i] * a[j] * a[n_1] / 2
+                        delta**2 * eta**2 * value_67 * a[i] * a[j] * a[n_1] / 2
+                        + delta**2 * eta**2 * value_68 * a[i] * a[j] * a[n_1] / 2
+                        - delta**2 * eta**2 * value_69 * a[i] * a[j] * a[n_1] / 2
+                        - delta**2 * eta**2 * value_70 * a[i] * a[j] * a[n_1] / 2
                     )
                     value_71 = (
-                        I_6_C12(M[n_1], M[i], M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
-                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_72 = (
-                        I_6_C12(-M[n_1], -M[i], -M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
-                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_73 = (
                         I_6_C12(N[n_1], N[i], N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
                         delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                     )
-                    value_74 = (
+                    value_72 = (
                         I_6_C12(-N[n_1], -N[i], -N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
                         delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                     )
+                    value_73 = (
+                        I_6_C12(M[n_1], M[i], M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_74 = (
+                        I_6_C12(-M[n_1], -M[i], -M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                    )
                     out[at, int(Q_place[i, n_1])] += (
-                        -delta**2 * eta**2 * value_71 * a[i] * a[j] * a[n_1] / 2
-                        - delta**2 * eta**2 * value_72 * a[i] * a[j] * a[n_1] / 2
-                        + delta**2 * eta**2 * value_73 * a[i] * a[j] * a[n_1] / 2
-                        + delta**2 * eta**2 * value_74 * a[i] * a[j] * a[n_1] / 2
+                        delta**2 * eta**2 * value_71 * a[i] * a[j] * a[n_1] / 2
+                        + delta**2 * eta**2 * value_72 * a[i] * a[j] * a[n_1] / 2
+                        - delta**2 * eta**2 * value_73 * a[i] * a[j] * a[n_1] / 2
+                        - delta**2 * eta**2 * value_74 * a[i] * a[j] * a[n_1] / 2
                     )
                     value_75 = (
-                        I_6_C12(M[n_1], M[j], M[i], delta * Q[n_1, n_1], delta * Q[j, n_1],
-                        delta * Q[i, n_1], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
-                    )
-                    value_76 = (
-                        I_6_C12(-M[n_1], -M[j], -M[i], delta * Q[n_1, n_1], delta * Q[j, n_1],
-                        delta * Q[i, n_1], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
-                    )
-                    value_77 = (
                         I_6_C12(N[n_1], N[j], N[i], delta * Q[n_1, n_1], delta * Q[j, n_1],
                         delta * Q[i, n_1], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
                     )
-                    value_78 = (
+                    value_76 = (
                         I_6_C12(-N[n_1], -N[j], -N[i], delta * Q[n_1, n_1], delta * Q[j, n_1],
                         delta * Q[i, n_1], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
                     )
+                    value_77 = (
+                        I_6_C12(M[n_1], M[j], M[i], delta * Q[n_1, n_1], delta * Q[j, n_1],
+                        delta * Q[i, n_1], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
+                    )
+                    value_78 = (
+                        I_6_C12(-M[n_1], -M[j], -M[i], delta * Q[n_1, n_1], delta * Q[j, n_1],
+                        delta * Q[i, n_1], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
+                    )
                     out[at, int(Q_place[j, n_1])] += (
-                        -delta**2 * eta**2 * value_75 * a[i] * a[j] * a[n_1] / 2
-                        - delta**2 * eta**2 * value_76 * a[i] * a[j] * a[n_1] / 2
-                        + delta**2 * eta**2 * value_77 * a[i] * a[j] * a[n_1] / 2
-                        + delta**2 * eta**2 * value_78 * a[i] * a[j] * a[n_1] / 2
+                        delta**2 * eta**2 * value_75 * a[i] * a[j] * a[n_1] / 2
+                        + delta**2 * eta**2 * value_76 * a[i] * a[j] * a[n_1] / 2
+                        - delta**2 * eta**2 * value_77 * a[i] * a[j] * a[n_1] / 2
+                        - delta**2 * eta**2 * value_78 * a[i] * a[j] * a[n_1] / 2
                     )
                     value_79 = (
-                        I_6_C22(M[n_1], M[i], M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
-                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_80 = (
-                        I_6_C22(-M[n_1], -M[i], -M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
-                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_81 = (
                         I_6_C22(N[n_1], N[i], N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
                         delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                     )
-                    value_82 = (
+                    value_80 = (
                         I_6_C22(-N[n_1], -N[i], -N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
                         delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                     )
+                    value_81 = (
+                        I_6_C22(M[n_1], M[i], M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_82 = (
+                        I_6_C22(-M[n_1], -M[i], -M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                    )
                     out[at, int(Q_place[i, i])] += (
-                        -delta**2 * eta**2 * value_79 * a[i] * a[j] * a[n_1] / 2
-                        - delta**2 * eta**2 * value_80 * a[i] * a[j] * a[n_1] / 2
-                        + delta**2 * eta**2 * value_81 * a[i] * a[j] * a[n_1] / 2
-                        + delta**2 * eta**2 * value_82 * a[i] * a[j] * a[n_1] / 2
+                        delta**2 * eta**2 * value_79 * a[i] * a[j] * a[n_1] / 2
+                        + delta**2 * eta**2 * value_80 * a[i] * a[j] * a[n_1] / 2
+                        - delta**2 * eta**2 * value_81 * a[i] * a[j] * a[n_1] / 2
+                        - delta**2 * eta**2 * value_82 * a[i] * a[j] * a[n_1] / 2
                     )
                     value_83 = (
-                        I_6_C23(M[n_1], M[i], M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
-                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_84 = (
-                        I_6_C23(-M[n_1], -M[i], -M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
-                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                    )
-                    value_85 = (
                         I_6_C23(N[n_1], N[i], N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
                         delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                     )
-                    value_86 = (
+                    value_84 = (
                         I_6_C23(-N[n_1], -N[i], -N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
                         delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                     )
+                    value_85 = (
+                        I_6_C23(M[n_1], M[i], M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                    )
+                    value_86 = (
+                        I_6_C23(-M[n_1], -M[i], -M[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
+                        delta * Q[j, n_1], delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                    )
                     out[at, int(Q_place[i, j])] += (
-                        -delta**2 * eta**2 * value_83 * a[i] * a[j] * a[n_1] / 2
-                        - delta**2 * eta**2 * value_84 * a[i] * a[j] * a[n_1] / 2
-                        + delta**2 * eta**2 * value_85 * a[i] * a[j] * a[n_1] / 2
-                        + delta**2 * eta**2 * value_86 * a[i] * a[j] * a[n_1] / 2
+                        delta**2 * eta**2 * value_83 * a[i] * a[j] * a[n_1] / 2
+                        + delta**2 * eta**2 * value_84 * a[i] * a[j] * a[n_1] / 2
+                        - delta**2 * eta**2 * value_85 * a[i] * a[j] * a[n_1] / 2
+                        - delta**2 * eta**2 * value_86 * a[i] * a[j] * a[n_1] / 2
                     )
                     value_87 = (
-                        I_6_C22(M[n_1], M[j], M[i], delta * Q[n_1, n_1], delta * Q[j, n_1],
-                        delta * Q[i, n_1], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
-                    )
-                    value_88 = (
-                        I_6_C22(-M[n_1], -M[j], -M[i], delta * Q[n_1, n_1], delta * Q[j, n_1],
-                        delta * Q[i, n_1], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
-                    )
-                    value_89 = (
                         I_6_C22(N[n_1], N[j], N[i], delta * Q[n_1, n_1], delta * Q[j, n_1],
                         delta * Q[i, n_1], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
                     )
-                    value_90 = (
+                    value_88 = (
                         I_6_C22(-N[n_1], -N[j], -N[i], delta * Q[n_1, n_1], delta * Q[j, n_1],
                         delta * Q[i, n_1], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
                     )
+                    value_89 = (
+                        I_6_C22(M[n_1], M[j], M[i], delta * Q[n_1, n_1], delta * Q[j, n_1],
+                        delta * Q[i, n_1], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
+                    )
+                    value_90 = (
+                        I_6_C22(-M[n_1], -M[j], -M[i], delta * Q[n_1, n_1], delta * Q[j, n_1],
+                        delta * Q[i, n_1], delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
+                    )
                     out[at, int(Q_place[j, j])] += (
-                        -delta**2 * eta**2 * value_87 * a[i] * a[j] * a[n_1] / 2
-                        - delta**2 * eta**2 * value_88 * a[i] * a[j] * a[n_1] / 2
-                        + delta**2 * eta**2 * value_89 * a[i] * a[j] * a[n_1] / 2
-                        + delta**2 * eta**2 * value_90 * a[i] * a[j] * a[n_1] / 2
+                        delta**2 * eta**2 * value_87 * a[i] * a[j] * a[n_1] / 2
+                        + delta**2 * eta**2 * value_88 * a[i] * a[j] * a[n_1] / 2
+                        - delta**2 * eta**2 * value_89 * a[i] * a[j] * a[n_1] / 2
+                        - delta**2 * eta**2 * value_90 * a[i] * a[j] * a[n_1] / 2
                     )
                     value_91 = (
                         I_6_mu1(N[n_1], N[i], N[j], delta * Q[n_1, n_1], delta * Q[i, n_1],
@@ -2012,52 +2014,52 @@ def jacobian(t, y, p):
                 for n_2 in range(int(K)):
                     if i == j:
                         value_97 = (
-                            I_7_z1233_mu1(M[n_1], M[n_2], M[i], M[j], delta * Q[n_1, n_1],
-                            delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
-                            delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
-                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                        )
-                        value_98 = (
                             I_7_z1233_mu1(-M[n_1], -M[n_2], -M[i], -M[j], delta * Q[n_1, n_1],
                             delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
                             delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
                             delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                         )
-                        out[at, int(M_place[n_1])] += (
-                            delta * eta**2 * value_97 * a[i] * a[j] * a[n_1] * a[n_2] / 4
-                            - delta * eta**2 * value_98 * a[i] * a[j] * a[n_1] * a[n_2] / 4
-                        )
-                        value_99 = (
-                            I_7_z1233_mu1(M[n_2], M[n_1], M[i], M[j], delta * Q[n_2, n_2],
-                            delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
-                            delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1],
+                        value_98 = (
+                            I_7_z1233_mu1(M[n_1], M[n_2], M[i], M[j], delta * Q[n_1, n_1],
+                            delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
                             delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                         )
-                        value_100 = (
+                        out[at, int(M_place[n_1])] += (
+                            -delta * eta**2 * value_97 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            + delta * eta**2 * value_98 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        )
+                        value_99 = (
                             I_7_z1233_mu1(-M[n_2], -M[n_1], -M[i], -M[j], delta * Q[n_2, n_2],
                             delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
                             delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1],
                             delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                         )
-                        out[at, int(M_place[n_2])] += (
-                            -delta * eta**2 * value_100 * a[i] * a[j] * a[n_1] * a[n_2] / 4
-                            + delta * eta**2 * value_99 * a[i] * a[j] * a[n_1] * a[n_2] / 4
-                        )
-                        value_101 = (
-                            I_7_z1233_mu3(M[n_1], M[n_2], M[i], M[j], delta * Q[n_1, n_1],
-                            delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
-                            delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                        value_100 = (
+                            I_7_z1233_mu1(M[n_2], M[n_1], M[i], M[j], delta * Q[n_2, n_2],
+                            delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1],
                             delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                         )
-                        value_102 = (
+                        out[at, int(M_place[n_2])] += (
+                            delta * eta**2 * value_100 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            - delta * eta**2 * value_99 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        )
+                        value_101 = (
                             I_7_z1233_mu3(-M[n_1], -M[n_2], -M[i], -M[j], delta * Q[n_1, n_1],
                             delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
                             delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
                             delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                         )
+                        value_102 = (
+                            I_7_z1233_mu3(M[n_1], M[n_2], M[i], M[j], delta * Q[n_1, n_1],
+                            delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
                         out[at, int(M_place[i])] += (
-                            delta * eta**2 * value_101 * a[i] * a[j] * a[n_1] * a[n_2] / 4
-                            - delta * eta**2 * value_102 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            -delta * eta**2 * value_101 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            + delta * eta**2 * value_102 * a[i] * a[j] * a[n_1] * a[n_2] / 4
                         )
                         value_103 = (
                             I_7_z1233_C11(M[n_1], M[n_2], M[i], M[j], delta * Q[n_1, n_1],
@@ -2240,117 +2242,117 @@ def jacobian(t, y, p):
                             + delta**2 * eta**2 * value_126 * a[i] * a[j] * a[n_1] * a[n_2] / 4
                         )
                         value_127 = (
-                            I_7_z1233_mu1(N[n_1], N[n_2], N[i], N[j], delta * Q[n_1, n_1],
-                            delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
-                            delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
-                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                        )
-                        value_128 = (
                             I_7_z1233_mu1(-N[n_1], -N[n_2], -N[i], -N[j], delta * Q[n_1, n_1],
                             delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
                             delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
                             delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                         )
-                        out[at, int(N_place[n_1])] += (
-                            delta * eta**2 * value_127 * a[i] * a[j] * a[n_1] * a[n_2] / 4
-                            - delta * eta**2 * value_128 * a[i] * a[j] * a[n_1] * a[n_2] / 4
-                        )
-                        value_129 = (
-                            I_7_z1233_mu1(N[n_2], N[n_1], N[i], N[j], delta * Q[n_2, n_2],
-                            delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
-                            delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1],
+                        value_128 = (
+                            I_7_z1233_mu1(N[n_1], N[n_2], N[i], N[j], delta * Q[n_1, n_1],
+                            delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
                             delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                         )
-                        value_130 = (
+                        out[at, int(N_place[n_1])] += (
+                            -delta * eta**2 * value_127 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            + delta * eta**2 * value_128 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        )
+                        value_129 = (
                             I_7_z1233_mu1(-N[n_2], -N[n_1], -N[i], -N[j], delta * Q[n_2, n_2],
                             delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
                             delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1],
                             delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                         )
-                        out[at, int(N_place[n_2])] += (
-                            delta * eta**2 * value_129 * a[i] * a[j] * a[n_1] * a[n_2] / 4
-                            - delta * eta**2 * value_130 * a[i] * a[j] * a[n_1] * a[n_2] / 4
-                        )
-                        value_131 = (
-                            I_7_z1233_mu3(N[n_1], N[n_2], N[i], N[j], delta * Q[n_1, n_1],
-                            delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
-                            delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                        value_130 = (
+                            I_7_z1233_mu1(N[n_2], N[n_1], N[i], N[j], delta * Q[n_2, n_2],
+                            delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1],
                             delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                         )
-                        value_132 = (
+                        out[at, int(N_place[n_2])] += (
+                            -delta * eta**2 * value_129 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            + delta * eta**2 * value_130 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        )
+                        value_131 = (
                             I_7_z1233_mu3(-N[n_1], -N[n_2], -N[i], -N[j], delta * Q[n_1, n_1],
                             delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
                             delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
                             delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                         )
-                        out[at, int(N_place[i])] += (
-                            delta * eta**2 * value_131 * a[i] * a[j] * a[n_1] * a[n_2] / 4
-                            - delta * eta**2 * value_132 * a[i] * a[j] * a[n_1] * a[n_2] / 4
-                        )
-                    if i != j:
-                        value_133 = (
-                            I_7_mu1(M[n_1], M[n_2], M[i], M[j], delta * Q[n_1, n_1],
+                        value_132 = (
+                            I_7_z1233_mu3(N[n_1], N[n_2], N[i], N[j], delta * Q[n_1, n_1],
                             delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
                             delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
                             delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                         )
-                        value_134 = (
+                        out[at, int(N_place[i])] += (
+                            -delta * eta**2 * value_131 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            + delta * eta**2 * value_132 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        )
+                    if i != j:
+                        value_133 = (
                             I_7_mu1(-M[n_1], -M[n_2], -M[i], -M[j], delta * Q[n_1, n_1],
                             delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
                             delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
                             delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                         )
-                        out[at, int(M_place[n_1])] += (
-                            delta * eta**2 * value_133 * a[i] * a[j] * a[n_1] * a[n_2] / 4
-                            - delta * eta**2 * value_134 * a[i] * a[j] * a[n_1] * a[n_2] / 4
-                        )
-                        value_135 = (
-                            I_7_mu1(M[n_2], M[n_1], M[i], M[j], delta * Q[n_2, n_2],
-                            delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
-                            delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1],
+                        value_134 = (
+                            I_7_mu1(M[n_1], M[n_2], M[i], M[j], delta * Q[n_1, n_1],
+                            delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
                             delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                         )
-                        value_136 = (
+                        out[at, int(M_place[n_1])] += (
+                            -delta * eta**2 * value_133 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            + delta * eta**2 * value_134 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        )
+                        value_135 = (
                             I_7_mu1(-M[n_2], -M[n_1], -M[i], -M[j], delta * Q[n_2, n_2],
                             delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
                             delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1],
                             delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                         )
-                        out[at, int(M_place[n_2])] += (
-                            delta * eta**2 * value_135 * a[i] * a[j] * a[n_1] * a[n_2] / 4
-                            - delta * eta**2 * value_136 * a[i] * a[j] * a[n_1] * a[n_2] / 4
-                        )
-                        value_137 = (
-                            I_7_mu3(M[n_1], M[n_2], M[i], M[j], delta * Q[n_1, n_1],
-                            delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
-                            delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                        value_136 = (
+                            I_7_mu1(M[n_2], M[n_1], M[i], M[j], delta * Q[n_2, n_2],
+                            delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1],
                             delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                         )
-                        value_138 = (
+                        out[at, int(M_place[n_2])] += (
+                            -delta * eta**2 * value_135 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            + delta * eta**2 * value_136 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        )
+                        value_137 = (
                             I_7_mu3(-M[n_1], -M[n_2], -M[i], -M[j], delta * Q[n_1, n_1],
                             delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
                             delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
                             delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                         )
+                        value_138 = (
+                            I_7_mu3(M[n_1], M[n_2], M[i], M[j], delta * Q[n_1, n_1],
+                            delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
                         out[at, int(M_place[i])] += (
-                            delta * eta**2 * value_137 * a[i] * a[j] * a[n_1] * a[n_2] / 4
-                            - delta * eta**2 * value_138 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            -delta * eta**2 * value_137 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            + delta * eta**2 * value_138 * a[i] * a[j] * a[n_1] * a[n_2] / 4
                         )
                         value_139 = (
-                            I_7_mu3(M[n_1], M[n_2], M[j], M[i], delta * Q[n_1, n_1],
-                            delta * Q[n_1, n_2], delta * Q[j, n_1], delta * Q[i, n_1],
-                            delta * Q[n_2, n_2], delta * Q[j, n_2], delta * Q[i, n_2],
-                            delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
-                        )
-                        value_140 = (
                             I_7_mu3(-M[n_1], -M[n_2], -M[j], -M[i], delta * Q[n_1, n_1],
                             delta * Q[n_1, n_2], delta * Q[j, n_1], delta * Q[i, n_1],
                             delta * Q[n_2, n_2], delta * Q[j, n_2], delta * Q[i, n_2],
                             delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
                         )
+                        value_140 = (
+                            I_7_mu3(M[n_1], M[n_2], M[j], M[i], delta * Q[n_1, n_1],
+                            delta * Q[n_1, n_2], delta * Q[j, n_1], delta * Q[i, n_1],
+                            delta * Q[n_2, n_2], delta * Q[j, n_2], delta * Q[i, n_2],
+                            delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
+                        )
                         out[at, int(M_place[j])] += (
-                            delta * eta**2 * value_139 * a[i] * a[j] * a[n_1] * a[n_2] / 4
-                            - delta * eta**2 * value_140 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            -delta * eta**2 * value_139 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            + delta * eta**2 * value_140 * a[i] * a[j] * a[n_1] * a[n_2] / 4
                         )
                         value_141 = (
                             I_7_C11(M[n_1], M[n_2], M[i], M[j], delta * Q[n_1, n_1],
@@ -2653,68 +2655,68 @@ def jacobian(t, y, p):
                             + delta**2 * eta**2 * value_180 * a[i] * a[j] * a[n_1] * a[n_2] / 4
                         )
                         value_181 = (
-                            I_7_mu1(N[n_1], N[n_2], N[i], N[j], delta * Q[n_1, n_1],
-                            delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
-                            delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
-                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
-                        )
-                        value_182 = (
                             I_7_mu1(-N[n_1], -N[n_2], -N[i], -N[j], delta * Q[n_1, n_1],
                             delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
                             delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
                             delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                         )
-                        out[at, int(N_place[n_1])] += (
-                            delta * eta**2 * value_181 * a[i] * a[j] * a[n_1] * a[n_2] / 4
-                            - delta * eta**2 * value_182 * a[i] * a[j] * a[n_1] * a[n_2] / 4
-                        )
-                        value_183 = (
-                            I_7_mu1(N[n_2], N[n_1], N[i], N[j], delta * Q[n_2, n_2],
-                            delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
-                            delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1],
+                        value_182 = (
+                            I_7_mu1(N[n_1], N[n_2], N[i], N[j], delta * Q[n_1, n_1],
+                            delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
                             delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                         )
-                        value_184 = (
+                        out[at, int(N_place[n_1])] += (
+                            -delta * eta**2 * value_181 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            + delta * eta**2 * value_182 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        )
+                        value_183 = (
                             I_7_mu1(-N[n_2], -N[n_1], -N[i], -N[j], delta * Q[n_2, n_2],
                             delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
                             delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1],
                             delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                         )
-                        out[at, int(N_place[n_2])] += (
-                            delta * eta**2 * value_183 * a[i] * a[j] * a[n_1] * a[n_2] / 4
-                            - delta * eta**2 * value_184 * a[i] * a[j] * a[n_1] * a[n_2] / 4
-                        )
-                        value_185 = (
-                            I_7_mu3(N[n_1], N[n_2], N[i], N[j], delta * Q[n_1, n_1],
-                            delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
-                            delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                        value_184 = (
+                            I_7_mu1(N[n_2], N[n_1], N[i], N[j], delta * Q[n_2, n_2],
+                            delta * Q[n_1, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[n_1, n_1], delta * Q[i, n_1], delta * Q[j, n_1],
                             delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                         )
-                        value_186 = (
+                        out[at, int(N_place[n_2])] += (
+                            -delta * eta**2 * value_183 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            + delta * eta**2 * value_184 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                        )
+                        value_185 = (
                             I_7_mu3(-N[n_1], -N[n_2], -N[i], -N[j], delta * Q[n_1, n_1],
                             delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
                             delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
                             delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
                         )
+                        value_186 = (
+                            I_7_mu3(N[n_1], N[n_2], N[i], N[j], delta * Q[n_1, n_1],
+                            delta * Q[n_1, n_2], delta * Q[i, n_1], delta * Q[j, n_1],
+                            delta * Q[n_2, n_2], delta * Q[i, n_2], delta * Q[j, n_2],
+                            delta * Q[i, i], delta * Q[i, j], delta * Q[j, j])
+                        )
                         out[at, int(N_place[i])] += (
-                            delta * eta**2 * value_185 * a[i] * a[j] * a[n_1] * a[n_2] / 4
-                            - delta * eta**2 * value_186 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            -delta * eta**2 * value_185 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            + delta * eta**2 * value_186 * a[i] * a[j] * a[n_1] * a[n_2] / 4
                         )
                         value_187 = (
-                            I_7_mu3(N[n_1], N[n_2], N[j], N[i], delta * Q[n_1, n_1],
-                            delta * Q[n_1, n_2], delta * Q[j, n_1], delta * Q[i, n_1],
-                            delta * Q[n_2, n_2], delta * Q[j, n_2], delta * Q[i, n_2],
-                            delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
-                        )
-                        value_188 = (
                             I_7_mu3(-N[n_1], -N[n_2], -N[j], -N[i], delta * Q[n_1, n_1],
                             delta * Q[n_1, n_2], delta * Q[j, n_1], delta * Q[i, n_1],
                             delta * Q[n_2, n_2], delta * Q[j, n_2], delta * Q[i, n_2],
                             delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
                         )
+                        value_188 = (
+                            I_7_mu3(N[n_1], N[n_2], N[j], N[i], delta * Q[n_1, n_1],
+                            delta * Q[n_1, n_2], delta * Q[j, n_1], delta * Q[i, n_1],
+                            delta * Q[n_2, n_2], delta * Q[j, n_2], delta * Q[i, n_2],
+                            delta * Q[j, j], delta * Q[i, j], delta * Q[i, i])
+                        )
                         out[at, int(N_place[j])] += (
-                            delta * eta**2 * value_187 * a[i] * a[j] * a[n_1] * a[n_2] / 4
-                            - delta * eta**2 * value_188 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            -delta * eta**2 * value_187 * a[i] * a[j] * a[n_1] * a[n_2] / 4
+                            + delta * eta**2 * value_188 * a[i] * a[j] * a[n_1] * a[n_2] / 4
                         )
                     value_189 = (
                         I_7(M[n_1], M[n_2], M[i], M[j], delta * Q[n_1, n_1], delta * Q[n_1, n_2],
@@ -2756,42 +2758,41 @@ def jacobian(t, y, p):
     # M
     for i in range(int(K)):
         out[at, int(M_place[i])] += (
-            delta * eta * M[i] * a[i] * table_23[i] / 4
-            - delta * eta * M[i] * a[i] * table_24[i] / 4
-            + eta * (delta * a[i] * table_1[i] / 4 + delta * a[i] * table_2[i] / 4
-            - delta * a[i] * table_3[i] / 4 - delta * a[i] * table_4[i] / 4 - weight_decay)
+            -delta * eta * M[i] * a[i] * table_23[i] / 4
+            + delta * eta * M[i] * a[i] * table_24[i] / 4
+            + eta * (-delta * a[i] * table_1[i] / 4 - delta * a[i] * table_2[i] / 4
+            + delta * a[i] * table_3[i] / 4 + delta * a[i] * table_4[i] / 4 - weight_decay)
             + eta * a[i] * table_21[i] / 4 + eta * a[i] * table_22[i] / 4
         )
         out[at, int(Q_place[i, i])] += (
-            delta**2 * eta * M[i] * a[i] * table_29[i] / 4
-            + delta**2 * eta * M[i] * a[i] * table_30[i] / 4
-            - delta**2 * eta * M[i] * a[i] * table_31[i] / 4
-            - delta**2 * eta * M[i] * a[i] * table_32[i] / 4 + delta * eta * a[i] * table_25[i] / 4
-            - delta * eta * a[i] * table_26[i] / 4
+            -delta**2 * eta * M[i] * a[i] * table_27[i] / 4
+            - delta**2 * eta * M[i] * a[i] * table_28[i] / 4
+            + delta**2 * eta * M[i] * a[i] * table_31[i] / 4
+            + delta**2 * eta * M[i] * a[i] * table_32[i] / 4 - delta * eta * a[i] * table_25[i] / 4
+            + delta * eta * a[i] * table_29[i] / 4
         )
         total_17 = 0.0
         for k in range(int(K)):
-            total_17 += (M[i] * table_16[i, k] + M[k] * table_17[i, k]) * a[k]
+            total_17 += (
+                (delta * M[i] * table_6[i, k] + delta * M[k] * table_7[i, k] + table_5[i, k]) * a[k]
+            )
         total_18 = 0.0
         for k in range(int(K)):
-            total_18 += (M[i] * table_19[i, k] + M[k] * table_20[i, k]) * a[k]
+            total_18 += (
+                (-delta * M[i] * table_12[i, k] - delta * M[k] * table_13[i, k] + table_11[i, k])
+                * a[k]
+            )
         total_19 = 0.0
         for k in range(int(K)):
-            total_19 += (
-                (delta * M[i] * table_10[i, k] + delta * M[k] * table_11[i, k] + table_9[i, k])
-                * a[k]
-            )
+            total_19 += (M[i] * table_9[i, k] + M[k] * table_10[i, k]) * a[k]
         total_20 = 0.0
         for k in range(int(K)):
-            total_20 += (
-                (-delta * M[i] * table_13[i, k] - delta * M[k] * table_14[i, k] + table_12[i, k])
-                * a[k]
-            )
+            total_20 += (M[i] * table_15[i, k] + M[k] * table_16[i, k]) * a[k]
         out[at, int(a_place[i])] += (
-            eta * (-delta * total_17 / 4 - delta * total_18 / 4 + delta * M[i] * table_1[i] / 4
-            + delta * M[i] * table_2[i] / 4 - delta * M[i] * table_3[i] / 4
-            - delta * M[i] * table_4[i] / 4 - total_19 / 4 + total_20 / 4 + table_5[i] / 4
-            - table_6[i] / 4)
+            eta * (-delta * total_19 / 4 - delta * total_20 / 4 - delta * M[i] * table_1[i] / 4
+            - delta * M[i] * table_2[i] / 4 + delta * M[i] * table_3[i] / 4
+            + delta * M[i] * table_4[i] / 4 - total_17 / 4 + total_18 / 4 - table_17[i] / 4
+            + table_19[i] / 4)
         )
         out[at, int(N_place[i])] += (
             -delta * eta * M[i] * a[i] * table_35[i] / 4
@@ -2830,14 +2831,14 @@ def jacobian(t, y, p):
             if i != n_1:
                 out[at, int(M_place[n_1])] += (
                     -delta * eta * M[i] * a[i] * a[n_1] * table_73[i, n_1] / 4
-                    + delta * eta * M[i] * a[i] * a[n_1] * table_74[i, n_1] / 4
-                    - delta * eta * M[n_1] * a[i] * a[n_1] * table_75[i, n_1] / 4
+                    + delta * eta * M[i] * a[i] * a[n_1] * table_75[i, n_1] / 4
+                    - delta * eta * M[n_1] * a[i] * a[n_1] * table_74[i, n_1] / 4
                     + delta * eta * M[n_1] * a[i] * a[n_1] * table_76[i, n_1] / 4
                 )
                 out[at, int(M_place[i])] += (
                     -delta * eta * M[i] * a[i] * a[n_1] * table_77[i, n_1] / 4
-                    + delta * eta * M[i] * a[i] * a[n_1] * table_78[i, n_1] / 4
-                    - delta * eta * M[n_1] * a[i] * a[n_1] * table_79[i, n_1] / 4
+                    + delta * eta * M[i] * a[i] * a[n_1] * table_79[i, n_1] / 4
+                    - delta * eta * M[n_1] * a[i] * a[n_1] * table_78[i, n_1] / 4
                     + delta * eta * M[n_1] * a[i] * a[n_1] * table_80[i, n_1] / 4
                 )
                 out[at, int(Q_place[n_1, n_1])] += (
@@ -2872,51 +2873,51 @@ def jacobian(t, y, p):
                 )
                 out[at, int(N_place[n_1])] += (
                     -delta * eta * M[i] * a[i] * a[n_1] * table_105[i, n_1] / 4
-                    + delta * eta * M[i] * a[i] * a[n_1] * table_106[i, n_1] / 4
-                    - delta * eta * M[n_1] * a[i] * a[n_1] * table_107[i, n_1] / 4
+                    + delta * eta * M[i] * a[i] * a[n_1] * table_107[i, n_1] / 4
+                    - delta * eta * M[n_1] * a[i] * a[n_1] * table_106[i, n_1] / 4
                     + delta * eta * M[n_1] * a[i] * a[n_1] * table_108[i, n_1] / 4
                 )
                 out[at, int(N_place[i])] += (
                     -delta * eta * M[i] * a[i] * a[n_1] * table_109[i, n_1] / 4
-                    + delta * eta * M[i] * a[i] * a[n_1] * table_110[i, n_1] / 4
-                    - delta * eta * M[n_1] * a[i] * a[n_1] * table_111[i, n_1] / 4
+                    + delta * eta * M[i] * a[i] * a[n_1] * table_111[i, n_1] / 4
+                    - delta * eta * M[n_1] * a[i] * a[n_1] * table_110[i, n_1] / 4
                     + delta * eta * M[n_1] * a[i] * a[n_1] * table_112[i, n_1] / 4
                 )
             out[at, int(M_place[i])] += (
-                -delta * eta * a[i] * a[n_1] * table_10[i, n_1] / 4
-                - delta * eta * a[i] * a[n_1] * table_13[i, n_1] / 4
-                - delta * eta * a[i] * a[n_1] * table_16[i, n_1] / 4
-                - delta * eta * a[i] * a[n_1] * table_19[i, n_1] / 4
+                -delta * eta * a[i] * a[n_1] * table_12[i, n_1] / 4
+                - delta * eta * a[i] * a[n_1] * table_15[i, n_1] / 4
+                - delta * eta * a[i] * a[n_1] * table_6[i, n_1] / 4
+                - delta * eta * a[i] * a[n_1] * table_9[i, n_1] / 4
                 - eta * a[i] * a[n_1] * table_39[i, n_1] / 4
                 - eta * a[i] * a[n_1] * table_40[i, n_1] / 4
             )
             out[at, int(M_place[n_1])] += (
-                -delta * eta * a[i] * a[n_1] * table_11[i, n_1] / 4
-                - delta * eta * a[i] * a[n_1] * table_14[i, n_1] / 4
-                - delta * eta * a[i] * a[n_1] * table_17[i, n_1] / 4
-                - delta * eta * a[i] * a[n_1] * table_20[i, n_1] / 4
+                -delta * eta * a[i] * a[n_1] * table_10[i, n_1] / 4
+                - delta * eta * a[i] * a[n_1] * table_13[i, n_1] / 4
+                - delta * eta * a[i] * a[n_1] * table_16[i, n_1] / 4
+                - delta * eta * a[i] * a[n_1] * table_7[i, n_1] / 4
                 - eta * a[i] * a[n_1] * table_37[i, n_1] / 4
                 - eta * a[i] * a[n_1] * table_38[i, n_1] / 4
             )
             out[at, int(Q_place[n_1, n_1])] += (
                 -delta * eta * a[i] * a[n_1] * table_41[i, n_1] / 4
-                + delta * eta * a[i] * a[n_1] * table_42[i, n_1] / 4
+                + delta * eta * a[i] * a[n_1] * table_43[i, n_1] / 4
             )
             out[at, int(Q_place[i, n_1])] += (
                 -delta * eta * a[i] * a[n_1] * table_45[i, n_1] / 4
-                + delta * eta * a[i] * a[n_1] * table_46[i, n_1] / 4
+                + delta * eta * a[i] * a[n_1] * table_47[i, n_1] / 4
             )
             out[at, int(Q_place[i, i])] += (
                 -delta * eta * a[i] * a[n_1] * table_49[i, n_1] / 4
-                + delta * eta * a[i] * a[n_1] * table_50[i, n_1] / 4
+                + delta * eta * a[i] * a[n_1] * table_51[i, n_1] / 4
             )
             out[at, int(a_place[n_1])] += (
-                -delta * eta * (M[i] * table_16[i, n_1] + M[n_1] * table_17[i, n_1]) * a[i] / 4
-                - delta * eta * (M[i] * table_19[i, n_1] + M[n_1] * table_20[i, n_1]) * a[i] / 4
-                - eta * (delta * M[i] * table_10[i, n_1] + delta * M[n_1] * table_11[i, n_1]
-                + table_9[i, n_1]) * a[i] / 4
-                + eta * (-delta * M[i] * table_13[i, n_1] - delta * M[n_1] * table_14[i, n_1]
-                + table_12[i, n_1]) * a[i] / 4
+                -delta * eta * (M[i] * table_15[i, n_1] + M[n_1] * table_16[i, n_1]) * a[i] / 4
+                - delta * eta * (M[i] * table_9[i, n_1] + M[n_1] * table_10[i, n_1]) * a[i] / 4
+                + eta * (-delta * M[i] * table_12[i, n_1] - delta * M[n_1] * table_13[i, n_1]
+                + table_11[i, n_1]) * a[i] / 4
+                - eta * (delta * M[i] * table_6[i, n_1] + delta * M[n_1] * table_7[i, n_1]
+                + table_5[i, n_1]) * a[i] / 4
             )
         at += 1
     # N
@@ -2924,44 +2925,44 @@ def jacobian(t, y, p):
         out[at, int(N_place[i])] += (
             -delta * eta * N[i] * a[i] * table_35[i] / 4
             + delta * eta * N[i] * a[i] * table_36[i] / 4
-            + eta * (delta * a[i] * table_1[i] / 4 + delta * a[i] * table_2[i] / 4
-            - delta * a[i] * table_3[i] / 4 - delta * a[i] * table_4[i] / 4 - weight_decay)
+            + eta * (-delta * a[i] * table_1[i] / 4 - delta * a[i] * table_2[i] / 4
+            + delta * a[i] * table_3[i] / 4 + delta * a[i] * table_4[i] / 4 - weight_decay)
             - eta * a[i] * table_33[i] / 4 - eta * a[i] * table_34[i] / 4
         )
         out[at, int(Q_place[i, i])] += (
-            delta**2 * eta * N[i] * a[i] * table_29[i] / 4
-            + delta**2 * eta * N[i] * a[i] * table_30[i] / 4
-            - delta**2 * eta * N[i] * a[i] * table_31[i] / 4
-            - delta**2 * eta * N[i] * a[i] * table_32[i] / 4 - delta * eta * a[i] * table_27[i] / 4
-            + delta * eta * a[i] * table_28[i] / 4
+            -delta**2 * eta * N[i] * a[i] * table_27[i] / 4
+            - delta**2 * eta * N[i] * a[i] * table_28[i] / 4
+            + delta**2 * eta * N[i] * a[i] * table_31[i] / 4
+            + delta**2 * eta * N[i] * a[i] * table_32[i] / 4 - delta * eta * a[i] * table_26[i] / 4
+            + delta * eta * a[i] * table_30[i] / 4
         )
         total_21 = 0.0
         for k in range(int(K)):
-            total_21 += (N[i] * table_10[i, k] + N[k] * table_11[i, k]) * a[k]
+            total_21 += (
+                (delta * N[i] * table_9[i, k] + delta * N[k] * table_10[i, k] + table_8[i, k])
+                * a[k]
+            )
         total_22 = 0.0
         for k in range(int(K)):
-            total_22 += (N[i] * table_13[i, k] + N[k] * table_14[i, k]) * a[k]
+            total_22 += (
+                (-delta * N[i] * table_15[i, k] - delta * N[k] * table_16[i, k] + table_14[i, k])
+                * a[k]
+            )
         total_23 = 0.0
         for k in range(int(K)):
-            total_23 += (
-                (delta * N[i] * table_16[i, k] + delta * N[k] * table_17[i, k] + table_15[i, k])
-                * a[k]
-            )
+            total_23 += (N[i] * table_6[i, k] + N[k] * table_7[i, k]) * a[k]
         total_24 = 0.0
         for k in range(int(K)):
-            total_24 += (
-                (-delta * N[i] * table_19[i, k] - delta * N[k] * table_20[i, k] + table_18[i, k])
-                * a[k]
-            )
+            total_24 += (N[i] * table_12[i, k] + N[k] * table_13[i, k]) * a[k]
         out[at, int(a_place[i])] += (
-            eta * (-delta * total_21 / 4 - delta * total_22 / 4 + delta * N[i] * table_1[i] / 4
-            + delta * N[i] * table_2[i] / 4 - delta * N[i] * table_3[i] / 4
-            - delta * N[i] * table_4[i] / 4 - total_23 / 4 + total_24 / 4 - table_7[i] / 4
-            + table_8[i] / 4)
+            eta * (-delta * total_23 / 4 - delta * total_24 / 4 - delta * N[i] * table_1[i] / 4
+            - delta * N[i] * table_2[i] / 4 + delta * N[i] * table_3[i] / 4
+            + delta * N[i] * table_4[i] / 4 - total_21 / 4 + total_22 / 4 - table_18[i] / 4
+            + table_20[i] / 4)
         )
         out[at, int(M_place[i])] += (
-            delta * eta * N[i] * a[i] * table_23[i] / 4
-            - delta * eta * N[i] * a[i] * table_24[i] / 4
+            -delta * eta * N[i] * a[i] * table_23[i] / 4
+            + delta * eta * N[i] * a[i] * table_24[i] / 4
         )
         for n_1 in range(int(K)):
             if i == n_1:
@@ -2996,14 +2997,14 @@ def jacobian(t, y, p):
             if i != n_1:
                 out[at, int(N_place[n_1])] += (
                     -delta * eta * N[i] * a[i] * a[n_1] * table_105[i, n_1] / 4
-                    + delta * eta * N[i] * a[i] * a[n_1] * table_106[i, n_1] / 4
-                    - delta * eta * N[n_1] * a[i] * a[n_1] * table_107[i, n_1] / 4
+                    + delta * eta * N[i] * a[i] * a[n_1] * table_107[i, n_1] / 4
+                    - delta * eta * N[n_1] * a[i] * a[n_1] * table_106[i, n_1] / 4
                     + delta * eta * N[n_1] * a[i] * a[n_1] * table_108[i, n_1] / 4
                 )
                 out[at, int(N_place[i])] += (
                     -delta * eta * N[i] * a[i] * a[n_1] * table_109[i, n_1] / 4
-                    + delta * eta * N[i] * a[i] * a[n_1] * table_110[i, n_1] / 4
-                    - delta * eta * N[n_1] * a[i] * a[n_1] * table_111[i, n_1] / 4
+                    + delta * eta * N[i] * a[i] * a[n_1] * table_111[i, n_1] / 4
+                    - delta * eta * N[n_1] * a[i] * a[n_1] * table_110[i, n_1] / 4
                     + delta * eta * N[n_1] * a[i] * a[n_1] * table_112[i, n_1] / 4
                 )
                 out[at, int(Q_place[n_1, n_1])] += (
@@ -3038,66 +3039,66 @@ def jacobian(t, y, p):
                 )
                 out[at, int(M_place[n_1])] += (
                     -delta * eta * N[i] * a[i] * a[n_1] * table_73[i, n_1] / 4
-                    + delta * eta * N[i] * a[i] * a[n_1] * table_74[i, n_1] / 4
-                    - delta * eta * N[n_1] * a[i] * a[n_1] * table_75[i, n_1] / 4
+                    + delta * eta * N[i] * a[i] * a[n_1] * table_75[i, n_1] / 4
+                    - delta * eta * N[n_1] * a[i] * a[n_1] * table_74[i, n_1] / 4
                     + delta * eta * N[n_1] * a[i] * a[n_1] * table_76[i, n_1] / 4
                 )
                 out[at, int(M_place[i])] += (
                     -delta * eta * N[i] * a[i] * a[n_1] * table_77[i, n_1] / 4
-                    + delta * eta * N[i] * a[i] * a[n_1] * table_78[i, n_1] / 4
-                    - delta * eta * N[n_1] * a[i] * a[n_1] * table_79[i, n_1] / 4
+                    + delta * eta * N[i] * a[i] * a[n_1] * table_79[i, n_1] / 4
+                    - delta * eta * N[n_1] * a[i] * a[n_1] * table_78[i, n_1] / 4
                     + delta * eta * N[n_1] * a[i] * a[n_1] * table_80[i, n_1] / 4
                 )
             out[at, int(N_place[i])] += (
-                -delta * eta * a[i] * a[n_1] * table_10[i, n_1] / 4
-                - delta * eta * a[i] * a[n_1] * table_13[i, n_1] / 4
-                - delta * eta * a[i] * a[n_1] * table_16[i, n_1] / 4
-                - delta * eta * a[i] * a[n_1] * table_19[i, n_1] / 4
+                -delta * eta * a[i] * a[n_1] * table_12[i, n_1] / 4
+                - delta * eta * a[i] * a[n_1] * table_15[i, n_1] / 4
+                - delta * eta * a[i] * a[n_1] * table_6[i, n_1] / 4
+                - delta * eta * a[i] * a[n_1] * table_9[i, n_1] / 4
                 - eta * a[i] * a[n_1] * table_55[i, n_1] / 4
                 - eta * a[i] * a[n_1] * table_56[i, n_1] / 4
             )
             out[at, int(N_place[n_1])] += (
-                -delta * eta * a[i] * a[n_1] * table_11[i, n_1] / 4
-                - delta * eta * a[i] * a[n_1] * table_14[i, n_1] / 4
-                - delta * eta * a[i] * a[n_1] * table_17[i, n_1] / 4
-                - delta * eta * a[i] * a[n_1] * table_20[i, n_1] / 4
+                -delta * eta * a[i] * a[n_1] * table_10[i, n_1] / 4
+                - delta * eta * a[i] * a[n_1] * table_13[i, n_1] / 4
+                - delta * eta * a[i] * a[n_1] * table_16[i, n_1] / 4
+                - delta * eta * a[i] * a[n_1] * table_7[i, n_1] / 4
                 - eta * a[i] * a[n_1] * table_53[i, n_1] / 4
                 - eta * a[i] * a[n_1] * table_54[i, n_1] / 4
             )
             out[at, int(Q_place[n_1, n_1])] += (
-                -delta * eta * a[i] * a[n_1] * table_43[i, n_1] / 4
+                -delta * eta * a[i] * a[n_1] * table_42[i, n_1] / 4
                 + delta * eta * a[i] * a[n_1] * table_44[i, n_1] / 4
             )
             out[at, int(Q_place[i, n_1])] += (
-                -delta * eta * a[i] * a[n_1] * table_47[i, n_1] / 4
+                -delta * eta * a[i] * a[n_1] * table_46[i, n_1] / 4
                 + delta * eta * a[i] * a[n_1] * table_48[i, n_1] / 4
             )
             out[at, int(Q_place[i, i])] += (
-                -delta * eta * a[i] * a[n_1] * table_51[i, n_1] / 4
+                -delta * eta * a[i] * a[n_1] * table_50[i, n_1] / 4
                 + delta * eta * a[i] * a[n_1] * table_52[i, n_1] / 4
             )
             out[at, int(a_place[n_1])] += (
-                -delta * eta * (N[i] * table_10[i, n_1] + N[n_1] * table_11[i, n_1]) * a[i] / 4
-                - delta * eta * (N[i] * table_13[i, n_1] + N[n_1] * table_14[i, n_1]) * a[i] / 4
-                - eta * (delta * N[i] * table_16[i, n_1] + delta * N[n_1] * table_17[i, n_1]
-                + table_15[i, n_1]) * a[i] / 4
-                + eta * (-delta * N[i] * table_19[i, n_1] - delta * N[n_1] * table_20[i, n_1]
-                + table_18[i, n_1]) * a[i] / 4
+                -delta * eta * (N[i] * table_12[i, n_1] + N[n_1] * table_13[i, n_1]) * a[i] / 4
+                - delta * eta * (N[i] * table_6[i, n_1] + N[n_1] * table_7[i, n_1]) * a[i] / 4
+                + eta * (-delta * N[i] * table_15[i, n_1] - delta * N[n_1] * table_16[i, n_1]
+                + table_14[i, n_1]) * a[i] / 4
+                - eta * (delta * N[i] * table_9[i, n_1] + delta * N[n_1] * table_10[i, n_1]
+                + table_8[i, n_1]) * a[i] / 4
             )
         at += 1
     # a
     for i in range(int(K)):
         out[at, int(a_place[i])] += -eta_readout * weight_decay
-        value_193 = I_8_mu1(M[i], delta * Q[i, i])
-        value_194 = I_8_mu1(-M[i], delta * Q[i, i])
-        out[at, int(M_place[i])] += eta_readout * value_193 / 4 - eta_readout * value_194 / 4
-        value_195 = I_8_C11(M[i], delta * Q[i, i])
-        value_196 = I_8_C11(-M[i], delta * Q[i, i])
-        value_197 = I_8_C11(N[i], delta * Q[i, i])
-        value_198 = I_8_C11(-N[i], delta * Q[i, i])
+        value_193 = I_8_mu1(-M[i], delta * Q[i, i])
+        value_194 = I_8_mu1(M[i], delta * Q[i, i])
+        out[at, int(M_place[i])] += -eta_readout * value_193 / 4 + eta_readout * value_194 / 4
+        value_195 = I_8_C11(N[i], delta * Q[i, i])
+        value_196 = I_8_C11(-N[i], delta * Q[i, i])
+        value_197 = I_8_C11(M[i], delta * Q[i, i])
+        value_198 = I_8_C11(-M[i], delta * Q[i, i])
         out[at, int(Q_place[i, i])] += (
-            delta * eta_readout * value_195 / 4 + delta * eta_readout * value_196 / 4
-            - delta * eta_readout * value_197 / 4 - delta * eta_readout * value_198 / 4
+            -delta * eta_readout * value_195 / 4 - delta * eta_readout * value_196 / 4
+            + delta * eta_readout * value_197 / 4 + delta * eta_readout * value_198 / 4
         )
         value_199 = I_8_mu1(N[i], delta * Q[i, i])
         value_200 = I_8_mu1(-N[i], delta * Q[i, i])
@@ -3214,8 +3215,7 @@ def I_1(mu_1, C_11):
 @compiled
 def I_2(mu_1, C_11):
     """The mean of Derivative(step(z_1), z_1), exact."""
-    A_1 = 0.3989422804014327 * math.exp(-mu_1**2 / 2 / nonzero(C_11)) / nonzero_root(C_11)
-    return A_1
+    return 0.3989422804014327 * math.exp(-mu_1**2 / 2 / nonzero(C_11)) / nonzero_root(C_11)
 
 
 @compiled
@@ -3251,8 +3251,7 @@ def I_4(mu_1, mu_2, C_11, C_12, C_22):
         0.3989422804014327 * root(c_1) * math.exp(-m_1**2 / 2 / nonzero(c_1))
         + m_1 * math.erfc(-0.7071067811865476 * m_1 / nonzero_root(c_1)) / 2
     )
-    A_2 = 0.3989422804014327 * A_1 * math.exp(-mu_2**2 / 2 / nonzero(C_22)) / nonzero_root(C_22)
-    return A_2
+    return 0.3989422804014327 * A_1 * math.exp(-mu_2**2 / 2 / nonzero(C_22)) / nonzero_root(C_22)
 
 
 @compiled
@@ -3488,9 +3487,11 @@ def I_9(mu_1, mu_2, C_11, C_12, C_22):
         + 0.19947114020071635 * root(C_22) * math.exp(-mu_2**2 / 2 / nonzero(C_22))
         * math.erfc(-0.7071067811865476 * m_2 / nonzero_root(c_2))
     )
-    A_4 = A_2 * m_1 + 0.3989422804014327 * root(c_1) * math.exp(-m_1**2 / 2 / nonzero(c_1))
-    A_5 = A_1 * C_12 + A_3 * mu_1 + 0.3989422804014327 * A_4 * root(C_11) * p_1
-    return A_5
+    A_4 = (
+        A_1 * C_12 + A_3 * mu_1 + 0.3989422804014327 * root(C_11) * p_1
+        * (A_2 * m_1 + 0.3989422804014327 * root(c_1) * math.exp(-m_1**2 / 2 / nonzero(c_1)))
+    )
+    return A_4
 
 
 @compiled
@@ -3517,8 +3518,7 @@ def I_3_mu2(mu_1, mu_2, C_11, C_12, C_22):
         0.3989422804014327 * root(c_1) * math.exp(-m_1**2 / 2 / nonzero(c_1))
         + m_1 * math.erfc(-0.7071067811865476 * m_1 / nonzero_root(c_1)) / 2
     )
-    A_2 = 0.3989422804014327 * A_1 * math.exp(-mu_2**2 / 2 / nonzero(C_22)) / nonzero_root(C_22)
-    return A_2
+    return 0.3989422804014327 * A_1 * math.exp(-mu_2**2 / 2 / nonzero(C_22)) / nonzero_root(C_22)
 
 
 @compiled
@@ -3570,13 +3570,12 @@ def I_3_C22(mu_1, mu_2, C_11, C_12, C_22):
     m_2 = given_mean_1[0b10, 0]
     c_1 = given_cov_1[0b10, 0, 0]
     A_1 = math.erfc(-0.7071067811865476 * m_2 / nonzero_root(c_1)) / 2
-    A_2 = A_1 * m_2 + 0.3989422804014327 * root(c_1) * math.exp(-m_2**2 / 2 / nonzero(c_1))
     c_2 = given_cov_1[0b10, 2, 0]
-    A_3 = (
-        0.3989422804014327 * (A_1 * c_2 + A_2 * m_1) * math.exp(-mu_2**2 / 2 / nonzero(C_22))
-        / nonzero_root(C_22)
+    A_2 = (
+        A_1 * c_2 + m_1 * (A_1 * m_2 + 0.3989422804014327 * root(c_1)
+        * math.exp(-m_2**2 / 2 / nonzero(c_1)))
     )
-    return A_3 / 2
+    return 0.19947114020071635 * A_2 * math.exp(-mu_2**2 / 2 / nonzero(C_22)) / nonzero_root(C_22)
 
 
 @compiled
@@ -3627,13 +3626,12 @@ def I_4_mu2(mu_1, mu_2, C_11, C_12, C_22):
     m_2 = given_mean_1[0b10, 0]
     c_1 = given_cov_1[0b10, 0, 0]
     A_1 = math.erfc(-0.7071067811865476 * m_2 / nonzero_root(c_1)) / 2
-    A_2 = A_1 * m_2 + 0.3989422804014327 * root(c_1) * math.exp(-m_2**2 / 2 / nonzero(c_1))
     c_2 = given_cov_1[0b10, 2, 0]
-    A_3 = (
-        0.3989422804014327 * (A_1 * c_2 + A_2 * m_1) * math.exp(-mu_2**2 / 2 / nonzero(C_22))
-        / nonzero_root(C_22)
+    A_2 = (
+        A_1 * c_2 + m_1 * (A_1 * m_2 + 0.3989422804014327 * root(c_1)
+        * math.exp(-m_2**2 / 2 / nonzero(c_1)))
     )
-    return A_3
+    return 0.3989422804014327 * A_2 * math.exp(-mu_2**2 / 2 / nonzero(C_22)) / nonzero_root(C_22)
 
 
 @compiled
@@ -3648,9 +3646,11 @@ def I_4_C11(mu_1, mu_2, C_11, C_12, C_22):
     given_mean_1, given_cov_1 = conditioned(mean, cov, np.array((0.0, 0.0)), np.int64(1))
     c_1 = given_cov_1[0b01, 1, 1]
     m_1 = given_mean_1[0b01, 1]
-    A_1 = 0.3989422804014327 * math.exp(-m_1**2 / 2 / nonzero(c_1)) / nonzero_root(c_1)
-    A_2 = 0.3989422804014327 * A_1 * math.exp(-mu_1**2 / 2 / nonzero(C_11)) / nonzero_root(C_11)
-    return A_2 / 2
+    A_1 = (
+        0.15915494309189535 * math.exp(-m_1**2 / 2 / nonzero(c_1) - mu_1**2 / 2 / nonzero(C_11))
+        / nonzero_root(C_11) / nonzero_root(c_1)
+    )
+    return A_1 / 2
 
 
 @compiled
@@ -3670,8 +3670,7 @@ def I_4_C12(mu_1, mu_2, C_11, C_12, C_22):
         m_1 * math.erfc(-0.7071067811865476 * m_2 / nonzero_root(c_1)) / 2
         + 0.3989422804014327 * c_2 * math.exp(-m_2**2 / 2 / nonzero(c_1)) / nonzero_root(c_1)
     )
-    A_2 = 0.3989422804014327 * A_1 * math.exp(-mu_2**2 / 2 / nonzero(C_22)) / nonzero_root(C_22)
-    return A_2
+    return 0.3989422804014327 * A_1 * math.exp(-mu_2**2 / 2 / nonzero(C_22)) / nonzero_root(C_22)
 
 
 @compiled
@@ -3695,23 +3694,20 @@ def I_4_C22(mu_1, mu_2, C_11, C_12, C_22):
         A_2 * c_3 + c_2 * (A_1 * m_1 + 0.3989422804014327 * c_2 * p_1 / nonzero_root(c_1))
         + m_1 * (A_1 * c_2 + A_2 * m_1)
     )
-    A_4 = 0.3989422804014327 * A_3 * math.exp(-mu_2**2 / 2 / nonzero(C_22)) / nonzero_root(C_22)
-    return A_4 / 2
+    return 0.19947114020071635 * A_3 * math.exp(-mu_2**2 / 2 / nonzero(C_22)) / nonzero_root(C_22)
 
 
 @compiled
 def I_5_z11_mu1(mu_1, mu_2, C_11, C_12, C_22):
     """The mean of Delta(z_1, 0), exact."""
-    A_1 = 0.3989422804014327 * math.exp(-mu_1**2 / 2 / nonzero(C_11)) / nonzero_root(C_11)
-    return A_1
+    return 0.3989422804014327 * math.exp(-mu_1**2 / 2 / nonzero(C_11)) / nonzero_root(C_11)
 
 
 @compiled
 def I_5_z11_C11(mu_1, mu_2, C_11, C_12, C_22):
     """The mean of Delta(z_1, 1)/2, exact."""
     m_1 = -mu_1 / nonzero(C_11)
-    A_1 = 0.3989422804014327 * m_1 * math.exp(-mu_1**2 / 2 / nonzero(C_11)) / nonzero_root(C_11)
-    return A_1 / 2
+    return 0.19947114020071635 * m_1 * math.exp(-mu_1**2 / 2 / nonzero(C_11)) / nonzero_root(C_11)
 
 
 @compiled
@@ -3749,8 +3745,7 @@ def I_5_C11(mu_1, mu_2, C_11, C_12, C_22):
         m_1 * math.erfc(-0.7071067811865476 * m_2 / nonzero_root(c_1)) / 2
         + 0.3989422804014327 * c_2 * math.exp(-m_2**2 / 2 / nonzero(c_1)) / nonzero_root(c_1)
     )
-    A_2 = 0.3989422804014327 * A_1 * math.exp(-mu_1**2 / 2 / nonzero(C_11)) / nonzero_root(C_11)
-    return A_2 / 2
+    return 0.19947114020071635 * A_1 * math.exp(-mu_1**2 / 2 / nonzero(C_11)) / nonzero_root(C_11)
 
 
 @compiled
@@ -3765,32 +3760,31 @@ def I_5_C12(mu_1, mu_2, C_11, C_12, C_22):
     given_mean_1, given_cov_1 = conditioned(mean, cov, np.array((0.0, 0.0)), np.int64(1))
     c_1 = given_cov_1[0b01, 1, 1]
     m_1 = given_mean_1[0b01, 1]
-    A_1 = 0.3989422804014327 * math.exp(-m_1**2 / 2 / nonzero(c_1)) / nonzero_root(c_1)
-    A_2 = 0.3989422804014327 * A_1 * math.exp(-mu_1**2 / 2 / nonzero(C_11)) / nonzero_root(C_11)
-    return A_2
+    A_1 = (
+        0.15915494309189535 * math.exp(-m_1**2 / 2 / nonzero(c_1) - mu_1**2 / 2 / nonzero(C_11))
+        / nonzero_root(C_11) / nonzero_root(c_1)
+    )
+    return A_1
 
 
 @compiled
 def I_1_mu1(mu_1, C_11):
     """The mean of Delta(z_1, 0), exact."""
-    A_1 = 0.3989422804014327 * math.exp(-mu_1**2 / 2 / nonzero(C_11)) / nonzero_root(C_11)
-    return A_1
+    return 0.3989422804014327 * math.exp(-mu_1**2 / 2 / nonzero(C_11)) / nonzero_root(C_11)
 
 
 @compiled
 def I_1_C11(mu_1, C_11):
     """The mean of Delta(z_1, 1)/2, exact."""
     m_1 = -mu_1 / nonzero(C_11)
-    A_1 = 0.3989422804014327 * m_1 * math.exp(-mu_1**2 / 2 / nonzero(C_11)) / nonzero_root(C_11)
-    return A_1 / 2
+    return 0.19947114020071635 * m_1 * math.exp(-mu_1**2 / 2 / nonzero(C_11)) / nonzero_root(C_11)
 
 
 @compiled
 def I_2_mu1(mu_1, C_11):
     """The mean of Delta(z_1, 1), exact."""
     m_1 = -mu_1 / nonzero(C_11)
-    A_1 = 0.3989422804014327 * m_1 * math.exp(-mu_1**2 / 2 / nonzero(C_11)) / nonzero_root(C_11)
-    return A_1
+    return 0.3989422804014327 * m_1 * math.exp(-mu_1**2 / 2 / nonzero(C_11)) / nonzero_root(C_11)
 
 
 @compiled
@@ -3829,8 +3823,7 @@ def I_6_z122_mu2(mu_1, mu_2, mu_3, C_11, C_12, C_13, C_22, C_23, C_33):
         0.3989422804014327 * root(c_1) * math.exp(-m_1**2 / 2 / nonzero(c_1))
         + m_1 * math.erfc(-0.7071067811865476 * m_1 / nonzero_root(c_1)) / 2
     )
-    A_2 = 0.3989422804014327 * A_1 * math.exp(-mu_2**2 / 2 / nonzero(C_22)) / nonzero_root(C_22)
-    return A_2
+    return 0.3989422804014327 * A_1 * math.exp(-mu_2**2 / 2 / nonzero(C_22)) / nonzero_root(C_22)
 
 
 @compiled
@@ -3882,13 +3875,12 @@ def I_6_z122_C22(mu_1, mu_2, mu_3, C_11, C_12, C_13, C_22, C_23, C_33):
     m_2 = given_mean_1[0b10, 0]
     c_1 = given_cov_1[0b10, 0, 0]
     A_1 = math.erfc(-0.7071067811865476 * m_2 / nonzero_root(c_1)) / 2
-    A_2 = A_1 * m_2 + 0.3989422804014327 * root(c_1) * math.exp(-m_2**2 / 2 / nonzero(c_1))
     c_2 = given_cov_1[0b10, 3, 0]
-    A_3 = (
-        0.3989422804014327 * (A_1 * c_2 + A_2 * m_1) * math.exp(-mu_2**2 / 2 / nonzero(C_22))
-        / nonzero_root(C_22)
+    A_2 = (
+        A_1 * c_2 + m_1 * (A_1 * m_2 + 0.3989422804014327 * root(c_1)
+        * math.exp(-m_2**2 / 2 / nonzero(c_1)))
     )
-    return A_3 / 2
+    return 0.19947114020071635 * A_2 * math.exp(-mu_2**2 / 2 / nonzero(C_22)) / nonzero_root(C_22)
 
 
 @compiled
@@ -3928,8 +3920,7 @@ def I_6_mu2(mu_1, mu_2, mu_3, C_11, C_12, C_13, C_22, C_23, C_33):
         + 0.19947114020071635 * c_3 * math.exp(-m_2**2 / 2 / nonzero(c_2))
         * math.erfc(-0.7071067811865476 * m_8 / nonzero_root(c_11)) / nonzero_root(c_2)
     )
-    A_2 = 0.3989422804014327 * A_1 * math.exp(-mu_2**2 / 2 / nonzero(C_22)) / nonzero_root(C_22)
-    return A_2
+    return 0.3989422804014327 * A_1 * math.exp(-mu_2**2 / 2 / nonzero(C_22)) / nonzero_root(C_22)
 
 
 @compiled
@@ -4005,10 +3996,12 @@ def I_6_C22(mu_1, mu_2, mu_3, C_11, C_12, C_13, C_22, C_23, C_33):
     )
     c_12 = given_cov_1[0b100, 3, 0]
     c_13 = given_cov_1[0b100, 3, 1]
-    A_4 = A_2 * m_9 + 0.3989422804014327 * root(c_11) * math.exp(-m_9**2 / 2 / nonzero(c_11))
-    A_5 = A_1 * c_12 + A_3 * m_1 + 0.3989422804014327 * A_4 * c_13 * p_1 / nonzero_root(c_2)
-    A_6 = 0.3989422804014327 * A_5 * math.exp(-mu_2**2 / 2 / nonzero(C_22)) / nonzero_root(C_22)
-    return A_6 / 2
+    A_4 = (
+        A_1 * c_12 + A_3 * m_1 + 0.3989422804014327 * c_13 * p_1
+        * (A_2 * m_9 + 0.3989422804014327 * root(c_11) * math.exp(-m_9**2 / 2 / nonzero(c_11)))
+        / nonzero_root(c_2)
+    )
+    return 0.19947114020071635 * A_4 * math.exp(-mu_2**2 / 2 / nonzero(C_22)) / nonzero_root(C_22)
 
 
 @compiled
@@ -4030,9 +4023,11 @@ def I_6_C23(mu_1, mu_2, mu_3, C_11, C_12, C_13, C_22, C_23, C_33):
         0.3989422804014327 * root(c_4) * math.exp(-m_3**2 / 2 / nonzero(c_4))
         + m_3 * math.erfc(-0.7071067811865476 * m_3 / nonzero_root(c_4)) / 2
     )
-    A_2 = 0.3989422804014327 * A_1 * math.exp(-m_2**2 / 2 / nonzero(c_1)) / nonzero_root(c_1)
-    A_3 = 0.3989422804014327 * A_2 * math.exp(-mu_2**2 / 2 / nonzero(C_22)) / nonzero_root(C_22)
-    return A_3
+    A_2 = (
+        0.15915494309189535 * A_1 * math.exp(-m_2**2 / 2 / nonzero(c_1)
+        - mu_2**2 / 2 / nonzero(C_22)) / nonzero_root(C_22) / nonzero_root(c_1)
+    )
+    return A_2
 
 
 @compiled
@@ -4107,10 +4102,11 @@ def I_7_z1233_mu3(
         + 0.19947114020071635 * root(c_2) * math.exp(-m_2**2 / 2 / nonzero(c_2))
         * math.erfc(-0.7071067811865476 * m_8 / nonzero_root(c_11))
     )
-    A_4 = A_2 * m_5 + 0.3989422804014327 * root(c_7) * math.exp(-m_5**2 / 2 / nonzero(c_7))
-    A_5 = A_1 * c_3 + A_3 * m_1 + 0.3989422804014327 * A_4 * root(c_1) * p_1
-    A_6 = 0.3989422804014327 * A_5 * math.exp(-mu_3**2 / 2 / nonzero(C_33)) / nonzero_root(C_33)
-    return A_6
+    A_4 = (
+        A_1 * c_3 + A_3 * m_1 + 0.3989422804014327 * root(c_1) * p_1
+        * (A_2 * m_5 + 0.3989422804014327 * root(c_7) * math.exp(-m_5**2 / 2 / nonzero(c_7)))
+    )
+    return 0.3989422804014327 * A_4 * math.exp(-mu_3**2 / 2 / nonzero(C_33)) / nonzero_root(C_33)
 
 
 @compiled
@@ -4142,8 +4138,7 @@ def I_7_z1233_C11(
         + 0.19947114020071635 * c_3 * math.exp(-m_2**2 / 2 / nonzero(c_2))
         * math.erfc(-0.7071067811865476 * m_8 / nonzero_root(c_11)) / nonzero_root(c_2)
     )
-    A_2 = 0.3989422804014327 * A_1 * math.exp(-mu_1**2 / 2 / nonzero(C_11)) / nonzero_root(C_11)
-    return A_2 / 2
+    return 0.19947114020071635 * A_1 * math.exp(-mu_1**2 / 2 / nonzero(C_11)) / nonzero_root(C_11)
 
 
 @compiled
@@ -4188,8 +4183,7 @@ def I_7_z1233_C13(
         + 0.19947114020071635 * c_3 * math.exp(-m_2**2 / 2 / nonzero(c_1))
         * math.erfc(-0.7071067811865476 * m_5 / nonzero_root(c_7)) / nonzero_root(c_1)
     )
-    A_2 = 0.3989422804014327 * A_1 * math.exp(-mu_3**2 / 2 / nonzero(C_33)) / nonzero_root(C_33)
-    return A_2
+    return 0.3989422804014327 * A_1 * math.exp(-mu_3**2 / 2 / nonzero(C_33)) / nonzero_root(C_33)
 
 
 @compiled
@@ -4223,19 +4217,21 @@ def I_7_z1233_C33(
         A_1 * m_3 + 0.3989422804014327 * A_2 * c_3 * p_1 / nonzero_root(c_1)
         + 0.3989422804014327 * A_3 * root(c_2) * p_2
     )
-    A_5 = A_2 * m_6 + 0.3989422804014327 * root(c_7) * math.exp(-m_6**2 / 2 / nonzero(c_7))
-    A_6 = A_1 * c_3 + A_4 * m_2 + 0.3989422804014327 * A_5 * root(c_1) * p_1
+    A_5 = (
+        A_1 * c_3 + A_4 * m_2 + 0.3989422804014327 * root(c_1) * p_1
+        * (A_2 * m_6 + 0.3989422804014327 * root(c_7) * math.exp(-m_6**2 / 2 / nonzero(c_7)))
+    )
     c_12 = given_cov_1[0b100, 4, 0]
     c_13 = given_cov_1[0b100, 4, 1]
-    A_7 = (
+    A_6 = (
         A_1 * m_2 + 0.3989422804014327 * A_2 * root(c_1) * p_1
         + 0.3989422804014327 * A_3 * c_3 * p_2 / nonzero_root(c_2)
     )
-    A_8 = (
-        0.3989422804014327 * (A_4 * c_12 + A_6 * m_1 + A_7 * c_13)
+    A_7 = (
+        0.3989422804014327 * (A_4 * c_12 + A_5 * m_1 + A_6 * c_13)
         * math.exp(-mu_3**2 / 2 / nonzero(C_33)) / nonzero_root(C_33)
     )
-    return A_8 / 2
+    return A_7 / 2
 
 
 @compiled
@@ -4398,8 +4394,7 @@ def I_7_mu3(mu_1, mu_2, mu_3, mu_4, C_11, C_12, C_13, C_14, C_22, C_23, C_24, C_
         A_1 * c_4 + A_4 * m_1 + 0.3989422804014327 * A_6 * root(c_1) * p_1
         + 0.3989422804014327 * A_7 * c_5 * p_2 / nonzero_root(c_3)
     )
-    A_9 = 0.3989422804014327 * A_8 * math.exp(-mu_3**2 / 2 / nonzero(C_33)) / nonzero_root(C_33)
-    return A_9
+    return 0.3989422804014327 * A_8 * math.exp(-mu_3**2 / 2 / nonzero(C_33)) / nonzero_root(C_33)
 
 
 @compiled
@@ -4451,8 +4446,7 @@ def I_7_C11(mu_1, mu_2, mu_3, mu_4, C_11, C_12, C_13, C_14, C_22, C_23, C_24, C_
         * orthant2(m_11 / nonzero_root(c_19), m_13 / nonzero_root(c_22),
         c_24 / nonzero_root(c_19 * c_22)) / nonzero_root(c_2)
     )
-    A_3 = 0.3989422804014327 * A_2 * math.exp(-mu_1**2 / 2 / nonzero(C_11)) / nonzero_root(C_11)
-    return A_3 / 2
+    return 0.19947114020071635 * A_2 * math.exp(-mu_1**2 / 2 / nonzero(C_11)) / nonzero_root(C_11)
 
 
 @compiled
@@ -4517,8 +4511,7 @@ def I_7_C13(mu_1, mu_2, mu_3, mu_4, C_11, C_12, C_13, C_14, C_22, C_23, C_24, C_
         * orthant2(m_6 / nonzero_root(c_10), m_8 / nonzero_root(c_13),
         c_15 / nonzero_root(c_10 * c_13)) / nonzero_root(c_1)
     )
-    A_3 = 0.3989422804014327 * A_2 * math.exp(-mu_3**2 / 2 / nonzero(C_33)) / nonzero_root(C_33)
-    return A_3
+    return 0.3989422804014327 * A_2 * math.exp(-mu_3**2 / 2 / nonzero(C_33)) / nonzero_root(C_33)
 
 
 @compiled
@@ -4611,14 +4604,15 @@ def I_7_C33(mu_1, mu_2, mu_3, mu_4, C_11, C_12, C_13, C_14, C_22, C_23, C_24, C_
         + 0.3989422804014327 * A_4 * c_5 * p_3 / nonzero_root(c_3)
     )
     c_48 = given_cov_1[0b1000, 4, 2]
-    A_11 = A_6 * m_25 + 0.3989422804014327 * root(c_41) * math.exp(-m_25**2 / 2 / nonzero(c_41))
-    A_12 = 0.3989422804014327 * A_11 * root(c_28) * p_4 + A_4 * c_33 + A_8 * m_17
-    A_13 = (
-        A_10 * c_47 + 0.3989422804014327 * A_12 * c_48 * p_3 / nonzero_root(c_3) + A_5 * c_46
+    A_11 = (
+        A_4 * c_33 + A_8 * m_17 + 0.3989422804014327 * root(c_28) * p_4
+        * (A_6 * m_25 + 0.3989422804014327 * root(c_41) * math.exp(-m_25**2 / 2 / nonzero(c_41)))
+    )
+    A_12 = (
+        A_10 * c_47 + 0.3989422804014327 * A_11 * c_48 * p_3 / nonzero_root(c_3) + A_5 * c_46
         + A_9 * m_1
     )
-    A_14 = 0.3989422804014327 * A_13 * math.exp(-mu_3**2 / 2 / nonzero(C_33)) / nonzero_root(C_33)
-    return A_14 / 2
+    return 0.19947114020071635 * A_12 * math.exp(-mu_3**2 / 2 / nonzero(C_33)) / nonzero_root(C_33)
 
 
 @compiled
@@ -4651,11 +4645,15 @@ def I_7_C34(mu_1, mu_2, mu_3, mu_4, C_11, C_12, C_13, C_14, C_22, C_23, C_24, C_
         + 0.19947114020071635 * root(c_7) * math.exp(-m_5**2 / 2 / nonzero(c_7))
         * math.erfc(-0.7071067811865476 * m_17 / nonzero_root(c_29))
     )
-    A_4 = A_2 * m_11 + 0.3989422804014327 * root(c_19) * math.exp(-m_11**2 / 2 / nonzero(c_19))
-    A_5 = A_1 * c_9 + A_3 * m_3 + 0.3989422804014327 * A_4 * root(c_5) * p_1
-    A_6 = 0.3989422804014327 * A_5 * math.exp(-m_2**2 / 2 / nonzero(c_1)) / nonzero_root(c_1)
-    A_7 = 0.3989422804014327 * A_6 * math.exp(-mu_3**2 / 2 / nonzero(C_33)) / nonzero_root(C_33)
-    return A_7
+    A_4 = (
+        A_1 * c_9 + A_3 * m_3 + 0.3989422804014327 * root(c_5) * p_1
+        * (A_2 * m_11 + 0.3989422804014327 * root(c_19) * math.exp(-m_11**2 / 2 / nonzero(c_19)))
+    )
+    A_5 = (
+        0.15915494309189535 * A_4 * math.exp(-m_2**2 / 2 / nonzero(c_1)
+        - mu_3**2 / 2 / nonzero(C_33)) / nonzero_root(C_33) / nonzero_root(c_1)
+    )
+    return A_5
 
 
 @compiled
@@ -4667,8 +4665,7 @@ def I_8_mu1(mu_1, C_11):
 @compiled
 def I_8_C11(mu_1, C_11):
     """The mean of Delta(z_1, 0)/2, exact."""
-    A_1 = 0.3989422804014327 * math.exp(-mu_1**2 / 2 / nonzero(C_11)) / nonzero_root(C_11)
-    return A_1 / 2
+    return 0.19947114020071635 * math.exp(-mu_1**2 / 2 / nonzero(C_11)) / nonzero_root(C_11)
 
 
 @compiled
@@ -4707,8 +4704,7 @@ def I_9_C11(mu_1, mu_2, C_11, C_12, C_22):
         0.3989422804014327 * root(c_1) * math.exp(-m_1**2 / 2 / nonzero(c_1))
         + m_1 * math.erfc(-0.7071067811865476 * m_1 / nonzero_root(c_1)) / 2
     )
-    A_2 = 0.3989422804014327 * A_1 * math.exp(-mu_1**2 / 2 / nonzero(C_11)) / nonzero_root(C_11)
-    return A_2 / 2
+    return 0.19947114020071635 * A_1 * math.exp(-mu_1**2 / 2 / nonzero(C_11)) / nonzero_root(C_11)
 
 
 @compiled

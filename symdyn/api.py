@@ -19,7 +19,6 @@ from symdyn.model.instance import Instance, instantiate
 from symdyn.model.reader import list_builtin_models, read_model
 from symdyn.model.spelling import as_data
 from symdyn.pipeline import Pipeline, analyze_model, solve_model, typeset_model
-from symdyn.result import Result, as_result, convert_partial_result
 from symdyn.theory.constants import configure
 from symdyn.theory.diffusion import Diffusion, derive_diffusion
 from symdyn.theory.equations import Equations
@@ -28,6 +27,7 @@ if TYPE_CHECKING:
     from symdyn.analysis.report import Analysis
     from symdyn.asymptotics.report import Asymptotics
     from symdyn.check.verdict import Verdict
+    from symdyn.result import Result  # xarray is slow to import
 
 
 @with_default_settings
@@ -262,7 +262,7 @@ class Model:
         tolerance: float | None = None,
         progress: Progress | None = None,
         **parameters: Any,
-    ) -> Result:
+    ) -> "Result":
         """Solve the theory for the state and the observables.
 
         Parameters
@@ -305,6 +305,8 @@ class Model:
         >>> symdyn.load("teacher_mixture").solve([0, 10]).loss.values.round(4)
         array([1.    , 0.8147])
         """
+        from symdyn.result import Result, as_result, convert_partial_result
+
         with convert_partial_result():
             data = solve_model(
                 self._with(parameters),
@@ -336,7 +338,7 @@ class Model:
         each_run: bool = False,
         progress: Progress | None = None,
         **parameters: Any,
-    ) -> Result:
+    ) -> "Result":
         """Run real online SGD, with no use of the theory.
 
         Parameters
@@ -383,6 +385,7 @@ class Model:
         >>> runs.R_std.shape
         (2,)
         """
+        from symdyn.result import as_result, convert_partial_result
         from symdyn.simulator.simulate import simulate_runs
 
         with convert_partial_result():
@@ -495,7 +498,7 @@ class Model:
         scheduler: Any = None,
         progress: Progress | None = None,
         **parameters: Any,
-    ) -> Result:
+    ) -> "Result":
         """Solve or simulate at every point of a grid of parameters.
 
         Parameters
@@ -537,6 +540,7 @@ class Model:
         >>> symdyn.load("teacher_mixture").sweep({"eta": [0.1, 0.2, 0.3]}, [1, 10]).loss.dims
         ('eta', 't')
         """
+        from symdyn.result import as_result
         from symdyn.sweep.sweep import run_sweep
 
         data = run_sweep(
@@ -568,7 +572,7 @@ class Model:
         jobs: int | None = None,
         progress: Progress | None = None,
         **parameters: Any,
-    ) -> Result:
+    ) -> "Result":
         """Find which group is favoured first and last, over a grid of parameters.
 
         Parameters
@@ -597,6 +601,7 @@ class Model:
         ['minus', 'plus']
         """
         from symdyn.analysis.diagram import compute_phase_diagram
+        from symdyn.result import as_result
 
         dynamics = self._with(parameters).dynamics
         return as_result(

@@ -5,7 +5,7 @@ from typing import Any
 import sympy as sp
 
 from symdyn.api import Model
-from symdyn.core.progress import Progress
+from symdyn.core.progress import Progress, shows_work
 from symdyn.networks import continuity, degrees, diagnosis
 from symdyn.networks.continuity import Continuity
 from symdyn.networks.diagnosis import Diagnosis
@@ -42,6 +42,7 @@ def diagnose(model: Model, /, **parameters: Any) -> Diagnosis:
     return diagnosis.diagnose_network(model._with(parameters).instance)
 
 
+@shows_work("solving")
 def by_degree(
     model: Model,
     /,
@@ -136,6 +137,7 @@ def kernel_form(model: Model, /) -> dict[str, sp.Expr]:
     return {each.name: each.formula for each in (*system.rates, *system.observables)}
 
 
+@shows_work("deriving")
 def continuity_equation(model: Model, /) -> Continuity:
     """Derive the partial differential equation for the law of a unit, in mean field.
 

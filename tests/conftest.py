@@ -8,6 +8,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, settings
 
 gc.set_threshold(100_000, 20, 20)  # as the commands do: compiling makes millions of objects
+os.environ.setdefault("SYMPY_CACHE_SIZE", "50000")  # likewise
 # Parallel test workers already fill the cores.
 for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
     os.environ.setdefault(variable, "1")
@@ -22,6 +23,10 @@ _UNSHRUNK = {"phases": (Phase.explicit, Phase.generate)}
 settings.register_profile("quick", max_examples=25, derandomize=True, **_SEEDED, **_UNSHRUNK)
 settings.register_profile("long", max_examples=500, derandomize=True, **_SEEDED)
 settings.load_profile("quick")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # so that no collection searches all that was imported
 
 
 class Outcome(NamedTuple):

@@ -39,7 +39,8 @@ ALLOWED = {
     "single_index": "networks result api",
     "experiments": "papers",
     "testing": "check api",
-    "cli": "model gaussian theory pipeline sweep forecasting papers plots api single_index",
+    "cli": "model gaussian theory simulator pipeline sweep forecasting papers plots api "
+    "single_index",
     "derive": "model pipeline cli",
     "__main__": "cli",
     "__init__": "",

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from fractions import Fraction
+from functools import lru_cache
 
 import sympy as sp
 
@@ -88,6 +89,7 @@ def reduce_layer(
     return LayerEquations(step, orders, equations, constraints, slaved, rates, kept, speeds)
 
 
+@lru_cache(maxsize=4096)
 def _factor_if_small(expr: sp.Expr) -> sp.Expr:
     """``expr`` factored if it is small, with functions and roots left whole."""
     if sp.count_ops(expr) > 120:
@@ -98,6 +100,7 @@ def _factor_if_small(expr: sp.Expr) -> sp.Expr:
     return sp.factor(expr.xreplace(names)).xreplace({v: k for k, v in names.items()})
 
 
+@lru_cache(maxsize=4096)
 def tidy_formula(expr: sp.Expr) -> sp.Expr:
     return min(_factor_if_small(expr), expr, key=sp.count_ops)
 

@@ -73,7 +73,7 @@ def _combine_breaks(found: Mapping[frozenset[str], Sequence[Point]]) -> Iterator
     groups, source = list(found), np.random.default_rng(0)
     for _ in range(_CORNERS if len(groups) > 1 else 0):
         chosen = [groups[k] for k in source.permutation(len(groups))]
-        first, *others = (found[names][source.integers(len(found[names]))] for names in chosen)
+        first, *others = (found[x][int(source.integers(len(found[x])))] for x in chosen)
         t, y = first.t, first.y.copy()
         for names, other in zip(chosen[1:], others, strict=True):
             t = other.t if "t" in names else t

@@ -18,6 +18,8 @@ TEST_SIZE = 8192
 _LOOKS = np.arange(12) / 12
 """Shares of the last time at which the runs are also looked at, for the start and for escapes."""
 
+_TOLERANCE = 1e-8  # of a step of the theory. No gap below 1e-6 counts as evidence.
+
 
 @dataclass(frozen=True, eq=False)
 class _RunSample:
@@ -69,9 +71,8 @@ class Trial:
 
     def _predict(self, theory: Dynamics, sample: _RunSample) -> np.ndarray:
         """For all runs at once, or with random starts for each from its own."""
-        tolerance = 1e-9 if theory.is_exact else None
         starts = sample.values[:, 0, : self.size] if self.plan.random_start else [theory.start()]
-        odes = (theory.ode(sample.times[-1], tolerance, start) for start in starts)
+        odes = (theory.ode(sample.times[-1], _TOLERANCE, start) for start in starts)
         paths = (integrate(ode, sample.times) for ode in odes)
         return np.array(
             [

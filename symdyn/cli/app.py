@@ -112,6 +112,7 @@ def _report_error(message: str, status: int) -> int:
 def main(program: typer.Typer = app, name: str = "symdyn") -> None:
     """Be the whole process. Importing and compiling make millions of objects that all last."""
     gc.set_threshold(100_000, 20, 20)
+    os.environ.setdefault("SYMPY_CACHE_SIZE", "50000")  # with its own 1000, SymPy repeats work
     for setting in _IGNORED_SETTINGS:
         os.environ.pop(setting, None)
     guard_streams()

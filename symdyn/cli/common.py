@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from symdyn.api import Model
+    from symdyn.core.dataset import TimeSeries
 
 MAX_POINTS = 1_000_000
 
@@ -158,11 +159,20 @@ def deliver_result(data: "xr.Dataset", as_json: bool, out: Path | None, **extra:
         print_table(dataset.list_columns(data), extra.get("note"))
 
 
-def select_remarks(attrs: Mapping[str, Any], quantities: Container[Any]) -> dict[str, Any]:
+def _select_remarks(attrs: Mapping[str, Any], quantities: Container[Any]) -> dict[str, Any]:
     """The attributes that are printed. A user's quantity comes before one of its name."""
     readers: dict[str, Callable[[str], Any]] = {"error_estimate": json.loads, "note": str}
     names = (name for name in readers if name in attrs and name not in quantities)
     return {name: readers[name](attrs[name]) for name in names}
+
+
+def print_series(series: "TimeSeries", as_json: bool) -> None:
+    """Without a Dataset, whose libraries take longer to import than most work takes to do."""
+    extra = _select_remarks(series.attrs, series.values)
+    if len(series.times) and as_json:
+        print_json({"t": series.times, **series.values, **extra})
+    elif len(series.times):
+        print_table(series.list_columns(), extra.get("note"))
 
 
 def deliver_trajectory(
@@ -173,7 +183,7 @@ def deliver_trajectory(
     def deliver(data: "xr.Dataset") -> None:
         if plot:
             write_plot(plot, data.plot())
-        deliver_result(data, as_json, out, **select_remarks(data.attrs, data))
+        deliver_result(data, as_json, out, **_select_remarks(data.attrs, data))
 
     try:
         deliver(compute())

@@ -57,7 +57,6 @@ def _print_solution(
     tolerance: float | None,
     as_json: bool,
 ) -> None:
-    """Without a Dataset, whose libraries take longer to import than most models take to solve."""
     from symdyn.model.reader import read_model
     from symdyn.pipeline import Pipeline, predict_series
     from symdyn.theory.constants import configure
@@ -66,11 +65,7 @@ def _print_solution(
         pipeline = Pipeline(configure(read_model(model), common.parse_assignments(settings)))
         wanted = common.parse_numbers(times)
         series, failure = predict_series(pipeline, wanted, method, rates, tolerance, progress)
-    extra = common.select_remarks(series.attrs, series.values)
-    if len(series.times) and as_json:
-        common.print_json({"t": series.times, **series.values, **extra})
-    elif len(series.times):
-        common.print_table(series.list_columns(), extra.get("note"))
+    common.print_series(series, as_json)
     if failure:
         raise failure
 

@@ -1,10 +1,11 @@
 """Quadrature by NumPy, for code that is not compiled yet, where a loop over nodes would be slow.
 
-All nodes are laid out at once, twice, with other spacings and ranges. If the two sums differ, or
+All nodes are laid out at once, ever more finely and widely, until two sums agree. If none do, or
 there would be too many nodes, the adaptive routine of `runtime.quadrature` decides.
 """
 
 import ast
+import itertools
 import math
 from collections.abc import Callable
 from functools import cache, partial
@@ -29,7 +30,7 @@ class _Resolution(NamedTuple):
     order: int
 
 
-_RESOLUTIONS = _Resolution(7.6, 0.31, 12), _Resolution(8.6, 0.26, 15)
+_RESOLUTIONS = _Resolution(7.6, 0.31, 12), _Resolution(8.6, 0.26, 15), _Resolution(9.6, 0.2, 20)
 
 
 class Branchless(ast.NodeTransformer):
@@ -74,11 +75,10 @@ def vectorise_quadrature(
             lines = np.empty(len(mean) + 1, runtime["LINE_RECORD"])
             count, _ = runtime["find_directions"](lines, cov, kinds, False)
             function = partial(integrand, which, extra=extra)
-            coarse, fine = (
-                _sum_nodes(function, mean, lines[:count], kinds, x) for x in _RESOLUTIONS
-            )
-            if abs(fine[0] - coarse[0]) <= 1e-9 * fine[1]:
-                return fine[0]
+            sums = (_sum_nodes(function, mean, lines[:count], kinds, x) for x in _RESOLUTIONS)
+            for (coarse, _), (fine, size) in itertools.pairwise(sums):
+                if abs(fine - coarse) <= 1e-9 * size:
+                    return fine
         return adaptive(which, mean, cov, kinds, extra, kinks)
 
     return quadrature
@@ -111,28 +111,30 @@ def _place_nodes(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Nodes and weights along one direction: the same for all ``origins``, or a row for each."""
     if not line["bend"]:
-        x, weights = _make_hermite_rule(int(line["degree"]) // 2 + 1)
-        return x, weights
+        return _make_hermite_rule(int(line["degree"]) // 2 + 1)
     reach, slope, blur = resolution.reach, line["slope"], line["blur"]
-    moved = [k for k, kind in enumerate(kinds) if kind < 0 and slope[k]]
     if line["bend"] < 3:
-        step = resolution.step / math.hypot(line["bend"], 0.4)
-        x = np.arange(-(half := int(reach / step)), half + 1) * step
-        weights = np.full(1, step)
-    else:
-        edges = [np.tile(np.linspace(-reach, reach, 7), (origins.shape[1], 1))]
-        for k in moved:
-            softness = (0.0, 1.0) if kinds[k] == _KINKED else (1.0,)
-            for width in (math.hypot(blur[k], each) / abs(slope[k]) for each in softness):
-                if width < 1.5 or kinds[k] != _BENDING:
-                    offsets = width * _AROUND_FEATURE[np.abs(width * _AROUND_FEATURE) < reach]
-                    edges.append(np.unique(offsets) - origins[k][:, None] / slope[k])
-        ends = np.sort(np.hstack(edges).clip(-reach, reach))
-        nodes, shares = _make_legendre_rule(resolution.order)
-        lengths = np.diff(ends)[:, :, None]
-        x = (ends[:, :-1, None] + lengths * nodes).reshape(len(ends), -1)
-        weights = (lengths * shares).reshape(len(ends), -1)
+        half = math.ceil(reach / resolution.step * math.hypot(line["bend"], 0.4))
+        return _make_trapezoid_rule(reach, half)
+    edges = [np.tile(np.linspace(-reach, reach, 7), (origins.shape[1], 1))]
+    for k in np.flatnonzero((kinds < 0) & (slope[: len(kinds)] != 0)):
+        softness = (0.0, 1.0) if kinds[k] == _KINKED else (1.0,)
+        for width in (math.hypot(blur[k], each) / abs(slope[k]) for each in softness):
+            if width < 1.5 or kinds[k] != _BENDING:
+                offsets = width * _AROUND_FEATURE[np.abs(width * _AROUND_FEATURE) < reach]
+                edges.append(np.unique(offsets) - origins[k][:, None] / slope[k])
+    ends = np.sort(np.hstack(edges).clip(-reach, reach))
+    nodes, shares = _make_legendre_rule(resolution.order)
+    lengths = np.diff(ends)[:, :, None]
+    x = (ends[:, :-1, None] + lengths * nodes).reshape(len(ends), -1)
+    weights = (lengths * shares).reshape(len(ends), -1)
     return x, weights * np.exp(-0.5 * x * x) / math.sqrt(2 * math.pi)
+
+
+@cache
+def _make_trapezoid_rule(reach: float, half: int) -> tuple[np.ndarray, np.ndarray]:
+    x = np.linspace(-reach, reach, 2 * half + 1)
+    return x, reach / half * np.exp(-0.5 * x * x) / math.sqrt(2 * math.pi)
 
 
 @cache

@@ -6,7 +6,6 @@ will. At worst this takes twice as long as the better choice would have.
 """
 
 import ast
-import math
 import re
 import threading
 import time
@@ -24,8 +23,8 @@ from symdyn.core.syntax import parse_python
 
 # In seconds, on a machine that takes 1.3 to import SymPy and SciPy's integrators.
 _STARTING_NUMBA, _LOADING = 0.7, 0.03
-_COMPILING_FUNCTION, _COMPILING_CHARACTER = 0.2, 2.5e-4
-_USUAL_CALLS = {"rhs": 300, "jacobian": 30, "observables": 10}
+_COMPILING_FUNCTION, _COMPILING_CHARACTER = 0.2, 4e-4
+_USUAL_CALLS = {"rhs": 300, "jacobian": 30, "observables": 10, "increments": 50}
 _DECORATED = re.compile(
     r"^@(?:compiled|inlined|embedded)\ndef (\w+)\(.*?(?=^[^\s)]|\Z)", re.M | re.S
 )
@@ -50,7 +49,8 @@ class Routine:
     def __init__(self, module: "GeneratedModule", name: str) -> None:
         self._module, self.name = module, name
         self._current: Callable[..., Any] = self._call_plainly
-        self._spent, self._calls = 0.0, 0
+        self._calls, self.spent = 0, 0.0
+        """The seconds that its plain calls have taken."""
 
     def __call__(self, *arguments: Any) -> Any:
         if (is_compiled := _forced.get()) is None:
@@ -71,24 +71,41 @@ class Routine:
     def is_compiled(self) -> bool:
         return self._current != self._call_plainly
 
+    @property
+    def has_machine_code(self) -> bool:
+        return self._current is self.__dict__.get("compiled")
+
     def expect_calls(self, count: float) -> None:
         """Compile now if so many more calls, at the cost of those so far, will pay for it."""
-        if not self.is_compiled and self._spent * count > self._find_price() * max(self._calls, 1):
+        self.expect_seconds(self.spent * count / max(self._calls, 1))
+
+    def expect_seconds(self, seconds: float) -> None:
+        """Compile now if that is quicker than plain calls for so long."""
+        if seconds and seconds > self.find_price():
             self.compile()
 
     def compile(self) -> None:
         """Run as machine code from the next call on."""
-        self._current = self._call_compiled
+        if not self.is_compiled:
+            self._current = self._call_compiled
 
     @cached_property
     def _compiling_price(self) -> float:
         return self._module.estimate_compiling(self.name)
 
-    def _find_price(self) -> float:
-        return self._compiling_price + (0 if cache.has_started_numba() else _STARTING_NUMBA)
+    @cached_property
+    def _linked(self) -> list["Routine"]:
+        return self._module.list_imports(self.name)
+
+    def find_price(self) -> float:
+        """The seconds until it would run as machine code."""
+        linked = sum(each._compiling_price for each in self._linked if not each.is_compiled)
+        return (
+            self._compiling_price + linked + (0 if cache.has_started_numba() else _STARTING_NUMBA)
+        )
 
     def _call_plainly(self, *arguments: Any) -> Any:
-        function, price, outer = self.plain, self._find_price(), interpreter.deadline.time
+        function, price, outer = self.plain, self.find_price(), interpreter.deadline.time
         for _ in range(2):  # the first may have met a pause of the machine
             allowed = price / _USUAL_CALLS.get(self.name, 2)
             interpreter.deadline.time = time.perf_counter() + allowed
@@ -102,19 +119,22 @@ class Routine:
                     interpreter.deadline.time - time.perf_counter(),
                     outer,
                 )
-            self._spent, self._calls = self._spent + allowed - left, self._calls + 1
-            if self._spent > price:
+            self.spent, self._calls = self.spent + allowed - left, self._calls + 1
+            if self.spent > price:
                 self.compile()
             return result
         return self._call_compiled(*arguments)
 
     def _call_compiled(self, *arguments: Any) -> Any:
+        result = self.compiled(*arguments)
         self._current = self.compiled
-        return self.compiled(*arguments)
+        return result
 
 
 def _call_apart(routine: Routine, *arguments: Any) -> Any:
-    """Call another module's routine, whose time is on its own account and not on the caller's."""
+    """Call another module's routine, whose time is on its own account until it is compiled."""
+    if routine.has_machine_code:
+        return routine(*arguments)
     clock, begun = interpreter.deadline, time.perf_counter()
     result = routine(*arguments)
     clock.time += time.perf_counter() - begun
@@ -191,8 +211,12 @@ class GeneratedModule:
         if cache.has_machine_code(self.text, name):
             return _LOADING
         sizes = [len(self._sources[each]) for each in self._list_needed(name)]
-        linked = math.fsum(routine._compiling_price for routine in self._imports.values())
-        return _COMPILING_FUNCTION * len(sizes) + _COMPILING_CHARACTER * sum(sizes) + linked
+        return _COMPILING_FUNCTION * len(sizes) + _COMPILING_CHARACTER * sum(sizes)
+
+    def list_imports(self, name: str) -> list[Routine]:
+        """Those that a function calls."""
+        source = "".join(self._sources[each] for each in self._list_needed(name))
+        return [routine for called, routine in self._imports.items() if f" {called}(" in source]
 
 
 def open_module(text: str) -> GeneratedModule:

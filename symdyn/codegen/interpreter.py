@@ -46,15 +46,15 @@ def _take_passes(passes: range, first: int) -> range:
     return passes[first : first + _LONG_LOOP]
 
 
-def _follow_ieee(name: str) -> Callable[..., np.float64]:
+def _follow_ieee(name: str) -> Callable[..., float]:
     """The C library's function, with an infinity or NaN where Python would raise."""
     function = getattr(math, name)
 
-    def call(*arguments: float) -> np.float64:
+    def call(*arguments: float) -> float:
         try:
-            return np.float64(function(*arguments))
+            return function(*arguments)
         except (OverflowError, ValueError):
-            return np.float64(getattr(np, name)(*arguments))
+            return getattr(np, name)(*arguments)
 
     return call
 
@@ -82,9 +82,49 @@ PLAIN_NAMES = {"math": _MATH, "range": _watch_range, "float": np.float64, "_powe
 """What generated code finds under these names when it is not compiled."""
 
 
-class _Powers(ast.NodeTransformer):
-    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+def _guard_divisor(divisor: ast.expr) -> ast.expr:
+    """``(_d := divisor) or float(_d)``: NumPy's zero gives an infinity where Python's raises."""
+    if isinstance(divisor, ast.Constant):
+        return divisor
+    zero = ast.Call(ast.Name("float", ast.Load()), [ast.Name("_d", ast.Load())], [])
+    return ast.BoolOp(ast.Or(), [ast.NamedExpr(ast.Name("_d", ast.Store()), divisor), zero])
+
+
+class _PlainFloats(ast.NodeTransformer):
+    """Arithmetic in Python's own floats, which are three times as quick as NumPy's scalars."""
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
+        self._reads_numbers = node.returns is None  # only the runtime is annotated, and takes rows
+        return self.generic_visit(node)
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
+        """One index may pick a row, except of the vectors p and y, or in arithmetic."""
         self.generic_visit(node)
+        is_vector = isinstance(node.value, ast.Name) and node.value.id in ("p", "y")
+        return self._read_number(node) if is_vector or isinstance(node.slice, ast.Tuple) else node
+
+    def _read_number(self, node: ast.expr) -> ast.expr:
+        if not (self._reads_numbers and isinstance(node, ast.Subscript)):
+            return node
+        indices = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
+        if isinstance(node.ctx, ast.Store) or any(isinstance(x, ast.Slice) for x in indices):
+            return node
+        return ast.Call(ast.Attribute(node.value, "item", ast.Load()), indices, [])
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
+        node.operand = self._read_number(self.visit(node.operand))
+        return node
+
+    def visit_AugAssign(self, node: ast.AugAssign) -> ast.AST:
+        self.generic_visit(node)
+        if isinstance(node.op, ast.Div):
+            node.value = _guard_divisor(node.value)
+        return node
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        node.left, node.right = (self._read_number(self.visit(x)) for x in (node.left, node.right))
+        if isinstance(node.op, ast.Div):
+            node.right = _guard_divisor(node.right)
         exponent = node.right.value if isinstance(node.right, ast.Constant) else None
         if not (isinstance(node.op, ast.Pow) and type(exponent) is int and exponent > 1):
             return node
@@ -97,7 +137,7 @@ class _Powers(ast.NodeTransformer):
 def define_function(
     node: ast.FunctionDef,
     namespace: dict[str, Any],
-    rewriter: type[ast.NodeTransformer] = _Powers,
+    rewriter: type[ast.NodeTransformer] = _PlainFloats,
 ) -> None:
     """Put a generated function into ``namespace``, without its decorator. ``node`` is used up."""
     node.decorator_list = []

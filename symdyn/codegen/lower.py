@@ -24,6 +24,7 @@ from symdyn.codegen.statements import (
     snippet,
 )
 from symdyn.model.axes import Axes, Axis, axes_of, find_free_indices
+from symdyn.model.calculus import count_operations
 from symdyn.model.stable.nodes import peak, peak_term
 from symdyn.model.stable.rewriting import stabilize
 
@@ -131,7 +132,7 @@ class Body:
 
     def _replace_costly_parts(self, expr: sp.Expr) -> sp.Expr:
         known = self._block.known
-        walk = sp.preorder_traversal(expr, keys=sp.default_sort_key)
+        walk = sp.preorder_traversal(expr)
         for node in walk:
             if node in self._pending:
                 formula, axes, symmetric = self._pending.pop(node)
@@ -183,7 +184,7 @@ class Body:
     def _shorten(self, formula: sp.Expr) -> sp.Expr:
         """A long formula has its repeated parts named, or compiling is slow."""
         formula = self.lower(formula)
-        if sp.count_ops(formula) > _LONGEST:
+        if count_operations(formula) > _LONGEST:
             shared, (formula,) = sp.cse(formula, iter(lambda: self.make_local("common"), None))
             for name, part in shared:
                 self.add(Assign((name,), part))

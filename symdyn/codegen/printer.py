@@ -92,7 +92,7 @@ class CodePrinter(Printer):
     def _print_Number(self, expr: sp.Expr) -> str:
         if expr.is_Integer and abs(expr) < 2**31:
             return str(expr)
-        value = expr.evalf(30)
+        value = expr if expr.is_Rational or expr.is_Float else expr.evalf(30)
         if not (value.is_real and abs(value) < 1.7e308):
             raise UnsupportedError(f"cannot compile {value.evalf(5)!s}, which is not a real float")
         return repr(float(value))
@@ -126,7 +126,8 @@ class CodePrinter(Printer):
     _print_Pow = _print_Mul
 
     def power(self, base: sp.Expr, exponent: sp.Expr, divisor: bool = False) -> str:
-        if not (exponent.is_Rational and exponent.q <= 2) or (base.is_integer and exponent != 1):
+        is_whole = exponent != 1 and _may_be_whole(base)
+        if not (exponent.is_Rational and exponent.q <= 2) or is_whole:
             return f"float({self(base)})**{self.operand(exponent)}"  # integers would wrap around
         if exponent.q == 2:
             function = ("nonzero_root" if divisor else "root") if self.guarded else "math.sqrt"
@@ -159,6 +160,13 @@ class CodePrinter(Printer):
             return self.emptyPrinter(expr)
 
         return f"{name}({', '.join(arguments)})"
+
+
+def _may_be_whole(expr: sp.Expr) -> bool:
+    """Whether it is made of indices and whole numbers. SymPy's `is_integer` is slow to say no."""
+    if expr.is_Add or expr.is_Mul or expr.is_Pow:
+        return all(map(_may_be_whole, expr.args))
+    return bool(expr.is_integer)
 
 
 def as_float(expr: sp.Expr) -> sp.Expr:

@@ -58,6 +58,9 @@ class TimeSeries(NamedTuple):
     values: Mapping[str, np.ndarray]
     attrs: Mapping[str, Any]
 
+    def label(self, kind: type[xr.Dataset] | None = None) -> xr.Dataset:
+        return make_time_series(self.times, self.values, kind=kind, attrs=self.attrs)
+
     def list_columns(self) -> dict[str, np.ndarray]:
         table = {"t": self.times}
         for name, array in self.values.items():

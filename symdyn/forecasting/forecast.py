@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from symdyn.core.arguments import check_number
 from symdyn.core.caveats import warn
 from symdyn.core.errors import ArgumentError, UnsupportedError, quote, suggest_name
-from symdyn.core.progress import Progress
+from symdyn.core.progress import Progress, shows_work
 from symdyn.forecasting import caveats, checks, landmarks, statistics, volterra
 from symdyn.forecasting import verify as real
 from symdyn.forecasting.mixture import fit_mixture
@@ -46,6 +46,7 @@ class _MeasuredTable:
         return dict(zip(self.names, self.with_overall(losses).T, strict=True))
 
 
+@shows_work("forecasting")
 def forecast(
     data: Any,
     label: Any,

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from symdyn.core.arguments import check_number, check_whole_number
 from symdyn.core.errors import ArgumentError
-from symdyn.core.progress import Progress
+from symdyn.core.progress import Progress, shows_work
 from symdyn.forecasting import checks, landmarks, volterra
 from symdyn.forecasting import verify as real
 from symdyn.forecasting.moments import derive_moment_equations
@@ -157,6 +157,7 @@ def _list_ranks(dim: int) -> np.ndarray:
     return np.arange(1.0, check_whole_number(dim, "the dimension", 1, MAX_DIMENSION) + 1)
 
 
+@shows_work("forecasting")
 def forecast_spectrum(
     spectrum: Spectrum,
     *,

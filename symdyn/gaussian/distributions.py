@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 import sympy as sp
 
 from symdyn.gaussian.piecewise import Fields, find_slopes, is_affine, write_in_steps
+from symdyn.model.calculus import take_derivative
 from symdyn.model.functions import Kinked, step
 from symdyn.model.limits import count_nodes
 
@@ -44,7 +45,7 @@ def differentiate(distribution: Distribution, variable: sp.Symbol, fields: Field
     """The derivative by a field, or by a constant that may move a kink."""
     terms: list[tuple[Iterable[tuple[sp.Expr, int]], sp.Expr]] = []
     for deltas, rest in distribution.items():
-        terms.append((deltas, rest.diff(variable)))
+        terms.append((deltas, take_derivative(rest, variable)))
         for position, (form, order) in enumerate(deltas):
             raised = (*deltas[:position], (form, order + 1), *deltas[position + 1 :])
             terms.append((raised, form.diff(variable) * rest))

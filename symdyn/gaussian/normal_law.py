@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 import sympy as sp
 
 from symdyn.gaussian.piecewise import find_offset, find_slopes
+from symdyn.model.calculus import count_operations
 
 Steps = tuple[tuple[sp.Symbol, sp.Expr], ...]
 
@@ -53,7 +54,12 @@ def compact_steps(steps: Steps, protected: set[sp.Basic]) -> tuple[Steps, dict[s
     for position, (name, value) in enumerate(steps):
         value, stem = value.xreplace(renaming), name.name.rpartition("_")[0]
         last = position == len(steps) - 1
-        if stem in "Ap" and uses[name] == 1 and name not in protected and sp.count_ops(value) < 14:
+        if (
+            stem in "Ap"
+            and uses[name] == 1
+            and name not in protected
+            and count_operations(value) < 14
+        ):
             renaming[name] = value
         else:
             counts[stem] += 1

@@ -8,6 +8,7 @@ from functools import lru_cache
 
 import sympy as sp
 
+from symdyn.model.calculus import take_derivative
 from symdyn.model.functions import Kinked, Phi, erfc, expm1, log1p, sigmoid, softplus, step, where
 from symdyn.model.limits import count_nodes, has_long_numbers
 from symdyn.model.stable.nodes import patch
@@ -43,7 +44,7 @@ def is_affine(expr: sp.Expr, fields: Fields) -> bool:
 
 def find_slopes(form: sp.Expr, fields: Fields) -> dict[sp.Symbol, sp.Expr]:
     """The coefficients of an affine form that are not zero."""
-    return {field: slope for field in fields if (slope := form.diff(field)) != 0}
+    return {field: slope for field in fields if (slope := take_derivative(form, field)) != 0}
 
 
 def find_offset(form: sp.Expr, fields: Fields) -> sp.Expr:

@@ -11,8 +11,8 @@ from typing import Any
 
 import mpmath
 import numpy as np
+import scipy
 import sympy as sp
-from scipy import special
 from sympy.codegen.cfunctions import expm1, log1p
 
 from symdyn.model.stable import nodes
@@ -187,6 +187,11 @@ def _follow_precision(name: str) -> Callable[[Any], Any]:
     return lambda x: getattr(getattr(x, "context", mpmath.mp), name)(x)
 
 
+def _load_special(name: str) -> Callable[[Any], Any]:
+    """SciPy's function of this name, whose import most commands can do without."""
+    return lambda x: getattr(scipy.special, name)(x)
+
+
 def _choose_entries(condition: Any, above: Any, below: Any) -> Any:
     return np.where(np.real(condition) > 0, above, below)[()]
 
@@ -206,7 +211,9 @@ _USERS_FUNCTIONS = {
             lambda x: (1 + _follow_precision("sign")(x)) / 2,
             "step",
         ),
-        FunctionRow(sigmoid, special.expit, _follow_precision("sigmoid"), "sigmoid", bends=True),
+        FunctionRow(
+            sigmoid, _load_special("expit"), _follow_precision("sigmoid"), "sigmoid", bends=True
+        ),
         FunctionRow(
             softplus,
             lambda x: np.logaddexp(x, 0.0),
@@ -214,9 +221,11 @@ _USERS_FUNCTIONS = {
             "softplus",
             bends=True,
         ),
-        FunctionRow(sp.erf, special.erf, _follow_precision("erf"), "math.erf", bends=True),
-        FunctionRow(erfc, special.erfc, _follow_precision("erfc"), "math.erfc", bends=True),
-        FunctionRow(Phi, special.ndtr, _follow_precision("ncdf"), "orthant1", bends=True),
+        FunctionRow(sp.erf, _load_special("erf"), _follow_precision("erf"), "math.erf", bends=True),
+        FunctionRow(
+            erfc, _load_special("erfc"), _follow_precision("erfc"), "math.erfc", bends=True
+        ),
+        FunctionRow(Phi, _load_special("ndtr"), _follow_precision("ncdf"), "orthant1", bends=True),
         FunctionRow(
             sp.sech, lambda x: 1 / np.cosh(x), _follow_precision("sech"), "sech", bends=True
         ),

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
-from scipy import sparse
+import scipy  # which loads scipy.sparse on first use
 
 from symdyn.codegen.generated import load_module
 from symdyn.codegen.parameters import pack_parameters
@@ -54,16 +54,16 @@ class CarriedFlow:
     def rhs(self, t: float, y: np.ndarray) -> np.ndarray:
         return self.code.rhs(t, y, self.p)
 
-    def jacobian(self, t: float, y: np.ndarray) -> np.ndarray | sparse.csc_array:
+    def jacobian(self, t: float, y: np.ndarray) -> "np.ndarray | scipy.sparse.csc_array":
         """Small blocks for the units, bordered by a row and a column for each carried degree."""
         parts, n, low = self.code.routines["jacobian_parts"](t, y, self.p), self.size, self.carried
         count = len(self.local[0])
         force, pull, turn = parts[count:].reshape(3, n, -1)
         if self.sparse:
-            units = sparse.csc_array((parts[:count], self.local), shape=(n, n))
+            units = scipy.sparse.csc_array((parts[:count], self.local), shape=(n, n))
             border = pull[:, :low].T
             rows = [border @ units + turn[:, :low].T, border @ force[:, :low]]
-            return sparse.block_array([[units, force[:, :low]], rows], format="csc")
+            return scipy.sparse.block_array([[units, force[:, :low]], rows], format="csc")
         whole = np.empty((n + low, n + low))
         whole[:n, :n] = force[:, low:] @ pull[:, low:].T
         whole[self.local] += parts[:count]
@@ -102,7 +102,7 @@ def augment_with_residuals(flow: CarriedFlow, ode: Ode, target_square: float) ->
     atol = np.where(kept < flow.size, 0, 0.1 * ode.rtol * (np.sqrt(target_square) or 1.0))
     ode = Ode(flow.rhs, start[kept], flow.jacobian, ode.breaks, ode.rtol, atol, flow.sparse)
     if len(kept) < len(start):
-        copies = sparse.csc_array((np.ones(len(start)), (np.arange(len(start)), places)))
+        copies = scipy.sparse.csc_array((np.ones(len(start)), (np.arange(len(start)), places)))
         ode = replace(
             ode,
             rhs=lambda t, y: flow.rhs(t, y[places])[kept],

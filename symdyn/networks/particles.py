@@ -5,8 +5,8 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy  # which loads scipy.linalg on first use
 import sympy as sp
-from scipy.linalg import eigh_tridiagonal
 
 from symdyn.core.arguments import check_whole_number
 from symdyn.core.errors import ArgumentError, UnsupportedError, quote
@@ -67,7 +67,7 @@ def particles(law: Any, count: int = COUNT) -> Particles:
             vector -= (basis[: k + 1] @ vector) @ basis[: k + 1]
         beside[k] = np.linalg.norm(vector)
         basis[k + 1] = vector / beside[k]
-    points, vectors = eigh_tridiagonal(diagonal, beside[:-1])
+    points, vectors = scipy.linalg.eigh_tridiagonal(diagonal, beside[:-1])
     return Particles(points, vectors[0] ** 2)
 
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy import sparse
+import scipy  # which loads scipy.sparse on first use
 
 from symdyn.networks.structure import Network
 from symdyn.networks.units import Units
@@ -37,7 +37,7 @@ def with_readout_jacobian(
     scalars = [places[scalar.name] for scalar in network.problem.scalars]
     groups = [along, *(pairs[units, (total - units) % len(units)] for total in units)]
 
-    def jacobian(t: float, y: np.ndarray) -> sparse.csc_array:
+    def jacobian(t: float, y: np.ndarray) -> "scipy.sparse.csc_array":
         here, entries = ode.rhs(t, y), [(units[:0], units[:0], np.zeros(0))]
 
         def slopes(columns: np.ndarray, step: float) -> np.ndarray:
@@ -52,6 +52,6 @@ def with_readout_jacobian(
             values = slopes(columns, -1e-8)
             entries += [(rows, columns, values[rows]) for rows in scalars if rows.ndim]
         rows, columns, values = map(np.concatenate, zip(*entries, strict=True))
-        return sparse.csc_array((values, (rows, columns)), shape=(size, size))
+        return scipy.sparse.csc_array((values, (rows, columns)), shape=(size, size))
 
     return replace(ode, jacobian=jacobian, sparse=True)

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from symdyn.core import dataset
 from symdyn.core.arguments import check_seed
 from symdyn.core.errors import ArgumentError, quote, suggest_name
-from symdyn.core.progress import Progress
+from symdyn.core.progress import Progress, shows_work
 from symdyn.papers import (
     experiments_images,
     experiments_synthetic,
@@ -75,6 +75,7 @@ def find_figure(name: str | int) -> Recipe:
     raise ArgumentError(f"there is no figure {quote(name)}{hint}")
 
 
+@shows_work("reproducing")
 def reproduce(
     name: str | int,
     out: str | os.PathLike[str] = "figures",

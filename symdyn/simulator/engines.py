@@ -1,7 +1,7 @@
 """The two ways to hold and advance a group of runs. Both follow the same Markov chain."""
 
 from abc import ABC, abstractmethod
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -38,6 +38,7 @@ class Engine(ABC):
 
     name: str
     batch: int
+    width = WIDTH  # of the lanes that its kernel computes in
     batch_bytes: int
     step_cost: float
     least_dim: int
@@ -56,7 +57,7 @@ class Engine(ABC):
                 units = setup.units[update.layer.name]
                 spherical[units] = np.diag(setup.gram)[units]
         return (
-            *(routines.find_address(problem, name) for name in ("choose", "respond")),
+            *(routines.find_address(problem, name, self.width) for name in ("choose", "respond")),
             *(setup.p, spherical, setup.pace),
             int(str(NOISE) in setup.random_names(problem.formulas())),
             int(len(problem.inputs.clusters) > 1 or any(x.has(TIME) for x in problem.formulas())),
@@ -82,7 +83,7 @@ class Engine(ABC):
 
     def advance(self, state: State, work: tuple[np.ndarray, ...], first: int, last: int) -> int:
         """Take the steps from ``first`` to ``last``; return ``last``, or where a run diverged."""
-        kernel = routines.load_kernel(f"{self.name}_steps")
+        kernel = routines.load_kernel(f"{self.name}_steps", self.width)
         return int(kernel(self._model, work, self.fixed, state, self.setup.dim, first, last))
 
     def read(self, state: State, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -191,17 +192,17 @@ class ReducedEngine(Engine):
         return self._rescale(vectors)
 
     def start(self, runs: range) -> State:
-        batches = -(-len(runs) // WIDTH)
+        batches, zeros = -(-len(runs) // self.width), partial(lanes.zeros, width=self.width)
         # Spare lanes repeat the last run, so that they cannot diverge unless it does.
-        members = np.minimum(np.arange(batches * WIDTH), len(runs) - 1).reshape(batches, WIDTH)
-        streams = lanes.zeros(batches, STREAM_ROWS + 1)  # and a row for a normal left over
+        members = np.minimum(np.arange(batches * self.width), len(runs) - 1).reshape(batches, -1)
+        streams = zeros(batches, STREAM_ROWS + 1)  # and a row for a normal left over
         streams[:, :-1] = np.moveaxis(self._words(runs, 1)[members, :, 0], 1, -1)
-        frames = lanes.zeros(batches, self.trained, self.size + 1)
+        frames = zeros(batches, self.trained, self.size + 1)
         if self.setup.random_start:
             frames[:, :, :-1] = np.moveaxis(np.array(list(map(self._draw, runs)))[members], 1, -1)
         else:
             frames[:, :, :-1] = self._triangle[self.rank :, :, None]
-        scalars = lanes.zeros(batches, len(self.setup.scalar_start))
+        scalars = zeros(batches, len(self.setup.scalar_start))
         scalars[:] = self.setup.scalar_start[:, None]
         return streams, frames, scalars
 
@@ -210,7 +211,17 @@ class ReducedEngine(Engine):
 
     def _unpack(self, state: State) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         frames, scalars = (
-            np.ascontiguousarray(np.moveaxis(x, -1, 1)).reshape(len(x) * WIDTH, *x.shape[1:-1])
+            np.ascontiguousarray(np.moveaxis(x, -1, 1)).reshape(len(x) * self.width, *x.shape[1:-1])
             for x in state[1:]
         )
         return frames, self.fixed, scalars
+
+
+class LoneEngine(ReducedEngine):
+    """The reduced engine for a single run, with the same digits and no idle lanes."""
+
+    batch = width = 1
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self.step_cost /= 2

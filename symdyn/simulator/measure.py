@@ -141,7 +141,7 @@ class Measurement:
             rule = points if axes else 0, find_lattice(points, axes), cluster.widened, shifts
             values, numbering = setup.values(), lanes.zeros(1)
             values[CLUSTER_ROW], numbering[0] = number, np.arange(lanes.WIDTH)
-            rooms = lanes.zeros(axes), lanes.zeros(2 * outputs)
+            rooms = lanes.zeros(3 * axes), lanes.zeros(2 * outputs)
             work = values, lanes.zeros(outputs), setup.tables(), *rooms, numbering
             fields = cluster.fields(moment, grams)
             routines.load_kernel("lattice_means")(

@@ -3,10 +3,9 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import xarray as xr
 from numpy.typing import ArrayLike
 
 from symdyn.core.arguments import (
@@ -18,18 +17,21 @@ from symdyn.core.arguments import (
     count_threads,
 )
 from symdyn.core.caveats import warn
-from symdyn.core.dataset import make_time_series, record_provenance
+from symdyn.core.dataset import TimeSeries, describe_provenance, make_time_series
 from symdyn.core.errors import ArgumentError, DivergenceError, UnsupportedError, quote
 from symdyn.core.progress import Progress
 from symdyn.core.workers import WorkerPool
 from symdyn.model.declaration import LearningProblem
 from symdyn.model.instance import Instance
 from symdyn.model.schedule import find_breaks
-from symdyn.simulator.engines import Engine, FullEngine, ReducedEngine
+from symdyn.simulator.engines import Engine, FullEngine, LoneEngine, ReducedEngine
 from symdyn.simulator.flow import choose_flow_step
 from symdyn.simulator.measure import HALVES, MAX_TEST_SIZE, Measurement, estimate_measuring_variance
 from symdyn.simulator.setup import Setup
 from symdyn.simulator.training import Training
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 ENGINES = ("auto", "full", "reduced")
 MAX_DIM = 10**12
@@ -55,7 +57,7 @@ class Runs:
     noise: dict[str, np.ndarray]
     details: dict[str, Any]
 
-    def summary(self) -> xr.Dataset:
+    def summarise(self) -> TimeSeries:
         """Means over the runs, and deviations from run to run without the noise of measuring."""
         columns: dict[str, np.ndarray] = {}
         for name, values in self.values.items():
@@ -67,40 +69,44 @@ class Runs:
             if not self.details["random_start"]:
                 spread[self.steps == 0] = 0
             columns |= {name: mean, f"{name}_std": spread}
-        return self._record_provenance(make_time_series(self.times, columns))
+        return TimeSeries(self.times, columns, self._describe())
 
-    def each(self) -> xr.Dataset:
+    def each(self) -> "xr.Dataset":
         """Every run's own values, along the axis ``run``."""
         if "run" in self.values:
             raise ArgumentError("each_run needs the name 'run' for its axis; rename yours")
         by_time = {name: values.swapaxes(0, 1) for name, values in self.values.items()}
-        data = make_time_series(self.times, by_time, "run")
-        return self._record_provenance(data.assign_coords(run=np.arange(self.details["runs"])))
+        data = make_time_series(self.times, by_time, "run", attrs=self._describe())
+        return data.assign_coords(run=np.arange(self.details["runs"]))
 
-    def _record_provenance(self, data: xr.Dataset) -> xr.Dataset:
-        return record_provenance(data, "simulation", **self.details, steps=self.steps)
+    def summary(self) -> "xr.Dataset":
+        return self.summarise().label()
+
+    def _describe(self) -> dict[str, Any]:
+        return describe_provenance("simulation", **self.details, steps=self.steps)
 
 
 def simulate_runs(
     instance: Instance, times: ArrayLike, each_run: bool = False, **options: Any
-) -> xr.Dataset:
+) -> "xr.Dataset":
     """The mean and the spread ``<name>_std`` of the runs of `sample_runs`, or each run."""
-    present = Runs.each if each_run else _summarise_runs
+    present = Runs.each if each_run else lambda runs: summarise_runs(runs).label()
     return present(sample_runs(instance, times, present=present, **options))
 
 
-def _summarise_runs(runs: Runs) -> xr.Dataset:
-    data = runs.summary()
+def summarise_runs(runs: Runs) -> TimeSeries:
+    """`Runs.summarise`, with a warning if a spread is lost in the noise of measuring."""
+    series = runs.summarise()
     telling = (runs.steps > 0) & (runs.details["runs"] >= 8)
     for name, noise in runs.noise.items():
-        floor = np.maximum(data[f"{name}_std"].values, 1e-12 * abs(data[name].values))
+        floor = np.maximum(series.values[f"{name}_std"], 1e-12 * abs(series.values[name]))
         if (drowned := telling & (np.sqrt(noise) > floor)).any():
             warn(
                 f"at t = {runs.times[drowned][0]:g} the runs differ in {name} by less than the "
                 f"noise of measuring it, so {name}_std is rough; a larger test_size sharpens it"
             )
             break
-    return data
+    return series
 
 
 def sample_runs(
@@ -117,7 +123,7 @@ def sample_runs(
     test_size: int | None = None,
     observables: bool = True,
     progress: Progress | None = None,
-    present: Callable[[Runs], xr.Dataset] = Runs.summary,
+    present: Callable[[Runs], Any] = Runs.summary,
 ) -> Runs:
     """Train ``runs`` students in ``dim`` dimensions, and look at each at ``times``.
 
@@ -262,4 +268,5 @@ def _choose_engine(setup: Setup, name: str, runs: int) -> Engine:
             f"GiB, past the limit of {MAX_BYTES / 2**30:g} GiB; use fewer units or dimensions"
             + (", or the reduced engine" if name == "full" else "")
         )
-    return min(fitting, key=lambda engine: engine.step_cost * math.ceil(runs / engine.batch))
+    best = min(fitting, key=lambda engine: engine.step_cost * math.ceil(runs / engine.batch))
+    return LoneEngine(setup) if best is reduced and runs == 1 else best

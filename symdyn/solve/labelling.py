@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from symdyn.core.dataset import TimeSeries, describe_provenance, make_time_series
+from symdyn.core.dataset import TimeSeries, describe_provenance
 from symdyn.core.errors import RunError, attach_partial
 from symdyn.solve.formulation import Formulation
 from symdyn.solve.solution import Prediction
@@ -37,7 +37,7 @@ def label_solution(
     series: TimeSeries, failure: RunError | None, kind: "type[xr.Dataset] | None" = None
 ) -> "xr.Dataset":
     """If any of it failed, the times before that go with the error."""
-    data = make_time_series(series.times, series.values, kind=kind, attrs=series.attrs)
+    data = series.label(kind)
     if failure:
         raise attach_partial(failure, data)
     return data

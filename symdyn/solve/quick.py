@@ -6,8 +6,8 @@ doubt. All others are left to the careful integrator, which also has the words f
 """
 
 import itertools
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -73,7 +73,8 @@ def integrate_quickly(
         peaks = np.zeros((len(points), dynamics.size))
         routine(points, times, segments, rtol, noise, most, fine, coarse, peaks)
         is_strict = is_thorough and rtol != tolerances[-1]
-        return _assess_routes(dynamics, points, times, fine, [coarse], peaks, gain, is_strict)
+        compared = _compare_routes(dynamics, points, times, fine, coarse)
+        return _accept_points(dynamics, *compared, peaks, gain, is_strict)
 
     dynamics.rhs(0.0, dynamics.start())
     dynamics.code.routines["rhs"].expect_calls(_USUAL_CALLS * len(rows))
@@ -92,16 +93,17 @@ def evaluate_quickly(
     Also says which times each point reaches before it diverges. Later ones hold its start.
     """
     evaluate = load_loops(dynamics.code, dynamics.size)["evaluate_points"]
-    states = np.empty((3, len(rows), len(times), dynamics.size))
-    routes = (rows, times), *shake_arguments(dynamics, rows, times, breaks)
+    states = np.empty((2, len(rows), len(times), dynamics.size))
+    routes = (rows, times), next(shake_arguments(dynamics, rows, times, breaks))
     for (vectors, moments), route in zip(routes, states, strict=True):
         evaluate(vectors, np.tile(moments, (len(rows), 1)), route)
     is_reached = np.logical_and.accumulate((np.abs(states[0]) <= HUGE).all(axis=2), axis=1)
     if not is_reached.all():
         states = np.where(is_reached[..., None], states, states[:, :, :1])
     peaks = np.abs(states[0]).max(axis=1)
-    found = _assess_routes(dynamics, rows, times, states[0], list(states[1:]), peaks, 1, False)
-    return found, is_reached
+    estimate, terms = _compare_routes(dynamics, rows, times, *states)
+    estimate.disagreement[:] *= 10  # since one other route may agree by chance
+    return _accept_points(dynamics, estimate, terms, peaks), is_reached
 
 
 def _take_over(found: QuickSolutions, points: np.ndarray, better: QuickSolutions) -> None:
@@ -110,65 +112,72 @@ def _take_over(found: QuickSolutions, points: np.ndarray, better: QuickSolutions
         getattr(found.estimate, name)[points] = getattr(better.estimate, name)
 
 
-def _make_reader(
-    dynamics: Dynamics, rows: np.ndarray
-) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
-    def read(times: np.ndarray, states: np.ndarray) -> np.ndarray:
-        if not dynamics.observable_names:
-            return states.copy()
-        out = np.empty((*states.shape[:2], dynamics.size + len(dynamics.observable_names)))
-        observe = load_loops(dynamics.code, dynamics.size)["observe_points"]
-        observe(rows, times, np.ascontiguousarray(states), out)
-        return out
-
-    return read
+def _observe_points(
+    dynamics: Dynamics, rows: np.ndarray, times: np.ndarray, states: np.ndarray, which: np.ndarray
+) -> np.ndarray:
+    """The states, and after them the observables, of the points ``which``."""
+    rows, states = rows[which], states[which]
+    out = np.empty((*states.shape[:2], dynamics.size + len(dynamics.observable_names)))
+    if not (dynamics.observable_names and len(rows)):
+        return states if len(rows) else out
+    load_loops(dynamics.code, dynamics.size)["observe_points"](rows, times, states, out)
+    return out
 
 
 @np.errstate(all="ignore")
-def _assess_routes(
-    dynamics: Dynamics,
-    rows: np.ndarray,
-    times: np.ndarray,
-    states: np.ndarray,
-    others: list[np.ndarray],
-    state_peaks: np.ndarray,
-    gain: float,
-    is_strict: bool,
-) -> QuickSolutions:
-    read, size = _make_reader(dynamics, rows), dynamics.size
+def _compare_routes(
+    dynamics: Dynamics, rows: np.ndarray, times: np.ndarray, states: np.ndarray, other: np.ndarray
+) -> tuple[Estimate, np.ndarray]:
+    """The estimate for ``states``, and the size of the terms within each column.
+
+    Observables may cost more than the states, so they are found again only where it can matter.
+    """
+    observe, size = partial(_observe_points, dynamics, rows), dynamics.size
     is_tame = (np.abs(states) <= HUGE).all(axis=(1, 2))
-    values = (
-        read(times, states)
-        if is_tame.any()
-        else np.full((*states.shape[:2], size + len(dynamics.observable_names)), np.nan)
-    )
+    values = np.full((*states.shape[:2], size + len(dynamics.observable_names)), np.nan)
+    values[is_tame] = observe(times, states, is_tame)
     sizes = np.abs(values)
-    difference, rounding, peaks = np.zeros_like(values), EPSILON * sizes, sizes.max(axis=1)
+    difference, rounding, terms = np.zeros_like(values), EPSILON * sizes, sizes.max(axis=1)
+    is_small = (sizes[..., size:] < 1e-3 * np.maximum(terms[:, None, size:], 1)).any(axis=(1, 2))
+    gaps = difference[..., :size] = np.abs(other - states)
+    which = is_tame & (is_small | (gaps > _NUDGE * sizes[..., :size]).any(axis=(1, 2)))
+    difference[which] = np.abs(observe(times, other, which) - values[which])
+    if is_small.any():
+        for shaken in shake_numbers(states, _NUDGE):
+            change = np.abs(observe(times, shaken, is_small) - values[is_small])
+            rounding[is_small] = np.maximum(rounding[is_small], 6 * EPSILON / _NUDGE * change)
+        for shaken in shake_numbers(states[:, :1], -0.01):
+            change = np.abs(observe(times[:1], shaken, is_small) - values[is_small, :1])
+            terms[is_small] = np.fmax(terms[is_small], 100 * change[:, 0])
+    return Estimate(values, difference, rounding, sizes), terms
+
+
+@np.errstate(all="ignore")
+def _accept_points(
+    dynamics: Dynamics,
+    estimate: Estimate,
+    terms: np.ndarray,
+    state_peaks: np.ndarray,
+    gain: float = 1.0,
+    is_strict: bool = False,
+) -> QuickSolutions:
+    """The first route is ``gain`` times as good as the other, but is judged as if it were not."""
+    size, sizes, rounding = dynamics.size, estimate.sizes, estimate.rounding
+    difference = estimate.disagreement
+    estimate = replace(estimate, disagreement=difference / gain)
+    peaks = sizes.max(axis=1)
     peaks[:, :size] = np.maximum(peaks[:, :size], state_peaks)
-    natural = peaks.copy()
-    if is_tame.any():
-        for other in others:
-            difference = np.maximum(difference, np.abs(read(times, other) - values))
-        if (sizes[..., size:] < 1e-3 * np.maximum(peaks[:, None, size:], 1)).any():
-            for shaken in shake_numbers(states, _NUDGE):
-                change = np.abs(read(times, shaken) - values)
-                rounding = np.maximum(rounding, 6 * EPSILON / _NUDGE * change)
-            for shaken in shake_numbers(states[:, :1], -0.01):
-                terms = 100 * np.abs(read(times[:1], shaken) - values[:, :1])[:, 0]
-                natural = np.fmax(natural, terms)
-    estimate = Estimate(values, difference / gain, rounding, sizes)
-    is_accepted = is_tame & np.isfinite(values + difference + rounding).all(axis=(1, 2))
+    natural = np.fmax(peaks, terms)
+    is_finite = np.isfinite(estimate.values + difference + rounding).all(axis=(1, 2))
     is_doubtful = np.maximum(difference, rounding) > SIX_DIGITS * sizes
     if is_doubtful.any() and isinstance(dynamics.instance.declaration, LearningProblem):
         natural[:, :size] = np.maximum(natural[:, :size], dynamics.geometry.sizes(peaks[:, :size]))
         settle_small_values(estimate, natural[:, None], np.array(True))
-        is_harmless = estimate.is_excused | (
-            ~estimate.is_doubtful & (difference < 1e-9 * natural[:, None])
-        )
+        is_slight = ~estimate.is_doubtful & (difference < 1e-9 * natural[:, None])
+        is_excused = estimate.is_excused
         if is_strict:
-            is_harmless &= ~estimate.is_excused | (
-                estimate.disagreement < 10 * rounding + 1e-14 * natural[:, None]
-            )
-        is_doubtful &= ~is_harmless
+            least = 10 * rounding + 1e-14 * natural[:, None]
+            is_excused = is_excused & (estimate.disagreement < least)
+        is_doubtful &= ~(is_slight | is_excused)
     is_doubtful |= (sizes > 0) & (sizes < 1e20 * LOWEST)
-    return QuickSolutions(is_accepted & ~is_doubtful.any(axis=(1, 2)), estimate, natural, peaks)
+    return QuickSolutions(is_finite & ~is_doubtful.any(axis=(1, 2)), estimate, natural, peaks)

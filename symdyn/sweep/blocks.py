@@ -8,11 +8,13 @@ import math
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from symdyn.core.errors import ModelError, SymdynError
+from symdyn.core.progress import Progress
 from symdyn.model.schedule import find_breaks
 from symdyn.pipeline import Pipeline
 from symdyn.solve.dynamics import Dynamics
@@ -63,9 +65,12 @@ class BlockSolver:
 
     def prepare(self, count: int) -> None:
         """Time one point, so as to compile at once whatever ``count`` of them will pay for."""
+        code = self.dynamics.code
+        routines = [*code.routines.values(), *load_loops(code, self.dynamics.size).values()]
+        before = [routine.spent for routine in routines]
         self.solve(np.array([math.prod(map(len, self.axes.values())) // 2]))
-        for routine in load_loops(self.dynamics.code, self.dynamics.size).values():
-            routine.expect_calls(2 * count)
+        for routine, earlier in zip(routines, before, strict=True):
+            routine.expect_seconds(count * (routine.spent - earlier))
 
     def solve(self, places: np.ndarray) -> Block:
         where = np.unravel_index(places, [len(axis) for axis in self.axes.values()])
@@ -114,6 +119,26 @@ class BlockSolver:
         return dynamics.split_state(values) | dict(
             zip(dynamics.observable_names, observed, strict=True)
         )
+
+
+@dataclass(frozen=True, eq=False)
+class BlockTask:
+    """What a worker is sent, to make its own `BlockSolver`. ``count`` points are waiting."""
+
+    job: Job
+    axes: Mapping[str, list[Any]]
+    count: int
+
+    @cached_property
+    def _solver(self) -> BlockSolver:
+        self.job.check_version()
+        solver = plan_blocks(self.job, self.axes)
+        assert solver
+        solver.prepare(self.count)
+        return solver
+
+    def solve(self, places: np.ndarray, jobs: int, progress: Progress | None) -> Block:
+        return self._solver.solve(places)
 
 
 def plan_blocks(job: Job, axes: Mapping[str, list[Any]]) -> BlockSolver | None:

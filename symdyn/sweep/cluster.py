@@ -8,8 +8,7 @@ from typing import Any
 
 from symdyn.core.caveats import warn
 from symdyn.core.errors import ArgumentError, RunError, SymdynError, UnsupportedError, quote
-from symdyn.sweep.point import Job, Point
-from symdyn.sweep.workers import Finished, collect_outcomes, run_batch
+from symdyn.sweep.workers import Answer, Piece, PieceSolver, collect_answers, run_batch
 
 CONNECTION_SECONDS = 10
 QUIET_SECONDS, WORKER_SECONDS = 2, 30
@@ -19,13 +18,15 @@ _TASKS_PER_THREAD = 2  # so that a thread never waits for its next
 _RESUMING = "Finished points are kept, so the same command resumes"
 
 
-def run_on_cluster(job: Job, points: Sequence[Point], scheduler: Any) -> Generator[Finished]:
+def run_on_cluster(
+    solve: PieceSolver[Piece, Answer], pieces: Sequence[Piece], scheduler: Any
+) -> Generator[list[tuple[int, Answer]]]:
     """``scheduler`` is an address, or a Dask client or cluster."""
     with _connect(scheduler) as client:
         census = _WorkerCensus(client)
         try:
-            executor, task = client.get_executor(pure=False), partial(run_batch, job, 1, None)
-            yield from collect_outcomes(executor, task, points, census.count_room)
+            executor, task = client.get_executor(pure=False), partial(run_batch, solve, 1, None)
+            yield from collect_answers(executor, task, pieces, census.count_room)
         except (SymdynError, Warning):
             raise
         except Exception as error:  # Dask passes on whatever ended a worker or a connection

@@ -62,9 +62,12 @@ class Job:
         """Equal only for points that have the same outcome."""
         return hashlib.sha256(json.dumps([self.digest, point], sort_keys=True).encode()).digest()
 
-    def outcome(self, point: Point, jobs: int = 1, progress: Progress | None = None) -> Outcome:
+    def check_version(self) -> None:
         if self.version != __version__:
             raise RunError(f"a worker has symdyn {__version__}, and this is {self.version}")
+
+    def outcome(self, point: Point, jobs: int = 1, progress: Progress | None = None) -> Outcome:
+        self.check_version()
         try:
             with collect_caveats() as caveats:
                 values = self._store_arrays(self._result(self.instantiate(point), jobs, progress))

@@ -5,8 +5,8 @@ import json
 import math
 import os
 from collections import Counter
-from collections.abc import Mapping, Sized
-from contextlib import closing
+from collections.abc import Iterator, Mapping, Sized
+from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -37,12 +37,12 @@ from symdyn.model.instance import instantiate
 from symdyn.model.spelling import as_data
 from symdyn.model.values import read_value
 from symdyn.solve.solution import METHODS
-from symdyn.sweep.blocks import Block, BlockSolver, plan_blocks
+from symdyn.sweep.blocks import Block, BlockSolver, BlockTask, plan_blocks
 from symdyn.sweep.cluster import run_on_cluster
 from symdyn.sweep.journal import Journal
 from symdyn.sweep.point import Job, Outcome
 from symdyn.sweep.table import SweepTable, check_size
-from symdyn.sweep.workers import run_blocks, run_on_threads
+from symdyn.sweep.workers import Answer, Piece, PieceSolver, run_on_threads
 from symdyn.theory.constants import list_settable_constants
 from symdyn.theory.diffusion import require_stochastic
 
@@ -85,11 +85,11 @@ def run_sweep(
         len(table.is_done) * len(times) * (len(declaration.variables) + len(declaration.outputs))
     )
     with closing(_open_journal(out, job.key(axes))) as journal:
-        filling = _Filling(job, axes, table, journal, progress)
+        filling = _Filling(job, axes, table, journal, jobs, scheduler, progress)
         filling.resume_points()
-        if scheduler is None and (solver := plan_blocks(job, axes)):
-            filling.solve_blocks(solver, jobs)
-        filling.solve_points(jobs, scheduler)
+        if solver := plan_blocks(job, axes):
+            filling.solve_blocks(solver)
+        filling.solve_points()
         source = declaration.source
         given = {**source.get("parameters", {}), **source.get("functions", {})} | settings
         data = record_provenance(
@@ -116,6 +116,8 @@ class _Filling:
     axes: Mapping[str, list[Any]]
     table: SweepTable
     journal: Journal
+    jobs: int
+    scheduler: Any
     progress: Progress | None
     resumed: int = 0
     keys: list[bytes] = field(default_factory=list)
@@ -129,7 +131,7 @@ class _Filling:
                 self.keys.append(key)
                 self.resumed += 1
 
-    def solve_blocks(self, solver: BlockSolver, jobs: int) -> None:
+    def solve_blocks(self, solver: BlockSolver) -> None:
         grid, waiting = self.job.key(self.axes).hex(), {}
         for span in solver.split_grid():
             self.keys.append(key := self.job.key({"": [grid, span.start, span.stop]}))
@@ -141,28 +143,32 @@ class _Filling:
                 waiting[key] = places
         if not waiting:
             return
-        solver.prepare(sum(map(len, waiting.values())))
-        with closing(run_blocks(solver.solve, waiting, jobs)) as work:
-            for key, block in work:
+        keys, count = list(waiting), sum(map(len, waiting.values()))
+        task = BlockTask(self.job, self.axes, count)
+        with self._hand_out(task.solve, list(waiting.values())) as work:
+            for k, block in itertools.chain.from_iterable(work):
                 fields = {name: ((), array) for name, array in block._asdict().items()}
-                self.journal.add([(key, Outcome("block", values=fields))])
+                self.journal.add([(keys[k], Outcome("block", values=fields))])
                 self._add_block(solver, block)
+
+    def _hand_out(
+        self, solve: PieceSolver[Piece, Answer], pieces: list[Piece]
+    ) -> AbstractContextManager[Iterator[list[tuple[int, Answer]]]]:
+        if self.scheduler is None:
+            return closing(run_on_threads(solve, pieces, self.jobs))
+        return closing(run_on_cluster(solve, pieces, self.scheduler))
 
     def _add_block(self, solver: BlockSolver, block: Block) -> None:
         self.table.add_block(block, solver.split_columns(block.values))
         self._report_progress()
 
-    def solve_points(self, jobs: int, scheduler: Any) -> None:
+    def solve_points(self) -> None:
         if not len(missing := np.flatnonzero(~self.table.is_done)):
             return
         points = list(map(self.table.look_up_point, missing.tolist()))
         keys = list(map(self.job.key, points))
         self.keys += keys
-        if scheduler is None:
-            work = run_on_threads(self.job, points, jobs)
-        else:
-            work = run_on_cluster(self.job, points, scheduler)
-        with closing(work):
+        with self._hand_out(self.job.outcome, points) as work:
             for finished in work:
                 self.journal.add((keys[k], outcome) for k, outcome in finished)
                 for k, outcome in finished:

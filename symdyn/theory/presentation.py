@@ -1,12 +1,14 @@
 """Making derived formulas read well. Nothing here changes a value."""
 
 from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
 
 import sympy as sp
 
 from symdyn.core.names import choose_numbered_name
 from symdyn.gaussian.average import Average
 from symdyn.gaussian.orthants import Orthant
+from symdyn.model.calculus import count_operations
 from symdyn.model.declaration import LearningProblem
 from symdyn.model.inputs import Cluster
 from symdyn.model.limits import MAX_TERMS, bound_term_count, has_long_numbers
@@ -68,9 +70,12 @@ def write_out_average(
     )
 
 
+@lru_cache(maxsize=4096)
 def _factor_formula(expr: sp.Expr) -> sp.Expr:
+    if not expr.has(sp.Add):
+        return expr
     small = (
-        sp.count_ops(expr) < 120
+        count_operations(expr) < 120
         and bound_term_count(expr) <= MAX_TERMS
         and not expr.has(sp.Sum, sp.Float)
         and not has_long_numbers(expr)

@@ -16,6 +16,7 @@ from symdyn.model.axes import (
     is_linear,
     sum_over,
 )
+from symdyn.model.calculus import take_derivative
 from symdyn.model.functions import Kinked, log1p, sign, step, where
 from symdyn.model.limits import MAX_SLOPE_NODES, MAX_TERMS, count_slope_nodes
 from symdyn.model.stable.rewriting import remove_cancellations
@@ -38,7 +39,7 @@ def differentiate_within_limits(expr: sp.Expr, variable: sp.Expr) -> sp.Expr:
             f"differentiated, a formula has over {MAX_SLOPE_NODES:,} terms and operations; "
             "`simulate` has no such limit"
         )
-    return expr.diff(variable)
+    return take_derivative(expr, variable)
 
 
 def prepare_for_averaging(expr: sp.Expr, names: Collection[str]) -> sp.Expr:

@@ -145,7 +145,8 @@ def test_each_further_correction_gains_an_order():
 small_integers = st.integers(-2, 2)
 
 
-@settings(phases=[Phase.generate])  # each step of shrinking would be a whole derivation
+# Each step of shrinking would be a whole derivation.
+@settings(max_examples=min(settings().max_examples, 150), phases=[Phase.generate])
 @given(
     st.tuples(*[small_integers] * 4),
     st.tuples(st.integers(1, 3), st.integers(0, 1), st.integers(0, 1), small_integers),

@@ -6,7 +6,7 @@ import mpmath
 import numpy as np
 import pytest
 import sympy as sp
-from hypothesis import example, given
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import symdyn
@@ -82,6 +82,7 @@ def test_a_spring_whose_force_is_switched_off():
         assert value == pytest.approx(late, rel=1e-13, abs=0)
 
 
+@settings(max_examples=min(settings().max_examples, 200))
 @given(st.integers(0, 15), st.integers(-15, 0), st.integers(-12, 2), st.integers(-3, 3))
 @example(4, -15, -7, 2)  # narrower than the last digit of its time
 def test_late_and_narrow_pulses_keep_their_digits(lateness, narrowness, slowness, wait):

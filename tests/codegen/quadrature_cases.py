@@ -155,7 +155,7 @@ def sign_changes(f, mean, sd):
     return [brentq(f, z[i], z[i + 1], xtol=1e-18) for i in np.flatnonzero(np.diff(f(z) > 0))]
 
 
-def two_field_errors(name, draws, seed=0):
+def two_field_errors(name, draws, seed=0, average=average):
     """Errors, relative above 1, over variances from 1e-12 to 1e4 and correlations up to +-1."""
     rng = np.random.default_rng(seed)
     for _ in range(draws):

@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 import pytest
-from quadrature_cases import INTEGRANDS, average, many_field_problem, two_field_errors
-from scipy.special import ndtr
+from quadrature_cases import INTEGRANDS, average, many_field_problem, runtime, two_field_errors
+from scipy.special import erf, expit, ndtr
 
+from symdyn.codegen.array_quadrature import vectorise_quadrature
 from symdyn.codegen.runtime import quadrature as example
 
 NAMES = list(INTEGRANDS)
@@ -16,6 +17,29 @@ LOGISTIC = NAMES[0]
 @pytest.mark.parametrize("name", NAMES[:10])
 def test_two_fields_at_any_variance_and_correlation(name):
     assert np.max(list(two_field_errors(name, 80))) < 2e-8
+
+
+ON_ARRAYS = {
+    "step(u) sigmoid(-w) u": lambda u, w: (u > 0) * u * expit(-w),
+    "step(u) step(w)": lambda u, w: 1.0 * (u > 0) * (w > 0),
+    "tanh'(u) u^2 erf(w)": lambda u, w: (1 - np.tanh(u) ** 2) * u * u * erf(w),
+    "step(u) exp(w)": lambda u, w: (u > 0) * np.exp(w),
+    "cos(u) cos(w)": lambda u, w: np.cos(u) * np.cos(w),
+    "tanh(u) w^4": lambda u, w: np.tanh(u) * w**4,
+}
+
+
+@pytest.mark.parametrize("name", ON_ARRAYS)
+def test_numpy_is_as_accurate_or_else_declines(name):
+    quadrature = vectorise_quadrature(
+        lambda _, z, extra: ON_ARRAYS[name](*z), vars(runtime), lambda *_: math.nan
+    )
+
+    def average_arrays(name, mean, cov):
+        return quadrature(0, mean, cov, np.array(INTEGRANDS[name][0]), np.zeros(0), 0)
+
+    errors = np.array(list(two_field_errors(name, 80, average=average_arrays)))
+    assert np.nanmax(errors) < 2e-8 and np.isnan(errors).mean() < 0.6
 
 
 @pytest.mark.parametrize("name", NAMES[11:15])

@@ -7,7 +7,6 @@ import pytest
 import xarray as xr
 
 import symdyn
-from symdyn.analysis import batch
 from symdyn.analysis.diagram import compute_phase_diagram
 from symdyn.model.reader import read_model
 from symdyn.papers import catalogue, mixture_data

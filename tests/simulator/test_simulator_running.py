@@ -65,6 +65,17 @@ def test_one_run_has_no_spread():
     assert data.Q[1] > 0 and not data.Q_std.any() and not data.loss_std.any()
 
 
+@pytest.mark.parametrize("name", ["committee", "teacher_mixture", "logistic", "single_index"])
+@pytest.mark.parametrize("dim", [30, 1000])
+def test_a_lone_run_has_the_digits_of_the_first_of_many(name, dim):
+    instance = instantiate(read_model(name))
+    options = {"dim": dim, "seed": 5, "engine": "reduced", "observables": False}
+    times = [1e-3 if name == "single_index" else 3]
+    lone, many = (sample_runs(instance, times, runs=count, **options).values for count in (1, 9))
+    for quantity, values in lone.items():
+        np.testing.assert_array_equal(values[0], many[quantity][0])
+
+
 def test_auto_takes_the_full_engine_when_the_dimension_is_too_small():
     settings = {"K": 4, "Q0": "ones(4, 4)", "R0": 0}
     assert run("committee", settings=settings, dim=3).attrs["engine"] == "full"

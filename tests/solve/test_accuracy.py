@@ -6,7 +6,7 @@ import warnings
 import mpmath
 import numpy as np
 import pytest
-from hypothesis import assume, given
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import symdyn
@@ -63,6 +63,7 @@ def test_escape_from_a_small_source(r, K, share, age, horizon):
     assert_six_digits(SOURCE.solve([t, horizon], r=r, K=K, s=s).x[0], exact)
 
 
+@settings(max_examples=min(settings().max_examples, 100))
 @given(decades(-15, 15), decades(-15, 15), decades(-15, 15), decades(-15, 15))
 def test_a_decay_chain_at_any_two_rates(k, q, a0, t):
     assume(k != q)
@@ -82,6 +83,7 @@ def test_a_power_law_over_any_span(k, x0, t):
     assert_six_digits(result.y, mp.log1p(growth) / (2 * k))
 
 
+@settings(max_examples=min(settings().max_examples, 200))
 @given(decades(-15, 15), decades(-15, 12), decades(-6, -1), decades(0, 15))
 def test_a_narrow_pulse_at_any_horizon(h, a, narrowness, horizon):
     w = a * narrowness

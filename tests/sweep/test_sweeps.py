@@ -88,7 +88,8 @@ def test_widths_arrays_and_functions_as_values(command):
 
 
 def test_a_killed_sweep_resumes(command, own, tmp_path):
-    out, grid = tmp_path / "grid.nc", "k=-2:-1:400"
+    speeds = np.arange(400, 800)  # as formulas, which are solved one by one
+    out, grid = tmp_path / "grid.nc", "k=" + ",".join(f"-x0*{speed}/400" for speed in speeds)
     arguments = ["sweep", str(own), "--grid", grid, "--times", "0,9", "--out", str(out)]
 
     def stored():
@@ -105,7 +106,7 @@ def test_a_killed_sweep_resumes(command, own, tmp_path):
     assert 10 <= finished < 400 and not out.exists()
     assert f"resumed with {finished} finished points" in command(*arguments).err
     data = symdyn.open_result(out)
-    np.testing.assert_allclose(data["x"].sel(t=9), 1 / (1 - 9 * data["k"]), rtol=1e-7)
+    np.testing.assert_allclose(data["x"].sel(t=9), 1 / (1 + 9 * speeds / 400), rtol=1e-7)
 
 
 def test_other_sweeps_neither_take_nor_lose_the_finished_points(own, tmp_path):
@@ -120,7 +121,7 @@ def test_other_sweeps_neither_take_nor_lose_the_finished_points(own, tmp_path):
 
 
 def test_an_edited_model_starts_afresh(own):
-    grid = {"k": [-1, -2, -3]}
+    grid = {"k": ["-x0", "-2*x0", "-3*x0"]}
     interrupted(own, grid)
     own.write_text(OWN.replace("x0 = 1.0", "x0 = 2.0"))
     assert swept(own, grid).attrs["resumed"] == 0

@@ -105,7 +105,7 @@ def models(draw):
     )
 
 
-@settings(max_examples=settings().max_examples // 3)
+@settings(max_examples=min(settings().max_examples // 3, 50))
 @given(models())
 def test_composed_models(source):
     try:

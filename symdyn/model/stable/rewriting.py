@@ -8,6 +8,7 @@ from functools import lru_cache
 
 import sympy as sp
 
+from symdyn.model.calculus import take_derivative
 from symdyn.model.functions import FUNCTIONS, absolute, where
 from symdyn.model.stable.identities import apply_identities
 from symdyn.model.stable.nodes import patch
@@ -83,6 +84,6 @@ def differentiate_stably(expr: sp.Expr, variable: sp.Expr, keep_roots: bool = Fa
         weight = sp.Mul(*(f for f in product.args if not f.has(_SteepPower, *roots)))
         return product if weight.is_number else where(absolute(weight), product, weight)
 
-    slope = expr.replace(may_be_root, lambda power: _Power(*power.args)).diff(variable)
+    slope = take_derivative(expr.replace(may_be_root, lambda power: _Power(*power.args)), variable)
     slope = slope.replace(lambda node: node.is_Mul and node.has(_SteepPower), guard_product)
     return slope.replace(_SteepPower, sp.Pow).replace(_Power, sp.Pow)

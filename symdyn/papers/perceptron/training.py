@@ -19,7 +19,7 @@ from symdyn.core.arguments import (
 from symdyn.core.caveats import warn
 from symdyn.core.dataset import record_provenance
 from symdyn.core.errors import ArgumentError
-from symdyn.core.progress import Progress
+from symdyn.core.progress import Progress, shows_work
 from symdyn.core.workers import WorkerPool
 from symdyn.papers.perceptron.network import Learner, Perceptron
 from symdyn.papers.perceptron.tasks import GROUPS, Task
@@ -34,6 +34,7 @@ def choose_log_steps(last: int, count: int = 50, first: int = 10) -> np.ndarray:
     return np.unique(np.rint([0, *np.geomspace(first, last, count)])).astype(int)
 
 
+@shows_work("training")
 def train(
     task: Task | TaskMaker,
     learner: Learner,

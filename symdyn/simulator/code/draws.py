@@ -9,7 +9,7 @@ from typing import Any
 from llvmlite import ir
 from numba.extending import intrinsic
 
-from symdyn.simulator.code.lanes import LANES, ROWS, Traced, traced
+from symdyn.simulator.code.lanes import Traced, traced
 from symdyn.simulator.code.maths import log_of_normal, polynomial, shortened
 
 STREAM_ROWS = 4
@@ -36,11 +36,11 @@ def draw_uniform(context: Any, stream: Any, wanted: Any) -> Any:
         one_to_two = ((word >> 12) | (1023 << 52)).reinterpreted()
         return (one_to_two - (1 - 2.0**-53)).value
 
-    return LANES(ROWS, LANES), generate
+    return stream.dtype(stream, stream.dtype), generate
 
 
-def _draw_normal_pair(radial: Traced, turn: Traced) -> tuple[Traced, Traced]:
-    """Two independent normals from two uniforms. The series see a quarter of the angle."""
+def _place_on_circle(turn: Traced) -> tuple[Traced, Traced]:
+    """The cosine and sine of (turn - 1/2) times 2 pi. The series see a quarter of the angle."""
     angle = turn.fused(math.pi / 2, -math.pi / 4)
     taylor = [(-1) ** (k // 2) / math.factorial(k) for k in range(22)]
     cosine, sine = (polynomial(angle * angle, shortened(taylor[k::2], 0, 0.617, 7)) for k in (0, 1))
@@ -48,8 +48,18 @@ def _draw_normal_pair(radial: Traced, turn: Traced) -> tuple[Traced, Traced]:
     for _ in range(2):
         twice = sine + sine
         sine, cosine = twice * cosine, (-twice).fused(sine, 1)
-    radius = (-2 * log_of_normal(radial)).apply("sqrt")
+    return cosine, sine
+
+
+def _find_radius(radial: Traced) -> Traced:
+    return (-2 * log_of_normal(radial)).apply("sqrt")
+
+
+def _draw_normal_pair(radial: Traced, turn: Traced) -> tuple[Traced, Traced]:
+    """Two independent normals from two uniforms."""
+    (cosine, sine), radius = _place_on_circle(turn), _find_radius(radial)
     return radius * cosine, radius * sine
 
 
 normal_pair = traced(_draw_normal_pair, results=2)
+place_on_circle, find_radius = traced(_place_on_circle, results=2), traced(_find_radius)

@@ -10,6 +10,7 @@ import numpy as np
 
 from symdyn.codegen.runtime.core import compiled
 from symdyn.simulator.code import draws, lanes, maths
+from symdyn.simulator.code.lanes import rows
 
 NOISE_ROW, CLUSTER_ROW, FIRST_FIELD = 0, 1, 2
 SPARE_ROW = draws.STREAM_ROWS
@@ -116,12 +117,12 @@ def reduced_steps(
     given, rank = fixed.shape
     size, units, count = rank + trained, trained + given, scalars_.shape[1]
     normals = size + 1 + noisy
-    values, fields = lanes.rows(values_, 0), lanes.rows(values_, FIRST_FIELD)
-    setting, out = lanes.rows(setting_, 0), lanes.rows(out_, 0)
-    x, turns = lanes.rows(draws_, 0), lanes.rows(turns_, 0)
+    values, fields = rows(values_, 0), rows(values_, FIRST_FIELD)
+    setting, out = rows(setting_, 0), rows(out_, 0)
+    x, turns = rows(draws_, 0), rows(turns_, 0)
     for batch in range(len(frames)):
-        stream = lanes.rows(streams, batch * (SPARE_ROW + 1))
-        scalars = lanes.rows(scalars_, batch * count)
+        stream = rows(streams, batch * (SPARE_ROW + 1))
+        scalars = rows(scalars_, batch * count)
         for now in range(first, last):
             x[0] = stream[SPARE_ROW]  # an odd number of normals leaves one over at every other step
             for j in range(now & normals & 1, normals, 2):
@@ -143,7 +144,7 @@ def reduced_steps(
 
             extent = 0.0
             for k in range(trained):
-                row, field = lanes.rows(frames, (batch * trained + k) * columns), 0.0
+                row, field = rows(frames, (batch * trained + k) * columns), 0.0
                 for j in range(rank + k + 1):
                     field = lanes.fused(row[j], x[j], field)
                 fields[k] = field
@@ -165,7 +166,7 @@ def reduced_steps(
                 rate, decay = tick * setting[1 + 2 * k], setting[2 + 2 * k]
                 scalars[k - units] += rate * (out[k] - decay * scalars[k - units])
             for k in range(trained):
-                row = lanes.rows(frames, (batch * trained + k) * columns)
+                row = rows(frames, (batch * trained + k) * columns)
                 rate = tick * setting[1 + 2 * k]
                 push, keep = rate * out[k], 1 - rate * setting[2 + 2 * k]
                 for j in range(rank):
@@ -191,10 +192,10 @@ def full_steps(
     streams, weights, scalars = state
     trained, blocks = weights.shape[1:3]
     units, count = trained + len(fixed), scalars.shape[1]
-    values, fields = lanes.rows(values_, 0), lanes.rows(values_, FIRST_FIELD)
-    x = lanes.rows(draws_, 0)
+    values, fields = rows(values_, 0), rows(values_, FIRST_FIELD)
+    x = rows(draws_, 0)
     for run in range(len(weights)):
-        stream = lanes.rows(streams, run * draws.STREAM_ROWS)
+        stream = rows(streams, run * draws.STREAM_ROWS)
         for now in range(first, last):
             if varying or now == first:
                 values[CLUSTER_ROW] = draws.draw_uniform(stream, 1.0 * varying)
@@ -207,18 +208,18 @@ def full_steps(
             values[NOISE_ROW] = x[blocks]
             for j in range(blocks):
                 x[j] *= deviation
-            x[blocks - 1] *= lanes.rows(inside, 0)[0]
+            x[blocks - 1] *= rows(inside, 0)[0]
             for k in range(trained, trained if centred else units):
-                row, share = lanes.rows(fixed, (k - trained) * blocks), setting_[1 + 2 * k, 0]
+                row, share = rows(fixed, (k - trained) * blocks), setting_[1 + 2 * k, 0]
                 for j in range(blocks if share != 0 else 0):
                     x[j] = lanes.fused(share, row[j], x[j])
 
             extent = 0.0
             for k in range(units):
                 if k < trained:
-                    row = lanes.rows(weights, (run * trained + k) * blocks)
+                    row = rows(weights, (run * trained + k) * blocks)
                 else:
-                    row = lanes.rows(fixed, (k - trained) * blocks)
+                    row = rows(fixed, (k - trained) * blocks)
                 even, odd = row[blocks - 1] * x[blocks - 1] * (blocks % 2), 0.0
                 for j in range(0, blocks - 1, 2):
                     even = lanes.fused(row[j], x[j], even)
@@ -238,7 +239,7 @@ def full_steps(
                 rate, decay = tick * setting_[1 + 2 * k, 0], setting_[2 + 2 * k, 0]
                 scalars[run, k - units] += rate * (out_[k, 0] - decay * scalars[run, k - units])
             for k in range(trained):
-                row = lanes.rows(weights, (run * trained + k) * blocks)
+                row = rows(weights, (run * trained + k) * blocks)
                 rate = tick * setting_[1 + 2 * k, 0]
                 push, keep, square = rate * out_[k, 0], 1 - rate * setting_[2 + 2 * k, 0], 0.0
                 for j in range(blocks):
@@ -267,9 +268,13 @@ def lattice_means(
     points, generator, widened, shifts = rule
     grams, scalars = state
     involved, centres, factors = fields
-    values, out = lanes.rows(values_, 0), lanes.rows(out_, 0)
-    z, sums = lanes.rows(draws_, 0), lanes.rows(sums_, 0)
+    values, out = rows(values_, 0), rows(out_, 0)
+    z, sums = rows(draws_, 0), rows(sums_, 0)
     outputs, axes = means.shape[2], factors.shape[2]
+    circle, stride = rows(draws_, axes), rows(draws_, 2 * axes)
+    for j in range(0, axes, 2):  # each angle advances by a fixed rotation
+        turn = lanes.WIDTH * generator[j] + 0.5
+        stride[j], stride[j + 1] = draws.place_on_circle(turn - maths.floor(turn))
     for run in range(len(grams)):
         gram = grams[run]
         for k in range(scalars.shape[1]):
@@ -282,18 +287,23 @@ def lattice_means(
         for shift in range(means.shape[1]):
             for k in range(outputs):
                 sums[k] = 0.0
+            for j in range(0, axes, 2):
+                turn = lanes.fused(rows(numbering, 0)[0], generator[j], shifts[run, shift, j])
+                circle[j], circle[j + 1] = draws.place_on_circle(turn - maths.floor(turn))
             for start in range(0, points, lanes.WIDTH):
-                number = lanes.rows(numbering, 0)[0] + start
+                number = rows(numbering, 0)[0] + start
                 weight = maths.where(points - number, 1 / points, 0.0)
                 for j in range(0, axes, 2):
-                    turn = lanes.fused(number, generator[j], shifts[run, shift, j])
                     radial = lanes.fused(number, generator[j + 1], shifts[run, shift, j + 1])
                     radial = maths.absolute(2 * (radial - maths.floor(radial)) - 1)
                     radial = maths.where(radial, radial, 1.0)
                     if j < 2 * widened:
                         weight *= 2 * radial
                         radial *= radial
-                    z[j], z[j + 1] = draws.normal_pair(radial, turn - maths.floor(turn))
+                    radius, cosine, sine = draws.find_radius(radial), circle[j], circle[j + 1]
+                    z[j], z[j + 1] = radius * cosine, radius * sine
+                    circle[j] = lanes.fused(cosine, stride[j], -sine * stride[j + 1])
+                    circle[j + 1] = lanes.fused(sine, stride[j], cosine * stride[j + 1])
                 for k in range(len(involved)):
                     field = centres[run, k]
                     for j in range(axes):

@@ -2,6 +2,7 @@
 
 Code written in it reads like scalar code and is vectorised whatever the optimiser makes of its
 loops. No lane ever influences another, so a run's result does not depend on its neighbours.
+The same code takes plain floats as a single lane, and gives the same digits.
 """
 
 import inspect
@@ -26,7 +27,6 @@ from numba.extending import (
 
 WIDTH = 8
 FLOATS = ir.VectorType(ir.DoubleType(), WIDTH)
-WORDS = ir.VectorType(ir.IntType(64), WIDTH)
 _INDEX = ir.IntType(32)
 
 
@@ -43,8 +43,11 @@ class LanesType(types.Type):
 LANES = LanesType("lanes")
 ROWS = types.CPointer(LANES)
 NUMBERS = types.CPointer(types.float64)
-ROUTINE = types.void(types.float64, NUMBERS, NUMBERS, ROWS, ROWS, ROWS)
-"""The signature of a model's routines: ``(t, p, gram, values, out, tables)``."""
+ROUTINES = {
+    width: types.void(types.float64, NUMBERS, NUMBERS, kind, kind, kind)
+    for width, kind in ((WIDTH, ROWS), (1, NUMBERS))
+}
+"""The signature of a model's routines, ``(t, p, gram, values, out, tables)``, at each width."""
 
 
 @register_model(LanesType)
@@ -63,18 +66,18 @@ def _spread(builder: ir.IRBuilder, number: ir.Value) -> ir.Value:
     return builder.shuffle_vector(first, first, ir.VectorType(_INDEX, WIDTH)(None))
 
 
-def zeros(*shape: int) -> np.ndarray:
+def zeros(*shape: int, width: int = WIDTH) -> np.ndarray:
     """An array of ``shape`` rows of lanes, aligned as `rows` needs."""
-    size = math.prod(shape) * WIDTH
+    size = math.prod(shape) * width
     memory = np.zeros(size + WIDTH)
     skip = -(memory.ctypes.data // memory.itemsize) % WIDTH
-    return memory[skip : skip + size].reshape(*shape, WIDTH)
+    return memory[skip : skip + size].reshape(*shape, width)
 
 
 def _binary(for_floats: str, for_words: str | None = None, swap: bool = False) -> Any:
     def method(self: "Traced", other: Any) -> "Traced":
         operands = (self.value, self.like(other).value)[:: -1 if swap else 1]
-        name = for_floats if self.value.type == FLOATS else for_words or for_floats
+        name = for_floats if self.is_float else for_words or for_floats
         return Traced(self.builder, getattr(self.builder, name)(*operands))
 
     return method
@@ -85,6 +88,11 @@ class Traced:
 
     def __init__(self, builder: ir.IRBuilder, value: ir.Value) -> None:
         self.builder, self.value = builder, value
+        self.is_wide = isinstance(value.type, ir.VectorType)
+        self.is_float = value.type in (FLOATS, FLOATS.element)
+
+    def _widen(self, element: ir.Type) -> ir.Type:
+        return ir.VectorType(element, WIDTH) if self.is_wide else element
 
     __add__ = __radd__ = _binary("fadd", "add")
     __mul__ = __rmul__ = _binary("fmul")
@@ -109,8 +117,8 @@ class Traced:
     def like(self, other: Any) -> "Traced":
         if isinstance(other, Traced):
             return other
-        number = float(other) if self.value.type == FLOATS else other
-        return Traced(self.builder, self.value.type([number] * WIDTH))
+        number = float(other) if self.is_float else other
+        return Traced(self.builder, self.value.type([number] * WIDTH if self.is_wide else number))
 
     def fetched(self, number: float) -> "Traced":
         """A constant that is read where it is used.
@@ -118,6 +126,8 @@ class Traced:
         LLVM copies plain constants to the stack before a loop, which costs more than a short loop
         does. It leaves alone a variable that other code might write.
         """
+        if not self.is_wide:
+            return self.like(number)
         module, name = self.builder.module, f"symdyn.constant.{number!r}"
         if name not in module.globals:
             variable = ir.GlobalVariable(module, ir.DoubleType(), name)
@@ -126,13 +136,15 @@ class Traced:
 
     def choose(self, yes: "Traced | float", no: "Traced | float") -> "Traced":
         """Of a comparison: ``yes`` where it holds, and ``no`` where not or where it met a NaN."""
-        yes, no = (Traced(self.builder, FLOATS(None)).like(side) for side in (yes, no))
+        floats = Traced(self.builder, self._widen(FLOATS.element)(None))
+        yes, no = floats.like(yes), floats.like(no)
         return Traced(self.builder, self.builder.select(self.value, yes.value, no.value))
 
     def apply(self, name: str, *others: Any) -> "Traced":
         """One of LLVM's own functions of vectors."""
         operands = [self.value, *(self.like(other).value for other in others)]
-        return Traced(self.builder, _call(self.builder, f"llvm.{name}.v{WIDTH}f64", operands))
+        kind = f"v{WIDTH}f64" if self.is_wide else "f64"
+        return Traced(self.builder, _call(self.builder, f"llvm.{name}.{kind}", operands))
 
     def fused(self, factor: Any, term: Any) -> "Traced":
         """``self * factor + term``, in one instruction where the processor has it."""
@@ -141,6 +153,10 @@ class Traced:
     def one_by_one(self, name: str, *others: "Traced") -> "Traced":
         """A function of the C library, lane after lane."""
         result = self.value
+        if not self.is_wide:
+            return Traced(
+                self.builder, _call(self.builder, name, [x.value for x in (self, *others)])
+            )
         for lane in map(_INDEX, range(WIDTH)):
             operands = [self.builder.extract_element(x.value, lane) for x in (self, *others)]
             result = self.builder.insert_element(result, _call(self.builder, name, operands), lane)
@@ -148,7 +164,7 @@ class Traced:
 
     def reinterpreted(self) -> "Traced":
         """The same bits, as words if they were floats and the other way round."""
-        kind = WORDS if self.value.type == FLOATS else FLOATS
+        kind = self._widen(ir.IntType(64) if self.is_float else FLOATS.element)
         return Traced(self.builder, self.builder.bitcast(self.value, kind))
 
 
@@ -157,19 +173,24 @@ def _call(builder: ir.IRBuilder, name: str, operands: list[ir.Value]) -> ir.Valu
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), operands)
 
 
+def find_widest(*kinds: types.Type) -> types.Type:
+    return LANES if LANES in kinds else types.float64
+
+
 def traced(function: Callable[..., Any], results: int = 1) -> Any:
     """Make a function of `Traced` values callable from numba, where it is always inlined."""
     signature = inspect.signature(function)
-    returned = types.UniTuple(LANES, results) if results > 1 else LANES
 
-    def generate(context: Any, builder: ir.IRBuilder, _: Any, operands: Any) -> Any:
+    def generate(context: Any, builder: ir.IRBuilder, call: Any, operands: Any) -> Any:
         result = function(*(Traced(builder, operand) for operand in operands))
         if results == 1:
             return result.value
-        return context.make_tuple(builder, returned, [part.value for part in result])
+        return context.make_tuple(builder, call.return_type, [part.value for part in result])
 
     def typer(context: Any, *kinds: types.Type) -> Any:
-        return returned(*[LANES] * len(kinds)), generate
+        kind = find_widest(*kinds)
+        returned = types.UniTuple(kind, results) if results > 1 else kind
+        return returned(*[kind] * len(kinds)), generate
 
     context = inspect.Parameter("context", inspect.Parameter.POSITIONAL_OR_KEYWORD)
     parameters = [context, *signature.parameters.values()]
@@ -197,15 +218,16 @@ _overload(operator.neg, operator.neg, count=1)
 fused = traced(lambda a, b, c: a.fused(b, c))
 
 
-@intrinsic
-def rows(context: Any, array: types.Array, first: types.Integer) -> Any:
-    """A pointer to row number ``first`` of an array from `zeros`."""
+def _make_row_finder(pointer: types.CPointer) -> Any:
+    def generate(context: Any, builder: ir.IRBuilder, call: Any, operands: Any) -> Any:
+        data = context.make_array(call.args[0])(context, builder, operands[0]).data
+        return builder.gep(builder.bitcast(data, context.get_value_type(pointer)), [operands[1]])
 
-    def generate(context: Any, builder: ir.IRBuilder, _: Any, operands: Any) -> Any:
-        data = context.make_array(array)(context, builder, operands[0]).data
-        return builder.gep(builder.bitcast(data, FLOATS.as_pointer()), [operands[1]])
+    return intrinsic(lambda context, array, first: (pointer(array, types.intp), generate))
 
-    return ROWS(array, types.intp), generate
+
+rows, single_rows = _make_row_finder(ROWS), _make_row_finder(NUMBERS)
+"""``rows(array, first)`` points to that row of an array from `zeros`; the other, at width 1."""
 
 
 @intrinsic
@@ -233,19 +255,21 @@ def total(context: Any, x: LanesType) -> Any:
 @intrinsic
 def all_below(context: Any, x: LanesType, bound: LanesType) -> Any:
     """Whether ``x < bound`` in every lane, which a NaN is not."""
+    kind = find_widest(x, bound)
 
     def generate(context: Any, builder: ir.IRBuilder, _: Any, operands: Any) -> Any:
-        mask = builder.bitcast(builder.fcmp_ordered("<", *operands), ir.IntType(WIDTH))
+        bits = ir.IntType(WIDTH if kind == LANES else 1)
+        mask = builder.bitcast(builder.fcmp_ordered("<", *operands), bits)
         return builder.icmp_signed("==", mask, mask.type(-1))
 
-    return types.boolean(LANES, LANES), generate
+    return types.boolean(kind, kind), generate
 
 
 @intrinsic
 def call(
     context: Any, address: Any, t: Any, p: Any, gram: Any, values: Any, out: Any, tables: Any
 ) -> Any:
-    """Call the `ROUTINE` at ``address``, so that one compiled engine serves every model."""
+    """Call one of the `ROUTINES` at ``address``, so that one compiled engine serves every model."""
     arrays = (p, gram, values, out, tables)
 
     def generate(context: Any, builder: ir.IRBuilder, _: Any, operands: Any) -> Any:

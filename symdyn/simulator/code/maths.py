@@ -13,7 +13,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.polynomial import Chebyshev, Polynomial
 
-from symdyn.simulator.code.lanes import LANES, Traced, traced
+from symdyn.simulator.code.lanes import Traced, find_widest, traced
 
 _ROUNDER = 1.5 * 2.0**52
 """Adding this rounds to a whole number, which then stands in the lowest bits."""
@@ -175,20 +175,21 @@ def whole_power(context: Any, x: Any, exponent: types.IntegerLiteral) -> Any:
             result = result * result * base if bit == "1" else result * result
         return result.value
 
-    return LANES(LANES, exponent), generate
+    return find_widest(x)(find_widest(x), exponent), generate
 
 
 @intrinsic
 def horner(context: Any, x: Any, series: types.UniTuple) -> Any:
     """A polynomial, from its highest coefficient down."""
+    kind = find_widest(x)
 
     def generate(context: Any, builder: ir.IRBuilder, _: Any, operands: Any) -> Any:
         total, *lower = (
-            Traced(builder, context.cast(builder, number, series.dtype, LANES))
+            Traced(builder, context.cast(builder, number, series.dtype, kind))
             for number in cgutils.unpack_tuple(builder, operands[1])
         )
         for coefficient in lower:
             total = total.fused(Traced(builder, operands[0]), coefficient)
         return total.value
 
-    return LANES(LANES, series), generate
+    return kind(kind, series), generate

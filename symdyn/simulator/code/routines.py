@@ -194,8 +194,8 @@ def count_tables(problem: LearningProblem) -> int:
 
 
 @cache
-def _compile_routine(function: Callable[..., None]) -> Any:
-    signature = lanes.ROUTINE.args, lanes.ROUTINE.return_type
+def _compile_routine(function: Callable[..., None], width: int) -> Any:
+    signature = lanes.ROUTINES[width].args, lanes.ROUTINES[width].return_type
     routine = cache_machine_code(
         CFunc(function, signature, locals={}, options={"error_model": "numpy"})
     )
@@ -203,16 +203,18 @@ def _compile_routine(function: Callable[..., None]) -> Any:
     return routine
 
 
-def find_address(problem: LearningProblem, name: str) -> int:
+def find_address(problem: LearningProblem, name: str, width: int = lanes.WIDTH) -> int:
     """Where a routine's machine code is. It is compiled when first asked for."""
     with _lock:
-        return int(_compile_routine(getattr(_load_module(problem), name)).address)
+        return int(_compile_routine(getattr(_load_module(problem), name), width).address)
 
 
-def load_kernel(name: str) -> Any:
+def load_kernel(name: str, width: int = lanes.WIDTH) -> Any:
     """One of the `kernels`, from a module whose machine code numba can keep."""
     getter = f"def kernel():\n    return {name}"
-    module = load_cached_module(
-        ("sgd kernel", name), lambda: assemble_module(_hash_sources(), _IMPORTS, [getter], _KERNELS)
-    )
-    return module.kernel()
+    header = f"{_IMPORTS}\n\nrows = lanes.{'single_rows' if width == 1 else 'rows'}"
+
+    def write() -> str:
+        return assemble_module(_hash_sources(), header, [getter], _KERNELS)
+
+    return load_cached_module(("sgd kernel", name, str(width)), write).kernel()

@@ -11,6 +11,7 @@ from symdyn.codegen.printer import CodePrinter, Names, as_float
 from symdyn.codegen.statements import Assign, Statement, find_symbols, join_snippets, snippet
 from symdyn.gaussian.orthants import Orthant
 from symdyn.model.axes import Axes, Axis, J
+from symdyn.model.calculus import count_operations
 from symdyn.model.declaration import TIME, LearningProblem, Variable
 from symdyn.model.step import Layer
 from symdyn.theory.code.pair_sums import PairSums
@@ -82,7 +83,7 @@ class EquationsBody(Body):
         self.statements[:0] = self.unpack_state({s.name: s for s in symbols if s in used})
         layout = self.equations.signature.parameters
         self.statements[:0] = read_used_parameters(layout, self.statements)
-        count = sum(sp.count_ops(formula) for formula in formulas)
+        count = sum(map(count_operations, formulas))
         aside = ", loops aside" if self.equations.has_layers else ""
         return self.print(signature, f"{title}: {count} operations{aside}.")
 
