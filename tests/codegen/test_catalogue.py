@@ -8,7 +8,7 @@ from functools import cache
 
 import mpmath
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import symdyn
@@ -62,6 +62,7 @@ DELICATE = (
     "(1 - cos(z))/z^2",
     "sqrt(1 + z^2) - z",
     "z^60/(2^60 + z^60)",
+    "-(z/100)^63",
     "(1e4*z)^64/(1 + (1e4*z)^64)",
     "log(exp(z) + exp(2*z))",
 )
@@ -169,6 +170,7 @@ def test_the_catalogue_is_typeset():
 @pytest.mark.parametrize("run", BACK_ENDS)
 @settings(max_examples=settings().max_examples // 2)
 @given(st.sampled_from([-1, 1]), st.one_of(st.floats(-20, 2.6), st.floats(-1, 2.6)))
+@example(sign=-1, decade=-5.0)  # where z^64 alone is subnormal
 def test_formulas_as_people_write_them(run, sign, decade):
     assert list_wrong(run, DELICATE, sign * 10**decade) == []
 

@@ -173,6 +173,7 @@ def _rescale_product(factors: Sequence[sp.Expr], signs: Signs) -> sp.Expr:
     done, left = [], list(factors)
     for group in (extreme, *_group_by_variables(extreme)):
         if set(group) <= set(left) and _needs_rescaling(group):
+            group = [*group, *filter(_is_far_from_one, left)]
             product = sp.Mul(*group)
             value = _work_by_cases(lambda s, product=product: _join(_split(product, s)), signs)  # type: ignore[misc]
             if value is not None:
@@ -180,6 +181,8 @@ def _rescale_product(factors: Sequence[sp.Expr], signs: Signs) -> sp.Expr:
                 left = [factor for factor in left if factor not in group]
     left = [_descend(f, signs) if f.is_Pow else cancel_scales(f, signs) for f in left]
     scales = [factor for factor in left if _is_scale(factor)]
+    if any(map(is_large_power, scales)):
+        scales += filter(_is_far_from_one, left)
     if len(scales) > 1:
         left = [_merge(sp.Mul(*scales)), *(factor for factor in left if factor not in scales)]
     return sp.Mul(*done, *left)
@@ -196,7 +199,14 @@ def _group_by_variables(factors: Sequence[sp.Expr]) -> list[list[sp.Expr]]:
     return sp.utilities.iterables.connected_components((list(factors), links))
 
 
+def _is_far_from_one(factor: sp.Expr) -> bool:
+    """Such as the number that SymPy takes out of (1e4 x)^64. Without it, x^64 may underflow."""
+    return bool(factor.is_Number and factor != 0 and not 1e-30 < abs(factor) < 1e30)
+
+
 def _join(parts: _Scaled) -> sp.Expr:
+    if _is_far_from_one(parts.rest.as_coeff_Mul()[0]):
+        parts = _move_number_to_scale(parts)
     return _merge(parts.scale, closed=True) * parts.rest
 
 
@@ -227,7 +237,7 @@ def _merge(scale: sp.Expr, closed: bool = False) -> sp.Expr:
                 merged.append(base**offset)
                 break
         if bottom == 1 and power.is_Number and abs(power) >= LARGE_EXPONENT and number != 1:
-            bottom, number = number.evalf(20) ** (-1 / power), sp.S.One
+            bottom, number = abs(number).evalf(20) ** (-1 / power), sp.sign(number)
         if top.is_number or (bottom == 1 and not closed):
             merged.append((top / bottom) ** power)
         elif _is_divisor(power):
