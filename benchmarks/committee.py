@@ -6,6 +6,7 @@ within 1e-8 of a tight solution. Run: python benchmarks/committee.py
 
 import resource
 import time
+import warnings
 from collections.abc import Callable
 
 import numpy as np
@@ -48,6 +49,7 @@ def best_time(run: Callable[[], object], repeats: int = 20) -> float:
 
 
 def main() -> None:
+    warnings.simplefilter("ignore", symdyn.SymdynWarning)  # loose tolerances are tried on purpose
     model = symdyn.load("committee", K=8, M=8, eta=RATE)
     start = np.ravel([model.parameters["Q0"], model.parameters["R0"]])
 

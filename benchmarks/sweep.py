@@ -6,6 +6,7 @@ With the extra `benchmarks` installed, Diffrax is timed on the same equations.
 import importlib.util
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -36,7 +37,13 @@ def time_best(task: Callable[[], Any], calls: int = 1) -> float:
 
 
 def solve_finely(eta: float, start: float) -> np.ndarray:
-    options = {"method": "DOP853", "t_eval": TIMES, "rtol": 3e-14, "atol": 1e-20, "max_step": 0.5}
+    options: dict[str, Any] = {
+        "method": "DOP853",
+        "t_eval": TIMES,
+        "rtol": 3e-14,
+        "atol": 1e-20,
+        "max_step": 0.5,
+    }
     return solve_ivp(lambda _, y: RATES(*y, eta, 0), (0, TIMES[-1]), [Q0, start], **options).y.T
 
 
@@ -77,14 +84,14 @@ def main() -> None:
         whole, one = seconds[-1]
         print(f"{name:8} 100 x 100: {whole:.2f} s, error {error:.0e}; one: {one * 1e3:.2f} ms")
     if len(seconds) > 1:
-        print("symdyn over Diffrax: {:.2f} and {:.1f}".format(*np.divide(*seconds)))
+        print("symdyn over Diffrax: {:.2f} and {:.1f}".format(*np.divide(seconds[0], seconds[1])))
     one = time_best(lambda: MODEL.solve(TIMES), 300)
     print(f"one, with no parameter changed: {one * 1e3:.2f} ms")
     mixture = symdyn.load("teacher_mixture")
     grid = {"eta": np.linspace(0.01, 1, 300), "rho": np.linspace(0, 1, 300)}
     for times in (TIMES, np.linspace(0, 100, 11)):
-        whole = time_best(lambda times=times: mixture.sweep(grid, times))
-        alone = time_best(lambda times=times: mixture.solve(times, eta=0.3), 100) * 300**2
+        whole = time_best(partial(mixture.sweep, grid, times))
+        alone = time_best(partial(mixture.solve, times, eta=0.3), 100) * 300**2
         print(f"a closed form, 300 x 300 at {len(times)} times: {whole:.1f} s")
         print(f"  {alone / whole:.0f} times faster than point by point")
 

@@ -20,6 +20,7 @@ from symdyn.solve.ode import Field, Interpolant, Ode, SolverStep
 from symdyn.solve.tolerances import Floors, find_uneventful_time
 
 _LARGEST_DENSE = 5000  # unknowns whose Jacobian is still worth storing
+_LARGEST_CHEAP = 150  # unknowns whose Jacobian by differences is no burden
 _GROWTH_PER_STEP = 0.25
 _RESCUE_STEPS = 200  # by another solver after a failure, before LSODA is tried again
 _SHORTEST = 256  # roundings of the clock in a step
@@ -49,12 +50,19 @@ def follow_smoothly(
     watch = PlateauWatch(local, length, floors.values)
     stepped = replace(local, jacobian=jacobian or partial(floors.difference_rates, local.rhs))
     clock, failures = 0.0, 0
+    # LSODA is quick to ask for Jacobians, each of which costs a call of the rates for each unknown.
+    explicit_steps = 2 * len(y) if len(y) > _LARGEST_CHEAP and not ode.jacobian else 0
     while clock < length and failures <= 2:
         growth = watch.growth
         options = {"rtol": ode.rtol, "atol": floors.values, "first_step": min(step, length - clock)}
-        solver = _choose_solver(stepped, clock, y, length, growth, failures, options)
+        if is_explicit := explicit_steps > 0 and not (growth or failures or ode.sparse):
+            solver = _choose_solver(stepped, clock, y, length, 0.0, 1, options)
+        else:
+            solver = _choose_solver(stepped, clock, y, length, growth, failures, options)
         for taken in itertools.count():
             if solver.status != "running" or watch.growth != growth:
+                break
+            if is_explicit and (explicit_steps := explicit_steps - 1) < 0:
                 break
             if failures and taken == _RESCUE_STEPS:
                 failures = 0

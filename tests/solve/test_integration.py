@@ -147,3 +147,9 @@ def test_one_tiny_start_does_not_stall_the_others(tiny):
     result = symdyn.Model(equations=equations, initial=start).solve([2, -np.log(tiny)])
     np.testing.assert_allclose(result.v[0], np.log(np.cosh(2)), rtol=1e-8)
     np.testing.assert_allclose(result.u[1], np.sqrt(0.5), rtol=1e-5)
+
+
+def test_a_wide_network_is_solved_without_jacobians(monkeypatch):
+    monkeypatch.setattr("symdyn.solve.tolerances.Floors.difference_rates", lambda *_: 1 / 0)
+    model = symdyn.load("committee", K=11, M=11, eta=0.3)
+    assert 0 < model.solve(200, tolerance=1e-10).loss.item() < model.solve(0).loss.item()
