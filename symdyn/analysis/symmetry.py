@@ -40,17 +40,13 @@ def _count_units(dynamics: Dynamics) -> dict[_UnitRange, int]:
     }
 
 
-def _count_unknowns(dynamics: Dynamics) -> int:
-    return 1 + max(int(where.max()) for where in dynamics.positions.values())
-
-
 def list_symmetric_subspaces(dynamics: Dynamics) -> Iterator[np.ndarray]:
     """Classes of unknowns that are equal if all trained units are identical, and if only alike."""
     for identical in (
         (True, False) if any(units.trained for units in _count_units(dynamics)) else ()
     ):
         keys: dict[tuple[object, ...], int] = {}
-        classes = np.zeros(_count_unknowns(dynamics), int)
+        classes = np.zeros(dynamics.size, int)
         for variable in dynamics.variables:
             axes, where = _list_axes(dynamics, variable), dynamics.positions[variable.name]
             square = len(axes) == 2 and axes[0].trained and axes[0] == axes[1]
@@ -72,7 +68,7 @@ def _exchange_units(
     dynamics: Dynamics, units: _UnitRange, count: int, a: int, b: int
 ) -> np.ndarray:
     """The order of the unknowns once two units have changed places."""
-    order, result = np.arange(count), np.arange(_count_unknowns(dynamics))
+    order, result = np.arange(count), np.arange(dynamics.size)
     order[[a, b]] = b, a
     for variable in dynamics.variables:
         where = source = dynamics.positions[variable.name]
