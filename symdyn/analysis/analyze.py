@@ -56,7 +56,7 @@ def analyze_dynamics(
     rate = rates.find_rate_parameter(instance, learning_rate_name)
     if minimize and not rate:
         raise ArgumentError("no parameter is plainly the learning rate; give its name")
-    if (size := len(dynamics.start())) > MAX_UNKNOWNS:
+    if (size := dynamics.size) > MAX_UNKNOWNS:
         raise UnsupportedError(
             f"the state has {size:,} entries, and analysis takes at most {MAX_UNKNOWNS:,}; "
             "choose smaller widths"

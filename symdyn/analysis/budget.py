@@ -23,7 +23,7 @@ class SearchBudget:
     """
 
     def __init__(self, dynamics: Dynamics, seconds: float) -> None:
-        unknowns = len(dynamics.start())
+        unknowns = dynamics.size
         pairs = unknowns * min(unknowns, _MOST_PARTNERS)
         cost = _CALL + _PER_UNKNOWN * unknowns
         if not dynamics.is_exact:

@@ -87,7 +87,7 @@ def _observe_composite(
         )
     if values.keys() >= set(instance.declaration.outputs):
         return values
-    states = np.empty((len(times), len(dynamics.start())))
+    states = np.empty((len(times), dynamics.size))
     for label, where in dynamics.positions.items():
         states[:, where] = values[label]
     return dynamics.observe_path(times, states) | values

@@ -51,7 +51,7 @@ def compare_claims(
 
     What the claims never mention is held, since they may be meant for that special case alone.
     """
-    if (size := len(dynamics.start())) > MAX_STATE:
+    if (size := dynamics.size) > MAX_STATE:
         raise UnsupportedError(
             f"equations are compared for a state of at most {MAX_STATE} numbers, and this one has "
             f"{size:,}; they do not depend on the widths, so set smaller ones"

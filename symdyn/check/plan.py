@@ -95,7 +95,7 @@ def make_plan(
 def flatten_states(dynamics: Dynamics, runs: Runs) -> np.ndarray:
     """The runs' states as the theory holds them, by run and time."""
     first = next(iter(runs.values.values()))
-    states = np.empty((*first.shape[:2], len(dynamics.start())))
+    states = np.empty((*first.shape[:2], dynamics.size))
     for name, places in dynamics.positions.items():
         states[..., places] = runs.values[name]
     return states

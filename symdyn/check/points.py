@@ -137,7 +137,7 @@ class PointSampler:
     @cached_property
     def wide(self) -> list[Point]:
         """Ever further out. Every other one has the parameters that are set."""
-        count = np.clip(_WIDE_ENTRIES // len(self.dynamics.start()), 2 * POINTS, _WIDE_POINTS)
+        count = np.clip(_WIDE_ENTRIES // self.dynamics.size, 2 * POINTS, _WIDE_POINTS)
         most = 6.0 if self._is_learning else 15.0
         if not self.dynamics.is_exact:
             count, most = 2 * POINTS, 1.5

@@ -40,7 +40,7 @@ class Trial:
         jobs: int | None = None,
         progress: Progress | None = None,
     ) -> None:
-        self.dynamics, self.plan, self.size = dynamics, plan, len(dynamics.start())
+        self.dynamics, self.plan, self.size = dynamics, plan, dynamics.size
         self.times = np.union1d(plan.times, _LOOKS * plan.times[-1])
         share = plan.fine.pace / (plan.fine.pace + plan.coarse.pace)
 

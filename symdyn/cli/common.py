@@ -2,7 +2,8 @@
 
 import json
 import sys
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
     from symdyn.api import Model
     from symdyn.core.dataset import TimeSeries
+    from symdyn.model.instance import Instance
 
 MAX_POINTS = 1_000_000
 
@@ -67,6 +69,14 @@ def load_model(model: str, settings: Sequence[str] | None) -> "Model":
     from symdyn.api import load
 
     return load(model, **parse_assignments(settings))
+
+
+def load_instance(model: str, settings: Sequence[str] | None) -> "Instance":
+    """The part of `load_model` that a command needs if it only prints, which imports far less."""
+    from symdyn.model.reader import read_model
+    from symdyn.theory.constants import configure
+
+    return configure(read_model(model), parse_assignments(settings))
 
 
 def parse_numbers(text: str, flag: str = "--times") -> "np.ndarray":
@@ -176,18 +186,19 @@ def print_series(series: "TimeSeries", as_json: bool) -> None:
 
 
 def deliver_trajectory(
-    compute: Callable[[], "xr.Dataset"], as_json: bool, out: Path | None, plot: Path | None
+    data: "xr.Dataset", as_json: bool, out: Path | None, plot: Path | None
 ) -> None:
-    """Deliver a solution or a simulation. If it fails, the times before that come first."""
+    if plot:
+        write_plot(plot, data.plot())
+    deliver_result(data, as_json, out, **_select_remarks(data.attrs, data))
 
-    def deliver(data: "xr.Dataset") -> None:
-        if plot:
-            write_plot(plot, data.plot())
-        deliver_result(data, as_json, out, **_select_remarks(data.attrs, data))
 
+@contextmanager
+def deliver_partial_result(as_json: bool, out: Path | None, plot: Path | None) -> Iterator[None]:
+    """If the work inside fails, the times before that are delivered first."""
     try:
-        deliver(compute())
+        yield
     except RunError as error:
         if error.partial is not None:
-            deliver(error.partial)
+            deliver_trajectory(error.partial, as_json, out, plot)
         raise

@@ -1,17 +1,12 @@
 """symdyn simulate: real online SGD on a declared problem."""
 
-from typing import TYPE_CHECKING, Annotated, Any, cast
+from typing import Annotated, Any
 
 import typer
 
 from symdyn.cli import common
-from symdyn.core.errors import ArgumentError, RunError
+from symdyn.core.errors import ArgumentError
 from symdyn.core.progress import show_work
-
-if TYPE_CHECKING:
-    import xarray as xr
-
-    from symdyn.core.dataset import TimeSeries
 
 Dim = Annotated[int, typer.Option("--dim", help="The dimension d of the inputs.")]
 RunCount = Annotated[int, typer.Option("--runs", help="How many independent runs.")]
@@ -52,33 +47,15 @@ def simulate(
     options: dict[str, Any] = {"dim": dim, "runs": runs, "seed": seed, "engine": engine}
     options |= {"jobs": jobs, "random_start": random_start}
     options |= {"flow_step": flow_step, "test_size": test_size}
-    if not (out or plot or each_run):
-        _print_summary(model, settings, times, options, as_json)
-        return
-    loaded = common.load_model(model, settings)
-
-    def compute() -> "xr.Dataset":
-        return loaded.simulate(common.parse_numbers(times), each_run=each_run, **options)
-
-    common.deliver_trajectory(compute, as_json, out, plot)
-
-
-def _print_summary(
-    model: str, settings: list[str] | None, times: str, options: dict[str, Any], as_json: bool
-) -> None:
-    from symdyn.model.reader import read_model
-    from symdyn.simulator.simulate import sample_runs, summarise_runs
-    from symdyn.theory.constants import configure
-
-    instance = configure(read_model(model), common.parse_assignments(settings))
     wanted = common.parse_numbers(times)
-    try:
+    with common.deliver_partial_result(as_json, out, plot):
+        if out or plot or each_run:
+            data = common.load_model(model, settings).simulate(wanted, each_run=each_run, **options)
+            common.deliver_trajectory(data, as_json, out, plot)
+            return
+        from symdyn.simulator.simulate import sample_runs, summarise_runs
+
         with show_work("simulating") as progress:
-            runs = sample_runs(
-                instance, wanted, present=summarise_runs, progress=progress, **options
-            )
-    except RunError as error:
-        if error.partial is not None:
-            common.print_series(cast("TimeSeries", error.partial), as_json)
-        raise
-    common.print_series(summarise_runs(runs), as_json)
+            instance = common.load_instance(model, settings)
+            sampled = sample_runs(instance, wanted, progress=progress, **options)
+    common.print_series(summarise_runs(sampled), as_json)

@@ -1,14 +1,11 @@
 """symdyn solve and symdyn models."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from symdyn.cli import common
 from symdyn.core.progress import show_work
-
-if TYPE_CHECKING:
-    import xarray as xr
 
 
 def solve(
@@ -29,41 +26,18 @@ def solve(
 ) -> None:
     """Solve a model's equations."""
     common.check_targets(out, plot)
-    if not (out or plot or dim is not None):
-        _print_solution(model, settings, times, method, rates, tolerance, as_json)
-        return
-    loaded = common.load_model(model, settings)
-
-    def compute() -> "xr.Dataset":
-        with show_work("solving") as progress:
-            return loaded.solve(
-                common.parse_numbers(times),
-                method=method,
-                rates=rates,
-                dim=dim,
-                tolerance=tolerance,
-                progress=progress,
+    wanted = common.parse_numbers(times)
+    if out or plot or dim is not None:
+        with common.deliver_partial_result(as_json, out, plot):
+            data = common.load_model(model, settings).solve(
+                wanted, method=method, rates=rates, dim=dim, tolerance=tolerance
             )
-
-    common.deliver_trajectory(compute, as_json, out, plot)
-
-
-def _print_solution(
-    model: str,
-    settings: list[str] | None,
-    times: str,
-    method: str,
-    rates: bool,
-    tolerance: float | None,
-    as_json: bool,
-) -> None:
-    from symdyn.model.reader import read_model
+        common.deliver_trajectory(data, as_json, out, plot)
+        return
     from symdyn.pipeline import Pipeline, predict_series
-    from symdyn.theory.constants import configure
 
     with show_work("solving") as progress:
-        pipeline = Pipeline(configure(read_model(model), common.parse_assignments(settings)))
-        wanted = common.parse_numbers(times)
+        pipeline = Pipeline(common.load_instance(model, settings))
         series, failure = predict_series(pipeline, wanted, method, rates, tolerance, progress)
     common.print_series(series, as_json)
     if failure:

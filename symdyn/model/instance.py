@@ -69,11 +69,6 @@ class Instance:
         problem = self.declaration
         assert isinstance(problem, LearningProblem)
 
-        if not any(vector.shape for vector in problem.vectors):
-            units = [vector.unit() for vector in problem.vectors]
-            formulas = [[problem.overlap(a, b, start=True) for b in units] for a in units]
-            return np.array([[self.value(each, "overlaps") for each in row] for row in formulas])
-
         def block(left: Layer, right: Layer) -> np.ndarray:
             shape = (self.shape(left) or (1,)) + (self.shape(right) or (1,))
             formula = problem.overlap(left.unit(I), right.unit(J), start=True)

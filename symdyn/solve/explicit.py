@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import sympy as sp
@@ -71,7 +72,7 @@ def shake_arguments(
 
 
 def _evaluate_states(dynamics: Dynamics, times: np.ndarray) -> np.ndarray:
-    return np.reshape([dynamics.closed_form(t) for t in times], (-1, len(dynamics.start())))
+    return np.reshape([dynamics.closed_form(t) for t in times], (-1, dynamics.size))
 
 
 def _explain_failure(dynamics: Dynamics, time: float) -> RunError:
@@ -105,16 +106,19 @@ def find_growing_points(
     """The growth rate of each point that is on its way to diverge by ``last``, or else NaN."""
     growths = np.empty(len(rows))
     load_loops(dynamics.code, dynamics.size)["find_growths"](rows, growths)
-    has_grown = np.abs(states).max(axis=(1, 2)) > 2 * np.abs(starts).max(axis=1)
-    return np.where(has_grown & (growths * last > 1), growths, np.nan)
+    return np.where(_is_diverging(growths, last, starts, states), growths, np.nan)
 
 
 def describe_growth(dynamics: Dynamics, last: float, states: np.ndarray) -> str | None:
-    if not dynamics.decay_rates().real.min(initial=0) < 0:
-        return None
-    start = dynamics.start()[None]
-    (growth,) = find_growing_points(dynamics, dynamics.p[None], last, start, states[None])
-    return None if np.isnan(growth) else describe_growth_rate(growth)
+    growth = -dynamics.decay_rates().real.min(initial=0)
+    is_diverging = _is_diverging(growth, last, dynamics.start(), states)
+    return describe_growth_rate(growth) if is_diverging else None
+
+
+def _is_diverging(growth: Any, last: float, start: np.ndarray, states: np.ndarray) -> np.ndarray:
+    """The arguments may have a first axis of points."""
+    has_grown = np.abs(states).max(axis=(-2, -1)) > 2 * np.abs(start).max(axis=-1)
+    return has_grown & (growth * last > 1)
 
 
 def describe_growth_rate(growth: float) -> str:

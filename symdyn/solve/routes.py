@@ -134,7 +134,7 @@ def make_point_reader(dynamics: Dynamics, find_rates: Field | None) -> Field:
 def make_reader(dynamics: Dynamics, find_rates: Field | None) -> Reader:
     """The rows of `make_point_reader` for many times."""
     read_point = make_point_reader(dynamics, find_rates)
-    added = len(dynamics.observable_names) + (len(dynamics.start()) if find_rates else 0)
+    added = len(dynamics.observable_names) + (dynamics.size if find_rates else 0)
 
     def read(times: np.ndarray, states: np.ndarray) -> np.ndarray:
         if not (len(times) and added):

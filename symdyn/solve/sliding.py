@@ -255,7 +255,7 @@ class Regime:
         return left
 
     def find_exit(self, step: SolverStep) -> float | None:
-        """The time in ``step`` at which this regime ends, if it does."""
+        """The time in ``step`` at which this regime ends, or the search for that stops."""
         path = step.interpolant()
         first, self._margins = self._margins, self._measure_margins(step.end, step.y)
         self._probes, self._straight = 0, self._straight or 1e-12 * step.end
@@ -263,6 +263,8 @@ class Regime:
         if bracket is None:
             return None
         before, after = bracket
+        if before == after:  # the search stopped here, and a new regime takes it up
+            return before
         at_ends = [self._measure_margins(t, path(t)) for t in bracket]
         left = self._find_left(after, path(after), at_ends[1])
         # A level that began on its own side is followed to its zero, not to the edge of its band.
@@ -285,7 +287,9 @@ class Regime:
         """
         middle = (before + after) / 2
         self._probes += 1
-        if self._probes < _MAX_PROBES and after - before > 1e-9 * after:
+        if self._probes > _MAX_PROBES:
+            return before, before  # halves are searched in order, so all is clear up to here
+        if after - before > 1e-9 * after:
             margins = self._measure_margins(middle, y := path(middle))
             bend, least = np.abs(first + last - 2 * margins), np.abs([first, margins, last])
             if (is_bent := bend > 0.5 * least.min(axis=0)).any():

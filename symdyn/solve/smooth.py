@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import scipy  # which loads scipy.integrate on first use, and a closed form has none
@@ -19,8 +19,9 @@ from symdyn.solve.instability import PlateauWatch
 from symdyn.solve.ode import Field, Interpolant, Ode, SolverStep
 from symdyn.solve.tolerances import Floors, find_uneventful_time
 
+Method = Literal["LSODA", "Adams", "BDF", "DOP853", "Radau"]
 _LARGEST_DENSE = 5000  # unknowns whose Jacobian is still worth storing
-_LARGEST_CHEAP = 150  # unknowns whose Jacobian by differences is no burden
+_LARGEST_CHEAP = 80  # unknowns whose Jacobian by differences is no burden
 _GROWTH_PER_STEP = 0.25
 _RESCUE_STEPS = 200  # by another solver after a failure, before LSODA is tried again
 _SHORTEST = 256  # roundings of the clock in a step
@@ -51,18 +52,17 @@ def follow_smoothly(
     stepped = replace(local, jacobian=jacobian or partial(floors.difference_rates, local.rhs))
     clock, failures = 0.0, 0
     # LSODA is quick to ask for Jacobians, each of which costs a call of the rates for each unknown.
-    explicit_steps = 2 * len(y) if len(y) > _LARGEST_CHEAP and not ode.jacobian else 0
+    is_wide = len(y) > _LARGEST_CHEAP and not (ode.jacobian or ode.sparse)
+    adams_steps = max(5 * len(y), 2000) if is_wide else 0
     while clock < length and failures <= 2:
         growth = watch.growth
         options = {"rtol": ode.rtol, "atol": floors.values, "first_step": min(step, length - clock)}
-        if is_explicit := explicit_steps > 0 and not (growth or failures or ode.sparse):
-            solver = _choose_solver(stepped, clock, y, length, 0.0, 1, options)
-        else:
-            solver = _choose_solver(stepped, clock, y, length, growth, failures, options)
+        method = _choose_method(stepped, growth, failures, adams_steps > 0)
+        solver = _start_solver(method, stepped, clock, y, length, growth, options)
         for taken in itertools.count():
             if solver.status != "running" or watch.growth != growth:
                 break
-            if is_explicit and (explicit_steps := explicit_steps - 1) < 0:
+            if method == "Adams" and (adams_steps := adams_steps - 1) < 0:
                 break
             if failures and taken == _RESCUE_STEPS:
                 failures = 0
@@ -92,23 +92,31 @@ def _make_interpolant(solver: "scipy.integrate.OdeSolver", origin: float) -> Int
     return lambda t: path(np.minimum(np.maximum(t - origin, before), after))
 
 
-def _choose_solver(
-    ode: Ode, t: float, y: np.ndarray, last: float, growth: float, failures: int, options: Any
+def _choose_method(ode: Ode, growth: float, failures: int, spares_jacobian: bool) -> Method:
+    """LSODA does not back away from a trial step that gives NaN. DOP853 and Radau do."""
+    if ode.sparse and not failures:
+        return "BDF"
+    if spares_jacobian and not (failures or growth):
+        return "Adams"
+    if failures == 1 or len(ode.start) > _LARGEST_DENSE:
+        return "DOP853"
+    return "Radau" if failures or growth else "LSODA"
+
+
+def _start_solver(
+    method: Method, ode: Ode, t: float, y: np.ndarray, last: float, growth: float, options: Any
 ) -> "scipy.integrate.OdeSolver":
-    """LSODA does not back away from a trial step that gives NaN. The other two do."""
+    if method == "Adams":  # LSODA, told that the Jacobian is zero, iterates without one
+        options = options | {"jac": lambda t, y: np.zeros((1, len(y))), "lband": 0, "uband": 0}
+    elif method != "DOP853":
+        options = options | {"jac": ode.jacobian}
+    if method == "Radau" and growth:
+        options = options | {"max_step": _GROWTH_PER_STEP / growth}
+    # SciPy both returns and warns of a failed step, and the caller recovers from it.
+    warnings.filterwarnings("ignore", "lsoda: ", UserWarning, "scipy.integrate._ivp.lsoda")
     with np.errstate(all="ignore"):
-        if ode.sparse and not failures:
-            return scipy.integrate.BDF(ode.rhs, t, y, last, jac=ode.jacobian, **options)
-        if failures == 1 or len(y) > _LARGEST_DENSE:
-            return scipy.integrate.DOP853(ode.rhs, t, y, last, **options)
-        if failures or growth:
-            limit = _GROWTH_PER_STEP / growth if growth else math.inf
-            return scipy.integrate.Radau(
-                ode.rhs, t, y, last, jac=ode.jacobian, max_step=limit, **options
-            )
-        # SciPy both returns and warns of a failed step, and the caller recovers from it.
-        warnings.filterwarnings("ignore", "lsoda: ", UserWarning, "scipy.integrate._ivp.lsoda")
-        return scipy.integrate.LSODA(ode.rhs, t, y, last, jac=ode.jacobian, **options)
+        solver = getattr(scipy.integrate, "LSODA" if method == "Adams" else method)
+        return solver(ode.rhs, t, y, last, **options)
 
 
 def _advance_solver(solver: "scipy.integrate.OdeSolver") -> bool:

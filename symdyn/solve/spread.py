@@ -52,7 +52,7 @@ def with_spread(
             raise
         failure, is_reached = error, back < len(rows)
         data, times, back = data.isel(t=is_reached), times[is_reached], back[is_reached]
-    table, size = np.array(rows)[back], len(dynamics.start())
+    table, size = np.array(rows)[back], dynamics.size
     spreads = dynamics.split_state(table)
     spreads |= dict(zip(dynamics.observable_names, table[:, size:].T, strict=True))
     added = make_time_series(times, {f"{name}_std": value for name, value in spreads.items()})

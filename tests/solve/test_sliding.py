@@ -129,3 +129,11 @@ def test_brief_slips_under_a_periodic_force_are_all_found():
     block = plain({"path": "abs(v)", "v": "1.01*sin(t) - sign(v)"}, {"path": 0, "v": 0})
     path = block.solve(np.pi * np.array([1, 8])).path.values
     assert path[1] == pytest.approx(8 * path[0], rel=1e-7) and path[0] > 0
+
+
+def test_a_slip_is_found_however_many_waves_one_step_holds(monkeypatch):
+    equations = {"path": "abs(v)", "v": "0.502*(sin(t) - sin(1.02*t)) - sign(v)"}
+    block = plain(equations, {"path": 0, "v": 0})
+    thorough = block.solve([300]).path.item()
+    monkeypatch.setattr("symdyn.solve.sliding._MAX_PROBES", 150)
+    assert thorough > 0 and block.solve([300]).path.item() == pytest.approx(thorough, rel=1e-6)
