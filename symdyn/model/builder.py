@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,10 +13,9 @@ from sympy.core.function import AppliedUndef
 from symdyn.core.errors import ModelError, quote, suggest_name
 from symdyn.core.names import choose_name
 from symdyn.model import limits, schema
-from symdyn.model.axes import I, J, list_indices, make_axes, make_entry
+from symdyn.model.axes import I, J, NamedArray, list_indices, make_axes, make_entry
 from symdyn.model.declaration import TIME, Declaration, Table, Variable
 from symdyn.model.formula import Scope, parse_formula
-from symdyn.model.step import Layer
 from symdyn.model.values import convert_to_number, decode_array, read_value, resolve_parameters
 
 _BRACKETED = re.compile(r"([^\[\]]*)(?:\[(.*)\])?", re.DOTALL)
@@ -113,7 +113,7 @@ class Builder:
         self.tables[name] = Table(where, value, shape, diagonal)
         return make_entry(name, *list_indices(len(shape)))
 
-    def with_state(self, scope: Scope, parts: list[Variable] | list[Layer]) -> Scope:
+    def with_state(self, scope: Scope, parts: Sequence[NamedArray]) -> Scope:
         scope = scope.plus({part.name: sp.Symbol(part.name) for part in parts if not part.shape})
         layers = {part.name: part.shape for part in parts if part.shape}
         return replace(scope, layers={**scope.layers, **layers})
@@ -121,7 +121,11 @@ class Builder:
     def per_unit(
         self, key: str, text: str, shape: tuple[sp.Expr, ...], scope: Scope, where: str
     ) -> sp.Expr:
-        """The formula under a key such as ``a[i]``, which names an index for each axis."""
+        """The formula under a key such as ``a[i]``."""
+        return parse_formula(text, self.bind_indices(key, shape, scope, where), where)
+
+    def bind_indices(self, key: str, shape: tuple[sp.Expr, ...], scope: Scope, where: str) -> Scope:
+        """``scope`` with the indices that a key names, one for each axis."""
         name, inside = split_bracket(key, where)
         indices = [] if inside is None else [index.strip() for index in inside.split(",")]
         if indices and not shape:
@@ -131,7 +135,7 @@ class Builder:
             raise ModelError(f'{where}: write the key as "{name}[{wanted}]", since it has a width')
         for index, axis in zip(indices, make_axes(shape), strict=True):
             scope = scope.with_index(index, *axis)
-        return parse_formula(text, scope, where)
+        return scope
 
     def collect_common_fields(
         self, variables: list[Variable], observables: dict[str, sp.Expr]
@@ -167,7 +171,8 @@ class Builder:
     def check_declaration(self, declaration: Declaration) -> Declaration:
         """Refuse names that would collide in a result, and arrays that are read in two ways."""
         seen = {"t"}
-        for name in [variable.name for variable in declaration.variables] + declaration.outputs:
+        reported = declaration.readouts or declaration.variables
+        for name in [part.name for part in reported] + declaration.outputs:
             if not name or len(name) > 2 * limits.MAX_NAME or not name.isprintable() or "/" in name:
                 raise ModelError(f"{quote(name)} cannot name a result: use short text with no /")
             if name in seen:
@@ -177,6 +182,7 @@ class Builder:
         derived |= {
             f"{v.name}_{axis}" for v in declaration.variables for axis in "ijkl"[: len(v.shape)]
         }
+        derived |= {variable.name for variable in declaration.state if variable.whole}
         if clash := sorted(seen & derived):
             raise ModelError(f"{clash[0]!r} is needed for a spread, a rate or an axis; rename it")
         for use in declaration.uses:

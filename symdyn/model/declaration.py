@@ -7,16 +7,26 @@ is an `Indexed`. See `symdyn.model.axes` for their indices.
 import hashlib
 import json
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, TypeAlias
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import sympy as sp
 
-from symdyn.model.axes import NamedArray, find_atoms_named, indices_of, move_to_indices, name_of
+from symdyn.model.axes import (
+    I,
+    J,
+    NamedArray,
+    find_atoms_named,
+    indices_of,
+    list_indices,
+    make_entry,
+    move_to_indices,
+    name_of,
+)
 from symdyn.model.formula import Use
-from symdyn.model.inputs import Cluster, InputLaw
+from symdyn.model.inputs import BLOCK, Blocks, Cluster, InputLaw
 from symdyn.model.step import Gradient, Layer, Step
 
 TIME = sp.Symbol("t")
@@ -28,16 +38,45 @@ Value: TypeAlias = sp.Expr | np.ndarray
 
 @dataclass(frozen=True)
 class Variable(NamedArray):
-    """One named part of the state. For an overlap, ``pair`` names its two vectors."""
+    """One named part of the state. For an overlap, ``pair`` names its two vectors.
+
+    If it is a block's part of a ``whole``, its first axis runs over the blocks.
+    """
 
     name: str
     shape: tuple[sp.Expr, ...]
     start: sp.Expr
     pair: tuple[str, str] | None = None
+    whole: str | None = None
 
     @property
     def symmetric(self) -> bool:
-        return len(self.shape) == 2 and self.pair is not None and self.pair[0] == self.pair[1]
+        is_matrix = len(self.shape) == (3 if self.whole else 2)
+        return is_matrix and self.pair is not None and self.pair[0] == self.pair[1]
+
+
+class BlockOverlap(NamedTuple):
+    """The ``name`` of the blocks' parts of an overlap, and their constant or first ``value``.
+
+    ``covariances`` names, for each cluster, the covariance of the two fields.
+    """
+
+    name: str
+    value: sp.Expr
+    covariances: tuple[str, ...]
+
+
+class Readout(NamedTuple):
+    """What a result reports as ``name``: the blocks' parts of a variable, summed with a weight."""
+
+    name: str
+    variable: str
+    weight: sp.Expr
+
+
+def put_block_first(formula: sp.Expr) -> sp.Expr:
+    """A formula in `BLOCK` and the units' indices, in the standard indices of its array."""
+    return formula.xreplace(dict(zip((BLOCK, I, J), list_indices(3), strict=True)))
 
 
 @dataclass(frozen=True)
@@ -72,6 +111,13 @@ class ParameterLayout:
 
     ranks: Mapping[str, int]
     shapes: Mapping[str, tuple[sp.Expr, ...]]
+
+
+_add_up = lru_cache(maxsize=4096)(Blocks.add_up)
+
+
+def _is_brief(formula: sp.Expr) -> bool:
+    return not formula.has(sp.Add, sp.Sum)
 
 
 def compute_fingerprint(content: Any) -> str:
@@ -119,9 +165,20 @@ class Declaration:
         return lay_out_parameters(self.parameters, self.uses, self.tables)
 
     @property
+    def state(self) -> tuple[Variable, ...]:
+        """The unknowns of the equations: the variables, or with blocks their parts."""
+        return self.variables
+
+    @property
+    def readouts(self) -> tuple[Readout, ...]:
+        """What a result reports of the state, if that is not the state itself."""
+        return ()
+
+    @property
     def taken_names(self) -> set[str]:
         """The names that nothing derived may have."""
-        return {*self.parameters, *self.tables, *self.outputs, *(v.name for v in self.variables)}
+        parts = (*self.variables, *self.state, *self.readouts)
+        return {*self.layout.ranks, *self.parameters, *self.outputs, *(x.name for x in parts)}
 
     def formulas(self) -> Iterator[sp.Expr]:
         """Every formula that shapes the dynamics."""
@@ -162,6 +219,41 @@ class LearningProblem(Declaration):
     mean_field: bool = False
     particle_weight: sp.Expr | None = None
     """In mean field, the share of all units that unit `I` stands for. None means equal shares."""
+    block_overlaps: Mapping[tuple[str, str], BlockOverlap] = field(default_factory=dict)
+    block_variables: Mapping[str, Variable] = field(default_factory=dict)
+    """By the name of their whole. Both are empty without blocks."""
+
+    @cached_property
+    def layout(self) -> ParameterLayout:
+        layout = lay_out_parameters(self.parameters, self.uses, self.tables)
+        if not (spectrum := self.inputs.spectrum):
+            return layout
+        nodes = {spectrum.name: 1, spectrum.share_name: 1}
+        return ParameterLayout({spectrum.count_name: 0, **layout.ranks, **nodes}, layout.shapes)
+
+    @cached_property
+    def state(self) -> tuple[Variable, ...]:
+        return tuple(self.block_variables.get(each.name, each) for each in self.variables)
+
+    @cached_property
+    def readouts(self) -> tuple[Readout, ...]:
+        """Each variable whole, then each named block's part, then the fields' covariances."""
+        if not (blocks := self.inputs.blocks):
+            return ()
+        wholes = [Readout(v.name, v.name, sp.S.One) for v in self.variables]
+        parts = [
+            Readout(f"{name}_{block}", name, sp.KroneckerDelta(BLOCK, position))
+            for name in self.block_variables
+            for position, block in enumerate(blocks.names)
+        ]
+        covariances = (
+            Readout(name, variable.name, cluster.variance)
+            for pair, variable in self._pairs.items()
+            for name, cluster in zip(
+                self.block_overlaps[pair].covariances, self.inputs.clusters, strict=True
+            )
+        )
+        return (*wholes, *parts, *dict.fromkeys(covariances))
 
     @cached_property
     def _pairs(self) -> dict[tuple[str, str], Variable]:
@@ -169,28 +261,73 @@ class LearningProblem(Declaration):
 
     @cached_property
     def field_names(self) -> frozenset[str]:
-        return frozenset({vector.name for vector in self.vectors} | {str(NOISE)})
+        """The names of all that is drawn with an input."""
+        return frozenset({each.name for each in (*self.vectors, NOISE, *self.inputs.randoms)})
 
     def fields(self, expr: sp.Expr) -> set[sp.Expr]:
-        """The random atoms of ``expr``: fields and the noise."""
+        """The random atoms of ``expr``: fields, the noise and named random variables."""
         return find_atoms_named(expr, self.field_names)
 
     def overlap(self, left: sp.Expr, right: sp.Expr, *, start: bool = False) -> sp.Expr:
         """The overlap of two units: part of the state (or its ``start``), or a constant."""
-        pair = name_of(left), name_of(right)
-        indices = (*indices_of(left), *indices_of(right))
-        if pair not in self._pairs and pair not in self.fixed_overlaps:
-            return self.overlap(right, left, start=start)
-        if pair[0] == pair[1]:
-            indices = tuple(sorted(indices, key=sp.default_sort_key))
+        pair, indices = self._order_units(left, right)
         if pair in self.fixed_overlaps:
             return move_to_indices(self.fixed_overlaps[pair], *indices)
         variable = self._pairs[pair]
         return move_to_indices(variable.start if start else variable.symbol, *indices)
 
+    def _order_units(
+        self, left: sp.Expr, right: sp.Expr
+    ) -> tuple[tuple[str, str], tuple[sp.Expr, ...]]:
+        """The pair as it was declared, and the indices in it."""
+        pair = name_of(left), name_of(right)
+        if pair not in self._pairs and pair not in self.fixed_overlaps:
+            return self._order_units(right, left)
+        indices = (*indices_of(left), *indices_of(right))
+        if pair[0] == pair[1]:
+            indices = tuple(sorted(indices, key=sp.default_sort_key))
+        return pair, indices
+
+    def block_overlap(self, left: sp.Expr, right: sp.Expr, *, start: bool = False) -> sp.Expr:
+        """The part of an overlap in the block `BLOCK`. A long constant one goes by its name."""
+        if not self.inputs.blocks:
+            return self.overlap(left, right, start=start)
+        pair, indices = self._order_units(left, right)
+        name, value, _ = self.block_overlaps[pair]
+        if start or (pair in self.fixed_overlaps and _is_brief(value)):
+            return move_to_indices(value, *indices)
+        return make_entry(name, BLOCK, *indices)
+
+    def field_covariance(self, cluster: Cluster, left: sp.Expr, right: sp.Expr) -> sp.Expr:
+        """Of two units' fields, if there are blocks. Unless it is brief, it goes by its name."""
+        assert self.inputs.blocks
+        pair, indices = self._order_units(left, right)
+        _, value, names = self.block_overlaps[pair]
+        if pair in self.fixed_overlaps:
+            if _is_brief(total := _add_up(self.inputs.blocks, cluster.variance * value)):
+                return move_to_indices(total, *indices)
+        return make_entry(names[self.inputs.clusters.index(cluster)], *indices)
+
+    @cached_property
+    def reads_state(self) -> bool:
+        """Whether a step reads an overlap, or a rate or a decay reads a scalar."""
+        overlaps = [variable.name for variable in self.variables if variable.pair]
+        settings = [x for update in self.step.updates for x in (update.rate, update.decay)]
+        return bool(
+            find_atoms_named(sp.Tuple(*self.formulas()), overlaps)
+            or find_atoms_named(sp.Tuple(*settings), [layer.name for layer in self.scalars])
+        )
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is plain SGD, or a rule in the fields, on isotropic clusters."""
+        inputs = self.inputs
+        return self.step.is_plain and not (inputs.blocks or inputs.randoms or self.reads_state)
+
     @property
     def taken_names(self) -> set[str]:
-        return super().taken_names | self.field_names
+        named = (x for part in self.block_overlaps.values() for x in (part.name, *part.covariances))
+        return super().taken_names | self.field_names | set(named)
 
     def is_random(self, expr: sp.Expr) -> bool:
         """Whether ``expr`` differs from one input to the next."""
@@ -200,6 +337,8 @@ class LearningProblem(Declaration):
         yield from self.inputs.formulas()
         yield from self.step.formulas()
         yield self.loss or sp.S.Zero
+        if self.step.optimizer == "adam":
+            yield self.step.moment_rate * TIME  # which its correction of the bias reads
 
     def by_cluster(self, observable: str) -> dict[str, Cluster]:
         """The names under which an observable is also reported for each cluster."""

@@ -13,7 +13,7 @@ import sympy as sp
 from symdyn.core.errors import ModelError, UnsupportedError
 from symdyn.model import functions, limits
 from symdyn.model.stable.identities import apply_identities
-from symdyn.model.stable.nodes import peak_term
+from symdyn.model.stable.nodes import peak_index, peak_term
 from symdyn.model.stable.rewriting import stabilize
 
 Environment = Mapping[Any, Any]
@@ -101,6 +101,9 @@ class Evaluator:
             return self._combine(operator.add, self._list_terms(expr, known))
         if isinstance(expr, peak_term):
             return self._combine(np.maximum, self._list_terms(expr.args[0], known, peak_term))
+        if isinstance(expr, peak_index):
+            terms = np.broadcast_arrays(*self._list_terms(expr.args[0], known))
+            return np.argmax(terms, axis=0).astype(float)
         if expr.func == functions.each:
             body, index, count = expr.args
             return self._charge(_stack_entries(*self._run_loop(body, index, count, known)))

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -11,57 +11,133 @@ import scipy  # which loads scipy.linalg on first use
 import sympy as sp
 
 from symdyn.core.errors import ModelError
+from symdyn.model.axes import Axes, Axis, find_atoms_named, sum_over
 from symdyn.model.declaration import TIME, Declaration, LearningProblem
 from symdyn.model.evaluate import evaluate
+from symdyn.model.inputs import BLOCK, InputLaw
+from symdyn.model.limits import MAX_BATCH
+from symdyn.model.randomness import OUTCOME
 from symdyn.model.values import Numbers, resolve_shape
 
+_TINY = 1e-300
 TOLERANCE = 1e-9
 """How far weights may be from summing to 1, and correlations from being possible."""
 
 
 class _Requirement(NamedTuple):
-    """``formula`` must be finite and from ``least`` to ``most``; ``rule`` says so in words."""
+    """``formula`` must be finite and from ``least`` to ``most``; ``rule`` says so in words.
+
+    It must be so at every value of ``axes``.
+    """
 
     entry: str
     formula: sp.Expr
     rule: str
     least: float = -math.inf
     most: float = math.inf
+    axes: Axes = ()
+    is_whole: bool = False
+
+    def list_values(self, numbers: Numbers) -> list[np.ndarray]:
+        axes = [axis for axis in self.axes if self.formula.has(axis.name)]
+        places = np.ndindex(resolve_shape([axis.size for axis in axes], numbers))
+        indices = (dict(zip((axis.name for axis in axes), at, strict=True)) for at in places)
+        return [evaluate(self.formula, {**numbers, **each}, self.entry) for each in indices]
 
     def is_met(self, values: np.ndarray) -> np.ndarray:
-        return np.isfinite(values) & (self.least <= values) & (values <= self.most)
+        is_within = np.isfinite(values) & (self.least <= values) & (values <= self.most)
+        return is_within & (values == np.round(values)) if self.is_whole else is_within
 
 
-def _list_requirements(problem: LearningProblem) -> Iterator[_Requirement]:
-    inputs = problem.inputs
-    for cluster, variance in zip(inputs.clusters, inputs.variances, strict=True):
-        where = f"clusters.{cluster.name}"
+def _require_unit_sum(entry: str, total: sp.Expr, parts: str) -> _Requirement:
+    return _Requirement(entry, total, f"the {parts} must sum to 1", 1 - TOLERANCE, 1 + TOLERANCE)
+
+
+def _list_input_requirements(inputs: InputLaw, optimizer: str) -> Iterator[_Requirement]:
+    blocks = inputs.blocks
+    if blocks and blocks.names:
+        shares = blocks.list_values(blocks.share)
+        for name, share in zip(blocks.names, shares, strict=True):
+            yield _Requirement(f"blocks.{name}", share, "a share cannot be negative", 0.0)
+        yield _require_unit_sum("blocks", sp.Add(*shares), "shares")
+    rule, least = "a variance cannot be negative", 0.0
+    if optimizer != "sgd":
+        rule, least = f"the optimizer {optimizer} needs a positive variance", _TINY
+    for cluster in inputs.clusters:
+        where, variance = f"clusters.{cluster.name}", cluster.variance
         yield _Requirement(
             f"{where}.weight", cluster.weight, "a weight cannot be negative", -TOLERANCE
         )
-        yield _Requirement(f"{where}.variance", variance, "a variance cannot be negative", 0.0)
+        if blocks and blocks.names and variance.has(BLOCK):
+            for name, own in zip(blocks.names, blocks.list_values(variance), strict=True):
+                yield _Requirement(f"{where}.variance.{name}", own, rule, least)
+        else:
+            axes = tuple(Axis(BLOCK, count) for count in inputs.block_shape)
+            yield _Requirement(f"{where}.variance", variance, rule, least, axes=axes)
     total = sp.Add(*(cluster.weight for cluster in inputs.clusters))
-    yield _Requirement("clusters", total, "the weights must sum to 1", 1 - TOLERANCE, 1 + TOLERANCE)
-    for update in problem.step.updates:
-        name = update.layer.name
+    yield _require_unit_sum("clusters", total, "weights")
+    for variable in inputs.randoms:
+        where, axes = f"random.{variable.name}", (Axis(OUTCOME, variable.count),)
+        if variable.law == "uniform":
+            width = variable.bounds[1] - variable.bounds[0]
+            yield _Requirement(where, width, "b - a cannot be negative in uniform(a, b)", 0.0)
+        if variable.law == "choice":
+            for value, weight in variable.list_outcomes() or [(variable.value, variable.weight)]:
+                yield _Requirement(where, weight, "a probability is from 0 to 1", 0.0, 1.0, axes)
+                yield _Requirement(where, value, "a value must be finite", axes=axes)
+            yield _require_unit_sum(where, sum_over(variable.weight, axes), "probabilities")
+
+
+def _list_step_requirements(problem: LearningProblem) -> Iterator[_Requirement]:
+    step = problem.step
+    for update in step.updates:
+        name, axes = update.layer.name, update.layer.axes
         yield _Requirement(
-            f"learning_rate of {name}", update.rate, "a rate cannot be negative", 0.0
+            f"learning_rate of {name}", update.rate, "a rate cannot be negative", 0.0, axes=axes
         )
-        yield _Requirement(f"weight_decay of {name}", -update.own_coefficient, "it must be finite")
+        yield _Requirement(f"weight_decay of {name}", update.decay, "it must be finite", axes=axes)
+    rule = f"a batch is a whole number from 1 to {MAX_BATCH:,}"
+    yield _Requirement("training.batch", step.batch, rule, 1, MAX_BATCH, is_whole=True)
+    rule = "it must be at least 0 and below 1"
+    yield _Requirement("training.momentum", step.momentum, rule, 0.0, math.nextafter(1, 0))
+    if step.optimizer == "sign":
+        rule = "the sign of a sum over inputs couples them, and does not close; it must be {}"
+        yield _Requirement("training.batch", step.batch, rule.format(1), 1, 1)
+        yield _Requirement("training.momentum", step.momentum, rule.format(0), 0, 0)
+    elif step.optimizer != "sgd":
+        yield _Requirement("training.moment_rate", step.moment_rate, "it must be positive", _TINY)
+        yield _Requirement("training.epsilon", step.epsilon, "it cannot be negative", 0.0)
+    if step.optimizer == "rmsprop":
+        moments = {update.moment for update in step.updates}
+        for start in {each.start for each in problem.variables if each.name in moments}:
+            yield _Requirement("training.moment_start", start, "it must be positive", _TINY)
+
+
+@lru_cache(maxsize=64)
+def _list_requirements(problem: LearningProblem) -> list[_Requirement]:
+    inputs = _list_input_requirements(problem.inputs, problem.step.optimizer)
+    every = (*inputs, *_list_step_requirements(problem))
+    return [x for x in every if not (x.formula.is_Number and x.is_met(np.float64(x.formula)))]
+
+
+def _select_requirements(problem: LearningProblem, numbers: Numbers) -> list[_Requirement]:
+    """Those that read no part of the state which ``numbers`` lacks."""
+    unknown = [variable.name for variable in problem.variables if variable.name not in numbers]
+    return [x for x in _list_requirements(problem) if not find_atoms_named(x.formula, unknown)]
 
 
 def check_schedules(problem: Declaration, numbers: Numbers, times: np.ndarray) -> None:
-    """Refuse weights, variances and rates that are impossible at any of ``times``."""
+    """Refuse weights, variances, rates and the like that are impossible at any of ``times``."""
     if not isinstance(problem, LearningProblem):
         return
-    for requirement in _list_requirements(problem):
+    for requirement in _select_requirements(problem, numbers):
         entry, formula, rule, *_ = requirement
-        values = np.broadcast_to(evaluate(formula, numbers | {"t": times}, entry), times.shape)
-        wrong = ~requirement.is_met(values)
-        if wrong.any():
-            when = f" at t = {times[wrong][0]:g}" if formula.has(TIME) else ""
-            named = "it" if formula.is_number else str(formula)
-            raise ModelError(f"{entry}: {rule}, but {named} is {values[wrong][0]:.10g}{when}")
+        for found in requirement.list_values(numbers | {"t": times}):
+            values = np.broadcast_to(found, times.shape)
+            if (wrong := ~requirement.is_met(values)).any():
+                when = f" at t = {times[wrong][0]:g}" if formula.has(TIME) else ""
+                named = "it" if formula.is_number or formula.has(sp.Sum) else str(formula)
+                raise ModelError(f"{entry}: {rule}, but {named} is {values[wrong][0]:.10g}{when}")
 
 
 def _compute_cosines(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -71,19 +147,40 @@ def _compute_cosines(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return gram / np.where(bound > 0, bound, 1), np.abs(gram) <= bound * (1 + TOLERANCE)
 
 
-def check_overlaps(problem: LearningProblem, numbers: Numbers, gram: np.ndarray) -> None:
-    """Refuse a Gram matrix that no vectors have, and name the entry at fault."""
+def check_overlaps(problem: LearningProblem, numbers: Numbers, grams: np.ndarray) -> None:
+    """Refuse a block's Gram matrix that no vectors have, and name the entry at fault."""
     units = [
         (vector, f"{vector.name}[{k}]" if vector.shape else vector.name)
         for vector in problem.vectors
         for k in range(math.prod(resolve_shape(vector.shape, numbers)))
     ]
     names = [name for _, name in units]
-    for (vector, name), norm in zip(units, np.diag(gram), strict=True):
-        if not 0 <= norm < np.inf:
-            raise ModelError(f'overlaps."{name}.{name}": a squared length cannot be {norm:g}')
+    blocks = problem.inputs.blocks
+    for position, gram in enumerate(grams):
+        if not blocks:
+            _check_gram(names, gram)
+            continue
+        share = evaluate(blocks.share, {**numbers, BLOCK: position}, "blocks")
+        if spectrum := blocks.spectrum:
+            place = f"at {spectrum.name} = {numbers[spectrum.name][position]:.4g}"
+            gram = gram / (share or 1)
+        else:
+            place = f"in the block {blocks.names[position]}"
+        try:
+            _check_gram(names, gram)
+        except ModelError as error:
+            raise ModelError(f"{error}, {place}") from None
+        if share == 0 and gram.any():
+            raise ModelError(f"overlaps: all must be 0 {place}, whose share is 0")
+    for (vector, name), norm in zip(units, np.diag(grams.sum(axis=0)), strict=True):
         if norm == 0 and problem.step.keeps_length(vector.name):
             raise ModelError(f'overlaps."{name}.{name}": a vector on the sphere cannot start at 0')
+
+
+def _check_gram(names: list[str], gram: np.ndarray) -> None:
+    for name, norm in zip(names, np.diag(gram), strict=True):
+        if not 0 <= norm < np.inf:
+            raise ModelError(f'overlaps."{name}.{name}": a squared length cannot be {norm:g}')
     cosines, possible = _compute_cosines(gram)
     if not possible.all():
         a, b = np.argwhere(~possible)[0]
@@ -107,8 +204,9 @@ def check_overlaps(problem: LearningProblem, numbers: Numbers, gram: np.ndarray)
 
 def find_possible_schedules(problem: LearningProblem, numbers: Numbers) -> np.ndarray:
     """The test of `check_schedules`, for ``numbers`` that broadcast and include t."""
-    met = (x.is_met(evaluate(x.formula, numbers, x.entry)) for x in _list_requirements(problem))
-    return reduce(np.logical_and, met)
+    requirements = _select_requirements(problem, numbers)
+    met = (x.is_met(values) for x in requirements for values in x.list_values(numbers))
+    return reduce(np.logical_and, met, np.array(True))
 
 
 def find_possible_grams(
@@ -116,13 +214,22 @@ def find_possible_grams(
 ) -> np.ndarray:
     """The test of `check_overlaps`, without widths, for ``numbers`` that broadcast to ``shape``."""
     units = [vector.unit() for vector in problem.vectors]
-    gram = np.empty((*shape, len(units), len(units)))
-    for (j, a), (k, b) in itertools.product(enumerate(units), repeat=2):
-        gram[..., j, k] = evaluate(problem.overlap(a, b, start=True), numbers, "overlaps")
+    count = math.prod(resolve_shape(problem.inputs.block_shape, numbers))
+    gram, is_empty = (
+        np.empty((count, *shape, len(units), len(units))),
+        np.empty((count, *shape), bool),
+    )
+    for block in range(count):
+        known = {**numbers, BLOCK: block}
+        is_empty[block] = evaluate(problem.inputs.share, known, "blocks") == 0
+        for (j, a), (k, b) in itertools.product(enumerate(units), repeat=2):
+            formula = problem.block_overlap(a, b, start=True)
+            gram[block, ..., j, k] = evaluate(formula, known, "overlaps")
     gram = np.nan_to_num(gram, nan=-1, posinf=-1, neginf=-1)
     norms = np.diagonal(gram, axis1=-2, axis2=-1)
     on_sphere = [problem.step.keeps_length(vector.name) for vector in problem.vectors]
-    has_lengths = np.where(on_sphere, norms > 0, norms >= 0).all(axis=-1)
+    has_lengths = np.where(on_sphere, norms.sum(axis=0) > 0, norms >= 0).all(axis=-1)
+    has_lengths &= (norms >= 0).all(axis=-1) & ~(is_empty & norms.any(axis=-1))
     cosines, possible = _compute_cosines(gram)
     definite = np.linalg.eigvalsh(cosines)[..., 0] >= -TOLERANCE
-    return has_lengths & possible.all(axis=(-2, -1)) & definite
+    return (has_lengths & possible.all(axis=(-2, -1)) & definite).all(axis=0)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 import sympy as sp
@@ -14,13 +14,18 @@ import sympy as sp
 from symdyn.core.errors import ModelError, quote, suggest_name
 from symdyn.core.syntax import parse_python
 from symdyn.model import functions, limits
+from symdyn.model.axes import find_atoms_named
 from symdyn.model.evaluate import evaluate
+from symdyn.model.stable.nodes import peak_index
+from symdyn.model.step import Gradient
 
 _TYPOGRAPHY = str.maketrans({"−": "-", "–": "-", "×": "*", "·": "*", "⋅": "*", "^": "**"})
 _TOKEN = re.compile(
     r"(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)|(?P<name>[^\W\d]\w*)"
     r"|(?P<operator>\*\*|[<>]=?|[=!]=|[-+*/(),\[\]])|(?P<other>\S)"
 )
+_EXTREMES = ("max", "min", "argmax", "argmin")
+_LEFT_OUT = 1e200  # stands for a term of those that a condition leaves out
 _KEYWORDS = ("for", "in", "if", "else", "and", "or")
 
 
@@ -38,13 +43,19 @@ class Use:
 
 @dataclass(frozen=True)
 class Scope:
-    """The names that a formula may use."""
+    """The names that a formula may use.
+
+    ``classes`` are the values that may stand as an index, each with its extent as in a `Use`.
+    ``trained`` are the names by which `grad` may differentiate.
+    """
 
     parameters: frozenset[str] = frozenset()
     values: Mapping[str, sp.Expr] = field(default_factory=dict)
     layers: Mapping[str, tuple[sp.Expr, ...]] = field(default_factory=dict)
     functions: Mapping[str, str] = field(default_factory=dict)
     ranges: Mapping[sp.Symbol, sp.Expr] = field(default_factory=dict)
+    classes: Mapping[str, sp.Expr | tuple[int]] = field(default_factory=dict)
+    trained: frozenset[str] = frozenset()
     arrays: bool = False
     uses: list[Use] = field(default_factory=list)
     counter: Iterator[int] = field(default_factory=itertools.count)
@@ -66,6 +77,30 @@ def parse_formula(text: str, scope: Scope, entry: str) -> sp.Expr:
     return _Parser(text, entry, calls=(), nodes=iter(range(limits.MAX_NODES))).read(scope)
 
 
+def parse_law(text: str, scope: Scope, entry: str) -> tuple[str, list[Any]]:
+    """Read a call such as ``choice([1, -1], [p, 1 - p])``: its name, and its arguments.
+
+    Each is a formula, a list of them, or the name of an array parameter, as a string.
+    """
+    parser = _Parser(text, entry, calls=(), nodes=iter(range(limits.MAX_NODES)))
+    call = parser.parse()
+    if not isinstance(call, ast.Call) or call.keywords:
+        parser.fail("expected a law, such as normal() or bernoulli(p)")
+    name, arguments = parser.token(call.func), list[Any]()
+    for node in call.args:
+        if isinstance(node, ast.List):
+            arguments.append([parser.visit(item, scope, 1) for item in node.elts])
+        elif name == "choice" and arguments and isinstance(node, ast.Name):
+            arguments.append(parser.token(node))
+        else:
+            arguments.append(parser.visit(node, scope, 1))
+    return name, arguments
+
+
+def _mark_equality(index: sp.Symbol, value: sp.Expr) -> sp.Expr:
+    return functions.where(functions.absolute(index - value), 0, 1)
+
+
 class _Parser:
     """One rule per kind of node; a node with no rule is an error."""
 
@@ -77,6 +112,9 @@ class _Parser:
         raise ModelError(f"{self.entry}: {cause} (in {quote(self.text)})")
 
     def read(self, scope: Scope) -> sp.Expr:
+        return self.visit(self.parse(), scope, 0)
+
+    def parse(self) -> ast.expr:
         if len(self.text) > limits.MAX_CHARACTERS:
             self.fail(f"a formula has at most {limits.MAX_CHARACTERS:,} characters")
         try:
@@ -85,7 +123,7 @@ class _Parser:
             self.fail(limits.TOO_DEEP)
         except SyntaxError as error:
             self.fail(limits.TOO_DEEP if "nested" in error.msg else "this is not a formula")
-        return self.visit(tree.body, scope, 0)
+        return tree.body
 
     def disguise_names(self) -> str:
         """Replace names and numbers by ``_0``, ``_1``, ... so that Python reserves none."""
@@ -237,12 +275,22 @@ class _Parser:
             base = base.value
         name = self.token(base)
         indices = [self.visit(part, scope, depth) for part in parts]
+        chosen: dict[sp.Symbol, tuple[sp.Expr, sp.Expr | tuple[int]]] = {}
+        for position, part in enumerate(parts):
+            word = self.token(part) if isinstance(part, ast.Name) else ""
+            if word in scope.classes and indices[position] not in scope.ranges:
+                index = sp.Symbol(f"i{next(scope.counter)}", integer=True)
+                chosen[index], indices[position] = (indices[position], scope.classes[word]), index
+        ranges = {**scope.ranges, **{index: extent for index, (_, extent) in chosen.items()}}
         most = max(2, len(scope.layers.get(name, ())))
         if not 1 <= len(indices) <= most or not all(
-            index in scope.ranges or (index.is_Integer and index >= 0) for index in indices
+            index in ranges or (index.is_Integer and index >= 0) for index in indices
         ):
-            self.fail(f"{name}[...] takes 1 to {most} indices, each a sum's index or 0, 1, 2, ...")
-        extents = tuple(scope.ranges.get(index) or (int(index),) for index in indices)
+            self.fail(
+                f"{name}[...] takes 1 to {most} indices, each a sum's index or 0, 1, 2, ..., or "
+                "a label or a choice that is always such a number"
+            )
+        extents = tuple(ranges.get(index) or (int(index),) for index in indices)
         if name in scope.layers:
             sizes = scope.layers[name]
             if len(sizes) != len(indices):
@@ -258,7 +306,11 @@ class _Parser:
             self.fail(f"unknown name {quote(name)}{suggest_name(name, scope.names)}")
         if not scope.arrays:
             scope.uses.append(Use(self.entry, name, extents))
-        return sp.IndexedBase(name)[tuple(indices)]
+        entry = sp.IndexedBase(name)[tuple(indices)]
+        for index, (value, extent) in chosen.items():
+            last = extent[0] if isinstance(extent, tuple) else extent - 1
+            entry = sp.Sum(_mark_equality(index, value) * entry, (index, 0, last))
+        return entry
 
     def visit_List(self, node: ast.List, scope: Scope, depth: int) -> sp.Expr:
         if not scope.arrays or not node.elts:
@@ -269,7 +321,7 @@ class _Parser:
         self, node: ast.ListComp | ast.GeneratorExp, scope: Scope, depth: int
     ) -> sp.Expr:
         if not scope.arrays:
-            self.fail("`for` can only stand inside sum(...) here")
+            self.fail("`for` can only stand inside sum, max, min, argmax or argmin here")
         if any(loop.ifs for loop in node.generators):
             self.fail("an array keeps all its entries; write [a if ... else 0 for i in range(n)]")
         body, loops = self.comprehension(node, scope, depth)
@@ -280,8 +332,9 @@ class _Parser:
     visit_GeneratorExp = visit_ListComp
 
     def comprehension(
-        self, node: ast.ListComp | ast.GeneratorExp, scope: Scope, depth: int
+        self, node: ast.ListComp | ast.GeneratorExp, scope: Scope, depth: int, rest: float = 0
     ) -> tuple[sp.Expr, list[tuple[sp.Symbol, sp.Expr]]]:
+        """The term and the loops. Where a condition fails, the term is ``rest``."""
         loops = []
         for loop in node.generators:
             source = loop.iter
@@ -303,7 +356,7 @@ class _Parser:
             loops.append((index, count))
         body = self.visit(node.elt, scope, depth)
         for test in reversed([test for loop in node.generators for test in loop.ifs]):
-            body = self.choose(test, body, sp.S.Zero, scope, depth)
+            body = self.choose(test, body, sp.sympify(rest), scope, depth)
         return body, loops
 
     def visit_Call(self, node: ast.Call, scope: Scope, depth: int) -> sp.Expr:
@@ -316,12 +369,43 @@ class _Parser:
             body, loops = self.comprehension(node.args[0], scope, depth)
             total = sp.Sum(body, *((index, 0, count - 1) for index, count in reversed(loops)))
             return self.work_out(total, scope) if total.is_number else total
+        if name not in scope.functions:
+            loop = node.args[0] if len(node.args) == 1 else None
+            if name in _EXTREMES and isinstance(loop, ast.GeneratorExp | ast.ListComp):
+                return self.find_extreme(name, loop, scope, depth)
+            if name == "grad" and "grad" not in scope.names:
+                return self.take_gradient([self.visit(x, scope, depth) for x in node.args], scope)
+            if name in _EXTREMES[2:]:
+                self.fail(f"it reads {name}(... for i in range(n))")
         known = {*scope.functions, *functions.CALLABLE, "He"}
         if name not in known | (set(functions.ARRAY_BUILDERS) if scope.arrays else set()):
             hint = f"; write {name}*(...) for a product" if name in scope.names else ""
             self.fail(f"unknown function {quote(name)}{hint or suggest_name(name, known)}")
         arguments = [self.visit(argument, scope, depth) for argument in node.args]
         return self.apply(name, arguments, scope)
+
+    def find_extreme(
+        self, name: str, node: ast.GeneratorExp | ast.ListComp, scope: Scope, depth: int
+    ) -> sp.Expr:
+        """The largest or least term is picked out by its index, and so has a derivative."""
+        sign = 1 if name.endswith("max") else -1
+        term, loops = self.comprehension(node, scope, depth, -sign * _LEFT_OUT)
+        if len(loops) > 1:
+            self.fail(f"{name} takes one loop")
+        (index, count), own = loops[0], sp.Symbol(f"i{next(scope.counter)}", integer=True)
+        place = peak_index(sp.Sum(sign * term.xreplace({index: own}), (own, 0, count - 1)))
+        if name.startswith("arg"):
+            return place
+        return sp.Sum(
+            functions.where(functions.absolute(index - place), 0, term), (index, 0, count - 1)
+        )
+
+    def take_gradient(self, arguments: list[sp.Expr], scope: Scope) -> sp.Expr:
+        if not scope.trained:
+            self.fail("grad can only stand in [training.update], and needs a student.loss")
+        if len(arguments) != 1 or find_atoms_named(arguments[0], scope.trained) != {arguments[0]}:
+            self.fail("grad takes one trained vector or scalar, as in grad(w) or grad(w[i])")
+        return Gradient(arguments[0])
 
     def work_out(self, total: sp.Sum, scope: Scope) -> sp.Expr:
         """A sum of numbers, which SymPy would add up again, slowly, whenever its sign matters."""

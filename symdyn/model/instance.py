@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,10 +13,11 @@ from symdyn.core.errors import ModelError, check_known, quote
 from symdyn.model import limits
 from symdyn.model.axes import I, J, NamedArray
 from symdyn.model.build import declare
-from symdyn.model.declaration import Declaration, LearningProblem
+from symdyn.model.declaration import Declaration, LearningProblem, put_block_first
 from symdyn.model.evaluate import Environment, count_passes, evaluate
 from symdyn.model.feasibility import check_overlaps, check_schedules
 from symdyn.model.formula import Use
+from symdyn.model.inputs import BLOCK
 from symdyn.model.parts import find_guarded_parts, locate_formulas
 from symdyn.model.spelling import as_data, spell_formula
 from symdyn.model.step import Layer
@@ -60,21 +61,42 @@ class Instance:
             for variable in self.declaration.variables
         }
 
+    def with_nodes(self, size: int) -> "Instance":
+        """The same, with its spectrum on a Gauss rule of another size."""
+        assert isinstance(self.declaration, LearningProblem) and self.declaration.inputs.spectrum
+        nodes = self.declaration.inputs.spectrum.place_nodes(self.numbers, size)
+        return replace(self, numbers=self.numbers | nodes)
+
+    def count_blocks(self) -> int:
+        """One, if none are declared."""
+        problem = self.declaration
+        sizes = problem.inputs.block_shape if isinstance(problem, LearningProblem) else ()
+        return math.prod(resolve_shape(sizes, self.numbers))
+
+    def evaluate_by_block(self, formula: sp.Expr, **extra: Any) -> np.ndarray:
+        """The blocks are the last axis, against which the arrays in ``extra`` broadcast."""
+        blocks = np.arange(self.count_blocks())
+        return evaluate(formula, {**self.numbers, **extra, BLOCK: blocks}, "blocks") + 0 * blocks
+
     def gram(self) -> np.ndarray:
         """The overlaps of all units at the start, in the order of the declared vectors."""
-        return self._gram.copy()
+        return self.block_grams.sum(axis=0)
 
     @cached_property
-    def _gram(self) -> np.ndarray:
-        problem = self.declaration
-        assert isinstance(problem, LearningProblem)
+    def block_grams(self) -> np.ndarray:
+        """Each block's part of `gram`."""
+        assert isinstance(self.declaration, LearningProblem)
+        return evaluate_block_grams(self.declaration, self.numbers, self.count_blocks())
 
-        def block(left: Layer, right: Layer) -> np.ndarray:
-            shape = (self.shape(left) or (1,)) + (self.shape(right) or (1,))
-            formula = problem.overlap(left.unit(I), right.unit(J), start=True)
-            return self.grid(formula, shape, f'overlaps."{left.name}.{right.name}"')
 
-        return np.block([[block(a, b) for b in problem.vectors] for a in problem.vectors])
+def evaluate_block_grams(problem: LearningProblem, numbers: Numbers, count: int) -> np.ndarray:
+    def evaluate_pair(left: Layer, right: Layer) -> np.ndarray:
+        widths = (math.prod(resolve_shape(layer.shape, numbers)) for layer in (left, right))
+        formula = put_block_first(problem.block_overlap(left.unit(I), right.unit(J), start=True))
+        entry = f'overlaps."{left.name}.{right.name}"'
+        return evaluate_entries(formula, (count, *widths), numbers, entry)
+
+    return np.block([[evaluate_pair(a, b) for b in problem.vectors] for a in problem.vectors])
 
 
 def instantiate(declaration: Declaration, settings: Mapping[str, Any] | None = None) -> Instance:
@@ -93,17 +115,19 @@ def instantiate(declaration: Declaration, settings: Mapping[str, Any] | None = N
         for name, value in settings.items()
     }
     numbers = resolve_parameters({**declaration.parameters, **changed})
+    if isinstance(declaration, LearningProblem) and (spectrum := declaration.inputs.spectrum):
+        numbers |= spectrum.place_nodes(numbers, None)
     _check_sizes(declaration, numbers)
     numbers |= stretch_tables(declaration.tables, numbers)
     instance = Instance(declaration, numbers, settings)
     for use in sorted(declaration.uses, key=lambda use: len(use.extents)):
         check_use(instance, use)
-    for name, start in instance.start().items():
-        if not np.isfinite(start).all():
+    for name, value in (start := instance.start()).items():
+        if not np.isfinite(value).all():
             raise ModelError(f"the start of {name} is not a finite number")
     if isinstance(declaration, LearningProblem):
-        check_schedules(declaration, numbers, np.zeros(1))
-        check_overlaps(declaration, numbers, instance.gram())
+        check_schedules(declaration, numbers | start, np.zeros(1))
+        check_overlaps(declaration, numbers, instance.block_grams)
         _check_defined(instance, declaration)
     return instance
 
@@ -117,6 +141,14 @@ def _check_sizes(declaration: Declaration, numbers: Numbers) -> None:
         if units > limits.MAX_UNITS:
             raise ModelError(
                 f"vectors: the layers hold {units:,} vectors, and the limit is {limits.MAX_UNITS:,}"
+            )
+        for each in declaration.inputs.randoms:
+            resolve_shape((*each.shape, each.count), numbers)
+        blocks = math.prod(resolve_shape(declaration.inputs.block_shape, numbers))
+        if blocks > 1 and blocks * units**2 > limits.MAX_ENTRIES:
+            raise ModelError(
+                f"vectors: {units:,} vectors in {blocks} blocks have more than "
+                f"{limits.MAX_ENTRIES:,} overlaps"
             )
     for variable in declaration.variables:
         if math.prod(resolve_shape(variable.shape, numbers)) > limits.MAX_ENTRIES:
@@ -138,7 +170,9 @@ def check_use(instance: Instance, use: Use) -> None:
     if use.name in instance.numbers:
         shape = np.shape(instance.numbers[use.name])
     else:
-        parts = (*declaration.variables, *getattr(declaration, "vectors", ()))
+        parts: tuple[NamedArray, ...] = declaration.variables
+        if isinstance(declaration, LearningProblem):
+            parts += (*declaration.vectors, *declaration.inputs.randoms)
         shape = instance.shape(next(part for part in parts if part.name == use.name))
     if len(shape) != len(use.extents):
         wanted = ("one number", "a list", "a matrix")[len(use.extents)]

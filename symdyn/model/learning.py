@@ -1,27 +1,29 @@
 """From the tables of a model file to a `LearningProblem`."""
 
-import itertools
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import sympy as sp
 
-from symdyn.core.errors import ModelError, quote, suggest_name
-from symdyn.model import limits, schema
-from symdyn.model.axes import I, J, find_atoms_named, is_linear, name_of
+from symdyn.core.errors import ModelError, suggest_name
+from symdyn.model import input_tables, limits, schema
 from symdyn.model.builder import Builder, split_bracket
 from symdyn.model.declaration import (
     LABEL,
     NOISE,
+    BlockOverlap,
     Declaration,
     LearningProblem,
     NamedConstant,
     Variable,
+    put_block_first,
 )
 from symdyn.model.formula import Scope, parse_formula
 from symdyn.model.inputs import Cluster, InputLaw
-from symdyn.model.step import Layer, Step, Update, make_sgd_update
+from symdyn.model.overlap_tables import OverlapTables, Pair
+from symdyn.model.randomness import RandomVariable
+from symdyn.model.step import Layer, Step
+from symdyn.model.training_tables import TrainingTables
 
 
 class LearningBuilder(Builder):
@@ -33,164 +35,128 @@ class LearningBuilder(Builder):
 
     def build(self) -> Declaration:
         file = self.file
-        if not 1 <= len(file.vectors.trained) <= limits.MAX_VECTORS - len(file.vectors.fixed):
-            raise ModelError(
-                f"vectors: train at least one, and declare at most {limits.MAX_VECTORS}"
-            )
-        trained = [
-            self.vector(text, "vectors.trained", trained=True) for text in file.vectors.trained
-        ]
-        fixed = [self.vector(text, "vectors.fixed", trained=False) for text in file.vectors.fixed]
-        scalars = []
-        for name, scalar in file.scalars.items():
-            self.claim(name, "scalars")
-            scalars.append(Layer(name, self.shape(scalar.size, f"scalars.{name}.size"), True))
-        variables, constants = self.overlaps(trained, fixed)
-        for layer in scalars:
-            name = layer.name
-            where = f"scalars.{name}.start"
-            start = self.read_entry(file.scalars[name].start, layer.shape, where, f"{name}_start")
-            variables.append(Variable(name, layer.shape, start))
+        trained, fixed, scalars = self.read_layers()
+        blocks = input_tables.read_blocks(self, file)
+        randoms = tuple(input_tables.read_random_variable(self, *x) for x in file.random.items())
+        overlaps = OverlapTables(self, file, trained + fixed, blocks)
+        variables = [*overlaps.variables, *map(self.read_scalar, scalars)]
 
-        geometry = self.with_state(self.timed, fixed)
-        clusters = [self.cluster(name, geometry, fixed) for name in file.clusters]
-        scope = self.with_state(self.with_state(geometry, variables), trained + scalars)
-        scope = scope.plus({"xi": NOISE})
+        drawn = self.with_randoms(self.with_state(self.timed, fixed), randoms)
+        clusters = [
+            input_tables.read_cluster(self, name, given, drawn, fixed, blocks)
+            for name, given in file.clusters.items()
+        ]
+        by_block = [*overlaps.parts.values(), *(cluster.variance for cluster in clusters)]
+        inputs = InputLaw(tuple(clusters), input_tables.note_cuts(blocks, by_block), randoms)
+        scope = self.with_state(self.with_state(drawn, variables), trained + scalars)
         output = None
         if file.student.output is not None:
             output = parse_formula(file.student.output, scope, "student.output")
             scope = scope.plus({"yhat": output})
-        self.check_training(trained, scalars)
-        loss, step, observables = self.substitute_label(LABEL, scope, trained + scalars)
-        for label in dict.fromkeys(cluster.label for cluster in clusters):
+        labels = list(dict.fromkeys(cluster.label for cluster in clusters))
+        if extent := input_tables.find_class_extent(labels, randoms):
+            scope = replace(scope, classes={**scope.classes, "y": extent})
+        training = TrainingTables(self, file, trained + fixed, scalars, variables)
+        loss, step, observables = self.substitute_label(LABEL, scope, training)
+        for label in labels:
             if not (label.is_number and abs(label) <= 1):  # the limits hold with y written out too
-                self.substitute_label(label, scope, trained + scalars)
+                self.substitute_label(label, scope, training)
 
-        weight = None
-        if file.reduction.mass is not None:
-            if not (file.reduction.mean_field and trained[0].shape):
-                raise ModelError("reduction.mass: it needs mean_field = true and a width")
-            where, shape = "reduction.mass", trained[0].shape
-            weight = self.read_entry(file.reduction.mass, shape, where, "mass")
+        weight, parts = self.read_particle_weight(trained[0]), overlaps.name_parts(clusters)
+        moments = [training.moments[x.name] for x in trained if x.name in training.moments]
         problem = LearningProblem(
-            **self.collect_common_fields(variables, observables),
+            **self.collect_common_fields([*variables, *training.moments.values()], observables),
             vectors=(*trained, *fixed),
             scalars=tuple(scalars),
-            fixed_overlaps=constants,
-            inputs=InputLaw(tuple(clusters)),
+            fixed_overlaps=overlaps.constants,
+            inputs=inputs,
             output=output,
             loss=loss,
             step=step,
-            constants=self.read_constants(clusters, geometry),
+            constants=self.read_constants(clusters, drawn),
             mean_field=file.reduction.mean_field,
             particle_weight=weight,
+            block_overlaps=parts,
+            block_variables=self.split_variables([*overlaps.variables, *moments], inputs, parts),
         )
         if any(formula.has(LABEL) for formula in (*problem.formulas(), *observables.values())):
             for name, cluster in file.clusters.items():
                 if cluster.label is None:
                     raise ModelError(f"clusters.{name}.label: this entry is missing, and y is used")
-        overlaps = [variable.name for variable in variables if variable.pair]
-        if read := find_atoms_named(sp.Tuple(*problem.formulas(), output or 0), overlaps):
-            raise ModelError(
-                f"the overlap {min(map(name_of, read))} stands in the student or in an update, "
-                "which see only fields, scalars and parameters; "
-                "overlaps may be used in [observables]"
-            )
         return self.check_declaration(problem)
 
-    def substitute_label(
-        self, label: sp.Expr, scope: Scope, layers: list[Layer]
-    ) -> tuple[sp.Expr | None, Step, dict[str, sp.Expr]]:
-        """The loss, the step and the observables, with ``label`` for y."""
-        file, scope = self.file, scope.plus({"y": label})
-        text = file.student.loss
-        loss = None if text is None else parse_formula(text, scope, "student.loss")
-        updates = tuple(self.read_update(layer, scope) for layer in layers)
-        observables = {} if loss is None else {"loss": loss}
-        observables |= {
-            n: parse_formula(f, scope, f"observables.{n}") for n, f in file.observables.items()
-        }
-        return loss, Step(updates, file.training.gradient_flow), observables
+    def read_layers(self) -> tuple[list[Layer], list[Layer], list[Layer]]:
+        """The trained vectors, the fixed ones and the scalars."""
+        vectors = self.file.vectors
+        if not 1 <= len(vectors.trained) <= limits.MAX_VECTORS - len(vectors.fixed):
+            raise ModelError(
+                f"vectors: train at least one, and declare at most {limits.MAX_VECTORS}"
+            )
+        trained = [self.vector(text, "vectors.trained", trained=True) for text in vectors.trained]
+        fixed = [self.vector(text, "vectors.fixed", trained=False) for text in vectors.fixed]
+        scalars = []
+        for name, scalar in self.file.scalars.items():
+            self.claim(name, "scalars")
+            scalars.append(Layer(name, self.shape(scalar.size, f"scalars.{name}.size"), True))
+        return trained, fixed, scalars
 
     def vector(self, text: str, where: str, trained: bool) -> Layer:
         name, size = split_bracket(text, where)
         self.claim(name, where)
         return Layer(name, self.shape(size, where), trained)
 
-    def overlaps(
-        self, trained: list[Layer], fixed: list[Layer]
-    ) -> tuple[list[Variable], dict[tuple[str, str], sp.Expr]]:
-        layers = {layer.name: layer for layer in (*trained, *fixed)}
-        moving = {layer.name for layer in trained}
+    def read_scalar(self, layer: Layer) -> Variable:
+        name, given = layer.name, self.file.scalars[layer.name].start
+        start = self.read_entry(given, layer.shape, f"scalars.{name}.start", f"{name}_start")
+        return Variable(name, layer.shape, start)
 
-        def pair_of(text: str, where: str, seen: Mapping[Any, Any]) -> tuple[str, str]:
-            left, _, right = (part.strip() for part in text.partition("."))
-            for name in (left, right):
-                if name not in layers:
-                    hint = suggest_name(name, layers) if name else '; write a pair such as "w.u"'
-                    raise ModelError(f"{where}: unknown vector {quote(name)}{hint}")
-            if (left, right) in seen or (right, left) in seen:
-                raise ModelError(f"{where}: the pair {left}.{right} is given twice")
-            return left, right
+    def with_randoms(self, scope: Scope, randoms: tuple[RandomVariable, ...]) -> Scope:
+        extents = {x.name: input_tables.find_class_extent([x.symbol], randoms) for x in randoms}
+        classes = {name: extent for name, extent in extents.items() if extent}
+        return replace(self.with_state(scope, randoms), classes=classes).plus({"xi": NOISE})
 
-        given: dict[tuple[str, str], str] = {}
-        for key in self.file.overlaps:
-            given[pair_of(key, f'overlaps."{key}"', given)] = key
-        names: dict[tuple[str, str], str] = {}
-        for name, text in self.file.names.items():
-            pair = pair_of(text, f"names.{name}", names)
-            if not moving & set(pair):
-                raise ModelError(f"names.{name}: {text} is constant, so it is no part of the state")
-            self.claim(name, "names")
-            names[pair] = name
+    def substitute_label(
+        self, label: sp.Expr, scope: Scope, training: TrainingTables
+    ) -> tuple[sp.Expr | None, Step, dict[str, sp.Expr]]:
+        """The loss, the step and the observables, with ``label`` for y."""
+        file, scope = self.file, scope.plus({"y": label})
+        text = file.student.loss
+        loss = None if text is None else parse_formula(text, scope, "student.loss")
+        step = training.read_step(scope, loss)
+        observables = {} if loss is None else {"loss": loss}
+        observables |= {
+            n: parse_formula(f, scope, f"observables.{n}") for n, f in file.observables.items()
+        }
+        return loss, step, observables
 
-        def value(pair: tuple[str, str]) -> sp.Expr:
-            left, right = (layers[name] for name in pair)
-            shape = (*left.shape, *right.shape)
-            if pair not in given and pair[::-1] in given:
-                mirrored = value((pair[1], pair[0]))
-                return mirrored.xreplace({I: J, J: I}) if len(shape) == 2 else mirrored
-            unit_norm = left.name not in moving or left.name in self.file.training.spherical
-            raw = (
-                self.file.overlaps[given[pair]]
-                if pair in given
-                else int(left is right and unit_norm)
+    def read_particle_weight(self, layer: Layer) -> sp.Expr | None:
+        reduction = self.file.reduction
+        if reduction.mass is None:
+            return None
+        if not (reduction.mean_field and layer.shape):
+            raise ModelError("reduction.mass: it needs mean_field = true and a width")
+        return self.read_entry(reduction.mass, layer.shape, "reduction.mass", "mass")
+
+    def split_variables(
+        self, variables: list[Variable], inputs: InputLaw, parts: dict[Pair, BlockOverlap]
+    ) -> dict[str, Variable]:
+        """The blocks' parts of those variables that are sums over the coordinates."""
+        split = {}
+        for whole in variables if inputs.blocks else ():
+            if whole.pair:
+                name, start, _ = parts[whole.pair]
+            else:
+                name, start = self.fresh(f"{whole.name}_block"), inputs.share * whole.start
+            shape = (*inputs.block_shape, *whole.shape)
+            split[whole.name] = Variable(
+                name, shape, put_block_first(start), whole.pair, whole.name
             )
-            where = f'overlaps."{given.get(pair, ".".join(pair))}"'
-            stem = "_".join(pair) + ("_start" if moving & set(pair) else "")
-            return self.read_entry(raw, shape, where, stem, diagonal=left is right and bool(shape))
+        return split
 
-        constants = {}
-        for pair in itertools.combinations_with_replacement(layers, 2):
-            if not moving & set(pair):
-                constants[pair] = value(pair)
-            elif pair not in names and pair[::-1] not in names:
-                names[pair] = self.fresh("_".join(pair))
-        variables = [
-            Variable(name, (*layers[pair[0]].shape, *layers[pair[1]].shape), value(pair), pair)
-            for pair, name in names.items()
-        ]
-        return variables, constants
-
-    def cluster(self, name: str, geometry: Scope, fixed: list[Layer]) -> Cluster:
-        given, where = self.file.clusters[name], f"clusters.{name}"
-        mean = parse_formula(given.mean, geometry, f"{where}.mean")
-        if mean != 0 and not is_linear(mean, {layer.name for layer in fixed}):
-            raise ModelError(
-                f"{where}.mean: {quote(given.mean)} is not a linear combination of fixed vectors"
-            )
-        return Cluster(
-            name,
-            weight=parse_formula(given.weight, self.timed, f"{where}.weight"),
-            mean=mean,
-            variance=parse_formula(given.variance, self.timed, f"{where}.variance"),
-            label=parse_formula(given.label or "0", geometry.plus({"xi": NOISE}), f"{where}.label"),
-        )
-
-    def read_constants(self, clusters: list[Cluster], geometry: Scope) -> dict[str, NamedConstant]:
+    def read_constants(self, clusters: list[Cluster], drawn: Scope) -> dict[str, NamedConstant]:
         """A parameter, a function or a variable wins over an inherited constant of its name."""
         by_name, constants = {cluster.name: cluster for cluster in clusters}, {}
-        scope = replace(geometry, uses=[]).plus({"xi": NOISE, "y": LABEL})
+        scope = replace(drawn, uses=[]).plus({"y": LABEL})
         for name, given in self.file.constants.items():
             where = f"constants.{name}"
             if name in self.taken or name in self.file.observables:
@@ -203,39 +169,3 @@ class LearningBuilder(Builder):
             formula = parse_formula(given.mean, scope, f"{where}.mean")
             constants[name] = NamedConstant(formula, by_name[given.cluster], given.sets)
         return constants
-
-    def check_training(self, trained: list[Layer], scalars: list[Layer]) -> None:
-        training = self.file.training
-        vectors = [layer.name for layer in trained]
-        updated = [split_bracket(key, "training.update")[0] for key in training.update]
-        for key, given, known in (
-            ("spherical", training.spherical, vectors),
-            ("learning_rate", training.learning_rate, vectors),
-            ("weight_decay", training.weight_decay, vectors),
-            ("update", updated, vectors + [layer.name for layer in scalars]),
-        ):
-            for name in () if isinstance(given, str) else given:
-                if name not in known:
-                    hint = suggest_name(name, known)
-                    raise ModelError(f"training.{key}: {quote(name)} is not trained here{hint}")
-
-    def read_update(self, layer: Layer, scope: Scope) -> Update:
-        training, name = self.file.training, layer.name
-
-        def setting(key: str, default: str | None) -> sp.Expr:
-            text, where = getattr(training, key), f"training.{key}"
-            if name in self.file.scalars and getattr(self.file.scalars[name], key) is not None:
-                text, where = getattr(self.file.scalars[name], key), f"scalars.{name}.{key}"
-            text = text.get(name, default) if isinstance(text, dict) else text
-            if text is None:
-                raise ModelError(f"{where}: there is none for {name}")
-            return parse_formula(text, self.timed, where)
-
-        update = None
-        for key, text in training.update.items():
-            if split_bracket(key, "training.update")[0] == name:
-                update = self.per_unit(key, text, layer.shape, scope, f"training.update.{key}")
-        if update is None and self.file.student.loss is None:
-            raise ModelError(f"student.loss: this entry is missing, and {name} has no update rule")
-        rate, decay = setting("learning_rate", None), setting("weight_decay", "0")
-        return make_sgd_update(layer, rate, decay, update, name in training.spherical)

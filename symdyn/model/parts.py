@@ -8,6 +8,7 @@ import sympy as sp
 from symdyn.model.axes import find_atoms_named, make_axes
 from symdyn.model.declaration import LABEL, TIME, Declaration, LearningProblem, PlainSystem
 from symdyn.model.functions import log1p, where
+from symdyn.model.step import Gradient
 
 _GUARDED = (sp.Pow, sp.log, log1p, sp.asin, sp.acos, sp.acosh, sp.atanh)
 
@@ -32,6 +33,9 @@ def locate_formulas(declaration: Declaration) -> Iterator[Located]:
     for update in declaration.step.updates:
         if not update.follows_gradient:
             yield f"training.update.{update.layer.name}", update.drive, dict(update.layer.axes)
+        for _, coefficient, axes in update.along:
+            ranges = dict((*update.layer.axes, *axes))
+            yield f"training.update.{update.layer.name}", coefficient, ranges
     if declaration.loss is not None:
         yield "student", declaration.loss, {}
 
@@ -56,7 +60,7 @@ def find_guarded_parts(problem: LearningProblem) -> list[Located]:
     later = random | {TIME.name, *(variable.name for variable in problem.variables)}
 
     def is_known(expr: sp.Expr, unknown: frozenset[str]) -> bool:
-        return not (expr.has(sp.Sum) or find_atoms_named(expr, unknown))
+        return not (expr.has(sp.Sum, Gradient) or find_atoms_named(expr, unknown))
 
     def parts(entry: str, expr: sp.Expr, ranges: Ranges, unknown: frozenset[str]) -> list[Located]:
         if expr.is_number or not expr.has(*_GUARDED):

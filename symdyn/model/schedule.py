@@ -11,8 +11,10 @@ from symdyn.model.axes import find_atoms_named
 from symdyn.model.declaration import TIME, LearningProblem
 from symdyn.model.feasibility import check_schedules
 from symdyn.model.functions import Kinked, step
+from symdyn.model.inputs import BLOCK
 from symdyn.model.instance import Instance
 from symdyn.model.parts import Ranges, locate_formulas, narrow_ranges, select_used_ranges
+from symdyn.model.step import Gradient
 from symdyn.model.timeline import Timeline
 from symdyn.model.values import resolve_shape
 
@@ -37,7 +39,7 @@ def find_schedules(instance: Instance) -> list[sp.Expr]:
     def parts(expr: sp.Expr, ranges: Ranges) -> list[sp.Expr]:
         if not expr.has(TIME):
             return []
-        summed = any(total.has(TIME) for total in expr.atoms(sp.Sum))
+        summed = any(total.has(TIME) for total in expr.atoms(sp.Sum)) or expr.has(Gradient)
         if not (summed or find_atoms_named(expr, moving)) and (whole := copies(expr, ranges)):
             return whole
         inner = [
@@ -56,6 +58,11 @@ def find_schedules(instance: Instance) -> list[sp.Expr]:
         return inner
 
     ranges = {formula: own for _, formula, own in locate_formulas(declaration) if own}
+    if isinstance(declaration, LearningProblem):
+        for update in declaration.step.updates:
+            ranges |= dict.fromkeys((update.rate, update.decay), dict(update.layer.axes))
+        for count in declaration.inputs.block_shape:
+            ranges |= dict.fromkeys(declaration.inputs.variances, {BLOCK: count})
     found = (part for each in declaration.formulas() for part in parts(each, ranges.get(each, {})))
     return list(dict.fromkeys(found))
 

@@ -1,21 +1,27 @@
 """One step of training, which the theory, the simulator and the LaTeX all read.
 
-    vector:  v ← v + rate (drive x/sqrt(d) + Σ_u along[u] u/d)
-    scalar:  a ← a + rate (drive + Σ_u along[u] u)/d
+    vector:  v ← v + rate (drive x/sqrt(d) + Σ_u along[u] u/d - decay v/d)
+    scalar:  a ← a + rate (drive - decay a)/d
 
-An optimiser is a function that makes an `Update`.
+The bracket is averaged over a batch. It may pass through a velocity, and its first term may be
+rescaled coordinate by coordinate: `Step` says how.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 import sympy as sp
 
-from symdyn.model.axes import I, NamedArray, make_entry
+from symdyn.model.axes import Axes, I, NamedArray, make_entry
+
+Optimizer = Literal["sgd", "sign", "rmsprop", "adam"]
+ALONG = sp.Symbol("along", integer=True)
+"""The index of the units along which a unit moves."""
 
 
 class Gradient(sp.Function):
-    """The loss's derivative by a unit's field, or by a scalar.
+    """The loss's derivative by a unit's field, by a scalar, or by one entry of an overlap.
 
     The theory and the simulator each work it out in their own way.
     """
@@ -33,28 +39,35 @@ class Layer(NamedArray):
         return make_entry(self.name, index) if self.shape else make_entry(self.name)
 
 
+class Along(NamedTuple):
+    """A move along the vector ``unit``, summed over ``axes``."""
+
+    unit: sp.Expr
+    coefficient: sp.Expr
+    axes: Axes = ()
+
+
 @dataclass(frozen=True)
 class Update:
     """How unit `I` of a layer changes in one step.
 
-    ``drive`` is a formula in the fields, the label and any `Gradient`. ``along`` pairs units with
-    their coefficients. With ``keeps_length``, the vector is then rescaled to its first length.
+    ``drive`` and the coefficients of ``along`` may read all that is drawn with an input, and any
+    `Gradient`; ``rate`` and ``decay`` only the time and the state. With ``keeps_length``, the
+    vector is then rescaled to its first length. ``moment`` names the variable that holds the
+    running mean of its squared gradient, if the optimiser keeps one.
     """
 
     layer: Layer
     rate: sp.Expr
     drive: sp.Expr
-    along: tuple[tuple[sp.Expr, sp.Expr], ...] = ()
+    decay: sp.Expr = sp.S.Zero
+    along: tuple[Along, ...] = ()
     keeps_length: bool = False
+    moment: str | None = None
 
     @property
     def follows_gradient(self) -> bool:
         return bool(self.drive == -Gradient(self.layer.unit()))
-
-    @property
-    def own_coefficient(self) -> sp.Expr:
-        """The coefficient of the unit itself, which is minus a weight decay."""
-        return dict(self.along).get(self.layer.unit(), sp.S.Zero)
 
 
 @dataclass(frozen=True)
@@ -62,10 +75,19 @@ class Step:
     """An update for each trained vector and then each scalar. All are made at once.
 
     A ``gradient_flow`` is the limit of small rates, in which the square of a step is dropped.
+    With ``momentum`` β, a velocity m ← βm + bracket takes the bracket's place; Adam's is a mean,
+    m ← βm + (1 - β) bracket. The ``optimizer`` "sign" takes the sign of each coordinate of
+    drive x. The other two divide it by ``epsilon`` plus the root of its mean square, a running
+    mean with the weight ``moment_rate``/d.
     """
 
     updates: tuple[Update, ...]
     gradient_flow: bool = False
+    batch: sp.Expr = sp.S.One
+    momentum: sp.Expr = sp.S.Zero
+    optimizer: Optimizer = "sgd"
+    moment_rate: sp.Expr = sp.S.One
+    epsilon: sp.Expr = sp.S.Zero
 
     def find_update(self, name: str) -> Update | None:
         """None for a fixed vector."""
@@ -75,21 +97,14 @@ class Step:
         update = self.find_update(name)
         return update is not None and update.keeps_length
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether each unit moves along one input and itself alone, with no memory."""
+        has_extras = self.batch != 1 or self.momentum != 0 or self.optimizer != "sgd"
+        return not (has_extras or any(update.along for update in self.updates))
+
     def formulas(self) -> Iterator[sp.Expr]:
         for update in self.updates:
-            yield update.rate
-            yield from (coefficient for _, coefficient in update.along)
-            yield update.drive
-
-
-def make_sgd_update(
-    layer: Layer,
-    learning_rate: sp.Expr,
-    weight_decay: sp.Expr,
-    rule: sp.Expr | None = None,
-    spherical: bool = False,
-) -> Update:
-    """SGD with weight decay. A declared ``rule`` takes the place of minus the gradient."""
-    drive = -Gradient(layer.unit()) if rule is None else rule
-    along = () if weight_decay == 0 else ((layer.unit(), -weight_decay),)
-    return Update(layer, learning_rate, drive, along, spherical)
+            yield from (update.rate, update.decay, update.drive)
+            yield from (each.coefficient for each in update.along)
+        yield from (self.batch, self.momentum, self.moment_rate, self.epsilon)

@@ -1,4 +1,6 @@
-"""What stable formulas are built from. None of it is a kink, and none can be called by a user."""
+"""What stable formulas are built from. None of it counts as a kink."""
+
+from typing import Any
 
 import sympy as sp
 
@@ -53,3 +55,13 @@ class peak(Shift):
 
 class peak_term(Shift):
     """The largest term of the sum that is its argument."""
+
+
+class peak_index(Shift):
+    """The index of the first largest term of a single sum. Users write it as argmax."""
+
+    def _latex(self, printer: Any, exp: str | None = None) -> str:
+        total = self.args[0]
+        index, term = printer._print(total.variables[0]), printer._print(total.function)
+        text = rf"\operatorname{{argmax}}_{{{index}}}({term})"
+        return f"{text}^{{{exp}}}" if exp else text
