@@ -15,15 +15,19 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from symdyn.codegen.parameters import pack_parameters
 from symdyn.core.arguments import check_choice, check_times
+from symdyn.core.caveats import warn
 from symdyn.core.dataset import TimeSeries
 from symdyn.core.errors import ArgumentError, RunError, UnsupportedError
 from symdyn.core.progress import Progress
 from symdyn.model.instance import Instance
+from symdyn.model.regime import list_regime_caveats
 from symdyn.networks.reduction import NetworkFormulation, reduce_network
 from symdyn.solve.dynamics import Dynamics, check_state_size
 from symdyn.solve.formulation import Formulation
 from symdyn.solve.labelling import collect_series, label_solution
-from symdyn.solve.solution import METHODS, solve_dynamics
+from symdyn.solve.refinement import predict_dynamics
+from symdyn.solve.sampled import RuleChoice
+from symdyn.solve.solution import METHODS
 from symdyn.theory.code.loading import CompiledEquations, load_equations
 from symdyn.theory.code.sensitivity import has_quick_jacobian
 from symdyn.theory.equations import Equations
@@ -103,7 +107,7 @@ class Pipeline:
     def dynamics(self) -> Dynamics:
         """Bind the code to this model's numbers."""
         p = pack_parameters(self.formulation.signature.parameters, self.formulation.numbers)
-        return Dynamics(self.formulation, self.code, p, bind_dynamics)
+        return Dynamics(self.formulation, self.code, p, bind_dynamics).with_rules(RuleChoice())
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Pipeline, (self.instance,)  # compiled code is not pickled
@@ -120,9 +124,12 @@ def predict_series(
     rates: bool = False,
     tolerance: float | None = None,
     progress: Progress | None = None,
+    dim: int | None = None,
 ) -> tuple[TimeSeries, RunError | None]:
     """The state and the observables at ``times``, as far as they go, and what stopped them."""
     times, method = check_times(times), check_choice(method, "method", METHODS)
+    for caveat in list_regime_caveats(pipeline.instance, dim, times.max()):
+        warn(caveat)
     if method == "composite":
         from symdyn.asymptotics.composite import solve_composite  # the engine is slow to import
 
@@ -130,7 +137,7 @@ def predict_series(
             raise ArgumentError("a composite expansion gives no rates; use the method ode")
         solved = solve_composite(pipeline.formulation, times, lambda: pipeline.dynamics, progress)
     else:
-        solved = solve_dynamics(pipeline.dynamics, times, method, rates, tolerance, progress)
+        solved = predict_dynamics(pipeline.dynamics, times, method, rates, tolerance, progress)
     return collect_series(pipeline.formulation, times, solved)
 
 
@@ -154,7 +161,7 @@ def solve_model(
 
     check_spread(pipeline.instance, dim)
     data = label_solution(
-        *predict_series(pipeline, times, method, rates, tolerance, progress), kind
+        *predict_series(pipeline, times, method, rates, tolerance, progress, dim), kind
     )
     return with_spread(data, pipeline.dynamics, dim, progress)
 

@@ -13,6 +13,7 @@ from symdyn.analysis.trajectory import Trajectory
 from symdyn.core.errors import ArgumentError, quote, suggest_name
 from symdyn.core.roots import find_all_sign_changes
 from symdyn.model.declaration import Declaration, LearningProblem
+from symdyn.solve.accuracy import Column
 from symdyn.solve.dynamics import Dynamics
 
 
@@ -43,15 +44,11 @@ def list_families(declaration: Declaration) -> dict[str, dict[str, str]]:
 
 def list_scalar_names(dynamics: Dynamics) -> list[str]:
     """What `take_readings` gives: the observables, then the entries of the state."""
-    entries = {}
-    for name, where in dynamics.positions.items():
-        for index in reversed(list(np.ndindex(where.shape))):
-            entries[int(where[index])] = f"{name}[{','.join(map(str, index))}]" if index else name
-    return [*dynamics.observable_names, *(entries[k] for k in sorted(entries))]
+    return [*dynamics.observable_names, *(Column(*entry).label for entry in dynamics.entries)]
 
 
 def take_readings(dynamics: Dynamics, t: float, y: np.ndarray) -> np.ndarray:
-    return np.concatenate([dynamics.observables(t, y), y])
+    return np.concatenate([dynamics.observables(t, y), dynamics.read_entries(t, y[None])[0]])
 
 
 def find_column(dynamics: Dynamics, name: str) -> int:

@@ -42,7 +42,8 @@ def _is_polynomial(declaration: Declaration) -> bool:
             return bool(node.exp.is_Integer and node.exp > 0) and check(node.base)
         return isinstance(node, sp.Add | sp.Mul) and all(map(check, node.args))
 
-    return all(map(check, declaration.formulas()))
+    is_sgd = not isinstance(declaration, LearningProblem) or declaration.step.optimizer == "sgd"
+    return is_sgd and all(map(check, declaration.formulas()))
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,7 +135,7 @@ class FixedPointSearch:
             where, pair = self.dynamics.positions[variable.name], variable.pair or ()
             powers[where] = sum(name in trained for name in pair) / 2
             if len(set(pair)) == 1:
-                powers[np.diagonal(where) if where.ndim else where] = 0
+                powers[where.diagonal(0, -2, -1) if variable.symmetric else where] = 0
         return powers
 
     def _tilted_slopes(self, y: np.ndarray, basis: np.ndarray, tilt: float) -> np.ndarray:

@@ -167,19 +167,20 @@ def is_possible(dynamics: Dynamics, y: np.ndarray) -> bool:
     problem = dynamics.instance.declaration
     if not isinstance(problem, LearningProblem):
         return True
-    gram = dynamics.geometry.gram(y)
+    grams = dynamics.geometry.grams(y)
     if len(dynamics.variables) < len(problem.variables):
         # A reduction has dropped some overlaps, so only those in the state can be judged.
-        _, rows, columns = dynamics.geometry.overlaps
+        (gram,), (*_, rows, columns) = grams, dynamics.geometry.overlaps
         bounds = gram[rows, rows] * gram[columns, columns]
         return not (gram[rows, columns] ** 2 > bounds * (1 + 1e-7)).any()
-    return bool(np.linalg.eigvalsh(gram)[0] >= -1e-7 * np.abs(gram).max())
+    return bool((np.linalg.eigvalsh(grams)[:, 0] >= -1e-7 * np.abs(grams).max(axis=(1, 2))).all())
 
 
 def label_state(here: FixedPointSearch, y: np.ndarray, error: float = 0.0) -> dict[str, Any]:
     """The variables by name. An entry within the relative ``error`` of zero is zero."""
     y = np.where(np.abs(y) > error * here.size(y), y, 0.0)
-    return {name: x if x.ndim else float(x) for name, x in here.dynamics.split_state(y).items()}
+    reported = here.dynamics.report_state(here.time, y[None])
+    return {name: x[0] if x.ndim > 1 else float(x[0]) for name, x in reported.items()}
 
 
 def _classify_stability(values: np.ndarray | None, attracts: bool) -> str:

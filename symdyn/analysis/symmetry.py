@@ -8,6 +8,7 @@ import sympy as sp
 
 from symdyn.analysis.landscape import FixedPointSearch, make_generic_direction
 from symdyn.model.declaration import LearningProblem, Variable
+from symdyn.model.inputs import BLOCK
 from symdyn.solve.dynamics import Dynamics
 
 SAME = 1e-6
@@ -22,10 +23,13 @@ class _UnitRange(NamedTuple):
 
 def _list_axes(dynamics: Dynamics, variable: Variable) -> list[_UnitRange]:
     problem = dynamics.instance.declaration
+    blocks = [_UnitRange(BLOCK, False)] if variable.whole else []
     if not (isinstance(problem, LearningProblem) and variable.pair):
-        return [_UnitRange(width, True) for width in variable.shape]
+        return blocks + [_UnitRange(width, True) for width in variable.shape[len(blocks) :]]
     layers = {layer.name: layer for layer in problem.vectors}
-    return [_UnitRange(n, layers[v].trained) for v in variable.pair for n in layers[v].shape]
+    return blocks + [
+        _UnitRange(n, layers[v].trained) for v in variable.pair for n in layers[v].shape
+    ]
 
 
 def _count_units(dynamics: Dynamics) -> dict[_UnitRange, int]:
@@ -49,10 +53,10 @@ def list_symmetric_subspaces(dynamics: Dynamics) -> Iterator[np.ndarray]:
         classes = np.zeros(dynamics.size, int)
         for variable in dynamics.variables:
             axes, where = _list_axes(dynamics, variable), dynamics.positions[variable.name]
-            square = len(axes) == 2 and axes[0].trained and axes[0] == axes[1]
+            square = len(axes) >= 2 and axes[-1].trained and axes[-2] == axes[-1]
             for index in np.ndindex(where.shape):
                 fixed = (k for k, axis in zip(index, axes, strict=True) if not axis.trained)
-                own = square and not identical and index[0] == index[1]
+                own = square and not identical and index[-2] == index[-1]
                 classes[where[index]] = keys.setdefault((variable.name, own, *fixed), len(keys))
         yield classes
 

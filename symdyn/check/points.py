@@ -53,6 +53,8 @@ def list_free_parameters(instance: Instance) -> list[str]:
     declaration = instance.declaration
     sizes = [size for use in declaration.uses for size in use.extents if isinstance(size, sp.Basic)]
     parts = (*declaration.variables, *getattr(declaration, "vectors", ()))
+    if isinstance(declaration, LearningProblem):
+        sizes += [declaration.step.batch, *(each.count for each in declaration.inputs.randoms)]
     widths = sp.Tuple(*sizes, *(size for part in parts for size in part.shape))
     names = []
     for name, value in declaration.parameters.items():
@@ -177,18 +179,23 @@ class PointSampler:
             far = source.choice([-1, 1], len(y)) * 10 ** source.uniform(-decades, decades, len(y))
             y = np.where(source.random(len(y)) < source.choice([1 / len(y), 1]), far, y)
         if self._is_learning:
-            places, rows, columns = dynamics.geometry.overlaps
-            vectors = self._draw_vectors(dynamics, decades)
-            y[places] = (vectors @ vectors.T)[rows, columns]
+            places, *where = dynamics.geometry.overlaps
+            starts = dynamics.geometry.starts
+            vectors = np.array([self._draw_vectors(dynamics, gram, decades) for gram in starts])
+            y[places] = (vectors @ vectors.mT)[tuple(where)]
+            moments = {update.moment for update in dynamics.geometry.problem.step.updates}
+            for variable in dynamics.variables:
+                if (variable.whole or variable.name) in moments:
+                    y[dynamics.positions[variable.name]] **= 2
         for name in self.frozen:
             y[dynamics.positions[name]] = start[dynamics.positions[name]]
         return y
 
-    def _draw_vectors(self, dynamics: Dynamics, decades: float) -> np.ndarray:
+    def _draw_vectors(self, dynamics: Dynamics, gram: np.ndarray, decades: float) -> np.ndarray:
         """A row for each vector. Far out, some lie nearly along another, or across all others."""
         geometry, source = dynamics.geometry, self.source
-        count, lengths = len(geometry.start), np.sqrt(np.diag(geometry.start))
-        vectors = np.hstack([factor_gram_matrix(geometry.start), np.zeros((count, 2))])
+        count, lengths = len(gram), np.sqrt(np.diag(gram))
+        vectors = np.hstack([factor_gram_matrix(gram), np.zeros((count, 2))])
         for vector in geometry.problem.vectors:
             for unit in geometry.units[vector.name].ravel() if vector.trained else ():
                 direction = source.normal(size=count + 2)

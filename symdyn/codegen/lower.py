@@ -25,9 +25,11 @@ from symdyn.codegen.statements import (
 )
 from symdyn.model.axes import Axes, Axis, axes_of, find_free_indices
 from symdyn.model.calculus import count_operations
-from symdyn.model.stable.nodes import peak, peak_term
+from symdyn.model.functions import where
+from symdyn.model.stable.nodes import peak, peak_index, peak_term
 from symdyn.model.stable.rewriting import stabilize
 
+_LOOPING = (sp.Sum, peak_term, peak_index)
 _LONGEST = 200  # operations in a formula that is still printed whole
 
 
@@ -137,7 +139,7 @@ class Body:
             if node in self._pending:
                 formula, axes, symmetric = self._pending.pop(node)
                 self._tabulate(node, stabilize(formula), axes, symmetric)
-            elif isinstance(node, sp.Sum | peak_term) or self.is_costly(node):
+            elif isinstance(node, _LOOPING) or self.is_costly(node):
                 walk.skip()
                 if node not in known:
                     known[node] = self._find_variable(node)
@@ -223,7 +225,7 @@ class Body:
             if axes:
                 self.allocate_table(table, axes)
             with self.loop(axes, symmetric):
-                is_whole = isinstance(formula, sp.Sum | peak_term) or self.is_costly(formula)
+                is_whole = isinstance(formula, _LOOPING) or self.is_costly(formula)
                 value = self._compute(formula) if is_whole else self.lower(formula)
                 self.add(Assign(tuple(targets), value))
 
@@ -231,6 +233,8 @@ class Body:
         """One sum or call, worked out in place."""
         if isinstance(node, peak_term):
             return self._find_largest_term(self.avoid_open_indices(node.args[0]))
+        if isinstance(node, peak_index):
+            return self._find_largest_index(self.avoid_open_indices(node.args[0]))
         if not isinstance(node, sp.Sum):
             return self.compute_call(node)
         total, node = self.name_value("total", snippet("0.0")), self.avoid_open_indices(node)
@@ -246,6 +250,22 @@ class Body:
         with self.loop(axes_of(total)):
             self.add(Assign((largest,), peak(largest, self._shorten(total.function))))
         return largest
+
+    def _find_largest_index(self, total: sp.Sum) -> sp.Symbol:
+        largest = self.name_value("largest", snippet("-math.inf"))
+        place = self.name_value("place", snippet("0.0"))
+        with self.loop(axes_of(total)):
+            term, index = self.name_value("term", total.function), total.variables[0]
+            self.add(Assign((place,), where(term - largest, snippet("1.0 * {}", index), place)))
+            self.add(Assign((largest,), peak(largest, term)))
+        return place
+
+    def enclose(self, first: int, header: sp.Expr) -> None:
+        """Make a block of the statements from position ``first`` on, hoisted ones included.
+
+        This is for a loop whose variables change in each pass, although they carry no index.
+        """
+        self.statements[first:] = [Compound(header, tuple(self.statements[first:]))]
 
     def avoid_open_indices(self, total: sp.Sum) -> sp.Sum:
         """The same sum, in indices that no enclosing loop uses."""

@@ -147,7 +147,7 @@ def list_runtime_names() -> Iterable[str]:
 @cache
 def read_common_runtime() -> dict[str, str]:
     """The source of each routine that calls back into no generated code."""
-    stems = ("conditioning", "exponentials", "orthants", "packing", "scalars")
+    stems = ("conditioning", "exponentials", "orthants", "packing", "sampling", "scalars")
     routines = _read_routines(*(_RUNTIME / f"{stem}.py" for stem in stems))
     return {name: source for name, (source, _) in routines.items()}
 

@@ -7,13 +7,13 @@ where the rules reach. Otherwise each delta conditions the law, and quadrature d
 """
 
 import itertools
-from collections.abc import Iterator
 from dataclasses import replace
 
 import sympy as sp
 
 from symdyn.core.errors import UnsupportedError, quote
-from symdyn.gaussian.average import Average, Quadrature
+from symdyn.gaussian.average import Average
+from symdyn.gaussian.deltas import can_condition, prepare_conditioned_quadratures
 from symdyn.gaussian.distributions import (
     Distribution,
     differentiate,
@@ -22,9 +22,7 @@ from symdyn.gaussian.distributions import (
     split_terms,
 )
 from symdyn.gaussian.methods import describe_law, find_swappable_fields, make_slots
-from symdyn.gaussian.normal_law import Law, Program
-from symdyn.gaussian.piecewise import Fields, is_affine, write_in_steps
-from symdyn.gaussian.quadrature import prepare_quadrature
+from symdyn.gaussian.piecewise import Fields
 from symdyn.gaussian.stein import Exact, NoRule, average_exactly
 from symdyn.model.functions import step
 
@@ -42,8 +40,7 @@ def differentiate_average(average: Average, variable: sp.Symbol) -> Average | No
     if not distribution:
         return None
     integrand = join_terms(distribution)
-    is_curved = any(not is_affine(form, fields) for deltas in distribution for form, _ in deltas)
-    if is_curved or integrand.has(sp.nan, sp.zoo):
+    if not can_condition(distribution, fields):
         raise UnsupportedError(
             f"the average of {quote(average.integrand, 120)} has no exact derivative, since it "
             "jumps on a curved surface or is infinite at a kink"
@@ -53,7 +50,9 @@ def differentiate_average(average: Average, variable: sp.Symbol) -> Average | No
     try:
         exact = _average_exactly(distribution, fields, average.centred)
     except NoRule:
-        return replace(derivative, quadratures=_prepare_quadratures(distribution, average))
+        law = describe_law(len(fields), average.centred)
+        quadratures = prepare_conditioned_quadratures(distribution, fields, *law)
+        return replace(derivative, quadratures=quadratures)
     return exact.complete(derivative)
 
 
@@ -124,49 +123,3 @@ def _average_exactly(distribution: Distribution, fields: Fields, centred: bool) 
     means = sp.Matrix([*means, *(0 for _ in partners)])
     covs = sp.diag(covs, *(sp.Matrix([[0, 1], [1, 0]]) for _ in forms))
     return average_exactly(sp.Add(*terms).xreplace(shifted), (*fields, *partners), means, covs)
-
-
-def _prepare_quadratures(distribution: Distribution, average: Average) -> tuple[Quadrature, ...]:
-    fields, program = average.fields, Program()
-    whole_law = Law.of(program, fields, *describe_law(len(fields), average.centred))
-    weights: dict[tuple[tuple[sp.Expr, ...], sp.Expr], sp.Expr] = {}
-    for weight, law, rest in _integrate_deltas(distribution, whole_law, fields):
-        moments = (*map(law.mean, fields), *(law.cov(a, b) for a in fields for b in fields))
-        weights[moments, rest] = weights.get((moments, rest), 0) + weight
-    values: dict[sp.Symbol, sp.Expr] = {}
-    for name, value in program.steps:
-        values[name] = value.xreplace(values)
-    quadratures, size = [], len(fields)
-    for (moments, rest), weight in weights.items():
-        entries = [moment.xreplace(values) for moment in moments]
-        means, covs = sp.Matrix(entries[:size]), sp.Matrix(size, size, entries[size:])
-        quadrature = prepare_quadrature(write_in_steps(rest, fields), fields, means, covs)
-        quadratures.append(replace(quadrature, weight=weight.xreplace(values)))
-    return tuple(quadratures)
-
-
-def _integrate_deltas(
-    distribution: Distribution, law: Law, fields: Fields, weight: sp.Expr = sp.S.One
-) -> Iterator[tuple[sp.Expr, Law, sp.Expr]]:
-    """The mean as a sum of weights times means of ordinary functions under conditioned laws."""
-    for deltas, rest in distribution.items():
-        if not deltas:
-            yield weight, law, rest
-            continue
-        (form, order), others = deltas[0], {deltas[1:]: rest}
-        variance = law.variance(form, sp.S.Zero)
-        if variance == 0:  # parallel to a kink on which the law is already conditioned
-            continue
-        if order == 0:
-            density = law.bump(form, sp.S.Zero) / sp.sqrt(2 * sp.pi)
-            yield from _integrate_deltas(
-                others, law.condition_on(form, sp.S.Zero), fields, weight * density
-            )
-            continue
-        # Stein's lemma for E[(form - mean) delta^(order - 1) rest], solved for the highest order.
-        lower = [(law.mean(form), order - 1, others), (order - 1, order - 2, others)]
-        lower += [(law.cov(form, z), order - 1, differentiate(others, z, fields)) for z in fields]
-        for factor, lower_order, part in lower:
-            if factor != 0:
-                terms = {((form, lower_order), *key): value for key, value in part.items()}
-                yield from _integrate_deltas(terms, law, fields, -weight * factor / variance)

@@ -8,8 +8,10 @@ from functools import lru_cache
 import numpy as np
 import sympy as sp
 
-from symdyn.core.errors import ArgumentError, UnsupportedError
+from symdyn.core.errors import ArgumentError, UnsupportedError, quote
 from symdyn.gaussian.average import Average
+from symdyn.gaussian.deltas import can_condition, prepare_conditioned_quadratures
+from symdyn.gaussian.distributions import split_terms
 from symdyn.gaussian.piecewise import write_in_steps
 from symdyn.gaussian.quadrature import prepare_quadrature
 from symdyn.gaussian.stein import NoRule, average_exactly
@@ -47,8 +49,24 @@ def build_average(integrand: sp.Expr, size: int, extras: int, centred: bool) -> 
     try:
         exact = average_exactly(integrand, fields, means, covs)
     except NoRule:
+        if average.integrand.has(sp.Derivative):
+            return _integrate_slope(average)
         return replace(average, quadratures=(prepare_quadrature(integrand, fields, means, covs),))
     return exact.complete(average)
+
+
+class NoQuadrature(UnsupportedError):
+    """The mean slope of a function that jumps on a curved surface, or is infinite at a kink."""
+
+
+def _integrate_slope(average: Average) -> Average:
+    distribution = split_terms(average.integrand, average.fields)
+    if not can_condition(distribution, average.fields):
+        raise NoQuadrature(f"no rule gives the average of {quote(average.integrand, 120)}")
+    law = describe_law(len(average.fields), average.centred)
+    if quadratures := prepare_conditioned_quadratures(distribution, average.fields, *law):
+        return replace(average, quadratures=quadratures)
+    return replace(average, steps=((sp.Symbol("value"), sp.S.Zero),))
 
 
 def find_swappable_fields(

@@ -9,6 +9,7 @@ from symdyn.model.functions import FUNCTIONS, Kinked
 from symdyn.model.stable.rewriting import stabilize
 
 MAX_FIELDS = 4
+MAX_VARIABLES = 8  # with those of polynomials, and those that depend on others
 KINK, BEND, OTHER = -1, -2, -3
 
 
@@ -21,6 +22,17 @@ def _classify_function(call: sp.Function) -> int:
     if isinstance(call, Kinked):
         return KINK
     return BEND if FUNCTIONS[type(call).__name__].bends else OTHER
+
+
+def count_tangled_variables(quadrature: Quadrature) -> int:
+    """The most variables that stand together in one function, whose integral does not factorise."""
+
+    def count(expr: sp.Expr) -> int:
+        if expr.is_Add or expr.is_Mul or (expr.is_Pow and expr.exp.is_Integer and expr.exp > 0):
+            return max(map(count, expr.args))
+        return len(expr.free_symbols & set(quadrature.variables))
+
+    return count(quadrature.integrand)
 
 
 def prepare_quadrature(

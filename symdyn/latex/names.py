@@ -153,7 +153,7 @@ def choose_display_names(declaration: Declaration) -> dict[str, str]:
         if name.startswith("delta"):
             offer(name, f"D{name[1:]}")
     for update in declaration.step.updates:
-        for name in filter(is_long, named([-update.own_coefficient])):
+        for name in filter(is_long, named([update.decay])):
             offer(name, "lambda", f"lambda_{update.layer.name}")
     for name in filter(is_long, named(list(declaration.fixed_overlaps.values()))):
         offer(name, "T")

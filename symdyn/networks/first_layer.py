@@ -31,9 +31,7 @@ def describe_readout_obstacle(units: Units) -> str | None:
     """Why the readout is not one that follows the residual alone, linearly and at a fixed rate."""
     network = units.network
     updates, moving = network.problem.step.updates, units.start.keys()
-    if find_atoms_named(network.penalty, moving) or any(
-        u.own_coefficient != 0 for u in updates[1:]
-    ):
+    if find_atoms_named(network.penalty, moving) or any(u.decay != 0 for u in updates[1:]):
         return "a penalty or a weight decay holds the weights back"
     weights = sp.Tuple(network.readout, network.offset)
     rates = sp.Tuple(network.curvature, *(update.rate for update in updates))

@@ -62,7 +62,7 @@ def derive_velocity(network: Network, variable: Variable) -> tuple[sp.Expr, sp.E
         metric = overlap(problem, fixed, fixed) - overlap(problem, own, fixed) ** 2
     else:
         update = next(each for each in problem.step.updates if each.layer.name == variable.name)
-        metric, decay = sp.S.One, -update.own_coefficient * variable.symbol
+        metric, decay = sp.S.One, update.decay * variable.symbol
     rate = update.rate * metric
     alone = -rate * (
         _differentiate_by(close_mean_field(network, network.penalty), variable) + decay

@@ -117,6 +117,8 @@ def _match_network(problem: Declaration) -> Network:
     layer, teacher = _find_vectors(problem)
     if len(problem.inputs.clusters) > 1 or not problem.inputs.is_centred:
         _refuse("the inputs must form one cluster with mean 0")
+    if not problem.is_plain:
+        _refuse("it must be plain SGD on isotropic inputs, with no rate that reads the state")
     if not problem.step.gradient_flow:
         _refuse("it needs training.gradient_flow = true; the noise of SGD couples four units")
     if problem.loss is None or not all(update.follows_gradient for update in problem.step.updates):

@@ -8,16 +8,19 @@ from typing import Any
 
 import numpy as np
 
+from symdyn.codegen.parameters import pack_parameters
 from symdyn.core.arguments import check_number
 from symdyn.core.errors import UnsupportedError, check_known
 from symdyn.model.declaration import Variable
 from symdyn.model.instance import Instance
+from symdyn.model.readouts import report_state
 from symdyn.model.schedule import find_breaks, find_schedules
 from symdyn.solve.formulation import Formulation
 from symdyn.solve.geometry import Geometry
 from symdyn.solve.interior import MARGIN, Interior, choose_margin
 from symdyn.solve.ode import Ode, Surfaces
 from symdyn.solve.pulses import find_pulse_levels
+from symdyn.solve.sampled import RuleChoice, RuleSize, append_chosen_rules, list_rule_sizes
 from symdyn.solve.surfaces import load_surfaces
 from symdyn.theory.code.loading import Compiled, CompiledEquations, load_derivative
 from symdyn.theory.constants import configure
@@ -37,12 +40,14 @@ class Dynamics:
     """The state is one flat vector ``y``; `split_state` gives its parts their names and shapes.
 
     ``bind_other`` makes the dynamics of another instance, such as this one at other parameters.
+    If averages are sampled, ``p`` ends in the ``rules`` for them.
     """
 
     formulation: Formulation
     code: CompiledEquations
     p: np.ndarray
     bind_other: Callable[[Instance], "Dynamics"]
+    rules: RuleChoice = RuleChoice()
 
     @property
     def instance(self) -> Instance:
@@ -77,8 +82,28 @@ class Dynamics:
 
     @property
     def is_exact(self) -> bool:
-        """Whether the equations are free of quadrature."""
-        return "numerical" not in self.code.averages.values()
+        """Whether the equations are free of quadrature and of sampling."""
+        return "numerical" not in self.code.averages.values() and not self.is_sampled
+
+    @property
+    def is_sampled(self) -> bool:
+        """Whether the rates hold sampled averages."""
+        return "rhs" in self.code.sampled
+
+    @property
+    def is_rough(self) -> bool:
+        """Whether sampled rates change in many small steps, so that differences must be wide."""
+        return self.is_sampled and self.code.sampled["rhs"][1]
+
+    @cached_property
+    def rule_sizes(self) -> dict[str, RuleSize]:
+        return list_rule_sizes(self.code, self.p, self.rules.level)
+
+    def with_rules(self, rules: RuleChoice) -> "Dynamics":
+        if not self.code.sampled:
+            return self
+        p = pack_parameters(self.formulation.signature.parameters, self.formulation.numbers)
+        return replace(self, p=append_chosen_rules(self.code, p, rules), rules=rules)
 
     @cached_property
     def geometry(self) -> Geometry:
@@ -95,9 +120,7 @@ class Dynamics:
 
     @cached_property
     def surfaces(self) -> Surfaces | None:
-        found = self.code.has_surfaces and load_surfaces(
-            self.formulation, self.p, len(self.start())
-        )
+        found = self.code.has_surfaces and load_surfaces(self.formulation, self.p, self.size)
         return replace(found, rhs=self._keep_inside(found.rhs)) if found else None
 
     def with_parameters(self, changes: Mapping[str, Any]) -> "Dynamics":
@@ -167,6 +190,10 @@ class Dynamics:
 
     def make_ode(self, horizon: float, rtol: float, start: np.ndarray | None = None) -> Ode:
         margin = choose_margin(rtol)
+        if self.is_sampled:
+            size = self.rule_sizes["rhs"]
+            finest = 1e-8 if size.is_grid else 3e-5 if self.is_rough else 3e-6
+            rtol = max(rtol, finest / 4**self.rules.level)
         ode = Ode(
             self._keep_inside(self.rhs, margin),
             self.start() if start is None else start,
@@ -177,6 +204,9 @@ class Dynamics:
             surfaces=self.surfaces,
             roughness=self.interior.roughness if self.interior else 0.0,
             pulses=find_pulse_levels(self.instance, self.positions),
+            is_stiff=self.formulation.is_stiff,
+            measure_sizes=self.geometry.sizes if self.is_sampled else None,
+            is_rough=self.is_rough,
         )
         return self.formulation.improve_ode(ode, horizon, np.array_equal(ode.start, self.start()))
 
@@ -190,6 +220,29 @@ class Dynamics:
     def split_state(self, states: np.ndarray) -> dict[str, np.ndarray]:
         """Split the last axis of ``states`` into the variables."""
         return {name: states[..., where] for name, where in self.positions.items()}
+
+    def report_state(self, times: np.ndarray | float, states: np.ndarray) -> dict[str, np.ndarray]:
+        """The rows of ``states`` as a result reports them: with blocks, not as they are held."""
+        moments = np.broadcast_to(times, len(states))
+        return report_state(self.instance, moments, self.split_state(states))
+
+    @cached_property
+    def entries(self) -> list[tuple[str, tuple[int, ...]]]:
+        """The name and the index of each distinct number that is reported of the state."""
+        declaration, entries = self.instance.declaration, []
+        symmetric = {v.name for v in (*declaration.variables, *self.variables) if v.symmetric}
+        symmetric |= {each.name for each in declaration.readouts if each.variable in symmetric}
+        for name, values in self.report_state(0.0, np.zeros((1, self.size))).items():
+            indices = np.ndindex(values.shape[1:])
+            entries += [(name, k) for k in indices if name not in symmetric or k[0] <= k[1]]
+        return entries
+
+    def read_entries(self, times: np.ndarray | float, states: np.ndarray) -> np.ndarray:
+        """For each row of ``states``, the numbers of `entries`."""
+        if not self.instance.declaration.readouts:
+            return states
+        reported = self.report_state(times, states)
+        return np.column_stack([reported[name][(..., *k)] for name, k in self.entries])
 
     def observe_path(self, times: np.ndarray, states: np.ndarray) -> dict[str, np.ndarray]:
         """The variables and the observables along a trajectory."""

@@ -65,7 +65,8 @@ def shake_arguments(
         names = {str(symbol) for each in kinks for symbol in each.kink.atoms(sp.Symbol)}
         layout, numbers = dynamics.formulation.signature.parameters, dynamics.formulation.numbers
         marked = {name: x * np.nan if name in names else x for name, x in numbers.items()}
-        is_free &= ~np.isnan(pack_parameters(layout, marked))
+        is_break = np.isnan(pack_parameters(layout, marked))
+        is_free[..., : len(is_break)] &= ~is_break
     elapsed = times - np.append(0.0, breaks)[np.searchsorted(breaks, times * (1 + 8 * EPSILON))]
     for k, shaken in zip((2, -3), shake_numbers(p, 4 * EPSILON), strict=True):
         yield np.where(is_free, shaken, p), times + k * EPSILON * elapsed

@@ -8,7 +8,9 @@ from typing import Literal
 
 import numpy as np
 
+from symdyn.model.declaration import LearningProblem
 from symdyn.model.instance import Instance, instantiate
+from symdyn.model.spectrum import Spectrum
 from symdyn.model.values import Numbers
 from symdyn.solve.ode import Ode
 from symdyn.theory.derivation import derive_equations, find_fixed_widths
@@ -53,7 +55,12 @@ class Formulation:
     @property
     def is_stiff(self) -> bool:
         """Whether an explicit method is not worth trying."""
-        return False
+        return self.spectrum is not None
+
+    @property
+    def spectrum(self) -> Spectrum | None:
+        problem = self.instance.declaration
+        return problem.inputs.spectrum if isinstance(problem, LearningProblem) else None
 
     @property
     def rates_cancel(self) -> bool:
@@ -63,7 +70,7 @@ class Formulation:
     @property
     def absorbed_parameters(self) -> Collection[str]:
         """Those that reach the equations through added data, and so have no derivative."""
-        return ()
+        return self.spectrum.parameter_names if self.spectrum else ()
 
     @cached_property
     def positions(self) -> dict[str, np.ndarray]:
@@ -73,7 +80,8 @@ class Formulation:
             shape = self.instance.shape(variable)
             where = at + np.arange(math.prod(shape)).reshape(shape)
             if variable.symmetric:
-                rows, columns = np.triu_indices(shape[0])
-                where[rows, columns] = where[columns, rows] = at + np.arange(len(rows))
+                rows, columns = np.triu_indices(shape[-1])
+                upper = at + np.arange(math.prod(shape[:-2]) * len(rows)).reshape(*shape[:-2], -1)
+                where[..., rows, columns] = where[..., columns, rows] = upper
             positions[variable.name], at = where, where.max() + 1
         return positions

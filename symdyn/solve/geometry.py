@@ -9,13 +9,16 @@ from symdyn.solve.formulation import Formulation
 
 
 class Geometry:
-    """Units are numbered in the order of the declared vectors, as in `Instance.gram`."""
+    """Units are numbered in the order of the declared vectors, as in `Instance.gram`.
+
+    There is a Gram matrix for each block, and so one if no blocks are declared.
+    """
 
     def __init__(self, formulation: Formulation) -> None:
         problem = formulation.instance.declaration
         assert isinstance(problem, LearningProblem)
         self.formulation, self.problem = formulation, problem
-        self.start = formulation.instance.gram()
+        self.starts = formulation.instance.block_grams
         self.units: dict[str, np.ndarray] = {}
         for vector in problem.vectors:
             shape, first = (
@@ -26,35 +29,35 @@ class Geometry:
 
     @cached_property
     def overlaps(self) -> tuple[np.ndarray, ...]:
-        """For each overlap in the state: its place there, and its two units."""
+        """For each overlap in the state: its place there, its block and its two units."""
         found = []
         for variable in (
             variable for variable in self.formulation.signature.variables if variable.pair
         ):
             left, right = (self.units[name].ravel() for name in variable.pair or ())
-            rows, columns = np.meshgrid(left, right, indexing="ij")
+            grids = np.meshgrid(np.arange(len(self.starts)), left, right, indexing="ij")
             places = self.formulation.positions[variable.name]
-            found.append(np.stack([places.ravel(), rows.ravel(), columns.ravel()]))
+            found.append(np.stack([each.ravel() for each in (places, *grids)]))
         return tuple(np.hstack(found))
 
-    def gram(self, y: np.ndarray) -> np.ndarray:
-        places, rows, columns = self.overlaps
-        gram = np.tile(self.start, (*y.shape[:-1], 1, 1))
-        gram[..., rows, columns] = gram[..., columns, rows] = y[..., places]
-        return gram
+    def grams(self, y: np.ndarray) -> np.ndarray:
+        places, blocks, rows, columns = self.overlaps
+        grams = np.tile(self.starts, (*y.shape[:-1], 1, 1, 1))
+        grams[..., blocks, rows, columns] = grams[..., blocks, columns, rows] = y[..., places]
+        return grams
 
     def sizes(self, y: np.ndarray) -> np.ndarray:
         """What each entry of ``y`` is large or small against, or 1 if that is zero.
 
         For an overlap it is the product of the two lengths, for a scalar the largest of its row.
         """
-        sizes = np.empty(y.shape)
+        sizes = np.abs(y)
         for layer in self.problem.scalars:
             places = self.formulation.positions[layer.name].ravel()
             sizes[..., places] = np.abs(y[..., places]).max(axis=-1, keepdims=True)
-        places, rows, columns = self.overlaps
-        lengths = np.sqrt(np.abs(np.diagonal(self.gram(y), axis1=-2, axis2=-1)))
-        sizes[..., places] = lengths[..., rows] * lengths[..., columns]
+        places, blocks, rows, columns = self.overlaps
+        lengths = np.sqrt(np.abs(np.diagonal(self.grams(y), axis1=-2, axis2=-1)))
+        sizes[..., places] = lengths[..., blocks, rows] * lengths[..., blocks, columns]
         return np.where(sizes > 1e-140, sizes, 1.0)
 
 

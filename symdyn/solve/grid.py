@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import sympy as sp
 
-from symdyn.model.axes import find_atoms_named
+from symdyn.model.axes import NamedArray, find_atoms_named
 from symdyn.model.declaration import TIME, LearningProblem
 from symdyn.model.evaluate import evaluate
 from symdyn.model.feasibility import find_possible_grams, find_possible_schedules
@@ -50,7 +50,7 @@ class GridPlan(NamedTuple):
             if not ranges:
                 feasible &= np.isfinite(evaluate(part, known, entry))
         for t in times:
-            feasible &= find_possible_schedules(problem, numbers | {"t": t})
+            feasible &= find_possible_schedules(problem, (numbers if t else known) | {"t": t})
         if any(find_atoms_named(formula, self.varying) for formula in _list_overlaps(problem)):
             feasible &= find_possible_grams(problem, numbers, shape)
         return feasible
@@ -81,13 +81,17 @@ def plan_grid(instance: Instance, names: frozenset[str]) -> GridPlan | None:
 
 def _list_overlaps(problem: LearningProblem) -> list[sp.Expr]:
     units = [vector.unit() for vector in problem.vectors]
-    return [problem.overlap(a, b, start=True) for a in units for b in units]
+    parts = [problem.block_overlap(a, b, start=True) for a in units for b in units]
+    return [*parts, problem.inputs.share]
 
 
 def _list_fixed_formulas(instance: Instance) -> Iterator[sp.Expr]:
     """What all points must share."""
     problem = instance.declaration
-    parts = (*problem.variables, *getattr(problem, "vectors", ()))
+    parts: tuple[NamedArray, ...] = problem.variables
+    if isinstance(problem, LearningProblem):
+        parts += (*problem.vectors, *problem.inputs.randoms)
+        yield from (variable.count for variable in problem.inputs.randoms)
     yield from (size for part in parts for size in part.shape)
     yield from (variable.start for variable in problem.variables if variable.shape)
     for formula in (*problem.formulas(), *problem.observables.values()):

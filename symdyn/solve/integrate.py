@@ -12,6 +12,7 @@ from symdyn.core.errors import DivergenceError, RunError
 from symdyn.core.progress import Progress
 from symdyn.solve.ode import Field, Interpolant, Ode, SolverStep
 from symdyn.solve.pulses import find_skipped_pulse
+from symdyn.solve.sampled import follow_sampled_rates
 from symdyn.solve.sliding import Regime
 from symdyn.solve.smooth import follow_smoothly
 from symdyn.solve.tolerances import Floors
@@ -103,7 +104,11 @@ class _Walk:
                 continue
             earliest = self._find_next_wanted(t, goal)
             is_sliding = bool(self._regime and self._regime.is_sliding.any())
-            for step in follow_smoothly(smooth, t, y, goal, self._floors, earliest):
+            if ode.measure_sizes:
+                steps = follow_sampled_rates(smooth, t, y, goal)
+            else:
+                steps = follow_smoothly(smooth, t, y, goal, self._floors, earliest)
+            for step in steps:
                 if ode.pulses and (peak := find_skipped_pulse(step, self._y, goal, is_sliding)):
                     goal, restarts = peak, -1
                     break

@@ -23,38 +23,48 @@ class Interior:
         self.geometry = geometry
         trained = (vector.name for vector in geometry.problem.vectors if vector.trained)
         self.count = count = sum(geometry.units[name].size for name in trained)
-        fixed = geometry.start[count:, count:]
-        lengths = np.sqrt(np.diag(fixed))
-        scale = np.outer(*[np.where(lengths > 0, lengths, 1.0)] * 2)
+        fixed = geometry.starts[:, count:, count:]
+        lengths = np.sqrt(_take_diagonals(fixed))
+        scale = _multiply_pairs(np.where(lengths > 0, lengths, 1.0))
         self.inverse = np.linalg.pinv(fixed / scale, rcond=1e-10, hermitian=True) / scale
-        self.roughness = MARGIN * float(np.abs(geometry.start).max() or 1.0)
-        self.twins = _measure_gaps(geometry.start[:count, :count]) == 0
+        self.roughness = MARGIN * float(np.abs(geometry.starts).max() or 1.0)
+        self.twins = (_measure_gaps(geometry.starts[:, :count, :count]) == 0).all(axis=0)
 
     def __call__(self, y: np.ndarray, margin: float = MARGIN) -> np.ndarray:
         """``y`` with the trained vectors' parts outside the fixed ones' span made possible."""
         if not np.isfinite(y).all():
             return y
-        gram, count = self.geometry.gram(y), self.count
-        own, shared = gram[:count, :count], gram[:count, count:]
-        inside = shared @ self.inverse @ shared.T
-        squares = np.maximum(np.abs(np.diag(own)), np.diag(inside))
-        scale = np.outer(np.sqrt(squares), np.sqrt(squares))
+        grams, count = self.geometry.grams(y), self.count
+        own, shared = grams[:, :count, :count], grams[:, :count, count:]
+        inside = shared @ self.inverse @ shared.mT
+        squares = np.maximum(np.abs(_take_diagonals(own)), _take_diagonals(inside))
+        scale = _multiply_pairs(np.sqrt(squares))
         outside = (own - inside) / np.where(scale > 0, scale, 1.0)
-        if np.linalg.eigvalsh(outside)[0] >= _APART:
+        if np.linalg.eigvalsh(outside).min() >= _APART:
             return y
         # Units that start identical stay so, as under SGD, unless something drives them apart.
-        first = (self.twins & (np.abs(_measure_gaps(own)) <= _APART * scale)).argmax(axis=1)
+        is_close = (np.abs(_measure_gaps(own)) <= _APART * scale).all(axis=0)
+        first = (self.twins & is_close).argmax(axis=1)
         distinct, back = np.unique(first, return_inverse=True)
-        values, vectors = np.linalg.eigh(outside[np.ix_(distinct, distinct)])
-        lift = (vectors * np.maximum(margin - values, 0)) @ vectors.T
-        own[:] = (own + lift[np.ix_(back, back)] * scale)[np.ix_(first, first)]
-        shared[:] = shared[first]
-        gram[count:, :count] = shared.T
-        places, rows, columns = self.geometry.overlaps
+        values, vectors = np.linalg.eigh(outside[:, distinct[:, None], distinct])
+        lift = (vectors * np.maximum(margin - values, 0)[:, None]) @ vectors.mT
+        own[:] = (own + lift[:, back[:, None], back] * scale)[:, first[:, None], first]
+        shared[:] = shared[:, first]
+        grams[:, count:, :count] = shared.mT
+        places, *where = self.geometry.overlaps
         moved = y.copy()
-        moved[places] = gram[rows, columns]
+        moved[places] = grams[tuple(where)]
         return moved
 
 
-def _measure_gaps(gram: np.ndarray) -> np.ndarray:
-    return np.add.outer(np.diag(gram), np.diag(gram)) - 2 * gram
+def _take_diagonals(grams: np.ndarray) -> np.ndarray:
+    return grams.diagonal(axis1=1, axis2=2)
+
+
+def _multiply_pairs(lengths: np.ndarray) -> np.ndarray:
+    return lengths[:, :, None] * lengths[:, None]
+
+
+def _measure_gaps(grams: np.ndarray) -> np.ndarray:
+    squares = _take_diagonals(grams)
+    return squares[:, :, None] + squares[:, None] - 2 * grams

@@ -54,6 +54,12 @@ class Ode:
     """If the rates are not smooth on fine scales, a floor that is harmless whatever the state."""
     is_after_jump: bool = False
     """Whether these are the rates on, or just past, a surface at which the declared ones jump."""
+    is_stiff: bool = False
+    """Whether a method without a Jacobian is known not to be worth trying."""
+    measure_sizes: Callable[[np.ndarray], np.ndarray] | None = None
+    """Given for sampled rates, whose errors are in proportion to these and not to the state."""
+    is_rough: bool = False
+    """Whether sampled rates change in many small steps."""
 
     def pick_state(self, unknowns: np.ndarray) -> np.ndarray:
         return unknowns if self.places is None else unknowns[self.places]

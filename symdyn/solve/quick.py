@@ -42,6 +42,7 @@ def can_integrate_quickly(dynamics: Dynamics) -> bool:
     return not (
         dynamics.formulation.is_stiff
         or dynamics.code.has_surfaces
+        or dynamics.is_sampled
         or dynamics.size > MAX_STATE
         or find_pulse_levels(dynamics.instance, dynamics.positions)
     )

@@ -207,6 +207,18 @@ def solve_by_integration(
     return Solved(estimate, natural, peaks, first.samples, first.failure, lost, first.steps)
 
 
+def solve_along_one_route(
+    dynamics: Dynamics, times: np.ndarray, with_rates: bool, progress: Progress | None
+) -> tuple[np.ndarray, RunError | None]:
+    """The rows of `make_reader`, which are NaN after a failure. The caller judges their error."""
+    distinct, back = np.unique(times, return_inverse=True)
+    run = _run_solver(dynamics.ode(distinct[-1]), distinct, progress, is_watched=False)
+    read, count = make_reader(dynamics, dynamics.rhs if with_rates else None), len(run.states)
+    table = read(distinct[:count], run.states)
+    table = np.pad(table, ((0, len(distinct) - count), (0, 0)), constant_values=np.nan)
+    return table[back], run.failure
+
+
 def _move_inside(dynamics: Dynamics, times: np.ndarray, states: np.ndarray) -> np.ndarray:
     """The states at ``times``, as far as there are any, with overlaps that vectors can have."""
     states = states[: len(times)].copy()

@@ -52,7 +52,7 @@ def follow_smoothly(
     stepped = replace(local, jacobian=jacobian or partial(floors.difference_rates, local.rhs))
     clock, failures = 0.0, 0
     # LSODA is quick to ask for Jacobians, each of which costs a call of the rates for each unknown.
-    is_wide = len(y) > _LARGEST_CHEAP and not (ode.jacobian or ode.sparse)
+    is_wide = len(y) > _LARGEST_CHEAP and not (ode.jacobian or ode.sparse or ode.is_stiff)
     adams_steps = max(5 * len(y), 2000) if is_wide else 0
     while clock < length and failures <= 2:
         growth = watch.growth

@@ -42,6 +42,11 @@ class Prediction(NamedTuple):
     failure: RunError | None = None
 
 
+def check_result_size(dynamics: Dynamics, times: np.ndarray) -> None:
+    if len(times) * dynamics.size > MAX_VALUES:
+        raise ArgumentError(f"a result holds at most {MAX_VALUES:,} numbers; ask for fewer times")
+
+
 def solve_dynamics(
     dynamics: Dynamics,
     times: np.ndarray,
@@ -52,8 +57,6 @@ def solve_dynamics(
 ) -> Prediction:
     """By the closed form or by integration. ``rates`` adds the time derivatives."""
     size = dynamics.size
-    if len(times) * size > MAX_VALUES:
-        raise ArgumentError(f"a result holds at most {MAX_VALUES:,} numbers; ask for fewer times")
     if method == "auto":
         method = "closed-form" if dynamics.has_closed_form else "ode"
     distinct, back = np.unique(times, return_inverse=True)
@@ -81,7 +84,7 @@ def solve_dynamics(
     caveats = list(_list_doubts(solved, reached, columns))
     if len(reached):
         found = solved.estimate.values
-        caveats += dynamics.formulation.list_caveats(_split_columns(dynamics, found))
+        caveats += dynamics.formulation.list_caveats(split_columns(dynamics, found))
         if method == "closed-form" and not solved.failure:
             caveats += filter(None, [describe_growth(dynamics, reached[-1], found[:, :size])])
     for caveat in caveats:
@@ -95,7 +98,7 @@ def solve_dynamics(
     is_noted = solved.estimate.is_excused & ~_find_never_resolved(solved) & (reached > 0)[:, None]
     if note := describe_rounding(is_noted, reached, columns):
         details["note"] = note
-    return Prediction(_split_columns(dynamics, table[back]), details, solved.failure)
+    return Prediction(split_columns(dynamics, table[back]), details, solved.failure)
 
 
 def _solve_quickly(dynamics: Dynamics, times: np.ndarray) -> Solved | None:
@@ -162,7 +165,7 @@ def _name_columns(dynamics: Dynamics, rates: bool) -> list[Column]:
     return columns + [Column(f"{name}'", index) for name, index in state if rates]
 
 
-def _split_columns(dynamics: Dynamics, table: np.ndarray) -> dict[str, np.ndarray]:
+def split_columns(dynamics: Dynamics, table: np.ndarray) -> dict[str, np.ndarray]:
     size, names = dynamics.size, dynamics.observable_names
     values = dynamics.split_state(table) | dict(zip(names, table.T[size:], strict=False))
     if (slopes := table[:, size + len(names) :]).shape[1]:

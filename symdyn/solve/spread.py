@@ -52,9 +52,7 @@ def with_spread(
             raise
         failure, is_reached = error, back < len(rows)
         data, times, back = data.isel(t=is_reached), times[is_reached], back[is_reached]
-    table, size = np.array(rows)[back], dynamics.size
-    spreads = dynamics.split_state(table)
-    spreads |= dict(zip(dynamics.observable_names, table[:, size:].T, strict=True))
+    spreads = {name: np.array([row[name] for row in rows])[back] for name in rows[0]}
     added = make_time_series(times, {f"{name}_std": value for name, value in spreads.items()})
     method = "exact" if flow.noise.exact else f"averaged over {SAMPLES} quasi-random inputs"
     joined = data.assign({name: value.variable for name, value in added.data_vars.items()})
@@ -66,31 +64,37 @@ def with_spread(
 
 def _list_spreads(
     flow: "_Linearised", times: np.ndarray, dim: int, progress: Progress | None
-) -> Iterator[np.ndarray]:
+) -> Iterator[dict[str, np.ndarray]]:
     """At each of the ascending ``times``, those of the state and then of the observables."""
-    names, size = flow.dynamics.observable_names, len(flow.dynamics.start())
-    has_warned = False
+    dynamics, has_warned = flow.dynamics, False
+    names = dynamics.observable_names
     for t, y, covariance, sizes in flow.covariances(times, progress):
-        slopes = np.eye(size)
+        slopes, observed = dynamics.report_state(t, np.eye(len(y))), np.zeros((len(names), len(y)))
         if names and covariance.any():
-            observed = flow.slopes(partial(flow.dynamics.observables, t), y, covariance)
-            slopes = np.vstack([slopes, observed])
-        spreads = np.sqrt(np.einsum("ak,ak->a", slopes @ covariance, slopes).clip(0) / dim)
-        if not has_warned and (spreads[:size] > WIDE * sizes).any():
+            is_rough = dynamics.code.sampled.get("observables", (True, False))[1]
+            observed = flow.slopes(partial(dynamics.observables, t), y, covariance, is_rough)
+        natural = dynamics.report_state(t, sizes[None])
+        spreads = {
+            name: np.sqrt((x * np.tensordot(covariance, x, 1)).sum(axis=0).clip(0) / dim)
+            for name, x in (slopes | dict(zip(names, observed, strict=True))).items()
+        }
+        if not has_warned and any((spreads[name] > WIDE * x).any() for name, x in natural.items()):
             has_warned = True
             warn(
                 f"from t = {t:.6g} on the spread is as large as the state itself, as when noise "
                 "drives the escape from a plateau; it is then only a rough guide, so use simulate"
             )
-        yield np.pad(spreads, (0, size + len(names) - len(slopes)))
+        yield spreads
 
 
 def check_spread(instance: Instance, dim: Any) -> None:
     """Refuse at once what `with_spread` cannot do."""
     problem = require_stochastic(instance.declaration)
     check_whole_number(dim, "dim", 1, 2**63 - 1)
-    shapes = ((variable, instance.shape(variable)) for variable in problem.variables)
-    size = sum(s[0] * (s[0] + 1) // 2 if v.symmetric else math.prod(s) for v, s in shapes)
+    shapes = ((variable, instance.shape(variable)) for variable in problem.state)
+    size = sum(
+        math.prod(s[:-1]) * (s[-1] + 1) // 2 if v.symmetric else math.prod(s) for v, s in shapes
+    )
     if size > MAX_STATE:
         raise UnsupportedError(
             f"the spread is computed for a state of at most {MAX_STATE} numbers, and this one has "
@@ -179,7 +183,8 @@ class _Linearised:
                 drifts.append(self.dynamics.jacobian(t, y))
             else:
                 rates = partial(self.dynamics.rhs, t)
-                drifts.append(self.slopes(rates, y, covariance + (t - first) * noises[-1]))
+                scatter = covariance + (t - first) * noises[-1]
+                drifts.append(self.slopes(rates, y, scatter, self.dynamics.is_rough))
         if halvings and length * np.abs(np.diag(drifts[1])).max() > 2:
             covariance = self._advance(covariance, state, first, first + length / 2, 0)
             return self._advance(covariance, state, first + length / 2, last, halvings - 1)
@@ -189,7 +194,11 @@ class _Linearised:
         return covariance
 
     def slopes(
-        self, function: Callable[[np.ndarray], np.ndarray], y: np.ndarray, covariance: np.ndarray
+        self,
+        function: Callable[[np.ndarray], np.ndarray],
+        y: np.ndarray,
+        covariance: np.ndarray,
+        is_rough: bool,
     ) -> np.ndarray:
         """The Jacobian, by differences along the axes of ``covariance`` and in proportion to them.
 
@@ -200,6 +209,8 @@ class _Linearised:
         variances, axes = np.linalg.eigh(np.nan_to_num(covariance / sizes / sizes[:, None]))
         shortest = 1e-8 if self.dynamics.is_exact else 1e-6
         lengths = np.clip(1e-3 * np.sqrt(variances.clip(0)), shortest, 1e-4)
+        if is_rough:  # many sampled points must cross their kinks
+            lengths = np.full(len(y), 0.02)
         shifts = (sizes[:, None] * axes * lengths).T
         change, total = difference_along(function, y, shifts)
         along = change / lengths

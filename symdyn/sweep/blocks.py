@@ -162,6 +162,8 @@ def plan_blocks(job: Job, axes: Mapping[str, list[Any]]) -> BlockSolver | None:
             if plan is None or pipeline.formulation.is_stiff:
                 return None
             dynamics = pipeline.dynamics
+            if dynamics.code.sampled:
+                return None
             has_closed_form = dynamics.has_closed_form and method != "ode"
             if not (
                 has_closed_form or (method != "closed-form" and can_integrate_quickly(dynamics))

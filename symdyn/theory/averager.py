@@ -1,24 +1,34 @@
 """Averaging a model's formulas over the inputs of one cluster."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 
 import sympy as sp
 
-from symdyn.core.errors import UnsupportedError, quote
-from symdyn.gaussian.average import Average
-from symdyn.gaussian.methods import build_average, make_slots
+from symdyn.core.errors import UnsupportedError
+from symdyn.core.names import choose_name
+from symdyn.gaussian.average import Average, Quadrature
+from symdyn.gaussian.methods import NoQuadrature, build_average, make_slots
 from symdyn.gaussian.piecewise import bound_degree
-from symdyn.gaussian.quadrature import MAX_FIELDS
-from symdyn.model.axes import Axis, find_free_indices, is_linear, name_of, sum_over
-from symdyn.model.declaration import LABEL, NOISE, LearningProblem
+from symdyn.gaussian.quadrature import MAX_FIELDS, MAX_VARIABLES, count_tangled_variables
+from symdyn.model.axes import (
+    Axis,
+    find_atoms_named,
+    find_free_indices,
+    is_linear,
+    name_of,
+    sum_over,
+)
+from symdyn.model.declaration import LABEL, LearningProblem
 from symdyn.model.functions import Kinked, log1p, sign, step, where
 from symdyn.model.inputs import Cluster
 from symdyn.model.limits import count_nodes
+from symdyn.model.stable.nodes import peak_index
 from symdyn.theory.equations import Quantity
-from symdyn.theory.fields import FieldLaw, sort_indices
+from symdyn.theory.fields import FieldLaw, list_noise_names, sort_indices, split_mean
+from symdyn.theory.outcomes import average_over_choices, remove_other_variables
 from symdyn.theory.presentation import (
     ConstantNames,
     collect_terms,
@@ -27,6 +37,10 @@ from symdyn.theory.presentation import (
     write_out_average,
 )
 from symdyn.theory.sums import (
+    NeedsSampling,
+    Term,
+    contract_term,
+    differentiate_by_unit,
     differentiate_within_limits,
     prepare_for_averaging,
     separate_sums,
@@ -56,22 +70,54 @@ class Averager:
         self.kinked = False
         self._kinds: dict[sp.Expr, int] = {}
 
-    def mean(self, expr: sp.Expr, cluster: Cluster, probe: sp.Expr | None = None) -> sp.Expr:
-        """The mean of ``expr``, or of ``expr`` times ``probe``, which is linear in the fields."""
+    def claim_name(self, wish: str) -> str:
+        self.taken.add(name := choose_name(wish, self.taken))
+        return name
+
+    def mean(
+        self,
+        expr: sp.Expr,
+        cluster: Cluster,
+        probe: sp.Expr | None = None,
+        by: sp.Expr | None = None,
+    ) -> sp.Expr:
+        """The mean of ``expr``, times a ``probe`` or differentiated ``by`` a field if one is given.
+
+        A probe is linear in the normal variables. A derivative counts the jumps too.
+        """
+        law = FieldLaw(self.problem, cluster)
+        if any(map(self.problem.fields, expr.atoms(peak_index))):
+            raise NeedsSampling
+        return average_over_choices(
+            self.problem, law.shift_fields(expr), lambda x: self._mean_of_case(x, law, probe, by)
+        )
+
+    def _list_products(self, expr: sp.Expr, taken: set[str]) -> Iterator[Term]:
+        """``expr`` multiplied out, and averaged over all that is not normal."""
         problem, names = self.problem, self.problem.field_names
-        law = FieldLaw(problem, cluster)
-        taken = self.taken | {str(index) for index in find_free_indices(probe or sp.S.Zero)}
-        bodies: dict[tuple[Axis, ...], list[sp.Expr]] = defaultdict(list)
-        expr = prepare_for_averaging(settle_ties(unroll_sums(expr, names, self.widths)), names)
-        for term in separate_sums(expr, names):
+        unrolled = unroll_sums(expr, names, self.widths, list_noise_names(problem, False))
+        for term in separate_sums(prepare_for_averaging(settle_ties(unrolled), names), names):
             loops, value = standardise_indices(term, taken, partial(sort_indices, problem))
+            yield from (Term(loops, each) for each in remove_other_variables(problem, value))
+
+    def _mean_of_case(
+        self, expr: sp.Expr, law: FieldLaw, probe: sp.Expr | None, by: sp.Expr | None
+    ) -> sp.Expr:
+        problem, cluster = self.problem, law.cluster
+        taken = self.taken | {str(index) for index in find_free_indices(probe or by or sp.S.Zero)}
+        bodies: dict[tuple[Axis, ...], list[sp.Expr]] = defaultdict(list)
+        for loops, value in self._list_products(expr, taken):
             factors = sp.Mul.make_args(value)
             random = sp.Mul(*(factor for factor in factors if problem.fields(factor)))
             constant = sp.Mul(*(factor for factor in factors if not problem.fields(factor)))
             parts = [(sp.S.One, random)] if probe is None else self._stein(random, probe, law)
+            if by is not None:
+                parts = self._list_slopes(random, lambda atom: differentiate_by_unit(atom, by))
             for weight, integrand in parts:
                 if weight != 0 and integrand != 0:
-                    bodies[loops].append(constant * weight * self._average(integrand, law))
+                    term = Term(loops, constant * weight * self._average(integrand, law))
+                    term = term if by is None else contract_term(term)
+                    bodies[term.loops].append(term.value)
         total = []
         for loops, terms in bodies.items():
             body = collect_terms(
@@ -101,18 +147,26 @@ class Averager:
             return {expr}
         return set().union(*map(self._atoms, expr.args)) if self.problem.fields(expr) else set()
 
+    def _list_jumps(self, random: sp.Expr) -> list[sp.Expr]:
+        """What cannot simply be differentiated."""
+        calls = random.atoms(step, sign, where, sp.log, log1p)
+        roots = [p for p in random.atoms(sp.Pow) if not p.exp.is_Integer and self._atoms(p)]
+        return [*filter(self.problem.fields, calls), *roots]
+
     def _stein(
         self, random: sp.Expr, probe: sp.Expr, law: FieldLaw
     ) -> list[tuple[sp.Expr, sp.Expr]]:
         """E[probe F] as a combination of averages that do not hold the probe."""
-        jumps = [
-            f for f in random.atoms(step, sign, where, sp.log, log1p) if self.problem.fields(f)
-        ]
-        jumps += [p for p in random.atoms(sp.Pow) if not p.exp.is_Integer and self._atoms(p)]
-        if jumps and not self._kernel(random, law)[0].exact:
+        if self._list_jumps(random) and not self._kernel(random, law)[0].exact:
             fields = sorted(self.problem.fields(probe), key=sp.default_sort_key)
             return [(probe.coeff(field), random * field) for field in fields]
-        parts = [(law.mean(probe), random)]
+        return [(law.mean(probe), random), *self._list_slopes(random, partial(law.cov, probe))]
+
+    def _list_slopes(
+        self, random: sp.Expr, weigh: Callable[[sp.Expr], sp.Expr]
+    ) -> list[tuple[sp.Expr, sp.Expr]]:
+        """The derivative by each normal variable, after the weight that goes with it."""
+        jumps, parts = self._list_jumps(random), []
         for atom in sorted(self._atoms(random), key=sp.default_sort_key):
             own = sp.Mul(*(f for f in sp.Mul.make_args(random) if atom in self._atoms(f)))
             if any(own.has(jump) for jump in jumps):
@@ -124,16 +178,21 @@ class Averager:
                     {_MARK: atom}
                 )
             rest = sp.Mul(*(f for f in sp.Mul.make_args(random) if atom not in self._atoms(f)))
-            parts.append((law.cov(probe, atom), slope * rest))
+            parts.append((weigh(atom), slope * rest))
         return parts
 
     def _average(self, integrand: sp.Expr, law: FieldLaw) -> sp.Expr:
         problem = self.problem
         factors = sp.Mul.make_args(integrand)
         constant = sp.Mul(*(factor for factor in factors if not problem.fields(factor)))
-        noisy = sp.Mul(*(factor for factor in factors if NOISE in problem.fields(factor)))
-        rest = sp.Mul(*(f for f in factors if problem.fields(f) and NOISE not in problem.fields(f)))
-        if problem.fields(noisy) == {NOISE}:  # the noise is independent of the fields
+        # A normal variable is independent of the fields, unless it stands in the mean.
+        spiked = set(map(name_of, problem.fields(split_mean(problem, law.cluster).spikes)))
+        noises = problem.field_names - spiked - {vector.name for vector in problem.vectors}
+        noisy = sp.Mul(*(factor for factor in factors if find_atoms_named(factor, noises)))
+        rest = sp.Mul(
+            *(f for f in factors if problem.fields(f) and not find_atoms_named(f, noises))
+        )
+        if noisy != 1 and problem.fields(noisy) == find_atoms_named(noisy, noises):
             constant *= self._call(noisy, law)
         else:
             rest *= noisy
@@ -174,7 +233,10 @@ class Averager:
         )
         pattern = pattern.replace(_Slope, lambda f, z: sp.Derivative(f, z, evaluate=False))
         centred = all(law.mean(form) == 0 for form in forms)
-        return build_average(pattern, len(forms), len(extras), centred), forms, extras
+        try:
+            return build_average(pattern, len(forms), len(extras), centred), forms, extras
+        except NoQuadrature:
+            raise NeedsSampling from None
 
     def _call(self, integrand: sp.Expr, law: FieldLaw) -> sp.Expr:
         problem = self.problem
@@ -191,8 +253,8 @@ class Averager:
             value = write_out_average(average, arguments, problem.inputs.variances)
             if not value.has(sp.zoo, sp.nan):  # a declared variance of 0 is left to the guards
                 return value
-        if not average.exact:
-            self._check_size(average, forms, integrand)
+        if any(self._needs_sampling(quadrature, forms) for quadrature in average.quadratures):
+            raise NeedsSampling
         if average not in self.averages:
             self.averages[average] = replace(average, name=self.abbreviations.claim_numbered("I"))
         clusters = problem.inputs.clusters
@@ -208,20 +270,21 @@ class Averager:
                 f"{MAX_AVERAGED_NODES:,} terms and operations in them; `simulate` has no such limit"
             )
 
-    def _check_size(self, average: Average, forms: list[sp.Expr], integrand: sp.Expr) -> None:
-        (quadrature,) = average.quadratures
+    def _needs_sampling(self, quadrature: Quadrature, forms: list[sp.Expr]) -> bool:
+        """Nested quadrature is slow for a function of several fields that does not factorise.
+
+        With three it is still kept where there are kinks, which a fixed rule resolves poorly.
+        """
         sizes = {v.name: v.shape[0] for v in self.problem.vectors if v.shape}
         counts = Counter(form if isinstance(form, sp.Sum) else name_of(form) for form in forms)
         limits = {n: self.widths.get(s, int(s) if s.is_Integer else 99) for n, s in sizes.items()}
         independent = sum(min(count, limits.get(name, count)) for name, count in counts.items())
         fields = min(independent, sum(kind < 0 for kind in quadrature.kinds))
-        if fields > MAX_FIELDS:
-            raise UnsupportedError(
-                f"the average of {quote(integrand, 120)} has no closed form and involves "
-                f"{fields} fields, and quadrature takes at most {MAX_FIELDS}. Fewer units would "
-                "work, or a squared loss with the sum over units outside every other function, "
-                "or `simulate`, which has no such limit"
-            )
+        if len(quadrature.kinds) > MAX_VARIABLES:
+            return True
+        if count_tangled_variables(quadrature) < 2:
+            return fields > MAX_FIELDS
+        return fields > (3 if quadrature.integrand.has(Kinked) else 2)
 
 
 def derive_constants(problem: LearningProblem) -> dict[str, sp.Expr]:

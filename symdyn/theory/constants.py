@@ -102,7 +102,8 @@ def _list_undeclared_constants(
         formula = equations.written_out(definition.formula)
         names = {str(symbol) for symbol in formula.free_symbols}
         scalars = [name for name in list_continuous_parameters(instance) if name in names]
-        if scalars and names <= problem.parameters.keys():
+        is_constant = not (definition.shape or formula.atoms(AppliedUndef))
+        if scalars and is_constant and names <= problem.parameters.keys():
             uses = {
                 name: (
                     any(variance.has(sp.Symbol(name)) for variance in problem.inputs.variances),
@@ -118,6 +119,8 @@ def list_continuous_parameters(instance: Instance) -> list[str]:
     """The parameters that are single numbers, and no widths."""
     declaration = instance.declaration
     sizes = sp.Tuple(*(size for variable in declaration.variables for size in variable.shape))
+    if isinstance(declaration, LearningProblem):
+        sizes += (declaration.step.batch, *(each.count for each in declaration.inputs.randoms))
     return [
         name
         for name in declaration.parameters

@@ -1,6 +1,7 @@
 """From a declaration to its equations: differentiate the loss, take one step, average."""
 
 import itertools
+from dataclasses import replace
 from functools import lru_cache
 
 import sympy as sp
@@ -12,9 +13,13 @@ from symdyn.model.inputs import Cluster
 from symdyn.model.instance import Instance
 from symdyn.model.values import resolve_shape
 from symdyn.theory.averager import Averager
+from symdyn.theory.blocks import BlockNames
 from symdyn.theory.equations import Equations, Quantity, Signature
-from symdyn.theory.increments import list_increment_terms
-from symdyn.theory.sums import find_buried_sums
+from symdyn.theory.fields import FieldLaw, list_noise_names
+from symdyn.theory.increments import Increments
+from symdyn.theory.moments import MomentRates, needs_moments
+from symdyn.theory.sampling import SampledMean, plan_sampling
+from symdyn.theory.sums import NeedsSampling, find_buried_sums
 
 
 def find_fixed_widths(instance: Instance) -> dict[sp.Expr, int]:
@@ -27,13 +32,16 @@ def find_fixed_widths(instance: Instance) -> dict[sp.Expr, int]:
 def _find_buried_sizes(problem: Declaration) -> list[sp.Expr]:
     if not isinstance(problem, LearningProblem):
         return []
-    sizes = {
-        size
+    # A single choice takes each of its values in turn, and is then no longer random.
+    choices = {x.name for x in problem.inputs.randoms if x.law == "choice" and not x.shape}
+    names, others = problem.field_names - choices, list_noise_names(problem, False) - choices
+    formulas = (
+        FieldLaw(problem, cluster).shift_fields(formula.xreplace({LABEL: cluster.label}))
         for formula in (*problem.formulas(), *problem.observables.values())
         for cluster in problem.inputs.clusters
-        for total in find_buried_sums(formula.xreplace({LABEL: cluster.label}), problem.field_names)
-        for _, size in axes_of(total)
-    }
+    )
+    totals = (total for formula in formulas for total in find_buried_sums(formula, names, others))
+    sizes = {size for total in totals for _, size in axes_of(total)}
     return sorted(sizes, key=sp.default_sort_key)
 
 
@@ -50,19 +58,45 @@ def derive_equations(signature: Signature) -> Equations:
 
 
 def average_step(averager: Averager) -> Equations:
-    """The equations of the averager's problem."""
-    problem = averager.problem
-    rates = tuple(_average_rate(averager, variable) for variable in problem.variables)
+    """The equations of the averager's problem. What the rules cannot reach is sampled."""
+    problem, blocks = averager.problem, BlockNames.of(averager.problem, averager.claim_name)
+    try:
+        moments = MomentRates(averager, blocks, False) if needs_moments(problem) else None
+        rates = (
+            moments.rates
+            if moments
+            else tuple(_average_rate(averager, v) for v in problem.variables)
+        )
+    except NeedsSampling:
+        moments, averager.kinked = MomentRates(averager, blocks, is_sampled=True), False
+        rates = moments.rates
+    columns: list[Quantity] = []
     observables = tuple(
-        quantity for name in problem.observables for quantity in _average_observable(averager, name)
+        each
+        for name in problem.observables
+        for each in _average_observable(averager, name, columns)
     )
-    return Equations(
-        Signature.of(problem, averager.widths),
+    samplings = list(moments.list_samplings() if moments else ())
+    if columns:
+        samplings.append(plan_sampling(problem, "observables", columns))
+    own = (*blocks.definitions, *(moments.definitions if moments else ()))
+    abbreviations, averages = averager.list_named([*rates, *observables, *own])
+    signature = Signature.of(problem, averager.widths)
+    layout = signature.parameters
+    ranks = {**layout.ranks, **{sampling.rule_name: 2 for sampling in samplings}}
+    equations = Equations(
+        replace(signature, parameters=replace(layout, ranks=ranks)),
         rates,
         observables,
-        *averager.list_named([*rates, *observables]),
+        (*abbreviations, *own),
+        averages,
         kinked=averager.kinked,
+        samplings=tuple(samplings),
     )
+    if samplings:
+        return equations
+    used = equations.select_definitions(each.formula for each in (*rates, *observables))
+    return replace(equations, definitions=used)
 
 
 def _average(
@@ -70,6 +104,8 @@ def _average(
 ) -> sp.Expr:
     try:
         return averager.mean(expr.xreplace({LABEL: cluster.label}), cluster, probe)
+    except NeedsSampling:
+        raise
     except UnsupportedError as error:
         raise UnsupportedError(f"{entry}: {error}") from None
 
@@ -78,7 +114,7 @@ def _average_rate(averager: Averager, variable: Variable) -> Quantity:
     """The terms are gathered by learning rate and then by cluster, as a paper would write them."""
     problem, inputs = averager.problem, averager.problem.inputs
     by_rate: dict[sp.Expr, dict[sp.Expr, sp.Expr]] = {}
-    for rate, drive, probe, squared in list_increment_terms(problem, problem.step, variable):
+    for rate, drive, probe, squared, _ in Increments(problem, problem.step).list_terms(variable):
         parts = by_rate.setdefault(rate, {})
         if probe is None and not squared and not problem.is_random(drive):
             parts[sp.S.One] = parts.get(sp.S.One, 0) + drive
@@ -96,12 +132,19 @@ def _average_rate(averager: Averager, variable: Variable) -> Quantity:
     return Quantity(variable.name, formula, variable.shape, variable.symmetric)
 
 
-def _average_observable(averager: Averager, name: str) -> list[Quantity]:
-    """Its mean over all inputs, and then over each of several clusters."""
+def _average_observable(averager: Averager, name: str, columns: list[Quantity]) -> list[Quantity]:
+    """Its mean over all inputs, and then over each of several clusters.
+
+    If it must be sampled, it is added to ``columns``.
+    """
     problem = averager.problem
     formula, clusters = problem.observables[name], problem.inputs.clusters
     if not problem.is_random(formula):
         return [Quantity(name, formula)]
-    values = [_average(averager, formula, cluster, f"observables.{name}") for cluster in clusters]
+    try:
+        values = [_average(averager, formula, each, f"observables.{name}") for each in clusters]
+    except NeedsSampling:
+        columns.append(Quantity(averager.claim_name(f"f_{len(columns) + 1}"), formula))
+        values = [SampledMean(position, columns[-1].symbol) for position in range(len(clusters))]
     overall = sp.Add(*(c.weight * value for c, value in zip(clusters, values, strict=True)))
     return [Quantity(name, overall), *map(Quantity, problem.by_cluster(name), values)]

@@ -1,19 +1,24 @@
 """The noise of SGD: the covariance D of g, which is d times one step's change of the state."""
 
 import itertools
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import lru_cache
 
 import sympy as sp
 
 from symdyn.core.errors import UnsupportedError
 from symdyn.core.names import choose_name
-from symdyn.model.axes import move_to_indices
+from symdyn.model.axes import indices_of, make_entry, move_to_indices, name_of
 from symdyn.model.declaration import LABEL, Declaration, LearningProblem, Variable
-from symdyn.model.inputs import Cluster
+from symdyn.model.inputs import BLOCK, Cluster
 from symdyn.theory.averager import Averager
+from symdyn.theory.blocks import BlockNames, define_by_block
 from symdyn.theory.equations import Equations, Quantity, Signature
-from symdyn.theory.increments import IncrementTerm, list_increment_terms, write_out_drive
+from symdyn.theory.fields import map_linearly
+from symdyn.theory.increments import VARIANCE, Increments, IncrementTerm, MeanOverInputs
+from symdyn.theory.moments import needs_moments
+from symdyn.theory.named_step import name_step
 from symdyn.theory.sums import separate_sums
 
 MAX_EXACT_TERMS = 400
@@ -28,7 +33,8 @@ class Diffusion:
     """``increments`` are the entries of g, in the order of the state.
 
     They are written in the fields, the ``drives`` (what pushes each unit, a function of the fields
-    and the label) and ``variance``, which stands for the input's squared length over d.
+    and the label) and ``variance``, which stands for that of the input's cluster. With a batch
+    they are each input's share times its size, so that D is their covariance over that size.
     """
 
     problem: LearningProblem
@@ -37,6 +43,9 @@ class Diffusion:
     increments: tuple[Quantity, ...]
     averaged: Equations | None
     """If the rules reach: the upper triangle of D, by rows, as the output "diffusion"."""
+    definitions: tuple[Quantity, ...] = ()
+    field_parts: Mapping[str, str] = field(default_factory=dict)
+    """For each vector, the name of one block's part of its field, if the increments read that."""
 
     @property
     def exact(self) -> bool:
@@ -57,8 +66,9 @@ class Diffusion:
             )
             return sp.ImmutableMatrix(size, size, lambda a, b: upper[min(a, b), max(a, b)])
         rows = [increment.symbol for increment in self.increments]
-        columns = [move_to_indices(row, *sp.symbols("k l", integer=True)) for row in rows]
-        return sp.ImmutableMatrix([[Cov(row, column) for column in columns] for row in rows])
+        columns = [move_to_indices(row, *sp.symbols("k l m", integer=True)) for row in rows]
+        matrix = sp.ImmutableMatrix([[Cov(row, column) for column in columns] for row in rows])
+        return matrix / self.problem.step.batch
 
 
 def require_stochastic(declaration: Declaration) -> LearningProblem:
@@ -85,34 +95,65 @@ def derive_diffusion(declaration: Declaration) -> Diffusion:
         taken.add(name := choose_name(wish, taken))
         return name
 
-    mean_square = sp.Symbol(claim_name("Delta"))
-    drives, updates = [], []
-    for update in problem.step.updates:
-        name, shape = claim_name(f"delta_{update.layer.name}"), update.layer.shape
-        drives.append(Quantity(name, write_out_drive(problem, update), shape))
-        updates.append(replace(update, drive=drives[-1].symbol))
-    named_step, increments = replace(problem.step, updates=tuple(updates)), []
+    variance, named = sp.Symbol(claim_name("Delta")), name_step(problem, claim_name, "delta")
+    blocks, parts = BlockNames.of(problem, claim_name), {}
+    if problem.inputs.blocks or problem.step.optimizer == "sign":
+        parts = {vector.name: claim_name(f"h_{vector.name}") for vector in problem.vectors}
+    block = [BLOCK] if problem.inputs.blocks else []
+    own_variance = make_entry(variance.name, *block)
+
+    def write_term(term: IncrementTerm) -> sp.Expr:
+        if term.drive.has(MeanOverInputs):
+            raise UnsupportedError(
+                "the spread is not derived for a scalar that RMSProp or Adam trains on batches; "
+                "use simulate"
+            )
+        if term.probe is not None and parts:
+            probe = map_linearly(
+                term.probe, parts, lambda x: make_entry(parts[name_of(x)], *block, *indices_of(x))
+            )
+            term = term._replace(probe=probe)
+        value = term.multiply_out(blocks.share * VARIANCE).xreplace({VARIANCE: own_variance})
+        if term.spread is None or not problem.inputs.blocks:
+            return value
+        return term.spread * problem.inputs.blocks.make_sum(value)
+
+    increments = []
     for variable in problem.variables:
-        terms = list_increment_terms(problem, named_step, variable)
-        formula = sp.Add(*(term.multiply_out(mean_square) for term in terms))
-        name = claim_name(f"g_{variable.name}")
-        increments.append(Quantity(name, formula, variable.shape, variable.symmetric))
+        formula = sp.Add(*map(write_term, named.increments.list_terms(variable)))
+        name, layout = claim_name(f"g_{variable.name}"), (variable.shape, variable.symmetric)
+        if variable.name in problem.block_variables:
+            increments.append(define_by_block(problem, name, formula, *layout))
+        else:
+            increments.append(Quantity(name, formula, *layout))
     means = [claim_name(f"f_{variable.name}") for variable in problem.variables]
     return Diffusion(
-        problem, mean_square, tuple(drives), tuple(increments), _average_products(problem, means)
+        problem,
+        variance,
+        (*named.drives, *named.couplings),
+        tuple(increments),
+        _average_products(problem, means),
+        (*blocks.definitions, *named.define_gains({})),
+        parts,
     )
 
 
 def _list_random_terms(problem: LearningProblem, variable: Variable) -> list[IncrementTerm]:
     """Weight decay is the same for every input, so it adds nothing to a covariance."""
-    terms = list_increment_terms(problem, problem.step, variable)
+    terms = Increments(problem, problem.step).list_terms(variable)
     return [term for term in terms if problem.is_random(term.multiply_out(LABEL))]
 
 
 def _average_products(problem: LearningProblem, names: list[str]) -> Equations | None:
     """D by the averaging rules, unless that is slow or needs quadrature. ``names`` are for E g."""
-    layered = any(layer.shape for layer in (*problem.vectors, *problem.scalars))
-    if layered or any(formula.has(sp.Sum) for formula in problem.formulas()):
+    layered = any(
+        layer.shape for layer in (*problem.vectors, *problem.scalars, *problem.inputs.randoms)
+    )
+    if (
+        layered
+        or needs_moments(problem)
+        or any(formula.has(sp.Sum) for formula in problem.formulas())
+    ):
         return None
     parts = [_list_random_terms(problem, variable) for variable in problem.variables]
     pairs = list(itertools.combinations_with_replacement(range(len(parts)), 2))
@@ -154,7 +195,7 @@ def _average_products(problem: LearningProblem, names: list[str]) -> Equations |
         entries = tuple(
             Quantity(
                 f"D_{problem.variables[a].name}_{problem.variables[b].name}",
-                moment(a, b) - means[a].symbol * means[b].symbol,
+                (moment(a, b) - means[a].symbol * means[b].symbol) / problem.step.batch,
             )
             for a, b in pairs
         )

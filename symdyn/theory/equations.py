@@ -1,6 +1,6 @@
 """The derived system: one immutable value that the solvers and both emitters read."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self
@@ -12,19 +12,22 @@ from symdyn.gaussian.average import Average
 from symdyn.model.axes import NamedArray, list_indices
 from symdyn.model.declaration import Declaration, LearningProblem, ParameterLayout, Variable
 from symdyn.theory.fields import FieldLaw, sort_indices
+from symdyn.theory.sampling import Sampling
 
 
 @dataclass(frozen=True)
 class Quantity(NamedArray):
     """A named formula; with a ``shape``, one for each value of its `axes`.
 
-    If it is ``symmetric``, its last two axes can be exchanged.
+    If it is ``symmetric``, its last two axes can be exchanged. If it ``is_by_block``, its first
+    runs over the blocks.
     """
 
     name: str
     formula: sp.Expr
     shape: tuple[sp.Expr, ...] = ()
     symmetric: bool = False
+    is_by_block: bool = False
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,7 @@ class Signature:
         """The signature of a declaration's equations, with no reduction."""
         fixed = tuple((widths or {}).items())
         return cls(
-            declaration.fingerprint, fixed, declaration, declaration.variables, declaration.layout
+            declaration.fingerprint, fixed, declaration, declaration.state, declaration.layout
         )
 
 
@@ -67,6 +70,8 @@ class Equations:
     """Further groups of quantities. Each is compiled to a function of its name."""
     kinked: bool = False
     """Whether a kink in a trained field makes the formulas singular where a vector is zero."""
+    samplings: tuple[Sampling, ...] = ()
+    """The rules behind any `Sampled` moments in the formulas."""
 
     @property
     def declaration(self) -> Declaration:
@@ -99,6 +104,22 @@ class Equations:
         law, count = FieldLaw(problem, clusters[position]), len(average.fields)
         return [*law.moments(rest[:count], average.centred), *rest[count:]]
 
+    def select_definitions(self, formulas: Iterable[sp.Expr]) -> tuple[Quantity, ...]:
+        """Those on which ``formulas`` depend, also through the moments of named averages."""
+
+        def list_names(expr: sp.Basic) -> set[sp.Symbol]:
+            calls = filter(self.average_of, expr.atoms(AppliedUndef))
+            return sp.Tuple(expr, *(x for call in calls for x in self.arguments(call))).atoms(
+                sp.Symbol
+            )
+
+        read, needed = list_names(sp.Tuple(*formulas)), []
+        for definition in reversed(self.definitions):
+            if sp.Symbol(definition.name) in read:
+                needed.append(definition)
+                read |= list_names(definition.formula)
+        return tuple(reversed(needed))
+
     def explicit(self, expr: sp.Expr) -> sp.Expr:
         """``expr`` with its definitions and its exact averages written out."""
         expr, values = self.written_out(expr), {}
@@ -106,7 +127,7 @@ class Equations:
             if (average := self.average_of(call)) and average.exact:
                 slots = zip((*average.moments, *average.extras), self.arguments(call), strict=True)
                 values[call] = average.formula.xreplace(dict(slots))
-        return expr.xreplace(values)
+        return self.written_out(expr.xreplace(values))
 
     def tidy(self, expr: sp.Expr) -> sp.Expr:
         """Sort what can be swapped, so that equal formulas look equal."""

@@ -13,6 +13,7 @@ from typing import Literal, NamedTuple
 import sympy as sp
 from sympy.core.function import AppliedUndef
 
+from symdyn.core.errors import UnsupportedError
 from symdyn.gaussian.average import Average
 from symdyn.gaussian.derivative import (
     differentiate_average,
@@ -69,6 +70,9 @@ class Sensitivity:
 
 def differentiate_equations(equations: Equations, of: Group, by: Variables) -> Sensitivity:
     """Raises `UnsupportedError` if an average has no exact derivative."""
+    group = {"rates": "rhs"}.get(of, of)
+    if any(sampling.group == group for sampling in equations.samplings):
+        raise UnsupportedError(f"the {of} hold sampled averages, which have no exact derivative")
     names = [variable.name for variable in equations.variables]
     if by == "parameters":
         names = list(equations.declaration.layout.ranks)

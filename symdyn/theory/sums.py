@@ -19,9 +19,18 @@ from symdyn.model.axes import (
 from symdyn.model.calculus import take_derivative
 from symdyn.model.functions import Kinked, log1p, sign, step, where
 from symdyn.model.limits import MAX_SLOPE_NODES, MAX_TERMS, count_slope_nodes
+from symdyn.model.stable.nodes import peak_index
 from symdyn.model.stable.rewriting import remove_cancellations
 
 MAX_NESTED_SUMS = 6
+MAX_UNROLLED = 64
+
+
+class NeedsSampling(UnsupportedError):
+    """An average has too many fields or cases for the rules and for quadrature."""
+
+    def __init__(self) -> None:
+        super().__init__("an average has too many fields for a formula or for quadrature")
 
 
 class Term(NamedTuple):
@@ -68,21 +77,42 @@ def settle_ties(expr: sp.Expr) -> sp.Expr:
 
 
 def differentiate_by_unit(expr: sp.Expr, target: sp.Expr) -> sp.Expr:
-    """The derivative with respect to one unit, which picks its own term out of each sum."""
+    """The derivative with respect to one entry, which picks its own term out of each sum."""
 
     def contracted(total: sp.Sum) -> sp.Expr:
         value, mark = total.function, sp.Dummy()
         for loop in reversed(axes_of(total)):
-            delta = sp.KroneckerDelta(loop[0], target.indices[0])
-            marked = value.xreplace({delta: mark})
-            picked = marked.diff(mark).xreplace({loop[0]: target.indices[0]})
-            value = picked + sum_over(without_empty_sums(marked.xreplace({mark: 0})), [loop])
+            picked = []
+            for index in target.indices:
+                marked = value.xreplace({sp.KroneckerDelta(loop.name, index): mark})
+                picked.append(marked.diff(mark).xreplace({loop.name: index}))
+                value = without_empty_sums(marked.xreplace({mark: 0}))
+            value = sp.Add(*picked, sum_over(value, [loop]))
         return value
 
     slope = differentiate_within_limits(expr, target)
     if isinstance(target, sp.Indexed):
         slope = slope.replace(lambda node: isinstance(node, sp.Sum), contracted)
     return without_empty_sums(slope)
+
+
+def contract_term(term: Term) -> Term:
+    """Leave out each loop whose index a factor δ sets to another over the same range."""
+    for factor in sp.Mul.make_args(term.value):
+        for loop in term.loops if isinstance(factor, sp.KroneckerDelta) else ():
+            if loop.name in factor.args:
+                (other,) = set(factor.args) - {loop.name}
+                loops = tuple(each for each in term.loops if each != loop)
+                return contract_term(Term(loops, term.value.xreplace({loop.name: other})))
+    return term
+
+
+def contract_deltas(expr: sp.Expr) -> sp.Expr:
+    def contract(total: sp.Sum) -> sp.Expr:
+        loops, value = contract_term(Term(axes_of(total), total.function))
+        return sum_over(value, loops)
+
+    return expr.replace(lambda node: isinstance(node, sp.Sum), contract)
 
 
 def without_empty_sums(expr: sp.Expr) -> sp.Expr:
@@ -97,29 +127,42 @@ def _is_polynomial_node(expr: sp.Basic) -> bool:
 
 
 def find_buried_sums(
-    expr: sp.Basic, fields: Collection[str], buried: bool = False
+    expr: sp.Basic, fields: Collection[str], others: Collection[str] = (), buried: bool = False
 ) -> Iterator[sp.Sum]:
-    """Sums of nonlinear terms inside a nonlinear function. Their average needs their width."""
+    """Sums inside a nonlinear function that are no normal variable. Their width is needed.
+
+    ``others`` are those of the ``fields`` that are not normal themselves.
+    """
     if not find_atoms_named(expr, fields):
         return
-    if buried and isinstance(expr, sp.Sum) and not is_linear(expr, fields):
-        yield expr
+    if isinstance(expr, peak_index):
+        return  # which is sampled, at any width
+    if buried and isinstance(expr, sp.Sum):
+        if find_atoms_named(expr, others) or not is_linear(expr, fields):
+            yield expr
     for argument in expr.args:
-        yield from find_buried_sums(argument, fields, buried or not _is_polynomial_node(expr))
+        yield from find_buried_sums(
+            argument, fields, others, buried or not _is_polynomial_node(expr)
+        )
 
 
-def unroll_sums(expr: sp.Expr, fields: Collection[str], widths: Mapping[sp.Expr, int]) -> sp.Expr:
+def unroll_sums(
+    expr: sp.Expr,
+    fields: Collection[str],
+    widths: Mapping[sp.Expr, int],
+    others: Collection[str] = (),
+) -> sp.Expr:
     """``expr`` with its buried sums written out term by term."""
     if not _is_polynomial_node(expr):
-        while (total := next(find_buried_sums(expr, fields), None)) is not None:
+        while (total := next(find_buried_sums(expr, fields, others), None)) is not None:
             indices, sizes = zip(*axes_of(total), strict=True)
-            if sp.prod(widths[size] for size in sizes) > 64:
-                raise UnsupportedError("a sum inside a nonlinear function has over 64 terms")
+            if sp.prod(widths.get(size, MAX_UNROLLED + 1) for size in sizes) > MAX_UNROLLED:
+                raise NeedsSampling
             values = itertools.product(*(map(sp.Integer, range(widths[size])) for size in sizes))
             terms = (total.function.xreplace(dict(zip(indices, at, strict=True))) for at in values)
             expr = expr.xreplace({total: sp.Add(*terms)})
         return expr
-    return expr.func(*(unroll_sums(argument, fields, widths) for argument in expr.args))
+    return expr.func(*(unroll_sums(argument, fields, widths, others) for argument in expr.args))
 
 
 def separate_sums(expr: sp.Expr, fields: Collection[str]) -> list[Term]:

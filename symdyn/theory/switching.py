@@ -16,6 +16,8 @@ _CLOCK = sp.Symbol("t'")  # no declared name has a prime
 
 def has_surfaces(equations: Equations) -> bool:
     """Whether the rates jump or have a kink on some surface in the state."""
+    if any(sampling.group == "rhs" for sampling in equations.samplings):
+        return False  # they are integrated as if they jumped everywhere
     formulas = (each.formula for each in (*equations.rates, *equations.definitions))
     return any(_is_moving(equations, node.kink) for each in formulas for node in each.atoms(Kinked))
 

@@ -38,6 +38,18 @@ def take_symmetric(y: np.ndarray, at: int, size: int) -> tuple[np.ndarray, int]:
 
 
 @compiled
+def take_symmetric_stack(y: np.ndarray, at: int, count: int, size: int) -> tuple[np.ndarray, int]:
+    """So many symmetric matrices, one after another."""
+    stack = np.empty((count, size, size))
+    for b in range(count):
+        for i in range(size):
+            for j in range(i, size):
+                stack[b, i, j] = stack[b, j, i] = y[at]
+                at += 1
+    return stack, at
+
+
+@compiled
 def number_parameters(p: np.ndarray, ranks: np.ndarray) -> np.ndarray:
     """A copy of p in which each value is replaced by its position, and the shapes are kept."""
     places, at = p.copy(), 0

@@ -10,13 +10,16 @@ from symdyn.codegen.parameters import read_used_parameters
 from symdyn.codegen.printer import CodePrinter, Names, as_float
 from symdyn.codegen.statements import Assign, Statement, find_symbols, join_snippets, snippet
 from symdyn.gaussian.orthants import Orthant
-from symdyn.model.axes import Axes, Axis, J
+from symdyn.model.axes import Axes, Axis, J, NamedArray, indices_of, name_of
 from symdyn.model.calculus import count_operations
 from symdyn.model.declaration import TIME, LearningProblem, Variable
+from symdyn.model.inputs import BLOCK
 from symdyn.model.step import Layer
 from symdyn.theory.code.pair_sums import PairSums
 from symdyn.theory.equations import Equations, Quantity
+from symdyn.theory.sampling import Sampled, SampledMean, SampledSlope
 
+_SAMPLERS = ("sample_rhs", "sample_observables")
 OUT, AT = snippet("out"), snippet("at")
 
 
@@ -25,7 +28,7 @@ class EquationsBody(Body):
 
     def __init__(self, equations: Equations, reserved: Iterable[str] = ()) -> None:
         averages = {average.name: average.name for average in equations.averages}
-        names = Names(("t", "y", "p", "at", "out", *averages, *reserved))
+        names = Names(("t", "y", "p", "at", "out", *averages, *_SAMPLERS, *reserved))
         names.bind(TIME, "t")
         for variable in equations.variables:
             names[sp.Symbol(variable.name)]  # the state has first choice of names
@@ -35,6 +38,44 @@ class EquationsBody(Body):
         }
         super().__init__(CodePrinter(names, equations.holds_variances, averages), definitions)
         self.equations, self._pair_sums = equations, PairSums(self, equations)
+        self._moments: dict[str, list[sp.Symbol]] = {}
+
+    def lower(self, expr: sp.Expr) -> sp.Expr:
+        if self.equations.samplings:
+            expr = sp.sympify(expr).replace(lambda x: isinstance(x, Sampled), self._look_up_moment)
+        return super().lower(expr)
+
+    def _look_up_moment(self, moment: Sampled) -> sp.Expr:
+        cluster, *entries = moment.args
+        sampling = next(
+            each
+            for each in self.equations.samplings
+            if any(column.name == name_of(entries[0]) for column in each.columns)
+        )
+        if sampling.group not in self._moments:
+            tables = [self.make_local(stem) for stem in ("means", "products", "slopes")]
+            with self.hoist():
+                call = snippet(f"sample_{sampling.group}(t, y, p)")
+                self.add(Assign((join_snippets("{}", tables),), call))
+            self._moments[sampling.group] = tables
+        means, products, slopes = self._moments[sampling.group]
+        places = [self.find_position(sampling.columns, entries[0])]
+        if isinstance(moment, SampledMean):
+            table = means
+        elif isinstance(moment, SampledSlope):
+            table, places = slopes, [*places, self.find_position(sampling.vectors, entries[1])]
+        else:
+            table, places = products, [*places, self.find_position(sampling.columns, entries[1])]
+        return snippet("{}{}", table, join_snippets("[{}]", [cluster, *places]))
+
+    def find_position(self, parts: Sequence[NamedArray], entry: sp.Expr) -> sp.Expr:
+        """Where an entry is, if all of ``parts`` are laid out one after another, row by row."""
+        number = [part.name for part in parts].index(name_of(entry))
+        terms = [self.count_entries(parts[:number])] if number else []
+        for axis, index in enumerate(indices_of(entry), 1):
+            counts = map(self.count, parts[number].shape[axis:])
+            terms.append(join_snippets("{}", [index, *counts], " * "))
+        return join_snippets("{}", terms or [0], " + ")
 
     def is_costly(self, node: sp.Basic) -> bool:
         return isinstance(node, Orthant) or self.equations.average_of(node) is not None
@@ -49,15 +90,15 @@ class EquationsBody(Body):
     def tabulate_specially(self, node: sp.Expr, axes: Axes) -> sp.Symbol | None:
         return self._pair_sums.tabulate(node, axes) if self._pair_sums.suit(node, axes) else None
 
-    def count_entries(self, parts: Sequence[Variable | Quantity]) -> sp.Expr:
+    def count_entries(self, parts: Sequence[NamedArray]) -> sp.Expr:
         """The length of the vector that holds ``parts``."""
         lengths = []
         for part in parts:
             counts = [self.count(size) for size in part.shape]
-            if part.symmetric:
+            if getattr(part, "symmetric", False):
                 counts[-2:] = [snippet("{0} * ({0} + 1) // 2", counts[-1])]
             lengths.append(join_snippets("{}", counts or [1], " * "))
-        return join_snippets("{}", lengths, " + ")
+        return join_snippets("{}", lengths or [0], " + ")
 
     def store(self, parts: Sequence[Quantity], vector: sp.Expr) -> None:
         """Write the entries of ``parts`` to ``vector``, one after another."""
@@ -71,9 +112,11 @@ class EquationsBody(Body):
     def write_comment(self, name: str) -> None:
         self.write("# " + re.sub("['{}]", "", ascii(name)))
 
-    def finish(self, signature: str, title: str, formulas: Sequence[sp.Expr]) -> str:
-        """The function that returns ``out``, begun with statements that unpack what it reads."""
-        self.write("return out")
+    def finish(
+        self, signature: str, title: str, formulas: Sequence[sp.Expr], result: str = "out"
+    ) -> str:
+        """The whole function, begun with statements that unpack what it reads."""
+        self.write(f"return {result}")
         work, self.statements[:] = list(self.statements), []
         if needs_least_lengths(self.equations, formulas):
             self._lift_lengths()
@@ -110,12 +153,16 @@ class EquationsBody(Body):
     def _take(self, variable: Variable, vector: str, position: sp.Expr) -> sp.Expr:
         """Code for the variable at ``position``, and for the position after it."""
         counts, source = [self.count(size) for size in variable.shape], snippet(vector)
+        if variable.symmetric and variable.whole:
+            return snippet("take_symmetric_stack({}, {}, {}, {})", source, position, *counts[:2])
         if variable.symmetric:
             return snippet("take_symmetric({}, {}, {})", source, position, counts[0])
         if len(counts) == 2:
             return snippet("take_matrix({}, {}, {}, {})", source, position, *counts)
         end = snippet("{} + {}", position, self.count_entries([variable]))
         value = snippet("{}[{} : {}]", source, position, end)
+        if variable.whole:  # a copy, since lengths may be lifted
+            value = snippet("{}.copy()", value)
         if not counts:
             value = snippet("{}[{}]", source, position)
         elif len(counts) > 2:
@@ -132,14 +179,18 @@ class EquationsBody(Body):
         assert isinstance(problem, LearningProblem)
         self.write("# A zero vector stands for the limit of short ones; Cauchy-Schwarz must hold.")
         for vector in _list_free_vectors(problem):
-            length = problem.overlap(vector.unit(), vector.unit())
-            with self.loop(vector.axes):
+            length = problem.block_overlap(vector.unit(), vector.unit())
+            blocks = [Axis(BLOCK, count) for count in problem.inputs.block_shape]
+            with self.loop([*blocks, *vector.axes]):
                 self.assign(length, snippet("max({}, SHORTEST)", length))
                 for fixed in problem.vectors:
                     other = fixed.unit(J)
-                    if fixed.trained or (norm := problem.overlap(other, other)) == 0:
+                    if (
+                        fixed.trained
+                        or (norm := problem.block_overlap(other, other, start=True)) == 0
+                    ):
                         continue
-                    least = problem.overlap(vector.unit(), other) ** 2 / norm
+                    least = problem.block_overlap(vector.unit(), other) ** 2 / norm
                     with self.loop([Axis(J, size) for size in fixed.shape]):
                         self.assign(length, snippet("max({}, {})", length, least))
 
@@ -155,6 +206,11 @@ def needs_least_lengths(equations: Equations, formulas: Iterable[sp.Expr]) -> bo
         return False
     state = {sp.Symbol(variable.name) for variable in equations.variables}
     parts = sp.Tuple(*formulas)
+    if problem.inputs.blocks:  # whose averages stand in definitions, and read others
+        return bool(_list_free_vectors(problem)) and any(
+            each.formula.has(*state) for each in equations.select_definitions(parts)
+        )
+    parts += sp.Tuple(*(each.formula for each in equations.select_definitions(parts)))
     powers = (p for p in parts.atoms(sp.Pow) if not (p.exp.is_Integer and p.exp > 0))
     has_average = any(map(equations.average_of, parts.atoms(sp.Function)))
     return bool(_list_free_vectors(problem)) and (has_average or any(p.has(*state) for p in powers))

@@ -47,6 +47,9 @@ class CompiledEquations:
     """Whether the rates are singular where vectors become dependent."""
     has_surfaces: bool
     """Whether the rates jump or have a kink on some surface in the state."""
+    sampled: Mapping[str, tuple[bool, bool]]
+    """For "rhs" and "observables", if they are sampled: `Sampling.is_smooth` and `is_rough`."""
+    sampled_observables: tuple[int, ...]
     routines: Mapping[str, Routine]
     """By name: all of these, the named averages, the orthant probabilities and other outputs."""
 
@@ -69,6 +72,8 @@ class CompiledEquations:
             module.AVERAGES,
             module.KINKED,
             module.SURFACES,
+            module.SAMPLED,
+            module.SAMPLED_OBSERVABLES,
             module.routines,
             module.identity,
         )

@@ -9,8 +9,10 @@ from symdyn.codegen.source import WIDTH, Lines, assemble_module, write_literal
 from symdyn.model.values import Numbers
 from symdyn.theory.code.body import needs_least_lengths, write_vector_function
 from symdyn.theory.code.kernels import write_kernels
+from symdyn.theory.code.sampling import write_samplers
 from symdyn.theory.code.sensitivity import has_quick_jacobian, write_jacobian
 from symdyn.theory.equations import Equations
+from symdyn.theory.sampling import Sampled
 from symdyn.theory.sensitivity import Sensitivity
 from symdyn.theory.switching import has_surfaces
 
@@ -26,9 +28,9 @@ _PACK = '''
 def pack(**values):
     """The vector p. A default array keeps its shape when a width changes, so give both."""
     if unknown := values.keys() - DEFAULTS.keys() - PARAMETERS.keys():
-        raise ValueError(f"unknown parameters: {sorted(unknown)}")
+        raise ValueError(f"unknown parameters: {{sorted(unknown)}}")
     check_shapes(SHAPES, DEFAULTS | values)
-    return packed(PARAMETERS, DEFAULTS | values)
+    return {}
 '''
 _DIFFERENCES = '''
 def jacobian(t, y, p):
@@ -53,7 +55,12 @@ def write_module(
         "observables(t, y, p)": ("The observables", equations.observables),
     }
     groups |= {f"{name}(t, y, p)": (name, parts) for name, parts in equations.outputs.items()}
-    sections = [_PACK]
+    p = "packed(PARAMETERS, DEFAULTS | values)"
+    if equations.samplings:
+        sections = [_PACK.format(f"append_rules({p}, count_sampled, SAMPLED)")]
+        sections += write_samplers(equations)
+    else:
+        sections = [_PACK.format(p)]
     sections += [write_vector_function(equations, name, *group) for name, group in groups.items()]
     sections.append(write_jacobian(jacobian) if jacobian else _DIFFERENCES)
     if closed_form:
@@ -67,6 +74,8 @@ def write_module(
 
 def _write_constants(equations: Equations, defaults: Numbers, exact_jacobian: bool) -> str:
     signature, layout, out = equations.signature, equations.signature.parameters, Lines()
+    rules = {sampling.rule_name for sampling in equations.samplings}
+    ranks = {name: rank for name, rank in layout.ranks.items() if name not in rules}
     out.lines += [f"NAME = {write_literal(equations.declaration.name)}"]
     out.lines += [f"DESCRIPTION = {write_literal(equations.declaration.description)}"]
     out.add(f'FINGERPRINT = "{signature.fingerprint}"')
@@ -83,11 +92,15 @@ def _write_constants(equations: Equations, defaults: Numbers, exact_jacobian: bo
     }
     widths = {str(size): width for size, width in signature.widths}
     kinds = {a.name: "exact" if a.exact else "numerical" for a in equations.averages}
-    _write_table(out, "PARAMETERS", "the number of axes of each, in the order of p", layout.ranks)
+    _write_table(out, "PARAMETERS", "the number of axes of each, in the order of p", ranks)
     _write_table(out, "SHAPES", "of the arrays", shapes)
     _write_table(out, "DEFAULTS", "as declared", listed)
     _write_table(out, "FIXED_WIDTHS", "the only values of these that this module serves", widths)
     _write_table(out, "AVERAGES", "those not written into the equations", kinds)
+    sampled = {each.group: (each.is_smooth, each.is_rough) for each in equations.samplings}
+    _write_table(out, "SAMPLED", "whether the integrands are smooth, and the means rough", sampled)
+    places = [k for k, each in enumerate(equations.observables) if each.formula.has(Sampled)]
+    out.add(f"SAMPLED_OBSERVABLES = {tuple(places)}")
     kinked = needs_least_lengths(equations, [rate.formula for rate in equations.rates])
     out.add(f"EXACT_JACOBIAN = {exact_jacobian}")
     out.add(

@@ -14,6 +14,7 @@ from symdyn.model.limits import MAX_SLOPE_NODES, count_slope_nodes
 from symdyn.model.stable.rewriting import stabilize
 from symdyn.theory.code.body import AT, OUT, EquationsBody
 from symdyn.theory.equations import Equations
+from symdyn.theory.sampling import Sampled
 from symdyn.theory.sensitivity import Partial, Sensitivity
 
 _LARGEST_QUICK_STATE = 60
@@ -25,7 +26,7 @@ def has_quick_jacobian(equations: Equations) -> bool:
         return False
     rates = [equations.written_out(rate.formula) for rate in equations.rates]
     calls = [sp.Function(average.name) for average in equations.averages]
-    if any(rate.has(Orthant, *calls) for rate in rates):
+    if any(rate.has(Orthant, Sampled, *calls) for rate in rates):
         return False
     state = [variable.symbol for variable in equations.variables]
     return (

@@ -1,0 +1,94 @@
+"""Equations with sampled averages: the rules that they run on, and the steps that suit them."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import scipy  # which loads scipy.integrate on first use
+
+from symdyn.codegen.runtime.rules import MOST_GRID_AXES, count_points, make_rule
+from symdyn.core.errors import UnsupportedError
+from symdyn.solve.ode import Ode, SolverStep
+from symdyn.theory.code.loading import CompiledEquations
+
+MAX_VARIABLES = 256
+MAX_RULE_ENTRIES = 30_000_000
+_make_rule = lru_cache(maxsize=8)(make_rule)
+
+
+class RuleChoice(NamedTuple):
+    """Each ``level`` has four times the points. A ``variant`` is another rule with half as many.
+
+    Unless it ``observes``, every sampled observable is 0, and costs nothing.
+    """
+
+    level: int = 0
+    variant: int = 0
+    observes: bool = True
+
+
+class RuleSize(NamedTuple):
+    """The rule of one sampled function, which is taken ``strata`` times in a call."""
+
+    fixed: int
+    others: int
+    strata: int
+    points: int
+    is_smooth: bool
+
+    @property
+    def is_grid(self) -> bool:
+        return self.is_smooth and self.fixed + self.others <= MOST_GRID_AXES
+
+
+def list_rule_sizes(code: CompiledEquations, p: np.ndarray, level: int) -> dict[str, RuleSize]:
+    sizes = {}
+    counts = code.routines["count_sampled"](p).reshape(-1, 3).astype(int) if code.sampled else ()
+    for (group, (is_smooth, _)), row in zip(code.sampled.items(), counts, strict=True):
+        fixed, others, strata = map(int, row)
+        if fixed + others > MAX_VARIABLES:
+            raise UnsupportedError(
+                f"an average has no formula and involves {fixed + others:,} fields and random "
+                f"variables, and sampling takes at most {MAX_VARIABLES}. Fewer units would work, "
+                "or a squared loss with the sum over units outside every other function, or "
+                "`simulate`, which has no such limit"
+            )
+        points = count_points(group, strata, is_smooth) * 4**level
+        sizes[group] = RuleSize(fixed, others, strata, points, is_smooth)
+    return sizes
+
+
+def append_chosen_rules(code: CompiledEquations, p: np.ndarray, choice: RuleChoice) -> np.ndarray:
+    """``p`` with a rule for each sampled function."""
+    for group, size in list_rule_sizes(code, p, choice.level).items():
+        points = size.points // 2 if choice.variant else size.points
+        points = points if choice.observes or group == "rhs" else 0
+        rule = _make_rule(size.fixed, size.others, points, size.is_smooth, choice.variant)
+        p = np.concatenate([p, rule.shape, rule.ravel()])
+    return p
+
+
+def follow_sampled_rates(
+    ode: Ode, first: float, y: np.ndarray, last: float
+) -> Iterator[SolverStep]:
+    """Steps towards ``last``, with errors held against the natural sizes. They end early if stuck.
+
+    A stiff method takes over once its Jacobians would have paid, unless the rates are too rough
+    to have any.
+    """
+    assert ode.measure_sizes
+    floors, taken = ode.rtol * ode.measure_sizes(y), 0
+    explicit = scipy.integrate.RK45 if ode.rtol > 1e-7 else scipy.integrate.DOP853
+    solver = explicit(ode.rhs, first, y, last, rtol=ode.rtol, atol=floors)
+    while solver.status == "running":
+        with np.errstate(all="ignore"):
+            if solver.step() is not None or not np.isfinite(solver.y).all():
+                return
+        yield SolverStep(solver.t_old, solver.t, solver.y, solver.dense_output, ode, floors)
+        floors[:] = ode.rtol * ode.measure_sizes(solver.y)
+        is_long = last - solver.t > (100 + len(y)) * (solver.t - solver.t_old)
+        if (taken := taken + 1) > 100 and isinstance(solver, explicit):
+            if is_long and not ode.is_rough:
+                options = {"rtol": ode.rtol, "atol": floors}
+                solver = scipy.integrate.LSODA(ode.rhs, solver.t, solver.y, last, **options)

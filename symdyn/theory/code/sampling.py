@@ -1,0 +1,155 @@
+"""The generated functions that take sampled moments, over the rule at the end of ``p``."""
+
+import itertools
+from dataclasses import replace
+
+import sympy as sp
+
+from symdyn.codegen.statements import snippet
+from symdyn.model.axes import I, J, find_atoms_named, make_entry
+from symdyn.model.declaration import LABEL, LearningProblem
+from symdyn.model.step import Layer
+from symdyn.theory.code.body import EquationsBody, write_vector_function
+from symdyn.theory.equations import Equations, Quantity
+from symdyn.theory.fields import FieldLaw
+from symdyn.theory.sampling import CLUSTER, Sampling
+
+_LOCALS = (
+    "cluster",
+    "sample",
+    "cov",
+    "centred",
+    "inverse",
+    "values",
+    "means",
+    "products",
+    "slopes",
+)
+
+
+def write_samplers(equations: Equations) -> list[str]:
+    """``sample_rhs`` or ``sample_observables`` or both, and ``count_sampled``."""
+    problem, counts = equations.declaration, []
+    assert isinstance(problem, LearningProblem)
+    for sampling in equations.samplings:
+        fixed = [vector for vector in sampling.vectors if not vector.trained]
+        others = [*sampling.vectors[len(fixed) :], *sampling.noises]
+        strata = len(problem.inputs.clusters) * sp.Mul(*(x.count for x in sampling.strata))
+        counts += [sp.Add(*(sp.Mul(*x.shape) for x in parts)) for parts in (fixed, others)]
+        counts.append(strata)
+    title = "For each rule its fixed fields, its other variables, and how often it is taken"
+    sizes = [Quantity("count", count) for count in counts]
+    return [
+        *(_Sampler(problem, equations, sampling).write() for sampling in equations.samplings),
+        write_vector_function(equations, "count_sampled(p)", title, sizes),
+    ]
+
+
+class _Sampler:
+    def __init__(self, problem: LearningProblem, equations: Equations, sampling: Sampling) -> None:
+        self.problem, self.sampling = problem, sampling
+        self.equations = replace(equations, samplings=(), kinked=False)
+        self.body = EquationsBody(self.equations, _LOCALS)
+        self.body.names.bind(CLUSTER, "cluster")
+        self.rule = sp.Symbol(sampling.rule_name)
+
+    def _find_covariance(self, left: Layer, right: Layer) -> sp.Expr:
+        return self.problem.inputs.select(
+            CLUSTER,
+            lambda x: FieldLaw(self.problem, x).find_noise_covariance(left.unit(I), right.unit(J)),
+        )
+
+    def _find_centre(self, vector: Layer) -> sp.Expr:
+        return self.problem.inputs.select(
+            CLUSTER, lambda x: FieldLaw(self.problem, x).project(x.mean, vector.unit())
+        )
+
+    def write(self) -> str:
+        body, sampling = self.body, self.sampling
+        pairs = list(itertools.combinations_with_replacement(sampling.vectors, 2))
+        formulas = [*(self._find_covariance(*pair) for pair in pairs)]
+        formulas += [*map(self._find_centre, sampling.vectors)]
+        formulas += [column.formula for column in sampling.columns]
+        for definition in self.equations.select_definitions(formulas):
+            body.lower(sp.Symbol(definition.name))  # which puts it before the loops
+        self._allocate()
+        first = len(body.statements)
+        for left, right in pairs:
+            places = [
+                body.find_position(sampling.vectors, unit) for unit in (left.unit(I), right.unit(J))
+            ]
+            with body.loop([*left.axes, *(axis._replace(name=J) for axis in right.axes)]):
+                target = snippet("cov[{0}, {1}] = cov[{1}, {0}]", *places)
+                body.assign(target, self._find_covariance(left, right))
+        fixed = body.count_entries([vector for vector in sampling.vectors if not vector.trained])
+        body.assign(
+            snippet("centred, inverse"), snippet("place_fields({}, cov, {})", self.rule, fixed)
+        )
+        self._run_through_strata()
+        clusters = len(self.problem.inputs.clusters)
+        body.enclose(first, snippet(f"for cluster in range({clusters})"))
+        title = "The means, products and slopes of the sampled formulas, by cluster"
+        signature = f"sample_{sampling.group}(t, y, p)"
+        return body.finish(signature, title, formulas, "means, products, slopes")
+
+    def _allocate(self) -> None:
+        body, sampling, clusters = self.body, self.sampling, len(self.problem.inputs.clusters)
+        columns, fields = map(body.count_entries, (sampling.columns, sampling.vectors))
+        paired = body.count_entries(sampling.columns[: sampling.paired])
+        body.write(f"means = np.zeros(({clusters}, {{}}))", columns)
+        body.write(f"products = np.zeros(({clusters}, {{}}, {{}}))", paired, columns)
+        body.write(f"slopes = np.zeros(({clusters}, {{}}, {{}}))", paired, fields)
+        body.write("values = np.empty((len({}), {}))", self.rule, columns)
+        body.write("cov = np.empty(({0}, {0}))", fields)
+        for part in (part for part in (*sampling.vectors, *sampling.noises) if part.shape):
+            body.allocate_table(sp.Symbol(part.name), part.axes)
+
+    def _run_through_strata(self) -> None:
+        body, sampling = self.body, self.sampling
+        first, chance, headers = len(body.statements), sp.S.One, []
+        for variable in sampling.strata:
+            index = sp.Symbol(f"n_{variable.name}", integer=True)
+            value, weight = variable.find_outcome(index)
+            body.assign(variable.symbol, snippet("1.0 * ({})", value))
+            headers.append(snippet("for {} in range({})", index, body.count(variable.count)))
+            chance *= weight
+        centres = {vector: self._tabulate_centre(vector) for vector in sampling.vectors}
+        self._run_through_points(centres)
+        tables = "means[cluster], products[cluster], slopes[cluster]"
+        body.write(f"add_moments(1.0 * ({{}}), {{}}, values, inverse, {tables})", chance, self.rule)
+        for header in headers:
+            body.enclose(first, header)
+
+    def _tabulate_centre(self, vector: Layer) -> sp.Expr:
+        """A field's mean is worked out before the points, if it is the same at all of them."""
+        body, centre = self.body, self._find_centre(vector)
+        if centre == 0 or find_atoms_named(centre, [x.name for x in self.sampling.noises]):
+            return centre
+        table = body.make_local("centre")
+        if vector.shape:
+            body.allocate_table(table, vector.axes)
+        entry = make_entry(table.name, *(axis.name for axis in vector.axes))
+        with body.loop(vector.axes):
+            body.assign(entry, centre)
+        return entry
+
+    def _run_through_points(self, centres: dict[Layer, sp.Expr]) -> None:
+        body, sampling = self.body, self.sampling
+        first, drawn = len(body.statements), (*sampling.vectors, *sampling.noises)
+        for noise in sampling.noises:
+            normal = snippet(
+                "{}[sample, 1 + {}]", self.rule, body.find_position(drawn, noise.symbol)
+            )
+            with body.loop(noise.axes):
+                body.assign(noise.symbol, noise.transform_normal(normal))
+        for vector, centre in centres.items():
+            scatter = snippet("centred[sample, {}]", body.find_position(drawn, vector.unit()))
+            with body.loop(vector.axes):
+                body.assign(vector.unit(), scatter + centre)
+        if any(column.formula.has(LABEL) for column in sampling.columns):
+            body.assign(LABEL, self.problem.inputs.select(CLUSTER, lambda each: each.label))
+        for column in sampling.columns:
+            with body.loop(column.axes):
+                place = body.find_position(sampling.columns, column.symbol)
+                body.assign(snippet("values[sample, {}]", place), column.formula)
+        body.enclose(first, snippet("for sample in range(len({}))", self.rule))
