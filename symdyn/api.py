@@ -725,7 +725,7 @@ class System(Model):
     @property
     def rates(self) -> dict[str, sp.Expr]:
         """The time derivative of each part of the state."""
-        return {rate.name: rate.formula for rate in self._equations.rates}
+        return {rate.name: rate.name_indices()[1] for rate in self._equations.rates}
 
     @property
     def observables(self) -> dict[str, sp.Expr]:
@@ -735,7 +735,7 @@ class System(Model):
     @property
     def definitions(self) -> dict[sp.Expr, sp.Expr]:
         """What each abbreviation in the formulas stands for."""
-        return {each.symbol: each.formula for each in self._equations.definitions}
+        return dict(each.name_indices() for each in self._equations.definitions)
 
     @property
     def averages(self) -> dict[str, Average]:

@@ -6,12 +6,12 @@ read off the decades before that, by Aitken's extrapolation.
 
 import math
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from symdyn.analysis.landscape import make_generic_direction
-from symdyn.analysis.points import FixedPoint, label_state
+from symdyn.analysis.points import FixedPoint
 from symdyn.analysis.trajectory import Trajectory
 
 _FACTOR = 3.0  # between the times that are compared
@@ -48,15 +48,16 @@ def find_creep(path: Trajectory, end: FixedPoint) -> Creep | None:
     states = np.array([path.state(t) for t in times])
     nudge = path.accuracy * here.size(states[-1]) * make_generic_direction(states.shape[1])
     readings, *shaken = (
-        np.array([[*y, *dynamics.observables(t, y)] for t, y in zip(times, each, strict=True)])
+        np.hstack(
+            [dynamics.read_entries(times, each), list(map(dynamics.observables, times, each))]
+        )
         for each in (states, states + nudge, states - nudge)
     )
     errors = np.maximum.accumulate(np.nan_to_num(np.abs(shaken - readings)).max(axis=0))
-    limits, names = np.zeros(readings.shape[1]), np.empty(readings.shape[1], object)
-    for name, places in dynamics.positions.items():
-        limits[places], names[places] = end.state[name], name
-    size = states.shape[1]
-    limits[size:], names[size:] = list(end.observables.values()), dynamics.observable_names
+    entries, size = dynamics.entries, len(dynamics.entries)
+    names = [*(name for name, _ in entries), *dynamics.observable_names]
+    reached = (np.asarray(end.state[name])[index] for name, index in entries)
+    limits = np.array([*reached, *end.observables.values()])
     fits = map(_fit_power_law, readings.T, errors.T)
     if not (laws := {k: law for k, law in enumerate(fits) if law}):
         return None
@@ -72,8 +73,21 @@ def find_creep(path: Trajectory, end: FixedPoint) -> Creep | None:
         f"t^-{laws[slowest].exponent:.2f}. The end is extrapolated from that."
     )
     observables = dict(zip(end.observables, limits[size:].tolist(), strict=True))
-    end = replace(end, state=label_state(here, limits[:size]), observables=observables)
+    end = replace(end, state=_label_entries(end, entries, limits), observables=observables)
     return Creep(replace(end, stability="stable", eigenvalues=None, timescales=[]), note)
+
+
+def _label_entries(
+    end: FixedPoint, entries: list[tuple[str, tuple[int, ...]]], values: np.ndarray
+) -> dict[str, Any]:
+    """The state in the shapes of ``end``'s. Of a symmetric matrix, ``entries`` has one half."""
+    state = {name: np.full(np.shape(x), np.nan) for name, x in end.state.items()}
+    for (name, index), value in zip(entries, values, strict=False):
+        state[name][index] = value
+    filled = {
+        name: np.where(np.isnan(x), x.T, x) if np.isnan(x).any() else x for name, x in state.items()
+    }
+    return {name: x if x.ndim else float(x) for name, x in filled.items()}
 
 
 def _fit_power_law(values: np.ndarray, errors: np.ndarray) -> _PowerLaw | None:

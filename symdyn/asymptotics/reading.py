@@ -66,6 +66,11 @@ def read_problem(formulation: Formulation, small: str | None = None) -> Problem:
         equations, numbers = write_hermite_form(series, LAST_DEGREE)
     else:
         equations, numbers = formulation.derive_equations(), formulation.numbers
+    if equations.samplings or formulation.spectrum:
+        raise UnsupportedError(
+            "an expansion needs formulas, but these equations rest on a rule of points, for a "
+            "spectrum or for averages over many fields"
+        )
     instance = replace(formulation.instance, numbers=numbers)
     shapes = {instance.shape(variable) for variable in equations.variables} - {()}
     if len(shapes) == 1 and len(shape := shapes.pop()) == 1:

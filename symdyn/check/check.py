@@ -53,6 +53,10 @@ def check_theory(
     compared, notes, statistics = list[ClaimComparison](), [], None
     if equations is not None:
         derived = dynamics.formulation.derive_equations()
+        if derived.samplings:
+            raise UnsupportedError(
+                "this model's averages are sampled, so there are no formulas to compare yours with"
+            )
         claims = read_claims(equations, instance, derived)
         compared, held = compare_claims(dynamics, derived, claims, seed)
         theory = substitute_claims(dynamics, claims)

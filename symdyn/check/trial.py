@@ -11,6 +11,7 @@ from symdyn.check.verdict import Finding, Statistics
 from symdyn.core.errors import DivergenceError, RunError
 from symdyn.core.progress import Progress
 from symdyn.simulator.simulate import sample_runs
+from symdyn.solve.accuracy import Column
 from symdyn.solve.dynamics import Dynamics
 from symdyn.solve.integrate import integrate
 
@@ -18,15 +19,20 @@ TEST_SIZE = 8192
 _LOOKS = np.arange(12) / 12
 """Shares of the last time at which the runs are also looked at, for the start and for escapes."""
 
+_SAMPLING_ERROR = 2e-3
 _TOLERANCE = 1e-8  # of a step of the theory. No gap below 1e-6 counts as evidence.
 
 
 @dataclass(frozen=True, eq=False)
 class _RunSample:
-    """``values`` holds the state and then the observables, by run and by the whole-step time."""
+    """``values`` holds the reported state and the observables, by run and by the whole-step time.
+
+    ``starts`` are the first states, as the theory holds them.
+    """
 
     times: np.ndarray
     values: np.ndarray
+    starts: np.ndarray
 
 
 class Trial:
@@ -40,7 +46,7 @@ class Trial:
         jobs: int | None = None,
         progress: Progress | None = None,
     ) -> None:
-        self.dynamics, self.plan, self.size = dynamics, plan, dynamics.size
+        self.dynamics, self.plan, self.size = dynamics, plan, len(dynamics.entries)
         self.times = np.union1d(plan.times, _LOOKS * plan.times[-1])
         share = plan.fine.pace / (plan.fine.pace + plan.coarse.pace)
 
@@ -62,34 +68,31 @@ class Trial:
                 advice = "a smaller flow step" if level.flow_step else "a larger dim"
                 message = f"at d = {level.dim}, {error}; so may earlier times or {advice}"
                 raise DivergenceError(message, error.time) from None
-            observed = (runs.values[name][..., None] for name in dynamics.observable_names)
-            values = np.concatenate([flatten_states(dynamics, runs), *observed], axis=2)
-            return _RunSample(runs.steps / level.pace, values)
+            entries = [*dynamics.entries, *((name, ()) for name in dynamics.observable_names)]
+            values = np.stack([runs.values[name][(..., *index)] for name, index in entries], axis=2)
+            is_drawn = plan.random_start
+            starts = flatten_states(dynamics, runs)[:, 0] if is_drawn else dynamics.start()[None]
+            return _RunSample(runs.steps / level.pace, values, starts)
 
         self.coarse = sample(plan.coarse, 2 * seed + 1, 0, 1 - share)
         self.fine = sample(plan.fine, 2 * seed, 1 - share, share)
 
-    def _predict(self, theory: Dynamics, sample: _RunSample) -> np.ndarray:
-        """For all runs at once, or with random starts for each from its own."""
-        starts = sample.values[:, 0, : self.size] if self.plan.random_start else [theory.start()]
-        odes = (theory.ode(sample.times[-1], _TOLERANCE, start) for start in starts)
-        paths = (integrate(ode, sample.times) for ode in odes)
-        return np.array(
-            [
-                [
-                    np.r_[y, theory.observables(t, y)]
-                    for t, y in zip(sample.times, path, strict=True)
-                ]
-                for path in paths
-            ]
-        )
+    def _predict(self, theory: Dynamics, sample: _RunSample) -> tuple[np.ndarray, np.ndarray]:
+        """For all runs at once, or with random starts for each from its own; and the last path."""
+        starts, tables = sample.starts if self.plan.random_start else [theory.start()], []
+        for start in starts:
+            path = integrate(theory.ode(sample.times[-1], _TOLERANCE, start), sample.times)
+            observed = list(map(theory.observables, sample.times, path))
+            tables.append(np.hstack([theory.read_entries(sample.times, path), observed]))
+        return np.array(tables), path
 
     def judge(self, theory: Dynamics, significance: float) -> Statistics:
         plan, size, geometry = self.plan, self.size, self.dynamics.geometry
-        predicted, other = (self._predict(theory, each) for each in (self.fine, self.coarse))
+        (predicted, path), (other, _) = (self._predict(theory, x) for x in (self.fine, self.coarse))
         fine, coarse = self.fine.values - predicted, self.coarse.values - other
         typical = np.abs(self.fine.values).mean(axis=0)
-        sizes = np.maximum.accumulate([geometry.sizes(row[:size]) for row in typical])
+        sizes = geometry.sizes(path if geometry.problem.readouts else typical[:, :size])
+        sizes = np.maximum.accumulate(np.maximum(theory.read_entries(self.times, sizes), 1e-140))
         paces = plan.fine.pace, plan.coarse.pace
         apart = detect_escape(fine[..., :size], coarse[..., :size], paces, sizes)
         if plan.random_start:
@@ -118,6 +121,9 @@ class Trial:
         # An event that is rarer than a few in all the test inputs is not seen in any.
         unseen = 20 / (plan.runs * TEST_SIZE) * np.maximum(typical[rows, size:], 1)
         floor, observed = np.hstack([1e-6 * sizes[rows], unseen]), np.arange(len(labels)) >= size
+        if theory.code.sampled:  # whose own error is no evidence
+            rough = _SAMPLING_ERROR * np.hstack([sizes * theory.is_sampled, typical[:, size:]])
+            floor = np.maximum(floor, rough[rows])
         evidence = weigh_evidence(fine, coarse, paces[0] / paces[1], floor, significance, observed)
         moves = change > np.maximum(floor, 3 * noise)
         shares = np.where(moves, evidence.detectable, np.inf) / np.where(moves, change, 1)
@@ -155,13 +161,8 @@ class Trial:
 
     def _labels(self) -> list[tuple[str, str]]:
         """For each column, the name of its quantity and of its entry."""
-        labels: dict[int, tuple[str, str]] = {}
-        for name, places in self.dynamics.positions.items():
-            for index, place in np.ndenumerate(places):
-                entry = f"{name}[{','.join(map(str, index))}]" if index else name
-                labels.setdefault(int(place), (name, entry))
-        observables = [(name, name) for name in self.dynamics.observable_names]
-        return [labels[place] for place in range(self.size)] + observables
+        entries = [(name, Column(name, index).label) for name, index in self.dynamics.entries]
+        return entries + [(name, name) for name in self.dynamics.observable_names]
 
 
 def _find_most_telling(evidence: Evidence, columns: np.ndarray) -> tuple[int, int]:

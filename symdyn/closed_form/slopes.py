@@ -6,6 +6,7 @@ from sympy.core.function import AppliedUndef
 from symdyn.gaussian.orthants import Orthant
 from symdyn.model.declaration import TIME
 from symdyn.theory.equations import Equations
+from symdyn.theory.sampling import Sampled
 
 
 def derive_initial_slopes(equations: Equations) -> dict[str, sp.Expr]:
@@ -22,10 +23,10 @@ def derive_initial_slopes(equations: Equations) -> dict[str, sp.Expr]:
     slopes = {}
     for observable in equations.observables:
         formula = opened(observable.formula)
-        if formula.has(Orthant, AppliedUndef):
+        if formula.has(Orthant, Sampled, AppliedUndef):
             continue
         terms = (formula.diff(rate.symbol) * opened(rate.formula) for rate in equations.rates)
         slope = sp.Add(formula.diff(TIME), *terms).xreplace(start | {TIME: sp.S.Zero})
-        if not slope.has(sp.nan, sp.zoo, Orthant, AppliedUndef):
+        if not slope.has(sp.nan, sp.zoo, Orthant, Sampled, AppliedUndef):
             slopes[observable.name] = slope
     return slopes

@@ -17,6 +17,10 @@ from symdyn.core.errors import ArgumentError, UnsupportedError, check_known
 from symdyn.model.declaration import TIME, Declaration, LearningProblem
 from symdyn.model.limits import count_leaves
 from symdyn.theory.equations import Equations, Quantity
+from symdyn.theory.sampling import Sampled
+from symdyn.theory.unrolling import write_out_blocks
+
+MAX_SOLVED_BLOCKS = 6
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -53,7 +57,7 @@ class ClosedForm(LaplaceSolution):
                     formula = formula.xreplace({definition.symbol: definition.formula})
             limit = formula.xreplace(self.limits)
             if not (
-                limit.has(TIME, sp.nan, sp.zoo, *self.rates)
+                limit.has(TIME, Sampled, sp.nan, sp.zoo, *self.rates)
                 or _list_called_averages(self.equations, limit)
             ):
                 found[observable.name] = limit
@@ -216,23 +220,37 @@ def _compute_moments_of_variance(
 
 
 def _solve_equations(equations: Equations, settings: Mapping[sp.Expr, sp.Expr]) -> ClosedForm:
+    declaration = equations.declaration
+    if isinstance(declaration, LearningProblem) and (blocks := declaration.inputs.blocks):
+        if not 0 < len(blocks.names) <= MAX_SOLVED_BLOCKS:
+            refuse_closed_form(
+                f"a spectrum, or more than {MAX_SOLVED_BLOCKS} blocks, has a pole for each block, "
+                "and these have no formula; integration gives the same curves"
+            )
+        equations = write_out_blocks(equations)
     if equations.has_layers:
         refuse_closed_form("the model has layers whose widths are free")
     for rate in equations.rates:
+        if equations.written_out(rate.formula).has(Sampled):
+            refuse_closed_form(f"{rate.name}' holds sampled averages, which are no polynomials")
         if called := _list_called_averages(equations, equations.written_out(rate.formula)):
             refuse_closed_form(
                 f"{rate.name}' holds the average {called[0]}, "
                 "which is not a polynomial in the state"
             )
-    declaration = equations.declaration
+    state = [variable.symbol for variable in equations.variables]
+    moving = [x for x in equations.definitions if equations.written_out(x.formula).has(*state)]
+    opened = replace(equations, definitions=tuple(moving))
     solution = solve_linear(
-        {rate.symbol: rate.formula for rate in equations.rates},
+        {rate.symbol: opened.written_out(rate.formula) for rate in equations.rates},
         {variable.symbol: variable.start for variable in equations.variables},
         TIME,
         {
             d.symbol: d.formula
             for d in equations.definitions
-            if not _list_called_averages(equations, d.formula)
+            if not (
+                d in moving or _list_called_averages(equations, equations.written_out(d.formula))
+            )
         },
         [
             *declaration.parameters,

@@ -14,10 +14,12 @@ def typeset_diffusion(diffusion: Diffusion, line: float) -> str:
     averaged, parts = diffusion.averaged, (*diffusion.increments, *diffusion.drives)
     defined = (*(averaged.definitions if averaged else ()), *parts)
     printer = make_printer(diffusion.problem, defined, line)
-    rows: list[Row] = [(part.symbol, part.formula) for part in parts]
+    rows: list[Row] = [part.name_indices() for part in (*parts, *diffusion.definitions)]
     names = [printer(variable.symbol) for variable in diffusion.problem.variables]
     if not averaged:
-        rows.append(("D", r"\operatorname{Cov}(g, g)"))
+        batch = diffusion.problem.step.batch
+        over = "" if batch == 1 else f"/({printer(batch)})"
+        rows.append(("D", rf"\operatorname{{Cov}}(g, g){over}"))
         return layout.typeset_equations(printer, rows)
     pairs = (f"D({a}, {b})" for k, a in enumerate(names) for b in names[k:])
     entries = typeset_quantities(averaged, printer, averaged.outputs["diffusion"])

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Protocol
 
 import sympy as sp
@@ -9,7 +10,7 @@ from sympy.core.function import AppliedUndef
 
 from symdyn.core.errors import ArgumentError, quote, suggest_name
 from symdyn.gaussian.average import Average
-from symdyn.latex import layout, problem
+from symdyn.latex import inputs, layout, problem
 from symdyn.latex.frame import Document
 from symdyn.latex.layout import Row
 from symdyn.latex.names import choose_display_names, list_declared_names
@@ -20,6 +21,7 @@ from symdyn.model.functions import where
 from symdyn.model.limits import count_leaves
 from symdyn.theory.equations import Equations, Quantity
 from symdyn.theory.presentation import write_out_average
+from symdyn.theory.sampling import CLUSTER, Sampled, SampledSlope
 
 MAX_MERGED = 6
 """An average of at most this many steps is shown as one formula, if that is no longer."""
@@ -54,10 +56,30 @@ def make_printer(
     return LatexPrinter(choose_display_names(declaration), order, states, from_one=True, line=line)
 
 
+class _Partial(sp.Function):
+    def _latex(self, printer: LatexPrinter) -> str:
+        return r"\partial {} / \partial {}".format(*map(printer._print, self.args))
+
+
+class _InCluster(sp.Function):
+    def _latex(self, printer: LatexPrinter) -> str:
+        return f"{printer._print(self.args[1])}_{{{self.args[0] + 1}}}"
+
+
+def _write_sampled(is_alone: bool, moment: Sampled) -> sp.Expr:
+    cluster, *entries = moment.args
+    average = mean(_Partial(*entries) if isinstance(moment, SampledSlope) else sp.Mul(*entries))
+    return average if is_alone else _InCluster(cluster, average)
+
+
 def _with_clusters(equations: Equations, printer: LatexPrinter, formula: sp.Expr) -> sp.Expr:
     """Each call of an average with its cluster's number as a superscript, not as an argument."""
     declaration = equations.declaration
-    if not isinstance(declaration, LearningProblem) or len(declaration.inputs.clusters) == 1:
+    if not isinstance(declaration, LearningProblem):
+        return formula
+    is_alone = len(declaration.inputs.clusters) == 1
+    formula = formula.replace(lambda x: isinstance(x, Sampled), partial(_write_sampled, is_alone))
+    if is_alone:
         return formula
     calls = {}
     for call in (call for call in formula.atoms(AppliedUndef) if equations.average_of(call)):
@@ -91,16 +113,22 @@ def typeset_quantities(
     schedules = _name_schedules(equations, printer)
     return [
         (
-            sp.Derivative(q.symbol, TIME) if q in equations.rates else q.symbol,
-            _with_clusters(equations, printer, q.formula).xreplace(schedules),
+            sp.Derivative(entry, TIME) if quantity in equations.rates else entry,
+            _with_clusters(equations, printer, formula).xreplace(schedules),
         )
-        for q in quantities
+        for quantity in quantities
+        for entry, formula in [quantity.name_indices()]
     ]
 
 
 def _typeset_definitions(equations: Equations, printer: LatexPrinter) -> list[Row]:
     schedules = [(name, piece) for piece, name in _name_schedules(equations, printer).items()]
-    return [*schedules, *typeset_quantities(equations, printer, equations.definitions)]
+    rows = [*schedules, *typeset_quantities(equations, printer, equations.definitions)]
+    if isinstance(declaration := equations.declaration, LearningProblem):
+        for column in (column for each in equations.samplings for column in each.columns):
+            formula = column.formula.xreplace({CLUSTER: sp.Symbol("cluster", integer=True)})
+            rows.append((column.symbol, problem.with_output(declaration, formula)))
+    return rows
 
 
 def _typeset_observables(equations: Equations, printer: LatexPrinter) -> list[Row]:
@@ -136,10 +164,15 @@ def _write_averages(page: Document, equations: Equations) -> None:
     declaration = equations.declaration
     assert isinstance(declaration, LearningProblem)
     show = page.printer
+    summed = ", summed over the blocks" if declaration.inputs.blocks else ""
+    spiked = (
+        "Normal variables in the mean add their own part. " if declaration.has_random_mean else ""
+    )
     page.text(
         "Each average is over jointly normal variables, with the means and covariances of the "
         "fields that it is called on. The mean of a field is its vector's overlap with the "
-        "cluster's mean, and the covariance of two is their overlap times the cluster's variance. "
+        "cluster's mean, and the covariance of two is their overlap times the cluster's variance"
+        f"{summed}. {spiked}"
         + ("A superscript gives the cluster. " if len(declaration.inputs.clusters) > 1 else "")
         + f"Below, {page.math(sp.Symbol('C_12'))} is the covariance of the first two variables"
         + "".join(
@@ -178,7 +211,7 @@ def write_document(equations: Equations, solution: Solution | None = None) -> st
     printer = make_printer(declaration, equations.definitions)
     page = Document(declaration.name, declaration.description, printer)
     if isinstance(declaration, LearningProblem):
-        problem.write_data(page, declaration)
+        inputs.write_data(page, declaration)
         problem.write_training(page, declaration)
     problem.write_state(page, equations)
     page.section("Equations of motion")
@@ -186,6 +219,14 @@ def write_document(equations: Equations, solution: Solution | None = None) -> st
         page.text(f"As ${printer.special('d')} \\to \\infty$, the state follows")
     page.equations(typeset_quantities(equations, printer, equations.rates))
     page.where(_typeset_definitions(equations, printer))
+    if equations.samplings:
+        several = isinstance(declaration, LearningProblem) and len(declaration.inputs.clusters) > 1
+        page.text(
+            "Angle brackets are means over the inputs"
+            + (" of the cluster in the subscript" if several else "")
+            + ". They involve too many fields for a formula, and are taken with a fixed rule of "
+            "points. A derivative in them counts the jumps too."
+        )
     if equations.observables:
         page.section("Observables")
         if isinstance(declaration, LearningProblem):

@@ -135,6 +135,13 @@ def choose_display_names(declaration: Declaration) -> dict[str, str]:
     for name in declaration.observables:
         for each, cluster in declaration.by_cluster(name).items():
             display.setdefault(each, f"{display.get(name, name)}__{cluster.name}")
+    for pair, part in declaration.block_overlaps.items():
+        whole = next((v.name for v in declaration.variables if v.pair == pair), "_".join(pair))
+        shown = display.get(whole, whole)
+        display.setdefault(part.name, f"{shown}_tilde")
+        for name, cluster in zip(part.covariances, declaration.inputs.clusters, strict=True):
+            is_shared = len(set(part.covariances)) == 1
+            display.setdefault(name, f"{shown}_bar" + ("" if is_shared else f"__{cluster.name}"))
     taken = {str(spell_name(display.get(name, name))) for name in list_declared_names(declaration)}
 
     def named(formulas: Sequence[sp.Expr]) -> list[str]:

@@ -1,39 +1,21 @@
-"""The opening sections of a model's document: what was declared."""
+"""The sections of a model's document on its training, its state and its parameters."""
 
 import json
 
 import sympy as sp
 
 from symdyn.latex.frame import Document
+from symdyn.latex.inputs import list_layers, typeset_bold, typeset_overlap
 from symdyn.latex.layout import Row
 from symdyn.latex.printer import LatexPrinter, put_in_brackets
-from symdyn.latex.text import escape_text, typeset_code
-from symdyn.model.axes import I, J
-from symdyn.model.declaration import LABEL, NOISE, TIME, LearningProblem
-from symdyn.model.step import Gradient, Layer, Update
+from symdyn.latex.text import typeset_code
+from symdyn.model.declaration import TIME, LearningProblem, Variable, name_block_index
+from symdyn.model.step import ALONG, Gradient, Step, Update
 from symdyn.theory.equations import Equations
+from symdyn.theory.increments import UNIT
 
 OUTPUT = sp.Symbol("yhat")
 LONGEST_VALUE = 120
-
-
-def _typeset_bold(printer: LatexPrinter, unit: sp.Expr) -> str:
-    return printer(printer.bold(unit))
-
-
-def _typeset_overlap(printer: LatexPrinter, problem: LearningProblem, pair: tuple[str, str]) -> str:
-    left, right = (next(v for v in problem.vectors if v.name == name) for name in pair)
-    units = left.unit(I), right.unit(J if left.shape else I)
-    product = r" \cdot ".join(_typeset_bold(printer, unit) for unit in units)
-    return rf"{product}/{printer.special('d')}"
-
-
-def _list_layers(page: Document, layers: list[Layer]) -> str:
-    return ", ".join(
-        f"${_typeset_bold(page.printer, layer.unit())}$"
-        + "".join(rf" ($1 \le {page.printer(I + 1)} \le {page.printer(n)}$)" for n in layer.shape)
-        for layer in layers
-    )
 
 
 def with_output(problem: LearningProblem, formula: sp.Expr) -> sp.Expr:
@@ -46,45 +28,6 @@ def with_output(problem: LearningProblem, formula: sp.Expr) -> sp.Expr:
     )
 
 
-def write_data(page: Document, problem: LearningProblem) -> None:
-    show, inputs = page.printer, problem.inputs
-    d, x, z = show.special("d"), *(rf"\boldsymbol{{{show.special(c)}}}" for c in "xz")
-    mean, variance = r"\textbf{mean}", r"\text{variance}"
-    page.section("The learning problem")
-    text = f"Vectors have ${d}$ components. "
-    for title, trained in (("Trained", True), ("Fixed", False)):
-        if vectors := [vector for vector in problem.vectors if vector.trained == trained]:
-            text += f"{title}: {_list_layers(page, vectors)}. "
-    text += (
-        "In light type, a vector stands for its field: its product with the input, over "
-        rf"$\sqrt{{{d}}}$. An input is ${x} = {mean}/\sqrt{{{d}}} + \sqrt{{{variance}}}\,{z}$, "
-        f"with ${z}$ standard normal"
-    )
-    if any(formula.has(NOISE) for formula in problem.formulas()):
-        text += f", and {page.math(NOISE)} is an independent standard normal number"
-    page.text(f"{text}.")
-    for position, cluster in enumerate(inputs.clusters, 1):
-        rows: list[Row] = [
-            (mean, _typeset_vector(show, problem, cluster.mean)),
-            (variance, inputs.coordinate_variance(cluster)),
-        ]
-        if len(inputs.clusters) > 1:
-            page.text(rf"Cluster {position}, \emph{{{escape_text(cluster.name)}}}:")
-            rows.insert(0, (r"\text{probability}", cluster.weight))
-        if cluster.label != 0:
-            rows.append((LABEL, cluster.label))
-        page.compact(rows)
-    if overlaps := [(pair, value) for pair, value in problem.fixed_overlaps.items() if value != 0]:
-        page.text("The overlaps of the fixed vectors are zero, except for")
-        page.compact((_typeset_overlap(show, problem, pair), value) for pair, value in overlaps)
-
-
-def _typeset_vector(
-    printer: LatexPrinter, problem: LearningProblem, combination: sp.Expr
-) -> sp.Expr:
-    return combination.xreplace({f: printer.bold(f) for f in problem.fields(combination)})
-
-
 def write_training(page: Document, problem: LearningProblem) -> None:
     show, step = page.printer, problem.step
     d, loss = show.special("d"), show.special(r"\ell")
@@ -94,17 +37,46 @@ def write_training(page: Document, problem: LearningProblem) -> None:
     if student:
         page.text("The student is defined by")
         page.compact(student)
-    text = f"Each step sees a fresh input, and time is ${show(TIME)} = \\text{{steps}}/{d}$."
+    seen = "a fresh input"
+    if step.batch != 1:
+        seen = f"{page.math(step.batch)} fresh inputs, whose increments are averaged"
+    text = f"Each step sees {seen}, and time is ${show(TIME)} = \\text{{steps}}/{d}$."
     if step.gradient_flow:
         text += " The equations are those of gradient flow: the square of a step is dropped."
     page.text(text)
     parts: list[Row] = []
     page.equations([_write_update(show, problem, update, parts) for update in step.updates])
     page.where(parts)
+    if note := _describe_optimizer(page, step):
+        page.text(note)
     if spherical := [update.layer for update in step.updates if update.keeps_length]:
         page.text(
-            f"After each step, {_list_layers(page, spherical)} is rescaled to its first length."
+            f"After each step, {list_layers(page, spherical)} is rescaled to its first length."
         )
+
+
+def _describe_optimizer(page: Document, step: Step) -> str:
+    d, beta, text = page.printer.special("d"), page.math(step.momentum), ""
+    if step.optimizer == "sign":
+        text = "In the term that holds the input, each component is replaced by its sign."
+    elif step.optimizer != "sgd":
+        offset = "" if step.epsilon == 0 else f"{page.math(step.epsilon)} plus "
+        text = (
+            f"In the term that holds the input, each component is divided by {offset}the root of "
+            f"its second moment, a running mean with the weight ${page.printer(step.moment_rate)}"
+            f"/{d}$."
+        )
+    if step.optimizer == "adam":
+        text += (
+            f" As in Adam, it is first averaged with the momentum {beta}, which leaves no trace "
+            f"as ${d} \\to \\infty$, and both means are corrected for their start at 0."
+        )
+    elif step.momentum != 0:
+        text += (
+            f" The increments pass through a velocity with the momentum {beta}. As "
+            f"${d} \\to \\infty$ this only divides each rate by {page.math(1 - step.momentum)}."
+        )
+    return text.strip()
 
 
 def _write_update(
@@ -116,11 +88,12 @@ def _write_update(
     def abbreviate(formula: sp.Expr, letter: str) -> str:
         if formula.is_Atom:
             return show(formula)
-        parts.append((show.special(letter, show(own)), formula))
+        formula = formula.replace(Gradient, lambda unit: show.verbatim(write_gradient(unit)))
+        parts.append((show.special(letter, show(own)), with_output(problem, formula)))
         return parts[-1][0]
 
     def write_unit(unit: sp.Expr) -> str:
-        return _typeset_bold(show, unit) if is_vector else show(unit)
+        return typeset_bold(show, unit) if is_vector else show(unit)
 
     def write_gradient(unit: sp.Expr) -> str:
         loss = show.special(r"\ell")
@@ -129,19 +102,26 @@ def _write_update(
     rate, scale = abbreviate(update.rate, r"\eta"), rf"\sqrt{{{d}}}" if is_vector else d
     sign, drive = "-", write_gradient(own)
     if not update.follows_gradient:
-        formula = update.drive.replace(Gradient, lambda unit: show.verbatim(write_gradient(unit)))
-        sign, drive = "+", abbreviate(with_output(problem, formula), "F")
+        sign, drive = "+", abbreviate(with_output(problem, update.drive), "F")
     text = rf"{write_unit(own)} {sign} \frac{{{rate}}}{{{scale}}}\, {drive}"
     if is_vector:
         text += rf"\, \boldsymbol{{{show.special('x')}}}"
-    for unit, coefficient in update.along:
-        if unit == own:
-            sign, factor = "-", abbreviate(-coefficient, r"\lambda")
-        else:
-            sign, factor = "+", abbreviate(coefficient, f"G^{{{show(unit)}}}")
+    if update.drive == 0 and update.along:
+        text = write_unit(own)
+    moves = [("-", abbreviate(update.decay, r"\lambda"), own, ())] if update.decay != 0 else []
+    for number, (*formulas, axes) in enumerate(update.along, 1):
+        unit, coefficient = (formula.xreplace({ALONG: UNIT}) for formula in formulas)
+        letter = "G" if len(update.along) == 1 else f"G^{{({number})}}"
+        moves.append(("+", abbreviate(coefficient, letter), unit, axes))
+    for sign, factor, unit, axes in moves:
         factor = put_in_brackets(factor) if factor[0] == "-" else factor
-        text += rf" {sign} \frac{{{rate}}}{{{d}}}\, {factor}\, {write_unit(unit)}"
+        summed = rf"\sum_{{{show(UNIT + 1)}}}" if axes else ""
+        text += rf" {sign} \frac{{{rate}}}{{{d}}}{summed}\, {factor}\, {write_unit(unit)}"
     return write_unit(own), r"\gets", text
+
+
+def _name_entry(variable: Variable) -> sp.Expr:
+    return name_block_index(variable.symbol) if variable.whole else variable.symbol
 
 
 def write_state(page: Document, equations: Equations) -> None:
@@ -151,14 +131,22 @@ def write_state(page: Document, equations: Equations) -> None:
         if overlaps := [variable for variable in equations.variables if variable.pair]:
             page.text("The order parameters are")
             page.compact(
-                (v.symbol, _typeset_overlap(page.printer, problem, v.pair))
+                (_name_entry(v), typeset_overlap(page.printer, problem, v.pair, bool(v.whole)))
                 for v in overlaps
                 if v.pair
             )
+        moments = {update.moment: update.layer for update in problem.step.updates}
+        for variable in equations.variables:
+            if layer := moments.get(variable.whole or variable.name):
+                where = " summed over the block, over the dimension" if variable.whole else ""
+                page.text(
+                    f"{page.math(_name_entry(variable))} is the second moment of "
+                    f"{page.math(layer.unit())}{where}."
+                )
     else:
         page.section("The start")
     page.text(f"At ${page.printer(TIME)} = 0$,")
-    page.compact((variable.symbol, variable.start) for variable in equations.variables)
+    page.compact(start.name_indices() for start in equations.starts)
     if equations.signature.widths:
         page.text("These equations were derived for the widths")
         page.compact(equations.signature.widths)

@@ -79,6 +79,11 @@ def put_block_first(formula: sp.Expr) -> sp.Expr:
     return formula.xreplace(dict(zip((BLOCK, I, J), list_indices(3), strict=True)))
 
 
+def name_block_index(formula: sp.Expr) -> sp.Expr:
+    """The reverse of `put_block_first`, which is easier to read."""
+    return formula.xreplace(dict(zip(list_indices(3), (BLOCK, I, J), strict=True)))
+
+
 @dataclass(frozen=True)
 class Table:
     """An array that formulas index, made from ``value`` and stretched to ``shape``.
@@ -318,11 +323,17 @@ class LearningProblem(Declaration):
             or find_atoms_named(sp.Tuple(*settings), [layer.name for layer in self.scalars])
         )
 
+    @cached_property
+    def has_random_mean(self) -> bool:
+        """Whether the noise or a random variable stands in the mean of a cluster."""
+        drawn = self.field_names - {vector.name for vector in self.vectors}
+        return any(find_atoms_named(cluster.mean, drawn) for cluster in self.inputs.clusters)
+
     @property
     def is_plain(self) -> bool:
         """Whether it is plain SGD, or a rule in the fields, on isotropic clusters."""
-        inputs = self.inputs
-        return self.step.is_plain and not (inputs.blocks or inputs.randoms or self.reads_state)
+        is_structured = self.inputs.blocks or self.inputs.randoms or self.has_random_mean
+        return self.step.is_plain and not (is_structured or self.reads_state)
 
     @property
     def taken_names(self) -> set[str]:

@@ -4,9 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
 import sympy as sp
 
 from symdyn.model.axes import Axis, NamedArray, sum_over
+from symdyn.model.evaluate import Environment, evaluate
 from symdyn.model.functions import Phi, where
 
 OUTCOME = sp.Symbol("outcome", integer=True)
@@ -56,6 +58,12 @@ class RandomVariable(NamedArray):
             passed = sum_over(earlier, [Axis(_EARLIER, self.count)])
         is_reached = where(OUTCOME, where(share - passed, 1, 0), 0)
         return sum_over(is_reached, [Axis(OUTCOME, self.count)])
+
+    def draw(self, normals: np.ndarray, numbers: Environment) -> np.ndarray:
+        """Its values where the standard normal variable has these."""
+        normal = sp.Dummy()
+        values = evaluate(self.transform_normal(normal), {**numbers, normal: normals}, self.name)
+        return np.broadcast_to(values, normals.shape)
 
     def formulas(self) -> Iterator[sp.Expr]:
         yield from self.bounds

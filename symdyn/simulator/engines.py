@@ -1,8 +1,11 @@
-"""The two ways to hold and advance a group of runs. Both follow the same Markov chain."""
+"""The two ways to hold and advance a group of runs, and their quick forms for plain SGD.
+
+Both follow the same Markov chain.
+"""
 
 from abc import ABC, abstractmethod
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
@@ -16,6 +19,17 @@ from symdyn.simulator.setup import Purpose, Setup
 WIDTH = lanes.WIDTH
 State = tuple[np.ndarray, np.ndarray, np.ndarray]
 """The random streams, the trained vectors and the scalars of a group, laid out for a kernel."""
+
+
+class Reading(NamedTuple):
+    """By run: the trained units' overlaps with all units, the scalars, and any second moments.
+
+    The overlaps and the moments have a second axis along `Setup.weightings`.
+    """
+
+    overlaps: np.ndarray
+    scalars: np.ndarray
+    moments: np.ndarray
 
 
 def realise_overlaps(gram: np.ndarray) -> np.ndarray:
@@ -51,18 +65,26 @@ class Engine(ABC):
     @cached_property
     def _model(self) -> tuple[Any, ...]:
         setup, problem = self.setup, self.setup.problem
-        spherical = np.zeros(self.trained)
-        for update in problem.step.updates:
-            if update.keeps_length:
-                units = setup.units[update.layer.name]
-                spherical[units] = np.diag(setup.gram)[units]
         return (
             *(routines.find_address(problem, name, self.width) for name in ("choose", "respond")),
-            *(setup.p, spherical, setup.pace),
+            *(setup.p, self._list_radii(np.diag(setup.gram)), setup.pace),
             int(str(NOISE) in setup.random_names(problem.formulas())),
             int(len(problem.inputs.clusters) > 1 or any(x.has(TIME) for x in problem.formulas())),
             int(problem.inputs.is_centred),
         )
+
+    def _list_radii(self, squares: np.ndarray) -> np.ndarray:
+        """The squared length to which each trained unit is rescaled, or 0 if it is free."""
+        radii = np.zeros(self.trained)
+        for update in self.setup.problem.step.updates:
+            if update.keeps_length:
+                units = self.setup.units[update.layer.name]
+                radii[units] = squares[units]
+        return radii
+
+    @property
+    def kernel_name(self) -> str:
+        return f"{self.name}_steps"
 
     def _words(self, runs: range, streams: int) -> np.ndarray:
         """Starts for ``streams`` generators a run, as the bits of floats."""
@@ -83,30 +105,32 @@ class Engine(ABC):
 
     def advance(self, state: State, work: tuple[np.ndarray, ...], first: int, last: int) -> int:
         """Take the steps from ``first`` to ``last``; return ``last``, or where a run diverged."""
-        kernel = routines.load_kernel(f"{self.name}_steps", self.width)
+        kernel = routines.load_kernel(self.kernel_name, self.width)
         return int(kernel(self._model, work, self.fixed, state, self.setup.dim, first, last))
 
-    def read(self, state: State, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """The trained units' overlaps with all units, and the scalars, of the first runs."""
-        vectors, fixed, scalars = self._unpack(state)
-        vectors = vectors[:count]
-        blocks = vectors @ vectors.mT, vectors[..., : fixed.shape[1]] @ fixed.T
-        return np.concatenate(blocks, axis=2), scalars[:count]
+    def weigh_fixed(self, t: float) -> np.ndarray:
+        """The overlaps of the fixed vectors, for each of `Setup.weightings`."""
+        return self.setup.gram[None, self.trained :, self.trained :]
+
+    @abstractmethod
+    def read(self, state: State, count: int, t: float) -> Reading:
+        """The state of the first ``count`` runs."""
 
     @property
     @abstractmethod
-    def fixed(self) -> np.ndarray:
+    def fixed(self) -> Any:
         """The fixed vectors, as the kernel reads them."""
 
     @abstractmethod
     def start(self, runs: range) -> State: ...
 
     @abstractmethod
-    def _own_work(self) -> tuple[np.ndarray, np.ndarray]: ...
+    def _own_work(self) -> tuple[np.ndarray, ...]: ...
 
-    @abstractmethod
-    def _unpack(self, state: State) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Trained vectors by run, fixed vectors, and scalars by run."""
+
+def _read_plain_state(vectors: np.ndarray, fixed: np.ndarray, scalars: np.ndarray) -> Reading:
+    blocks = vectors @ vectors.mT, vectors[..., : fixed.shape[1]] @ fixed.T
+    return Reading(np.concatenate(blocks, axis=2)[:, None], scalars, np.zeros((len(vectors), 1, 0)))
 
 
 class FullEngine(Engine):
@@ -151,8 +175,9 @@ class FullEngine(Engine):
         inside[0, : self.setup.dim - (self.blocks - 1) * WIDTH] = 1
         return lanes.zeros(self.blocks + 2), inside
 
-    def _unpack(self, state: State) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        return self._flat(state[1]), self._flat(self.fixed)[:, : self.least_dim], state[2]
+    def read(self, state: State, count: int, t: float) -> Reading:
+        fixed = self._flat(self.fixed)[:, : self.least_dim]
+        return _read_plain_state(self._flat(state[1])[:count], fixed, state[2][:count])
 
 
 class ReducedEngine(Engine):
@@ -209,12 +234,12 @@ class ReducedEngine(Engine):
     def _own_work(self) -> tuple[np.ndarray, np.ndarray]:
         return lanes.zeros(self.size + 3), lanes.zeros(4 * self.trained)
 
-    def _unpack(self, state: State) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def read(self, state: State, count: int, t: float) -> Reading:
         frames, scalars = (
             np.ascontiguousarray(np.moveaxis(x, -1, 1)).reshape(len(x) * self.width, *x.shape[1:-1])
             for x in state[1:]
         )
-        return frames, self.fixed, scalars
+        return _read_plain_state(frames[:count], self.fixed, scalars[:count])
 
 
 class LoneEngine(ReducedEngine):

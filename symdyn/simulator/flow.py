@@ -5,9 +5,11 @@ import math
 import numpy as np
 
 from symdyn.core.errors import ModelError
-from symdyn.model.declaration import NOISE, LearningProblem
+from symdyn.model.axes import I
+from symdyn.model.declaration import NOISE, TIME, LearningProblem
+from symdyn.model.evaluate import evaluate
 from symdyn.model.instance import Instance
-from symdyn.model.step import Layer
+from symdyn.model.step import Layer, Update
 
 EFFECTIVE_STEP = 0.01
 SCALAR_MARGIN = 10
@@ -20,9 +22,16 @@ def choose_flow_step(
     instance: Instance, problem: LearningProblem, dim: int, horizon: float
 ) -> float:
     """The factor at which a step of any layer changes the output by about 1% of the residual."""
-    grid = np.linspace(0, horizon, 1001)
+    known = instance.numbers | instance.start()
+
+    def find_top_rate(update: Update) -> float:
+        rate = update.rate / (1 - problem.step.momentum)
+        times = np.linspace(0, horizon, 1001 if rate.has(TIME) else 1)[:, None]
+        units = np.arange(math.prod(instance.shape(update.layer)))
+        return float(np.max(evaluate(rate, {**known, "t": times, I: units}, "learning_rate")))
+
     largest = max(
-        float(np.max(instance.value(update.rate, t=grid)))
+        find_top_rate(update)
         * _measure_sensitivity(instance, problem, update.layer)
         * (SCALAR_MARGIN / dim if update.layer in problem.scalars else 1)
         for update in problem.step.updates
@@ -39,8 +48,11 @@ def _measure_sensitivity(instance: Instance, problem: LearningProblem, layer: La
         return 1.0
     source, start = np.random.default_rng(0), instance.start()
     point = {v.name: source.normal(size=(*instance.shape(v), _SAMPLES)) for v in problem.vectors}
-    point |= {scalar.name: start[scalar.name][..., None] for scalar in problem.scalars}
+    point |= {name: value[..., None] for name, value in start.items()}
     point |= {str(NOISE): source.normal(size=_SAMPLES), "t": np.zeros(1)}
+    for variable in problem.inputs.randoms:
+        normals = source.normal(size=(*instance.shape(variable), _SAMPLES))
+        point[variable.name] = variable.draw(normals, instance.numbers | {"t": 0.0})
     nudge = _NUDGE * source.choice([-1, 1], size=(*instance.shape(layer), _SAMPLES))
     try:
         before = instance.value(problem.output, **point)

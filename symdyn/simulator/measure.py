@@ -143,7 +143,7 @@ class Measurement:
             values[CLUSTER_ROW], numbering[0] = number, np.arange(lanes.WIDTH)
             rooms = lanes.zeros(3 * axes), lanes.zeros(2 * outputs)
             work = values, lanes.zeros(outputs), setup.tables(), *rooms, numbering
-            fields = cluster.fields(moment, grams)
+            fields = cluster.fields(self.training, runs, moment, grams)
             routines.load_kernel("lattice_means")(
                 routine, self.times[moment], work, rule, state, fields, means[number]
             )
@@ -177,53 +177,68 @@ class _ClusterInputs:
     """The law of the fields that the observables read, for inputs from one cluster."""
 
     def __init__(self, setup: Setup, cluster: Cluster, times: np.ndarray) -> None:
-        formulas = (f.xreplace({LABEL: cluster.label}) for f in setup.problem.observables.values())
+        problem, self.cluster = setup.problem, cluster
+        formulas = (f.xreplace({LABEL: cluster.label}) for f in problem.observables.values())
         names = setup.random_names(formulas)
-        everything = np.arange(setup.unit_count)
-        spans = (everything[span] for name, span in setup.units.items() if name in names)
-        self.units = np.concatenate([everything[:0], *spans])
+        self.units = _list_places(setup.units, names)
+        names |= setup.random_names([cluster.mean])
         noise = [NOISE_ROW] if str(NOISE) in names else []
+        noise += list(setup.first_random + _list_places(setup.randoms, names))
         self.rows = np.array([*(FIRST_FIELD + self.units), *noise], np.int64)
         self.trained, self.fixed = np.split(self.units, [sum(self.units < setup.trained_count)])
         self.frame = realise_overlaps(setup.gram[np.ix_(self.fixed, self.fixed)])
-        self.dual = np.linalg.pinv(self.frame)
-        self.axes = len(self.dual) + len(self.trained) + len(noise)
+        self.axes = self.frame.shape[1] + len(self.trained) + len(noise)
         self.axes += self.axes % 2
         self.widened = self.axes // 2 if self.axes <= 4 else 1
-        passes = setup.passes([*setup.problem.observables.values(), cluster.label])
+        passes = setup.passes([*problem.observables.values(), cluster.label])
+        passes += setup.unit_count * setup.passes([cluster.mean]) * problem.has_random_mean
         self.cost = 4 + passes + self.axes * (1.5 + self.axes / 20)
 
         def at_times(formula: sp.Expr, *shape: int, **vectors: np.ndarray) -> np.ndarray:
             value = setup.instance.value(formula, t=times.reshape(-1, *[1] * len(shape)), **vectors)
             return np.broadcast_to(value, (len(times), *shape))
 
-        self.weights, self.variances = (
-            at_times(cluster.weight),
-            at_times(setup.problem.inputs.coordinate_variance(cluster)),
-        )
+        self.weights = at_times(cluster.weight)
+        self.variances = None if problem.inputs.blocks else at_times(cluster.variance)
         basis = np.eye(setup.unit_count)
         vectors = {
             layer.name: basis[setup.units[layer.name]].reshape(*setup.instance.shape(layer), -1)
-            for layer in setup.problem.vectors
+            for layer in problem.vectors
         }
-        self.means = at_times(cluster.mean, setup.unit_count, **vectors)
+        mean = sp.S.Zero if problem.has_random_mean else cluster.mean  # the routine adds that
+        self.means = at_times(mean, setup.unit_count, **vectors)
 
-    def fields(self, moment: int, grams: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def fields(
+        self, training: Training, runs: range, moment: int, grams: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Rows of the values, their means, and a factor of their covariance.
 
         A lattice is best along its first axes. They go to the fixed vectors, on which the label
         depends; then come the principal axes of what is left of the trained ones, and the noise.
         """
-        trained, units, rank = len(self.trained), len(self.units), len(self.dual)
+        trained, units, (_, rank) = len(self.trained), len(self.units), self.frame.shape
         centres = np.zeros((len(grams), len(self.rows)))
         centres[:, :units] = (grams[:, self.units] * self.means[moment]).sum(axis=2)
+        frame, variance = self.frame, 1.0
+        if self.variances is None:
+            grams = training.grams(runs, moment, self.cluster.variance)
+            frame = realise_overlaps(grams[0][np.ix_(self.fixed, self.fixed)])[:, :rank]
+            frame = np.pad(frame, ((0, 0), (0, rank - frame.shape[1])))
+        else:
+            variance = self.variances[moment]
         overlaps = grams[:, self.trained]
-        inside = np.ascontiguousarray(overlaps[:, :, self.fixed]) @ self.dual.T
+        inside = np.ascontiguousarray(overlaps[:, :, self.fixed]) @ np.linalg.pinv(frame).T
         squares, directions = np.linalg.eigh(overlaps[:, :, self.trained] - inside @ inside.mT)
         outside = directions * np.sqrt(squares.clip(0))[:, None]
         factors = np.zeros((len(grams), len(self.rows), self.axes))
         factors[:, :trained, : rank + trained] = np.concatenate([inside, outside[..., ::-1]], 2)
-        factors[:, trained:units, :rank] = self.frame
-        factors *= np.sqrt(self.variances[moment])
-        factors[:, units:, rank + trained : rank + trained + 1] = 1
+        factors[:, trained:units, :rank] = frame
+        factors *= np.sqrt(variance)
+        noises = np.arange(len(self.rows) - units)
+        factors[:, units + noises, rank + trained + noises] = 1
         return self.rows, centres, factors
+
+
+def _list_places(spans: dict[str, slice], names: set[str]) -> np.ndarray:
+    chosen = (span for name, span in spans.items() if name in names)
+    return np.array([k for span in chosen for k in range(span.start, span.stop)], np.int64)

@@ -10,10 +10,9 @@ import numpy as np
 import sympy as sp
 
 from symdyn.codegen.parameters import pack_parameters
-from symdyn.model.axes import name_of
+from symdyn.model.axes import NamedArray, name_of
 from symdyn.model.declaration import LearningProblem
 from symdyn.model.instance import Instance
-from symdyn.model.step import Layer
 from symdyn.simulator.code import lanes, routines
 from symdyn.simulator.code.kernels import FIRST_FIELD
 
@@ -25,6 +24,7 @@ class Purpose(IntEnum):
     START = 1
     TESTING = 2
     PILOT = 3
+    FRAME = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,10 +38,10 @@ class Setup:
     pace: float
     random_start: bool
 
-    def width(self, layer: Layer) -> int:
+    def width(self, layer: NamedArray) -> int:
         return (*self.instance.shape(layer), 1)[0]
 
-    def _spans(self, layers: Iterable[Layer]) -> dict[str, slice]:
+    def _spans(self, layers: Iterable[NamedArray]) -> dict[str, slice]:
         spans, end = {}, 0
         for layer in layers:
             spans[layer.name] = slice(end, end := end + self.width(layer))
@@ -55,6 +55,27 @@ class Setup:
     @cached_property
     def scalars(self) -> dict[str, slice]:
         return self._spans(self.problem.scalars)
+
+    @cached_property
+    def randoms(self) -> dict[str, slice]:
+        return self._spans(self.problem.inputs.randoms)
+
+    @cached_property
+    def random_count(self) -> int:
+        return sum(map(self.width, self.problem.inputs.randoms))
+
+    @cached_property
+    def weightings(self) -> tuple[sp.Expr, ...]:
+        """The weights of the blocks with which overlaps are recorded. The first is 1."""
+        variances = self.problem.inputs.variances if self.problem.inputs.blocks else ()
+        weights = (readout.weight for readout in self.problem.readouts)
+        return tuple(dict.fromkeys((sp.S.One, *weights, *variances)))
+
+    @cached_property
+    def moment_start(self) -> float:
+        """The first value of every second moment."""
+        names = [update.moment for update in self.problem.step.updates if update.moment]
+        return float(self.instance.start()[names[0]].flat[0]) if names else 0.0
 
     @cached_property
     def unit_count(self) -> int:
@@ -79,7 +100,9 @@ class Setup:
         formulas = (*self.problem.formulas(), *self.problem.observables.values())
         sums = set().union(*(formula.atoms(sp.Sum) for formula in formulas))
         widths = [length for total in sums for length in self._lengths(total)]
-        widths += map(self.width, (*self.problem.vectors, *self.problem.scalars))
+        widths += map(
+            self.width, (*self.problem.vectors, *self.problem.scalars, *self.problem.inputs.randoms)
+        )
         return np.r_[max(widths), pack_parameters(self.problem.layout, self.instance.numbers)]
 
     def _lengths(self, total: sp.Sum) -> list[int]:
@@ -108,10 +131,16 @@ class Setup:
 
     def values(self) -> np.ndarray:
         """Room for what a routine reads."""
-        return lanes.zeros(FIRST_FIELD + self.unit_count + len(self.scalar_start))
+        overlaps = self.unit_count**2 if self.problem.reads_state else 0
+        return lanes.zeros(self.first_random + self.random_count + overlaps)
+
+    @property
+    def first_random(self) -> int:
+        """The row of the first random variable among the `values`."""
+        return FIRST_FIELD + self.unit_count + len(self.scalar_start)
 
     def tables(self) -> np.ndarray:
-        return lanes.zeros(routines.count_tables(self.problem) * int(self.p[0]))
+        return lanes.zeros(routines.count_scratch_rows(self.problem, int(self.p[0])))
 
     def generator(self, purpose: Purpose, *key: int, skip: int = 0) -> np.random.Generator:
         """The seed's stream for ``purpose`` and ``key``, after ``skip`` words or uniforms."""

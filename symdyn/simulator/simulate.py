@@ -23,9 +23,13 @@ from symdyn.core.progress import Progress
 from symdyn.core.workers import WorkerPool
 from symdyn.model.declaration import LearningProblem
 from symdyn.model.instance import Instance
+from symdyn.model.limits import MAX_MODES
+from symdyn.model.regime import list_regime_caveats
 from symdyn.model.schedule import find_breaks
+from symdyn.simulator.coordinates import Coordinates
 from symdyn.simulator.engines import Engine, FullEngine, LoneEngine, ReducedEngine
 from symdyn.simulator.flow import choose_flow_step
+from symdyn.simulator.general_engines import GeneralEngine, GeneralFullEngine, GeneralReducedEngine
 from symdyn.simulator.measure import HALVES, MAX_TEST_SIZE, Measurement, estimate_measuring_variance
 from symdyn.simulator.setup import Setup
 from symdyn.simulator.training import Training
@@ -144,7 +148,12 @@ def sample_runs(
     _check_size(setup, times, runs)
     find_breaks(instance, moments[-1])
     steps = np.rint(moments * setup.pace).astype(np.int64)
-    chosen = _choose_engine(setup, engine, runs)
+    chosen = choose_engine(setup, engine, runs)
+    caveats = list(list_regime_caveats(instance, dim, moments[-1]))
+    if isinstance(chosen, GeneralEngine):
+        caveats += chosen.coordinates.list_caveats()
+    for caveat in caveats:
+        warn(caveat)
     if test_size is not None:
         test_size = check_whole_number(test_size, "test_size", 4, MAX_TEST_SIZE)
     training = Training(chosen, steps, runs)
@@ -180,8 +189,7 @@ def _collect_runs(
 ) -> Runs:
     """Measure the trained students, and put all in the order of ``times``."""
     order = np.unique(times, return_inverse=True)[1]
-    variables = training.setup.problem.variables
-    values, noise = {each.name: training.state(each)[:, order] for each in variables}, {}
+    values, noise = {name: each[:, order] for name, each in training.report().items()}, {}
     if measurement:
         measurement.fill(pool)
         with np.errstate(all="ignore"):
@@ -208,8 +216,10 @@ def sample_one_step_rates(
         / dim
     )
     options: dict[str, Any] = {"engine": engine, "flow_step": flow_step, "observables": False}
-    after = sample_runs(instance, [tick], dim=dim, runs=count, seed=seed, jobs=1, **options).values
-    return {name: (after[name][:, 0] - start) / tick for name, start in instance.start().items()}
+    after = sample_runs(
+        instance, [0, tick], dim=dim, runs=count, seed=seed, jobs=1, **options
+    ).values
+    return {name: (values[:, 1] - values[:, 0]) / tick for name, values in after.items()}
 
 
 def require_learning_problem(instance: Instance) -> LearningProblem:
@@ -232,12 +242,23 @@ def choose_flow_factor(instance: Instance, dim: int, given: float | None, horizo
 
 
 def _check_size(setup: Setup, times: np.ndarray, runs: int) -> None:
-    if not float(times.max()) * setup.pace * runs <= MAX_STEPS:
+    step = setup.problem.step
+    if (
+        step.optimizer in ("rmsprop", "adam")
+        and setup.instance.value(step.moment_rate) >= setup.pace
+    ):
+        raise ArgumentError(
+            "dim must be above training.moment_rate, since 1 - beta2 is their ratio"
+        )
+    if not float(times.max()) * setup.pace * runs * setup.instance.value(step.batch) <= MAX_STEPS:
         raise ArgumentError(
             f"{runs:,} runs to t = {times.max():g}, at {setup.pace:.3g} steps a unit of time, pass "
-            f"the limit of {MAX_STEPS:.0e} steps in all; end sooner, or lower dim or runs"
+            f"the limit of {MAX_STEPS:.0e} steps in all, each input of a batch counted; end sooner, "
+            "or lower dim or runs"
         )
-    numbers = setup.trained_count * setup.unit_count + len(setup.scalar_start)
+    numbers = len(setup.weightings) * setup.trained_count * setup.unit_count + len(
+        setup.scalar_start
+    )
     size = 8 * runs * len(times) * (numbers + HALVES * len(setup.problem.outputs))
     if size > MAX_BYTES:
         raise ArgumentError(
@@ -246,9 +267,36 @@ def _check_size(setup: Setup, times: np.ndarray, runs: int) -> None:
         )
 
 
-def _choose_engine(setup: Setup, name: str, runs: int) -> Engine:
+def choose_engine(setup: Setup, name: str, runs: int) -> Engine:
     """The engine asked for, or the faster of those that can do the job."""
     check_choice(name, "engine", ENGINES)
+    wanted = (_list_plain_engines if setup.problem.is_plain else _list_general_engines)(setup, name)
+    fitting = [engine for engine in wanted if engine.batch_bytes <= MAX_BYTES]
+    if not fitting:
+        raise ArgumentError(
+            f"the vectors of the {wanted[0].name} engine take {wanted[0].batch_bytes / 2**30:.3g} "
+            f"GiB, past the limit of {MAX_BYTES / 2**30:g} GiB; use fewer units or dimensions"
+            + (", or the reduced engine" if name == "full" else "")
+        )
+    best = min(fitting, key=lambda engine: engine.step_cost * math.ceil(runs / engine.batch))
+    return LoneEngine(setup) if isinstance(best, ReducedEngine) and runs == 1 else best
+
+
+def _list_general_engines(setup: Setup, name: str) -> list[Engine]:
+    if setup.problem.inputs.spectrum and setup.dim > MAX_MODES:
+        raise ArgumentError(f"with a spectrum, dim is at most {MAX_MODES:,}")
+    coordinates, obstacle = Coordinates.of(setup), None
+    if coordinates.bases is None:
+        obstacle = "a spectrum of this many eigenvalues leaves no blocks to rotate"
+    if setup.problem.step.optimizer != "sgd":
+        obstacle = "a coordinate-wise optimizer changes under rotations"
+    if obstacle and name == "reduced":
+        raise ArgumentError(f"{obstacle}, so it needs the full engine")
+    kinds = [GeneralFullEngine] if obstacle else [GeneralReducedEngine, GeneralFullEngine]
+    return [kind(coordinates) for kind in kinds if name in ("auto", kind.name)]
+
+
+def _list_plain_engines(setup: Setup, name: str) -> list[Engine]:
     full, reduced = FullEngine(setup), ReducedEngine(setup)
     if setup.dim < full.least_dim:
         raise ArgumentError(
@@ -260,13 +308,4 @@ def _choose_engine(setup: Setup, name: str, runs: int) -> Engine:
             f"the reduced engine needs a dimension for each vector, so dim >= {reduced.least_dim}; "
             "the full engine works with fewer"
         )
-    wanted = [x for x in (reduced, full) if name in ("auto", x.name) and x.least_dim <= setup.dim]
-    fitting = [engine for engine in wanted if engine.batch_bytes <= MAX_BYTES]
-    if not fitting:
-        raise ArgumentError(
-            f"the vectors of the {wanted[0].name} engine take {wanted[0].batch_bytes / 2**30:.3g} "
-            f"GiB, past the limit of {MAX_BYTES / 2**30:g} GiB; use fewer units or dimensions"
-            + (", or the reduced engine" if name == "full" else "")
-        )
-    best = min(fitting, key=lambda engine: engine.step_cost * math.ceil(runs / engine.batch))
-    return LoneEngine(setup) if best is reduced and runs == 1 else best
+    return [x for x in (reduced, full) if name in ("auto", x.name) and x.least_dim <= setup.dim]

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
+import sympy as sp
 
 from symdyn.core.errors import DivergenceError
 from symdyn.core.workers import WorkerPool
-from symdyn.model.declaration import Variable
+from symdyn.model.declaration import Readout, Variable
 from symdyn.simulator.code.kernels import DIVERGED
 from symdyn.simulator.engines import Engine
 
@@ -21,13 +22,17 @@ GROUP_RUNS = 2048
 class Training:
     """The records of ``runs`` runs after each of the rising ``steps``, which `fill` makes.
 
-    ``overlaps`` are those of each trained unit with all units. ``cost`` is in rough nanoseconds.
+    They are those of a `Reading`, by run and time. ``cost`` is in rough nanoseconds.
     """
 
     def __init__(self, engine: Engine, steps: np.ndarray, runs: int) -> None:
         self.engine, self.steps, self.runs = engine, steps, runs
         setup = self.setup = engine.setup
-        self.overlaps = np.empty((runs, len(steps), setup.trained_count, setup.unit_count))
+        leading = runs, len(steps), len(setup.weightings)
+        self.overlaps = np.empty((*leading, setup.trained_count, setup.unit_count))
+        has_moments = any(update.moment for update in setup.problem.step.updates)
+        parts = setup.trained_count + len(setup.scalar_start)
+        self.moments = np.empty((*leading, parts if has_moments else 0))
         self.scalars = np.empty((runs, len(steps), len(setup.scalar_start)))
         self._step_cost = engine.step_cost / engine.batch
         self._look_cost = 100 + engine.batch_bytes / engine.batch
@@ -42,30 +47,45 @@ class Training:
             time, kept = self._end / self.setup.pace, self.steps < self._end
             self.steps = self.steps[kept]
             self.overlaps, self.scalars = self.overlaps[:, kept], self.scalars[:, kept]
+            self.moments = self.moments[:, kept]
             raise DivergenceError(
                 f"SGD diverges at t = {time:.6g}: by step {self._end:,}, a run has grown past "
                 f"{DIVERGED:g} or is not a number. A smaller learning rate may keep it finite",
                 time,
             )
 
-    def state(self, variable: Variable) -> np.ndarray:
-        """A variable by run and time."""
-        setup = self.setup
-        if variable.pair:
+    def report(self) -> dict[str, np.ndarray]:
+        """The state as a result has it, by run and time."""
+        problem = self.setup.problem
+        variables = {variable.name: variable for variable in problem.variables}
+        readouts = problem.readouts or [Readout(name, name, sp.S.One) for name in variables]
+        return {name: self._read(variables[each], weight) for name, each, weight in readouts}
+
+    def _read(self, variable: Variable, weight: sp.Expr) -> np.ndarray:
+        setup, weighting = self.setup, self.setup.weightings.index(weight)
+        owners = {update.moment: update.layer.name for update in setup.problem.step.updates}
+        if (owner := owners.get(variable.name)) in setup.units:
+            values = self.moments[:, :, weighting, setup.units[owner]]
+        elif owner:
+            values = self.moments[:, :, 0, setup.trained_count :][..., setup.scalars[owner]]
+        elif variable.pair:
             left, right = (setup.units[name] for name in variable.pair)
             if left.start < setup.trained_count:
-                values = self.overlaps[..., left, right]
+                values = self.overlaps[:, :, weighting, left, right]
             else:
-                values = self.overlaps[..., right, left].mT
+                values = self.overlaps[:, :, weighting, right, left].mT
         else:
             values = self.scalars[..., setup.scalars[variable.name]]
         return values.reshape(*values.shape[:2], *setup.instance.shape(variable))
 
-    def grams(self, runs: range, moment: int) -> np.ndarray:
-        """The overlaps of all units with one another."""
-        trained = self.setup.trained_count
-        grams = np.repeat(self.setup.gram[None], len(runs), axis=0)
-        grams[:, :trained] = self.overlaps[runs.start : runs.stop, moment]
+    def grams(self, runs: range, moment: int, weight: sp.Expr = sp.S.One) -> np.ndarray:
+        """The overlaps of all units with one another, with the blocks given this ``weight``."""
+        setup, weighting = self.setup, self.setup.weightings.index(weight)
+        trained, grams = setup.trained_count, np.empty((len(runs), *setup.gram.shape))
+        grams[:, trained:, trained:] = self.engine.weigh_fixed(self.steps[moment] / setup.pace)[
+            weighting
+        ]
+        grams[:, :trained] = self.overlaps[runs.start : runs.stop, moment, weighting]
         grams[:, trained:, :trained] = grams[:, :trained, trained:].mT
         return grams
 
@@ -94,15 +114,16 @@ class Training:
                 pool.record_work(len(runs) * (now - before) * self._step_cost)
             if pool.stopped or now >= self._end:
                 return
-            overlaps, scalars = engine.read(state, len(runs))
+            overlaps, scalars, moments = engine.read(state, len(runs), now / setup.pace)
             if not (
                 healthy and (abs(overlaps) < DIVERGED**2).all() and (abs(scalars) < DIVERGED).all()
             ):
                 with pool.lock:
                     self._end = min(self._end, now)
                 return
-            if now == 0 and not setup.random_start:
+            if now == 0 and not (setup.random_start or setup.problem.inputs.blocks):
                 overlaps = setup.gram[: setup.trained_count]  # the same, but for rounding
             self.overlaps[runs.start : runs.stop, moment] = overlaps
             self.scalars[runs.start : runs.stop, moment] = scalars
+            self.moments[runs.start : runs.stop, moment] = moments[..., : self.moments.shape[-1]]
             pool.record_work(len(runs) * self._look_cost)

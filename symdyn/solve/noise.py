@@ -77,10 +77,7 @@ class Noise:
         normals, weights = _place_normals(leading, (blocks - 1 + blocks * is_sign) * units)
         whole, noise, *drawn, rest = np.split(normals, np.cumsum([units, 1, *widths]), axis=1)
         randoms = {
-            variable.name: instance.value(
-                variable.transform_normal(sp.Symbol("z'")), t=t, **{"z'": x}
-            )
-            + 0 * x
+            variable.name: variable.draw(x, instance.numbers | {"t": t})
             for variable, x in zip(problem.inputs.randoms, drawn, strict=True)
         }
         deviations = np.sqrt(instance.evaluate_by_block(cluster.variance, t=t))

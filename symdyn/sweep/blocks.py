@@ -7,7 +7,7 @@ import itertools
 import math
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ import numpy as np
 
 from symdyn.core.errors import ModelError, SymdynError
 from symdyn.core.progress import Progress
+from symdyn.model.readouts import report_state
 from symdyn.model.schedule import find_breaks
 from symdyn.pipeline import Pipeline
 from symdyn.solve.dynamics import Dynamics
@@ -72,11 +73,13 @@ class BlockSolver:
         for routine, earlier in zip(routines, before, strict=True):
             routine.expect_seconds(count * (routine.spent - earlier))
 
-    def solve(self, places: np.ndarray) -> Block:
+    def _look_up_grid(self, places: np.ndarray) -> dict[str, np.ndarray]:
         where = np.unravel_index(places, [len(axis) for axis in self.axes.values()])
-        grid = {name: axis[k] for (name, axis), k in zip(self.axes.items(), where, strict=True)}
+        return {name: axis[k] for (name, axis), k in zip(self.axes.items(), where, strict=True)}
+
+    def solve(self, places: np.ndarray) -> Block:
         try:
-            numbers = self.plan.resolve(grid)
+            numbers = self.plan.resolve(self._look_up_grid(places))
         except ModelError:  # at some of the points
             if len(places) < _LEAST_POINTS:
                 return self._solve_feasible(places[:0], self.plan.instance.numbers)
@@ -113,12 +116,20 @@ class BlockSolver:
         is_kept = found.is_accepted & ~cancels
         return Block(places[is_kept], values[is_kept], diverged_at[is_kept], growth[is_kept])
 
-    def split_columns(self, values: np.ndarray) -> dict[str, np.ndarray]:
-        dynamics = self.dynamics
-        observed = np.moveaxis(values[..., dynamics.size :], -1, 0)
-        return dynamics.split_state(values) | dict(
-            zip(dynamics.observable_names, observed, strict=True)
-        )
+    def split_columns(self, block: Block) -> dict[str, np.ndarray]:
+        dynamics, (points, times, columns) = self.dynamics, block.values.shape
+        state = dynamics.split_state(block.values.reshape(-1, columns))
+        if dynamics.instance.declaration.readouts and points:
+            numbers = self.plan.resolve(self._look_up_grid(np.repeat(block.places, times)))
+            numbers |= {
+                name: np.reshape(numbers[name], (-1, 1))
+                for name in self.plan.varying & numbers.keys()
+            }
+            moments = np.tile(self.times[self.rows], points)
+            state = report_state(replace(dynamics.instance, numbers=numbers), moments, state)
+        state = {name: x.reshape(points, times, *x.shape[1:]) for name, x in state.items()}
+        observed = np.moveaxis(block.values[..., dynamics.size :], -1, 0)
+        return state | dict(zip(dynamics.observable_names, observed, strict=True))
 
 
 @dataclass(frozen=True, eq=False)

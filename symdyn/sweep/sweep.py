@@ -159,7 +159,7 @@ class _Filling:
         return closing(run_on_cluster(solve, pieces, self.scheduler))
 
     def _add_block(self, solver: BlockSolver, block: Block) -> None:
-        self.table.add_block(block, solver.split_columns(block.values))
+        self.table.add_block(block, solver.split_columns(block))
         self._report_progress()
 
     def solve_points(self) -> None:

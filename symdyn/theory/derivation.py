@@ -93,10 +93,9 @@ def average_step(averager: Averager) -> Equations:
         kinked=averager.kinked,
         samplings=tuple(samplings),
     )
-    if samplings:
-        return equations
-    used = equations.select_definitions(each.formula for each in (*rates, *observables))
-    return replace(equations, definitions=used)
+    formulas = [each.formula for each in (*rates, *observables)]
+    formulas += [formula for sampling in samplings for formula in sampling.list_formulas(problem)]
+    return replace(equations, definitions=equations.select_definitions(formulas))
 
 
 def _average(

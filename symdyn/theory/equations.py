@@ -10,7 +10,13 @@ from sympy.core.function import AppliedUndef
 
 from symdyn.gaussian.average import Average
 from symdyn.model.axes import NamedArray, list_indices
-from symdyn.model.declaration import Declaration, LearningProblem, ParameterLayout, Variable
+from symdyn.model.declaration import (
+    Declaration,
+    LearningProblem,
+    ParameterLayout,
+    Variable,
+    name_block_index,
+)
 from symdyn.theory.fields import FieldLaw, sort_indices
 from symdyn.theory.sampling import Sampling
 
@@ -28,6 +34,11 @@ class Quantity(NamedArray):
     shape: tuple[sp.Expr, ...] = ()
     symmetric: bool = False
     is_by_block: bool = False
+
+    def name_indices(self) -> tuple[sp.Expr, sp.Expr]:
+        """Its entry and its formula as they are shown, with b for a block and i, j for units."""
+        rename = name_block_index if self.is_by_block else sp.sympify
+        return rename(self.symbol), rename(self.formula)
 
 
 @dataclass(frozen=True)
@@ -88,7 +99,9 @@ class Equations:
 
     @property
     def starts(self) -> tuple[Quantity, ...]:
-        return tuple(Quantity(v.name, v.start, v.shape, v.symmetric) for v in self.variables)
+        return tuple(
+            Quantity(v.name, v.start, v.shape, v.symmetric, bool(v.whole)) for v in self.variables
+        )
 
     def average_of(self, expr: sp.Basic) -> Average | None:
         """The average that ``expr`` calls, if it is such a call."""

@@ -54,9 +54,7 @@ from symdyn.theory.sums import differentiate_by_unit
 
 def needs_moments(problem: LearningProblem) -> bool:
     """Whether a field that multiplies a drive differs in law from the drive's own fields."""
-    inputs = problem.inputs
-    has_random_mean = any(split_mean(problem, each)[1:] != (0, 0) for each in inputs.clusters)
-    return bool(inputs.blocks) or problem.step.optimizer != "sgd" or has_random_mean
+    return bool(problem.inputs.blocks) or problem.step.optimizer != "sgd" or problem.has_random_mean
 
 
 class MomentRates:

@@ -4,18 +4,20 @@ At each point the drives are computed once, and every moment that the equations 
 them. So the cost grows with the square of the number of units, whatever the formulas.
 """
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 import sympy as sp
 
-from symdyn.model.axes import find_atoms_named, name_of
+from symdyn.model.axes import I, J, find_atoms_named, name_of
 from symdyn.model.declaration import LABEL, NOISE, TIME, LearningProblem
 from symdyn.model.functions import Kinked
 from symdyn.model.randomness import RandomVariable
 from symdyn.model.stable.nodes import peak_index
 from symdyn.model.step import Layer
+from symdyn.theory.fields import FieldLaw
 
 if TYPE_CHECKING:
     from symdyn.theory.equations import Quantity
@@ -29,13 +31,6 @@ _MOST_STRATA = 2  # single choices that are run through, and not drawn
 class Sampled(sp.Function):
     """A moment of the columns in one cluster, whose position is the first argument."""
 
-    def _latex(self, printer: Any, exp: str | None = None) -> str:
-        text = rf"\left\langle {self.typeset_inside(printer)} \right\rangle_{{{self.args[0] + 1}}}"
-        return f"{text}^{{{exp}}}" if exp else text
-
-    def typeset_inside(self, printer: Any) -> str:
-        return r"\, ".join(map(printer._print, self.args[1:]))
-
 
 class SampledMean(Sampled):
     """``SampledMean(cluster, a)`` is E a."""
@@ -47,9 +42,6 @@ class SampledProduct(Sampled):
 
 class SampledSlope(Sampled):
     """``SampledSlope(cluster, a, field)`` is the mean of a's derivative by a field, jumps included."""
-
-    def typeset_inside(self, printer: Any) -> str:
-        return r"\partial {} / \partial {}".format(*map(printer._print, self.args[1:]))
 
 
 @dataclass(frozen=True)
@@ -75,6 +67,30 @@ class Sampling:
     @property
     def rule_name(self) -> str:
         return f"rule'{self.group}"  # no declared name has a prime
+
+    def list_formulas(self, problem: LearningProblem) -> list[sp.Expr]:
+        """The columns, and the covariances and the means of the fields."""
+        pairs = itertools.combinations_with_replacement(self.vectors, 2)
+        return [
+            *(column.formula for column in self.columns),
+            *(find_covariance(problem, *pair) for pair in pairs),
+            *(find_centre(problem, vector) for vector in self.vectors),
+        ]
+
+
+def find_covariance(problem: LearningProblem, left: Layer, right: Layer) -> sp.Expr:
+    """Of the fields of units `I` and `J` in the cluster `CLUSTER`, given the random variables."""
+    units = left.unit(I), right.unit(J)
+    return problem.inputs.select(
+        CLUSTER, lambda x: FieldLaw(problem, x).find_noise_covariance(*units)
+    )
+
+
+def find_centre(problem: LearningProblem, vector: Layer) -> sp.Expr:
+    """The mean of a field, likewise."""
+    return problem.inputs.select(
+        CLUSTER, lambda x: FieldLaw(problem, x).project(x.mean, vector.unit())
+    )
 
 
 def plan_sampling(

@@ -33,11 +33,11 @@ class LanePrinter(CodePrinter):
 
 
 class LaneBody(Body):
-    """The body of one routine. It allocates nothing: ``tables`` counts the rows that it needs."""
+    """The body of one routine. It allocates nothing: it counts the scratch tables it needs."""
 
     def __init__(self, names: Names) -> None:
         super().__init__(LanePrinter(names))
-        self.tables = 0
+        self.tables = self.squares = 0
         self._widths: dict[sp.Expr, sp.Symbol] = {}
 
     def is_costly(self, node: sp.Basic) -> bool:
@@ -48,9 +48,11 @@ class LaneBody(Body):
         return len(axes) == 1
 
     def allocate_table(self, table: sp.Symbol, axes: Axes) -> None:
-        self.assign(table, snippet(f"{self.tables} * widest"))
-        self.names.arrays[table] = f"tables[{self.names[table]} + {{}}]"
-        self.tables += 1
+        before = f"({self.tables} + {self.squares} * widest)" if self.squares else self.tables
+        self.assign(table, snippet(f"{before} * widest"))
+        place = "{} * widest + {}" if len(axes) == 2 else "{}"
+        self.names.arrays[table] = f"tables[{self.names[table]} + {place}]"
+        self.tables, self.squares = self.tables + (len(axes) == 1), self.squares + (len(axes) == 2)
 
     def count(self, size: sp.Expr) -> sp.Expr:
         if size.is_Integer:

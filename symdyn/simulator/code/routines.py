@@ -1,13 +1,15 @@
-"""The three routines that the simulator needs of a declaration, and the kernels that call them.
+"""The routines that the simulator needs of a declaration, and the kernels that call them.
 
-Each routine reads rows of ``values``: the noise, the cluster, then the field of every unit of every
-vector and every trained scalar, in the declared order.
+They read rows of ``values``: the noise, the cluster, the field of every unit of every vector, every
+trained scalar and every random variable in the declared order, and the overlaps if a step reads any.
 
-choose   turns a uniform number into a cluster, and writes the step's setting: the deviation of the
-         input, then two rows for each unit and scalar. They hold the rate and minus the own
-         coefficient of a trained one; for a fixed one, the first is its share in the input's mean
-respond  writes the drive of each unit and scalar
-observe  writes each observable
+choose   turns a uniform number into a cluster and normal ones into the random variables, and writes
+         the step's setting: the deviation of a plain input, two rows for each unit and scalar, then
+         the momentum, the moment's rate and epsilon. The two rows hold the rate and the decay of
+         what is trained; for a fixed unit, the first is its share in the input's mean
+scatter  writes the deviation of the block whose number or eigenvalue is in the noise's row
+respond  writes the drive of each unit and scalar, then each trained unit's move along every unit
+observe  writes each observable. It takes the overlaps from ``gram``, and adds a random mean itself
 """
 
 import hashlib
@@ -27,12 +29,11 @@ from symdyn.codegen.machine_code import cache_machine_code
 from symdyn.codegen.printer import Names
 from symdyn.codegen.source import assemble_module
 from symdyn.codegen.statements import snippet
-from symdyn.core.errors import UnsupportedError
-from symdyn.model.axes import indices_of, name_of
+from symdyn.model.axes import find_atoms_named, indices_of, make_entry, name_of
 from symdyn.model.declaration import LABEL, NOISE, TIME, LearningProblem
 from symdyn.model.functions import where
-from symdyn.model.inputs import Cluster
-from symdyn.model.step import Gradient, Update
+from symdyn.model.inputs import BLOCK, Cluster
+from symdyn.model.step import Gradient
 from symdyn.simulator.code import lanes
 from symdyn.simulator.code.kernels import CLUSTER_ROW, FIRST_FIELD, NOISE_ROW
 from symdyn.simulator.code.program import LaneBody
@@ -40,14 +41,15 @@ from symdyn.simulator.code.program import LaneBody
 _ARGUMENTS = ("t", "p", "gram", "values", "out", "tables")
 _IMPORTS = "from symdyn.simulator.code import draws, lanes, maths"
 _CLUSTER = snippet(f"values[{CLUSTER_ROW}]")
-_KERNELS = [Path(__file__).with_name("kernels.py")]
+_ANY_UNIT = sp.Symbol("unit", integer=True)
+_KERNELS = [Path(__file__).with_name(name) for name in ("kernels.py", "general_kernels.py")]
 _lock = threading.Lock()
 
 
 class _Routine:
     """A `LaneBody` that knows where the names of ``problem`` are kept."""
 
-    def __init__(self, problem: LearningProblem) -> None:
+    def __init__(self, problem: LearningProblem, has_own_gram: bool) -> None:
         self.problem, self.layers = problem, (*problem.vectors, *problem.scalars)
         self.names = Names({*_ARGUMENTS, "widest", "draws", "lanes", "maths"})
         self.body = LaneBody(self.names)
@@ -57,7 +59,7 @@ class _Routine:
         self.body.write("widest = int(p[0])")
         self._locate_parameters()
         self._starts: dict[str, str] = {}
-        self._locate_state()
+        self._locate_state(has_own_gram)
 
     def _name_code(self, wish: str, code: str) -> str:
         name = self.names.fresh(wish)
@@ -83,38 +85,57 @@ class _Routine:
             self._locate(name, f"p[{start} + {row}{{}}]")
             end = f"{start} + " + " * ".join(f"int(p[{start} - {k + 1}])" for k in range(rank))
 
-    def _locate_state(self) -> None:
-        end, units = "0", ""
-        for layer in self.layers:
+    def _locate_state(self, has_own_gram: bool) -> None:
+        end, self.units, self.parts = "0", "", ""
+        for layer in (*self.layers, *self.problem.inputs.randoms):
             start = self._name_code(f"{layer.name}_at", end)
             self._starts[layer.name] = f"{start} + {{}}" if layer.shape else start
             self._locate(layer.name, f"values[{FIRST_FIELD} + {self._starts[layer.name]}]")
             width = self.body.count(*layer.shape) if layer.shape else sp.S.One
             end = f"{start} + {self.body.printer(width)}"
             if layer is self.problem.vectors[-1]:
-                units = self._name_code("units", end)
+                self.units = self._name_code("units", end)
+            if layer is self.layers[-1]:
+                self.parts = end
+        gram = "gram[" if has_own_gram else f"values[{FIRST_FIELD} + {end} + "
         for variable in self.problem.variables:
             if variable.pair:
                 left, right = (self._starts[name] for name in variable.pair)
-                self._locate(variable.name, f"gram[({left}) * {units} + {right}]")
+                self._locate(variable.name, f"{gram}({left}) * {self.units} + {right}]")
+
+    def _find_position(self, unit: sp.Expr) -> sp.Expr:
+        return snippet(self._starts[name_of(unit)], *indices_of(unit))
 
     def _find_output(self, unit: sp.Expr, template: str = "{}") -> sp.Expr:
         """The row of ``out`` that ``template`` gives from the unit's position."""
-        return snippet(f"out[{template.format(self._starts[name_of(unit)])}]", *indices_of(unit))
+        return snippet(f"out[{template}]", self._find_position(unit))
 
     def _select(self, part_of: Callable[[Cluster], sp.Expr]) -> sp.Expr:
         """A part of whichever cluster each lane has drawn."""
         return self.problem.inputs.select(_CLUSTER, part_of)
 
+    def _draw_randoms(self) -> None:
+        for variable in self.problem.inputs.randoms:
+            if variable.law != "normal":
+                with self.body.loop(variable.axes):
+                    position = self._find_position(variable.symbol)
+                    normal = snippet(f"values[{FIRST_FIELD} + {{}}]", position)
+                    self.body.assign(variable.symbol, variable.transform_normal(normal))
+
     def choose(self) -> None:
-        body, inputs = self.body, self.problem.inputs
+        body, inputs, step = self.body, self.problem.inputs, self.problem.step
         share, weights = body.name_value("share", _CLUSTER), [c.weight for c in inputs.clusters]
         passed = (where(share - sp.Add(*weights[:k]), 1, 0) for k in range(1, len(weights)))
         body.assign(_CLUSTER, sp.Add(*passed))
-        body.write("out[0] = maths.sqrt({})", self._select(inputs.coordinate_variance))
+        if self.problem.is_plain:
+            body.write("out[0] = maths.sqrt({})", self._select(lambda cluster: cluster.variance))
+        else:
+            for row, formula in enumerate((step.momentum, step.moment_rate, step.epsilon), 1):
+                body.assign(snippet(f"out[{row} + 2 * ({self.parts})]"), formula)
+        self._draw_randoms()
         for layer in self.layers:
-            update = self.problem.step.find_update(layer.name)
-            setting = (update.rate, _read_shrinkage(update)) if update else (sp.S.Zero,)
+            update = step.find_update(layer.name)
+            setting = (update.rate, update.decay) if update else (sp.S.Zero,)
             with body.loop(layer.axes):
                 for offset, formula in enumerate(setting, 1):
                     body.assign(self._find_output(layer.unit(), f"{offset} + 2 * ({{}})"), formula)
@@ -122,46 +143,94 @@ class _Routine:
         mean = self._select(lambda cluster: cluster.mean)
         body.differentiate(mean, fixed, partial(self._find_output, template="1 + 2 * ({})"))
 
+    def scatter(self) -> None:
+        mode, blocks = snippet(f"values[{NOISE_ROW}]"), self.problem.inputs.blocks
+
+        def write_variance(cluster: Cluster) -> sp.Expr:
+            if blocks and blocks.spectrum:
+                return cluster.variance.xreplace({make_entry(blocks.spectrum.name, BLOCK): mode})
+            return (
+                _select_in_halves(mode, blocks.list_values(cluster.variance))
+                if blocks
+                else cluster.variance
+            )
+
+        self.body.write("out[0] = maths.sqrt({})", self._select(write_variance))
+
     def respond(self) -> None:
         body, updates = self.body, self.problem.step.updates
         body.assign(LABEL, self._select(lambda cluster: cluster.label))
-        gradients = self._differentiate_loss()
-        for update in updates:
-            drive = update.drive.replace(Gradient, lambda unit: _look_up_unit(gradients, unit))
-            with body.loop(update.layer.axes):
-                body.assign(self._find_output(update.layer.unit()), drive)
+        formulas = sp.Tuple(*self.problem.step.formulas())
+        wanted = {name_of(gradient.args[0]) for gradient in formulas.atoms(Gradient)}
+        gradients = self._differentiate(self.problem.loss, wanted)
 
-    def _differentiate_loss(self) -> dict[str, sp.Symbol]:
-        """A variable or a table for each layer whose gradient some drive reads."""
-        body, drives = self.body, sp.Tuple(*(each.drive for each in self.problem.step.updates))
-        wanted = {name_of(gradient.args[0]) for gradient in drives.atoms(Gradient)}
-        tables = {}
-        for layer in self.layers:
-            if layer.name in wanted:
-                tables[layer.name] = body.make_local("gradient")
-                if layer.shape:
-                    body.allocate_table(tables[layer.name], layer.axes)
-                with body.loop(layer.axes):
-                    body.assign(_look_up_unit(tables, layer.unit()), snippet("0.0"))
+        def write_out(formula: sp.Expr) -> sp.Expr:
+            return formula.replace(Gradient, lambda unit: _look_up_unit(gradients, unit))
+
+        for update in updates:
+            with body.loop(update.layer.axes):
+                body.assign(self._find_output(update.layer.unit()), write_out(update.drive))
+        row = f"out[{self.parts} + ({{}}) * {self.units} + {{}}]"
+        for update in (update for update in updates if update.along):
+            own = self._find_position(update.layer.unit())
+            with body.loop(update.layer.axes):
+                with body.open_block(snippet(f"for {{}} in range({self.units})", _ANY_UNIT)):
+                    body.assign(snippet(row, own, _ANY_UNIT), snippet("0.0"))
+                for unit, coefficient, axes in update.along:
+                    with body.loop(axes):
+                        target = snippet(row, own, self._find_position(unit))
+                        body.accumulate(target, write_out(coefficient))
+
+    def _differentiate(self, formula: sp.Expr, wanted: set[str]) -> dict[str, sp.Symbol]:
+        """A variable or a table for the derivative by each layer or overlap that is ``wanted``."""
+        body, tables = self.body, {}
+        for part in (*self.problem.vectors, *self.problem.variables):
+            if part.name in wanted:
+                tables[part.name] = body.make_local("gradient")
+                if part.shape:
+                    body.allocate_table(tables[part.name], part.axes)
+                with body.loop(part.axes):
+                    body.assign(_look_up_unit(tables, part.symbol), snippet("0.0"))
         if tables:
-            body.differentiate(self.problem.loss, wanted, partial(_look_up_unit, tables))
+            body.differentiate(formula, wanted, partial(_look_up_unit, tables))
         return tables
 
     def observe(self) -> None:
-        self.body.assign(LABEL, self._select(lambda cluster: cluster.label))
-        for row, formula in enumerate(self.problem.observables.values()):
-            self.body.assign(snippet(f"out[{row}]"), formula)
+        body, problem = self.body, self.problem
+        self._draw_randoms()
+        if problem.has_random_mean:
+            mean = self._select(lambda cluster: cluster.mean)
+            fixed = [v for v in problem.vectors if find_atoms_named(mean, [v.name])]
+            shares = self._differentiate(mean, {vector.name for vector in fixed})
+            for vector in fixed:
+                overlap = snippet(
+                    f"gram[{{}} * {self.units} + {{}}]",
+                    _ANY_UNIT,
+                    self._find_position(vector.unit()),
+                )
+                with (
+                    body.loop(vector.axes),
+                    body.open_block(snippet(f"for {{}} in range({self.units})", _ANY_UNIT)),
+                ):
+                    field = snippet(f"values[{FIRST_FIELD} + {{}}]", _ANY_UNIT)
+                    body.accumulate(field, _look_up_unit(shares, vector.unit()) * overlap)
+        body.assign(LABEL, self._select(lambda cluster: cluster.label))
+        for row, formula in enumerate(problem.observables.values()):
+            body.assign(snippet(f"out[{row}]"), formula)
+
+
+def _select_in_halves(number: sp.Expr, values: list[sp.Expr], first: int = 0) -> sp.Expr:
+    if len(values) == 1:
+        return values[0]
+    half = len(values) // 2
+    upper = _select_in_halves(number, values[half:], first + half)
+    return where(
+        number - (first + half - 1), upper, _select_in_halves(number, values[:half], first)
+    )
 
 
 def _look_up_unit(tables: Mapping[str, sp.Symbol], unit: sp.Expr) -> sp.Expr:
     return look_up(tables[name_of(unit)], indices_of(unit))
-
-
-def _read_shrinkage(update: Update) -> sp.Expr:
-    """Minus the unit's own coefficient. The engines move a unit along no other."""
-    if any(unit != update.layer.unit() for unit, _ in update.along):
-        raise UnsupportedError(f"the simulator cannot move {update.layer.name} along another unit")
-    return -update.own_coefficient
 
 
 @cache
@@ -173,24 +242,26 @@ def _hash_sources() -> str:
 
 def write_source(problem: LearningProblem) -> str:
     """The module of a declaration. ``p`` is the largest width, then the packed parameters."""
-    sections, tables = [], 0
-    for write in (_Routine.choose, _Routine.respond, _Routine.observe):
-        routine = _Routine(problem)
+    sections, tables, squares = [], 0, 0
+    for write in (_Routine.choose, _Routine.scatter, _Routine.respond, _Routine.observe):
+        routine = _Routine(problem, write is _Routine.observe)
         write(routine)
         sections.append(
             routine.body.print(f"{write.__name__}({', '.join(_ARGUMENTS)})", decorator=None)
         )
-        tables = max(tables, routine.body.tables)
-    return assemble_module(_hash_sources(), f"{_IMPORTS}\n\nTABLES = {tables}", sections)
+        tables, squares = max(tables, routine.body.tables), max(squares, routine.body.squares)
+    constants = f"{_IMPORTS}\n\nTABLES, SQUARES = {tables}, {squares}"
+    return assemble_module(_hash_sources(), constants, sections)
 
 
 def _load_module(problem: LearningProblem) -> ModuleType:
     return load_cached_module(("sgd", problem.fingerprint), lambda: write_source(problem))
 
 
-def count_tables(problem: LearningProblem) -> int:
-    """The rows of scratch memory that the routines need, each as long as the largest width."""
-    return int(_load_module(problem).TABLES)
+def count_scratch_rows(problem: LearningProblem, widest: int) -> int:
+    """The rows of ``tables`` that the routines need, at this largest width."""
+    module = _load_module(problem)
+    return int(module.TABLES + module.SQUARES * widest) * widest
 
 
 @cache

@@ -11,8 +11,7 @@ from symdyn.model.declaration import LABEL, LearningProblem
 from symdyn.model.step import Layer
 from symdyn.theory.code.body import EquationsBody, write_vector_function
 from symdyn.theory.equations import Equations, Quantity
-from symdyn.theory.fields import FieldLaw
-from symdyn.theory.sampling import CLUSTER, Sampling
+from symdyn.theory.sampling import CLUSTER, Sampling, find_centre, find_covariance
 
 _LOCALS = (
     "cluster",
@@ -53,23 +52,10 @@ class _Sampler:
         self.body.names.bind(CLUSTER, "cluster")
         self.rule = sp.Symbol(sampling.rule_name)
 
-    def _find_covariance(self, left: Layer, right: Layer) -> sp.Expr:
-        return self.problem.inputs.select(
-            CLUSTER,
-            lambda x: FieldLaw(self.problem, x).find_noise_covariance(left.unit(I), right.unit(J)),
-        )
-
-    def _find_centre(self, vector: Layer) -> sp.Expr:
-        return self.problem.inputs.select(
-            CLUSTER, lambda x: FieldLaw(self.problem, x).project(x.mean, vector.unit())
-        )
-
     def write(self) -> str:
         body, sampling = self.body, self.sampling
         pairs = list(itertools.combinations_with_replacement(sampling.vectors, 2))
-        formulas = [*(self._find_covariance(*pair) for pair in pairs)]
-        formulas += [*map(self._find_centre, sampling.vectors)]
-        formulas += [column.formula for column in sampling.columns]
+        formulas = sampling.list_formulas(self.problem)
         for definition in self.equations.select_definitions(formulas):
             body.lower(sp.Symbol(definition.name))  # which puts it before the loops
         self._allocate()
@@ -80,7 +66,7 @@ class _Sampler:
             ]
             with body.loop([*left.axes, *(axis._replace(name=J) for axis in right.axes)]):
                 target = snippet("cov[{0}, {1}] = cov[{1}, {0}]", *places)
-                body.assign(target, self._find_covariance(left, right))
+                body.assign(target, find_covariance(self.problem, left, right))
         fixed = body.count_entries([vector for vector in sampling.vectors if not vector.trained])
         body.assign(
             snippet("centred, inverse"), snippet("place_fields({}, cov, {})", self.rule, fixed)
@@ -122,7 +108,7 @@ class _Sampler:
 
     def _tabulate_centre(self, vector: Layer) -> sp.Expr:
         """A field's mean is worked out before the points, if it is the same at all of them."""
-        body, centre = self.body, self._find_centre(vector)
+        body, centre = self.body, find_centre(self.problem, vector)
         if centre == 0 or find_atoms_named(centre, [x.name for x in self.sampling.noises]):
             return centre
         table = body.make_local("centre")
