@@ -76,7 +76,9 @@ class PlateauWatch:
             return
         speed = np.abs(y - previous).max() / (t - before)
         self._fastest = max(self._fastest, speed)
-        if speed < 1e-4 * self._fastest:
+        decay = -self._mode.growth if self._mode else 0.0
+        is_shrinking = 0 < 0.1 * decay * np.abs(y).max() < speed  # as a whole, so not at rest
+        if speed < 1e-4 * self._fastest and not is_shrinking:
             self._examine(t, y, speed)
 
     def _examine(self, t: float, y: np.ndarray, speed: float) -> None:

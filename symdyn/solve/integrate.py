@@ -124,6 +124,8 @@ class _Walk:
                     break
             restarts = restarts + 1 if t < goal and t - began < 1e-11 * t + 1e-200 else 0
             if restarts >= _MAX_RESTARTS:
+                if _is_escaping(self._y, t * smooth.rhs(t, self._y), reference):
+                    raise report_divergence(t)
                 cause = "the rates are singular, or not finite, just after it"
                 raise _report_failure(t, self._y, reference, cause)
 
@@ -226,10 +228,14 @@ def _make_constant_path(y: np.ndarray) -> Interpolant:
 
 
 def report_divergence(time: float) -> DivergenceError:
-    return DivergenceError(
-        f"the dynamics diverges at t = {time:.6g}; end before that, or lower the learning rate",
-        time,
-    )
+    advice = "end before that, or lower any learning rate"
+    return DivergenceError(f"the dynamics diverges at t = {time:.6g}; {advice}", time)
+
+
+def _is_escaping(y: np.ndarray, slopes: np.ndarray, reference: np.ndarray) -> bool:
+    """Whether it blows up as slowly as -log(T - t) does. ``slopes`` are by the logarithm of t."""
+    has_grown = np.abs(y) > 10 * np.maximum(np.abs(reference), 1)
+    return bool((has_grown & (y * slopes > 1e20 * y**2)).any())
 
 
 def _report_failure(t: float, y: np.ndarray, reference: np.ndarray, cause: str) -> RunError:

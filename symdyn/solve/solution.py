@@ -95,7 +95,8 @@ def solve_dynamics(
     table[: len(reached)] = solved.estimate.values
     errors = summarise_errors(solved.estimate, columns)
     details = {"method": method, "averages": dynamics.code.averages, "error_estimate": errors}
-    is_noted = solved.estimate.is_excused & ~_find_never_resolved(solved) & (reached > 0)[:, None]
+    is_nothing = _find_never_resolved(solved) & (solved.estimate.values == 0)
+    is_noted = solved.estimate.is_excused & ~is_nothing & (reached > 0)[:, None]
     if note := describe_rounding(is_noted, reached, columns):
         details["note"] = note
     return Prediction(split_columns(dynamics, table[back]), details, solved.failure)

@@ -71,10 +71,11 @@ class Job:
         try:
             with collect_caveats() as caveats:
                 values = self._store_arrays(self._result(self.instantiate(point), jobs, progress))
-        except DivergenceError as error:
-            return Outcome("diverged", str(error), error.time, self._store_arrays(error.partial))
         except RunError as error:
-            return Outcome("failed", str(error), values=self._store_arrays(error.partial))
+            message = "; ".join(dict.fromkeys([str(error), *caveats]))
+            if isinstance(error, DivergenceError):
+                return Outcome("diverged", message, error.time, self._store_arrays(error.partial))
+            return Outcome("failed", message, values=self._store_arrays(error.partial))
         except SymdynError as error:
             return Outcome("infeasible" if isinstance(error, ModelError) else "failed", str(error))
         message = "; ".join(dict.fromkeys(caveats))

@@ -28,7 +28,7 @@ from symdyn.model.limits import count_nodes
 from symdyn.model.stable.nodes import peak_index
 from symdyn.theory.equations import Quantity
 from symdyn.theory.fields import FieldLaw, list_noise_names, sort_indices, split_mean
-from symdyn.theory.outcomes import average_over_choices, remove_other_variables
+from symdyn.theory.outcomes import average_over_choices, list_latent_sums, remove_other_variables
 from symdyn.theory.presentation import (
     ConstantNames,
     collect_terms,
@@ -47,6 +47,7 @@ from symdyn.theory.sums import (
     settle_ties,
     standardise_indices,
     unroll_sums,
+    write_out_sum,
 )
 
 MAX_AVERAGES = 200
@@ -88,8 +89,11 @@ class Averager:
         law = FieldLaw(self.problem, cluster)
         if any(map(self.problem.fields, expr.atoms(peak_index))):
             raise NeedsSampling
+        expr = law.shift_fields(expr)
+        while totals := list_latent_sums(self.problem, expr):
+            expr = expr.xreplace({totals[0]: write_out_sum(totals[0], self.widths)})
         return average_over_choices(
-            self.problem, law.shift_fields(expr), lambda x: self._mean_of_case(x, law, probe, by)
+            self.problem, expr, lambda x: self._mean_of_case(x, law, probe, by)
         )
 
     def _list_products(self, expr: sp.Expr, taken: set[str]) -> Iterator[Term]:
@@ -112,7 +116,8 @@ class Averager:
             constant = sp.Mul(*(factor for factor in factors if not problem.fields(factor)))
             parts = [(sp.S.One, random)] if probe is None else self._stein(random, probe, law)
             if by is not None:
-                parts = self._list_slopes(random, lambda atom: differentiate_by_unit(atom, by))
+                jumps = [each for each in self._list_jumps(random) if not _is_extreme(each)]
+                parts = self._list_slopes(random, jumps, lambda x: differentiate_by_unit(x, by))
             for weight, integrand in parts:
                 if weight != 0 and integrand != 0:
                     term = Term(loops, constant * weight * self._average(integrand, law))
@@ -157,16 +162,19 @@ class Averager:
         self, random: sp.Expr, probe: sp.Expr, law: FieldLaw
     ) -> list[tuple[sp.Expr, sp.Expr]]:
         """E[probe F] as a combination of averages that do not hold the probe."""
-        if self._list_jumps(random) and not self._kernel(random, law)[0].exact:
+        if (jumps := self._list_jumps(random)) and not self._kernel(random, law)[0].exact:
             fields = sorted(self.problem.fields(probe), key=sp.default_sort_key)
             return [(probe.coeff(field), random * field) for field in fields]
-        return [(law.mean(probe), random), *self._list_slopes(random, partial(law.cov, probe))]
+        return [
+            (law.mean(probe), random),
+            *self._list_slopes(random, jumps, partial(law.cov, probe)),
+        ]
 
     def _list_slopes(
-        self, random: sp.Expr, weigh: Callable[[sp.Expr], sp.Expr]
+        self, random: sp.Expr, jumps: list[sp.Expr], weigh: Callable[[sp.Expr], sp.Expr]
     ) -> list[tuple[sp.Expr, sp.Expr]]:
         """The derivative by each normal variable, after the weight that goes with it."""
-        jumps, parts = self._list_jumps(random), []
+        parts = []
         for atom in sorted(self._atoms(random), key=sp.default_sort_key):
             own = sp.Mul(*(f for f in sp.Mul.make_args(random) if atom in self._atoms(f)))
             if any(own.has(jump) for jump in jumps):
@@ -303,6 +311,11 @@ def derive_constants(problem: LearningProblem) -> dict[str, sp.Expr]:
 
 _Slope = sp.Function("slope")
 """``_Slope(f, z)`` is the derivative of a function with jumps, deltas included."""
+
+
+def _is_extreme(call: sp.Expr) -> bool:
+    """Whether it is the larger or the less of two things, and so has a kink but no jump."""
+    return isinstance(call, where) and call.args[1] - call.args[2] in (call.kink, -call.kink)
 
 
 def _split_factors(product: sp.Expr, indices: set[sp.Symbol]) -> tuple[sp.Expr, sp.Expr]:

@@ -18,6 +18,7 @@ from symdyn.theory.equations import Equations, Quantity, Signature
 from symdyn.theory.fields import FieldLaw, list_noise_names
 from symdyn.theory.increments import Increments
 from symdyn.theory.moments import MomentRates, needs_moments
+from symdyn.theory.outcomes import list_latent_sums
 from symdyn.theory.sampling import SampledMean, plan_sampling
 from symdyn.theory.sums import NeedsSampling, find_buried_sums
 
@@ -40,7 +41,14 @@ def _find_buried_sizes(problem: Declaration) -> list[sp.Expr]:
         for formula in (*problem.formulas(), *problem.observables.values())
         for cluster in problem.inputs.clusters
     )
-    totals = (total for formula in formulas for total in find_buried_sums(formula, names, others))
+    totals = (
+        total
+        for formula in formulas
+        for total in (
+            *find_buried_sums(formula, names, others),
+            *list_latent_sums(problem, formula),
+        )
+    )
     sizes = {size for total in totals for _, size in axes_of(total)}
     return sorted(sizes, key=sp.default_sort_key)
 

@@ -5,34 +5,60 @@ from collections.abc import Callable, Iterator
 
 import sympy as sp
 
-from symdyn.model.axes import Axis, find_atoms_named, indices_of, sum_over
+from symdyn.model.axes import (
+    Axis,
+    find_atoms_named,
+    find_free_indices,
+    indices_of,
+    name_of,
+    sum_over,
+)
 from symdyn.model.declaration import LearningProblem
 from symdyn.model.randomness import RandomVariable
 from symdyn.theory.sums import NeedsSampling
 
 MAX_CASES = 64
+_MOST_CHOSEN = 16  # combinations of outcomes, each of which is averaged by itself
+_MOST_ENTRIES = 4  # of one row in one product
 _MOST_WRITTEN_OUT = 8  # outcomes of one choice
 
 
 def average_over_choices(
     problem: LearningProblem, expr: sp.Expr, average: Callable[[sp.Expr], sp.Expr]
 ) -> sp.Expr:
-    """The ``average`` at each outcome of the single choices in ``expr``, weighted and summed."""
-    choices = [x for x in problem.inputs.randoms if x.law == "choice" and not x.shape]
-    choices = [choice for choice in choices if expr.has(choice.symbol)]
+    """The ``average`` at each outcome of the choices in ``expr``, weighted and summed.
+
+    A row of choices is left to `remove_other_variables`, unless its entries go by their numbers.
+    """
+    choices = []
+    for choice in (each for each in problem.inputs.randoms if each.law == "choice"):
+        atoms = list(sp.ordered(find_atoms_named(expr, [choice.name])))
+        if not any(map(find_free_indices, atoms)):
+            choices += [(atom, choice) for atom in atoms]
     if not choices:
         return average(expr)
-    if sp.prod(len(_list_few_outcomes(choice)) or 1 for choice in choices) > MAX_CASES:
+    if sp.prod(len(_list_few_outcomes(choice)) or 1 for _, choice in choices) > _MOST_CHOSEN:
         raise NeedsSampling
+    atom, choice = choices[0]
 
     def weigh(value: sp.Expr, weight: sp.Expr) -> sp.Expr:
-        case = expr.xreplace({choices[0].symbol: value})
-        return weight * average_over_choices(problem, case, average)
+        return weight * average_over_choices(problem, expr.xreplace({atom: value}), average)
 
-    if outcomes := _list_few_outcomes(choices[0]):
+    if outcomes := _list_few_outcomes(choice):
         return sp.Add(*itertools.starmap(weigh, outcomes))
-    index = sp.Symbol(f"n_{choices[0].name}", integer=True)
-    return sum_over(weigh(*choices[0].find_outcome(index)), [Axis(index, choices[0].count)])
+    index = sp.Symbol("_".join(map(str, ("n", choice.name, *indices_of(atom)))), integer=True)
+    return sum_over(weigh(*choice.find_outcome(index)), [Axis(index, choice.count)])
+
+
+def list_latent_sums(problem: LearningProblem, expr: sp.Expr) -> list[sp.Sum]:
+    """The sums over a row of variables that stands in a mean and is not normal.
+
+    Every field holds such a sum, so it is better written out than multiplied out.
+    """
+    means = sp.Tuple(*(cluster.mean for cluster in problem.inputs.clusters))
+    rows = [x.name for x in problem.inputs.randoms if x.shape and x.law != "normal"]
+    latents = set(map(name_of, find_atoms_named(means, rows)))
+    return [total for total in sp.ordered(expr.atoms(sp.Sum)) if find_atoms_named(total, latents)]
 
 
 def _list_few_outcomes(choice: RandomVariable) -> list[tuple[sp.Expr, sp.Expr]]:
@@ -61,6 +87,8 @@ def _remove_variable(
     if not (atoms := list(sp.ordered(find_atoms_named(product, [variable.name])))):
         yield product
         return
+    if sum(bool(find_free_indices(atom)) for atom in atoms) > _MOST_ENTRIES:
+        raise NeedsSampling
     factors = sp.Mul.make_args(product)
     own = sp.Mul(*(factor for factor in factors if factor.has(*atoms)))
     rest = sp.Mul(*(factor for factor in factors if not factor.has(*atoms)))

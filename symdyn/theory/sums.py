@@ -146,6 +146,14 @@ def find_buried_sums(
         )
 
 
+def write_out_sum(total: sp.Sum, widths: Mapping[sp.Expr, int]) -> sp.Expr:
+    indices, sizes = zip(*axes_of(total), strict=True)
+    if sp.prod(widths.get(size, MAX_UNROLLED + 1) for size in sizes) > MAX_UNROLLED:
+        raise NeedsSampling
+    values = itertools.product(*(map(sp.Integer, range(widths[size])) for size in sizes))
+    return sp.Add(*(total.function.xreplace(dict(zip(indices, at, strict=True))) for at in values))
+
+
 def unroll_sums(
     expr: sp.Expr,
     fields: Collection[str],
@@ -155,12 +163,7 @@ def unroll_sums(
     """``expr`` with its buried sums written out term by term."""
     if not _is_polynomial_node(expr):
         while (total := next(find_buried_sums(expr, fields, others), None)) is not None:
-            indices, sizes = zip(*axes_of(total), strict=True)
-            if sp.prod(widths.get(size, MAX_UNROLLED + 1) for size in sizes) > MAX_UNROLLED:
-                raise NeedsSampling
-            values = itertools.product(*(map(sp.Integer, range(widths[size])) for size in sizes))
-            terms = (total.function.xreplace(dict(zip(indices, at, strict=True))) for at in values)
-            expr = expr.xreplace({total: sp.Add(*terms)})
+            expr = expr.xreplace({total: write_out_sum(total, widths)})
         return expr
     return expr.func(*(unroll_sums(argument, fields, widths, others) for argument in expr.args))
 
