@@ -20,6 +20,7 @@ from symdyn.model.declaration import TIME, Declaration, LearningProblem
 from symdyn.model.functions import where
 from symdyn.model.limits import count_leaves
 from symdyn.theory.equations import Equations, Quantity
+from symdyn.theory.moments import needs_moments
 from symdyn.theory.presentation import write_out_average
 from symdyn.theory.sampling import CLUSTER, Sampled, SampledSlope
 
@@ -189,6 +190,25 @@ def _write_averages(page: Document, equations: Equations) -> None:
         page.where(steps)
 
 
+def _explain_moments(page: Document, equations: Equations, declaration: LearningProblem) -> None:
+    """Say what the letters mean that equations with blocks, or in moments, are written in."""
+    notes, special = [], page.printer.special
+    if declaration.inputs.blocks:
+        notes.append(
+            "A tilde marks one block's part of an overlap, and a bar over an overlap the covariance "
+            "of the two fields."
+        )
+    if needs_moments(declaration) and not equations.samplings:
+        drive = special("F")
+        notes.append(
+            f"With ${drive}$ for what multiplies the input in a step, $A$ is the mean of its "
+            f"derivative by a field, $N$ that of a product of two ${drive}$, and $U$ that of "
+            f"${drive}$ times a vector's coefficient in the input's mean."
+        )
+    if notes:
+        page.text(" ".join(notes))
+
+
 def _write_glossary(page: Document, formulas: Iterable[sp.Expr]) -> None:
     used = {type(f).__name__ for formula in formulas for f in formula.atoms(sp.Function)}
     special, notes, theta, phi = page.printer.special, [], r"\Theta", r"\Phi"
@@ -219,6 +239,8 @@ def write_document(equations: Equations, solution: Solution | None = None) -> st
         page.text(f"As ${printer.special('d')} \\to \\infty$, the state follows")
     page.equations(typeset_quantities(equations, printer, equations.rates))
     page.where(_typeset_definitions(equations, printer))
+    if isinstance(declaration, LearningProblem):
+        _explain_moments(page, equations, declaration)
     if equations.samplings:
         several = isinstance(declaration, LearningProblem) and len(declaration.inputs.clusters) > 1
         page.text(

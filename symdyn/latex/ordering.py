@@ -10,6 +10,7 @@ import sympy as sp
 
 from symdyn.model.axes import name_of
 from symdyn.model.limits import count_leaves
+from symdyn.model.stable.nodes import peak_index
 
 Key = tuple[Any, ...]
 
@@ -117,6 +118,8 @@ def count_from_one(expr: sp.Basic) -> sp.Basic:
             )
             limits = [(k, *(shifted(end, free) + 1 for end in ends)) for k, *ends in node.limits]
             return sp.Sum(shifted(node.function, free), *limits)
+        if isinstance(node, peak_index):
+            return peak_index(shifted(node.args[0], free)) - 1
         arguments = tuple(shifted(argument, free) for argument in node.args)
         return node if arguments == node.args else node.func(*arguments)
 

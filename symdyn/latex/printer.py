@@ -342,6 +342,12 @@ class LatexPrinter(SympyPrinter):
         for operator, difference in ((r"\max", above - below), (r"\min", below - above)):
             if condition == difference:
                 return operator + put_in_brackets(self._list((above, below)))
+        if isinstance(condition, absolute) and (above, below) in ((0, 1), (1, 0)):
+            terms = sp.Add.make_args(condition.kink)
+            left = sp.Add(*(term for term in terms if not term.could_extract_minus_sign()))
+            sides = [self._name_wide_parts(side, 40) for side in (left, left - condition.kink)]
+            delta = str(Glyph(r"\delta").with_indices(sides))
+            return delta if below else put_in_brackets(f"1 - {delta}")
         relation = sp.Gt
         if isinstance(condition, absolute):
             relation, condition = sp.Ne, condition.kink

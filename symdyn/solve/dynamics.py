@@ -18,6 +18,7 @@ from symdyn.model.schedule import find_breaks, find_schedules
 from symdyn.solve.formulation import Formulation
 from symdyn.solve.geometry import Geometry
 from symdyn.solve.interior import MARGIN, Interior, choose_margin
+from symdyn.solve.late_jacobian import LateJacobian
 from symdyn.solve.ode import Ode, Surfaces
 from symdyn.solve.pulses import find_pulse_levels
 from symdyn.solve.sampled import RuleChoice, RuleSize, append_chosen_rules, list_rule_sizes
@@ -192,8 +193,9 @@ class Dynamics:
         margin = choose_margin(rtol)
         if self.is_sampled:
             size = self.rule_sizes["rhs"]
-            finest = 1e-8 if size.is_grid else 3e-5 if self.is_rough else 3e-6
-            rtol = max(rtol, finest / 4**self.rules.level)
+            rtol = max(rtol, 1e-8 if size.is_grid else 5e-5 / 2**self.rules.level)
+        has_nodes = self.formulation.spectrum and not self.code.has_surfaces
+        late = LateJacobian(self._keep_inside(self.jacobian, margin)) if has_nodes else None
         ode = Ode(
             self._keep_inside(self.rhs, margin),
             self.start() if start is None else start,
@@ -205,6 +207,7 @@ class Dynamics:
             roughness=self.interior.roughness if self.interior else 0.0,
             pulses=find_pulse_levels(self.instance, self.positions),
             is_stiff=self.formulation.is_stiff,
+            late_jacobian=late,
             measure_sizes=self.geometry.sizes if self.is_sampled else None,
             is_rough=self.is_rough,
         )

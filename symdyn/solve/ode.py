@@ -56,6 +56,8 @@ class Ode:
     """Whether these are the rates on, or just past, a surface at which the declared ones jump."""
     is_stiff: bool = False
     """Whether a method without a Jacobian is known not to be worth trying."""
+    late_jacobian: Callable[[float, np.ndarray], np.ndarray | None] | None = None
+    """Stands in for differences, when it gives anything. It may wait until they have cost enough."""
     measure_sizes: Callable[[np.ndarray], np.ndarray] | None = None
     """Given for sampled rates, whose errors are in proportion to these and not to the state."""
     is_rough: bool = False

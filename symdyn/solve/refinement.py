@@ -18,13 +18,13 @@ from symdyn.model.readouts import report_state
 from symdyn.solve.accuracy import SIX_DIGITS
 from symdyn.solve.dynamics import Dynamics
 from symdyn.solve.routes import solve_along_one_route
-from symdyn.solve.sampled import MAX_RULE_ENTRIES, RuleChoice, RuleSize
+from symdyn.solve.sampled import MAX_RULE_ENTRIES, RuleChoice, RuleSize, list_rule_sizes
 from symdyn.solve.solution import Prediction, check_result_size, solve_dynamics, split_columns
 
 SAMPLING_AIM = 1e-3
 _GROWTH = 1.5  # of the number of nodes
 _DEPTH = 1e-4  # of an observable's peak, down to which its error counts as relative
-_MOST_RATE_POINTS, _MOST_OBSERVED_POINTS = 2**18, 2**25  # in one call, and at all times together
+_MOST_RATE_POINTS, _MOST_OBSERVED_POINTS = 2**20, 2**26  # in one call, and at all times together
 
 Gaps = dict[str, np.ndarray]
 """For each reported quantity, a bound on its error at each time and in each entry."""
@@ -69,9 +69,11 @@ def predict_dynamics(
 
 def _summarise_error(values: np.ndarray, errors: np.ndarray | float) -> dict[str, float]:
     """An error is relative to the largest entry of its quantity at that time."""
-    errors = np.nan_to_num(errors + 0 * values).reshape(len(values), -1).max(axis=1)
+    errors = np.where(np.isnan(values + errors), 0, errors).reshape(len(values), -1).max(axis=1)
     sizes = np.nan_to_num(np.abs(values)).reshape(len(values), -1).max(axis=1)
-    relative = errors / np.maximum(np.maximum(sizes, errors), 1e-300)
+    relative = np.where(errors < sizes, errors, 1.0 * (errors > 0)) / np.where(
+        errors < sizes, sizes, 1
+    )
     return {"absolute": float(f"{errors.max():.2g}"), "relative": float(f"{relative.max():.2g}")}
 
 
@@ -92,11 +94,8 @@ def _report_prediction(dynamics: Dynamics, times: np.ndarray, raw: Prediction) -
     for mark in ("", "'"):
         if all(name + mark in raw.values for name in dynamics.positions):
             state = {name: raw.values[name + mark] for name in dynamics.positions}
-            # No part is further off than the worst of its variable, absolutely or relatively.
             off = {
-                name: np.minimum(own["absolute"], own["relative"] * np.abs(x) + (x == 0) * 1e-300)
-                for name, x in state.items()
-                for own in [errors[name + mark]]
+                name: raw.errors[name + mark] if raw.errors else 0 * x for name, x in state.items()
             }
             reported, worst = (report_state(instance, times, x, bool(mark)) for x in (state, off))
             values |= {name + mark: x for name, x in reported.items()}
@@ -110,11 +109,13 @@ def _report_prediction(dynamics: Dynamics, times: np.ndarray, raw: Prediction) -
 
 
 def _measure_gaps(first: _Attempt, *others: _Attempt) -> Gaps:
-    """Where another attempt failed sooner, nothing is known."""
+    """Their root mean square. Where another attempt failed sooner, nothing is known."""
     gaps = {}
     for name, values in first.reported.values.items():
         differences = [np.abs(other.reported.values[name] - values) for other in others]
-        gap = np.nan_to_num(differences, nan=np.inf, posinf=np.inf).max(axis=0)
+        gap = np.nan_to_num(
+            np.hypot.reduce(differences) / len(others) ** 0.5, nan=np.inf, posinf=np.inf
+        )
         gaps[name] = np.where(np.isnan(values), 0.0, gap)
     return gaps
 
@@ -215,15 +216,19 @@ class _Refiner:
         return attempt, {}, None
 
     def refine_points(self, attempt: _Attempt) -> tuple[_Attempt, Gaps, str | None]:
-        """Two smaller rules stand beside each, so that neither can agree with it by chance."""
+        """Two smaller rules stand beside each, since one might agree with it by chance.
+
+        The error is taken to fall as the root of the number of points, which is the slowest.
+        """
         while sizes := (dynamics := attempt.dynamics).rule_sizes:
             variants = (dynamics.with_rules(RuleChoice(dynamics.rules.level, k)) for k in (1, 2))
             others = [self.solve(variant, attempt) for variant in variants]
-            gaps = _measure_gaps(attempt, *others)
+            gain = min(math.sqrt(size.ratio) for size in sizes.values())
+            gaps = {name: x / gain for name, x in _measure_gaps(attempt, *others).items()}
             gap, name = _find_worst_gap(attempt, gaps, 1.0)
-            if gap <= self._choose_aim(sizes):
+            if gap <= (aim := self._choose_aim(sizes)):
                 return attempt, gaps, None
-            if not self._can_refine(sizes):
+            if not self._can_refine(dynamics, 1):
                 if gap <= (self.tolerance or SAMPLING_AIM):
                     return attempt, gaps, None
                 return (
@@ -235,14 +240,23 @@ class _Refiner:
                         + ("" if self.tolerance else ", and a tolerance buys more points")
                     ),
                 )
-            attempt = self.solve(dynamics.with_rules(RuleChoice(dynamics.rules.level + 1)), attempt)
+            leap = (
+                2 if gap > 3.5 * aim and aim > SIX_DIGITS and self._can_refine(dynamics, 2) else 1
+            )
+            finer = dynamics.with_rules(RuleChoice(dynamics.rules.level + leap))
+            attempt = self.solve(finer, attempt)
         return attempt, {}, None
 
-    def _can_refine(self, sizes: Mapping[str, RuleSize]) -> bool:
-        budgets = {"rhs": _MOST_RATE_POINTS, "observables": _MOST_OBSERVED_POINTS / len(self.times)}
+    def _can_refine(self, dynamics: Dynamics, levels: int) -> bool:
+        """Rough rates take many more steps, and gain less from more points."""
+        sizes = list_rule_sizes(dynamics.code, dynamics.p, dynamics.rules.level + levels)
+        budgets = {
+            "rhs": _MOST_RATE_POINTS / (8 if dynamics.is_rough else 1),
+            "observables": _MOST_OBSERVED_POINTS / len(self.times),
+        }
         patience = 16 if self.tolerance else 1
         return all(
-            4 * size.points * size.strata <= patience * budgets[group]
-            and 4 * size.points * (size.fixed + size.others) <= MAX_RULE_ENTRIES
+            size.points * size.strata <= patience * budgets[group]
+            and size.points * (size.fixed + size.others) <= MAX_RULE_ENTRIES
             for group, size in sizes.items()
         )

@@ -18,7 +18,7 @@ _make_rule = lru_cache(maxsize=8)(make_rule)
 
 
 class RuleChoice(NamedTuple):
-    """Each ``level`` has four times the points. A ``variant`` is another rule with half as many.
+    """Each ``level`` has four times the points. A ``variant`` is another, smaller rule.
 
     Unless it ``observes``, every sampled observable is 0, and costs nothing.
     """
@@ -41,6 +41,11 @@ class RuleSize(NamedTuple):
     def is_grid(self) -> bool:
         return self.is_smooth and self.fixed + self.others <= MOST_GRID_AXES
 
+    @property
+    def ratio(self) -> int:
+        """Of its points to a variant's. A grid gains so fast that it needs a close one."""
+        return 2 if self.is_grid else 8
+
 
 def list_rule_sizes(code: CompiledEquations, p: np.ndarray, level: int) -> dict[str, RuleSize]:
     sizes = {}
@@ -54,7 +59,9 @@ def list_rule_sizes(code: CompiledEquations, p: np.ndarray, level: int) -> dict[
                 "or a squared loss with the sum over units outside every other function, or "
                 "`simulate`, which has no such limit"
             )
-        points = count_points(group, strata, is_smooth) * 4**level
+        points = max(
+            count_points(group, strata, is_smooth), count_points("rhs", strata, True) * 4**level
+        )
         sizes[group] = RuleSize(fixed, others, strata, points, is_smooth)
     return sizes
 
@@ -62,7 +69,7 @@ def list_rule_sizes(code: CompiledEquations, p: np.ndarray, level: int) -> dict[
 def append_chosen_rules(code: CompiledEquations, p: np.ndarray, choice: RuleChoice) -> np.ndarray:
     """``p`` with a rule for each sampled function."""
     for group, size in list_rule_sizes(code, p, choice.level).items():
-        points = size.points // 2 if choice.variant else size.points
+        points = size.points // size.ratio if choice.variant else size.points
         points = points if choice.observes or group == "rhs" else 0
         rule = _make_rule(size.fixed, size.others, points, size.is_smooth, choice.variant)
         p = np.concatenate([p, rule.shape, rule.ravel()])

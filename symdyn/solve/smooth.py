@@ -49,7 +49,12 @@ def follow_smoothly(
     step = smooth_step or min(1e-280, length)
     floors.begin(ode, first, y, step, bool(smooth_step))
     watch = PlateauWatch(local, length, floors.values)
-    stepped = replace(local, jacobian=jacobian or partial(floors.difference_rates, local.rhs))
+
+    def estimate_jacobian(t: float, y: np.ndarray) -> np.ndarray:
+        exact = ode.late_jacobian(origin + t, y) if ode.late_jacobian else None
+        return floors.difference_rates(local.rhs, t, y) if exact is None else exact
+
+    stepped = replace(local, jacobian=jacobian or estimate_jacobian)
     clock, failures = 0.0, 0
     # LSODA is quick to ask for Jacobians, each of which costs a call of the rates for each unknown.
     is_wide = len(y) > _LARGEST_CHEAP and not (ode.jacobian or ode.sparse or ode.is_stiff)

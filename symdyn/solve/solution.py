@@ -40,6 +40,8 @@ class Prediction(NamedTuple):
     values: dict[str, np.ndarray]
     details: dict[str, Any]
     failure: RunError | None = None
+    errors: dict[str, np.ndarray] | None = None
+    """Those of the ``values``, entry by entry, if they are known."""
 
 
 def check_result_size(dynamics: Dynamics, times: np.ndarray) -> None:
@@ -99,7 +101,13 @@ def solve_dynamics(
     is_noted = solved.estimate.is_excused & ~is_nothing & (reached > 0)[:, None]
     if note := describe_rounding(is_noted, reached, columns):
         details["note"] = note
-    return Prediction(split_columns(dynamics, table[back]), details, solved.failure)
+    bounds = np.zeros_like(table)
+    bounds[: len(reached)] = solved.estimate.errors
+    values = split_columns(dynamics, table[back])
+    by_entry = (
+        split_columns(dynamics, bounds[back]) if dynamics.instance.declaration.readouts else None
+    )
+    return Prediction(values, details, solved.failure, by_entry)
 
 
 def _solve_quickly(dynamics: Dynamics, times: np.ndarray) -> Solved | None:

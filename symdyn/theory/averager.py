@@ -54,6 +54,7 @@ MAX_AVERAGES = 200
 MAX_AVERAGED_NODES = 60_000
 """In the integrands and the exact formulas of all kinds of average together."""
 
+_LONGEST_KINKS = 300  # nodes of the curved kinks that quadrature still searches for on every line
 _MARK = sp.Dummy()  # were it real, SymPy would seek the roots of each polynomial in it
 
 
@@ -292,6 +293,8 @@ class Averager:
             return True
         if count_tangled_variables(quadrature) < 2:
             return fields > MAX_FIELDS
+        if sum(map(count_nodes, quadrature.kinks)) > _LONGEST_KINKS:
+            return True
         return fields > (3 if quadrature.integrand.has(Kinked) else 2)
 
 

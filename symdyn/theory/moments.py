@@ -49,7 +49,7 @@ from symdyn.theory.sampling import (
     Sampling,
     plan_sampling,
 )
-from symdyn.theory.sums import differentiate_by_unit
+from symdyn.theory.sums import Term, contract_term, differentiate_by_unit
 
 
 def needs_moments(problem: LearningProblem) -> bool:
@@ -139,6 +139,7 @@ class MomentRates:
             else:
                 formula = mean(first * second, cluster)
         is_short = not formula.has(sp.Add, sp.Sum, sp.Function)
+        is_short = is_short or isinstance(formula.as_coeff_Mul()[1], sp.KroneckerDelta)
         if is_short or not (problem.inputs.blocks or shape):
             return Quantity(stem, formula, shape), False
         stem += f"_{cluster.name}" if len(problem.inputs.clusters) > 1 else ""
@@ -162,7 +163,8 @@ class MomentRates:
                 shift = move_to_indices(self._shifts[vector].symbol, UNIT)
                 factors.append(self._find_moment(SampledProduct, cluster, entry, shift))
             axes = [Axis(UNIT, size) for size in vector.shape]
-            terms.append(sum_over(sp.Add(*factors) * part, axes))
+            loops, value = contract_term(Term(tuple(axes), sp.Add(*factors) * part))
+            terms.append(sum_over(value, loops))
         return sp.Add(*terms)
 
     def _average_term(self, term: IncrementTerm, cluster: Cluster) -> sp.Expr:

@@ -6,6 +6,7 @@ import numpy as np
 
 from symdyn.codegen.runtime.core import compiled
 
+CHUNK = 256  # points whose values stay in the processor's cache
 LEAST_EIGENVALUE = 1e-13  # of a matrix of correlations, below which a direction has no slope
 
 
@@ -36,8 +37,8 @@ def take_root(cov: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndar
 
 
 @compiled
-def place_fields(rule: np.ndarray, cov: np.ndarray, fixed: int) -> tuple[np.ndarray, np.ndarray]:
-    """Fields of mean 0 at each point, and the matrix that takes them back to its variables.
+def factor_covariance(cov: np.ndarray, fixed: int) -> tuple[np.ndarray, np.ndarray]:
+    """The matrix that takes a row of variables to the fields, and one that takes a column back.
 
     The first ``fixed`` fields depend on the first variables alone. So a teacher's kink stays where
     it is among the points, however the students move.
@@ -46,24 +47,44 @@ def place_fields(rule: np.ndarray, cov: np.ndarray, fixed: int) -> tuple[np.ndar
     lengths, left = np.empty(n), cov.copy()
     for i in range(n):
         lengths[i] = math.sqrt(abs(cov[i, i]))
-    factor, inverse = np.zeros((rule.shape[1], n)), np.zeros((n, n))  # the factor is transposed
+    factor, inverse = np.zeros((n, n)), np.zeros((n, n))
     for first, last in ((0, fixed), (fixed, n)):
         root, back = take_root(left[first:last, first:last].copy(), lengths[first:last])
         for k in range(first, last):
             for i in range(first, last):
-                factor[1 + k, i], inverse[k, i] = (
+                factor[k, i], inverse[k, i] = (
                     root[i - first, k - first],
                     back[k - first, i - first],
                 )
                 for j in range(last, n):
-                    factor[1 + k, j] += back[k - first, i - first] * cov[i, j]
+                    factor[k, j] += back[k - first, i - first] * cov[i, j]
                 for j in range(first):
                     for m in range(first):
-                        inverse[k, j] -= inverse[k, i] * factor[1 + m, i] * inverse[m, j]
+                        inverse[k, j] -= inverse[k, i] * factor[m, i] * inverse[m, j]
             for i in range(last, n):
                 for j in range(last, n):
-                    left[i, j] -= factor[1 + k, i] * factor[1 + k, j]
-    return np.dot(rule, factor), inverse
+                    left[i, j] -= factor[k, i] * factor[k, j]
+    return factor, inverse
+
+
+@compiled
+def place_fields(
+    rule: np.ndarray, factor: np.ndarray, inverse: np.ndarray, turn: int, fields: np.ndarray
+) -> np.ndarray:
+    """Write the fields, of mean 0, at each point. Returns the inverse that goes with them.
+
+    Each ``turn`` mirrors other axes, so that the errors in different clusters do not add up.
+    """
+    n, word = len(factor), 12345 + 7919 * turn
+    mirrored, back = np.zeros((rule.shape[1], n)), np.empty((n, n))
+    for k in range(n):
+        word = word * word % 1000003 + k
+        sign = -1.0 if word & 16 else 1.0
+        for i in range(n):
+            mirrored[1 + k, i], back[k, i] = sign * factor[k, i], sign * inverse[k, i]
+    if len(rule) > 0 and n > 0:
+        np.dot(rule, mirrored, fields)
+    return back
 
 
 @compiled
@@ -81,19 +102,23 @@ def add_moments(
     A slope is read off the covariance with the rule's variables, so that jumps count too.
     """
     paired, fields = slopes.shape
-    weighted = np.empty((len(rule), paired))
-    for point in range(len(rule)):
-        weight = chance * rule[point, 0]
-        for k in range(len(means)):
-            means[k] += weight * values[point, k]
-        for k in range(paired):
-            weighted[point, k] = weight * values[point, k]
-    if paired == 0 or len(rule) == 0:
-        return
-    second, along = np.dot(weighted.T, values), np.dot(weighted.T, rule)
-    for k in range(paired):
+    weighted, along = np.empty((CHUNK, paired + 1)), np.zeros((paired, fields))
+    for first in range(0, len(rule), CHUNK):
+        points, own = rule[first : first + CHUNK], values[first : first + CHUNK]
+        for point in range(len(points)):
+            weight = weighted[point, paired] = chance * points[point, 0]
+            for k in range(paired):
+                weighted[point, k] = weight * own[point, k]
+        left = weighted[: len(points)].T
+        second, with_variables = np.dot(left, own), np.dot(left, points)
         for j in range(len(means)):
-            products[k, j] += second[k, j]
+            means[j] += second[paired, j]
+        for k in range(paired):
+            for j in range(len(means)):
+                products[k, j] += second[k, j]
+            for i in range(fields):
+                along[k, i] += with_variables[k, 1 + i]
+    for k in range(paired):
         for i in range(fields):
             for j in range(fields):
-                slopes[k, j] += along[k, 1 + i] * inverse[i, j]
+                slopes[k, j] += along[k, i] * inverse[i, j]

@@ -5,25 +5,18 @@ from dataclasses import replace
 
 import sympy as sp
 
-from symdyn.codegen.statements import snippet
-from symdyn.model.axes import I, J, find_atoms_named, make_entry
+from symdyn.codegen.lower import Body
+from symdyn.codegen.statements import Assign, Statement, join_snippets, snippet
+from symdyn.model.axes import Axes, I, J, find_atoms_named, make_entry
 from symdyn.model.declaration import LABEL, LearningProblem
+from symdyn.model.functions import FUNCTIONS, Kinked
+from symdyn.model.stable.nodes import Shift, either
 from symdyn.model.step import Layer
 from symdyn.theory.code.body import EquationsBody, write_vector_function
 from symdyn.theory.equations import Equations, Quantity
 from symdyn.theory.sampling import CLUSTER, Sampling, find_centre, find_covariance
 
-_LOCALS = (
-    "cluster",
-    "sample",
-    "cov",
-    "centred",
-    "inverse",
-    "values",
-    "means",
-    "products",
-    "slopes",
-)
+_LOCALS = "cluster sample turn cov factor inverse back centred values means products slopes"
 
 
 def write_samplers(equations: Equations) -> list[str]:
@@ -44,11 +37,37 @@ def write_samplers(equations: Equations) -> list[str]:
     ]
 
 
+class _PointBody(EquationsBody):
+    """A function of a unit's field is computed once at each point, into a table made before all."""
+
+    def __init__(self, equations: Equations) -> None:
+        super().__init__(equations, _LOCALS.split())
+        self.allocations: list[Statement] | None = None
+
+    def is_costly(self, node: sp.Basic) -> bool:
+        is_smooth = type(node).__name__ in FUNCTIONS and not isinstance(
+            node, Kinked | either | Shift
+        )
+        return is_smooth and not node.is_number
+
+    def compute_call(self, node: sp.Expr) -> sp.Expr:
+        return Body.compute_call(self, node)
+
+    def is_worth_a_table(self, axes: Axes) -> bool:
+        return len(axes) == 1
+
+    def allocate_table(self, table: sp.Symbol, axes: Axes) -> None:
+        if self.allocations is None:
+            return super().allocate_table(table, axes)
+        counts = join_snippets("np.empty(({},))", [self.count(axis.size) for axis in axes])
+        self.allocations.append(Assign((table,), counts))
+
+
 class _Sampler:
     def __init__(self, problem: LearningProblem, equations: Equations, sampling: Sampling) -> None:
         self.problem, self.sampling = problem, sampling
         self.equations = replace(equations, samplings=(), kinked=False)
-        self.body = EquationsBody(self.equations, _LOCALS)
+        self.body = _PointBody(self.equations)
         self.body.names.bind(CLUSTER, "cluster")
         self.rule = sp.Symbol(sampling.rule_name)
 
@@ -59,7 +78,7 @@ class _Sampler:
         for definition in self.equations.select_definitions(formulas):
             body.lower(sp.Symbol(definition.name))  # which puts it before the loops
         self._allocate()
-        first = len(body.statements)
+        first, body.allocations = len(body.statements), []
         for left, right in pairs:
             places = [
                 body.find_position(sampling.vectors, unit) for unit in (left.unit(I), right.unit(J))
@@ -68,12 +87,11 @@ class _Sampler:
                 target = snippet("cov[{0}, {1}] = cov[{1}, {0}]", *places)
                 body.assign(target, find_covariance(self.problem, left, right))
         fixed = body.count_entries([vector for vector in sampling.vectors if not vector.trained])
-        body.assign(
-            snippet("centred, inverse"), snippet("place_fields({}, cov, {})", self.rule, fixed)
-        )
+        body.write("factor, inverse = factor_covariance(cov, np.int64({}))", fixed)
         self._run_through_strata()
         clusters = len(self.problem.inputs.clusters)
         body.enclose(first, snippet(f"for cluster in range({clusters})"))
+        body.statements[first:first] = body.allocations
         title = "The means, products and slopes of the sampled formulas, by cluster"
         signature = f"sample_{sampling.group}(t, y, p)"
         return body.finish(signature, title, formulas, "means, products, slopes")
@@ -86,7 +104,10 @@ class _Sampler:
         body.write(f"products = np.zeros(({clusters}, {{}}, {{}}))", paired, columns)
         body.write(f"slopes = np.zeros(({clusters}, {{}}, {{}}))", paired, fields)
         body.write("values = np.empty((len({}), {}))", self.rule, columns)
-        body.write("cov = np.empty(({0}, {0}))", fields)
+        body.write(
+            "cov, centred = np.empty(({0}, {0})), np.empty((len({1}), {0}))", fields, self.rule
+        )
+        body.write("turn = np.int64(0)")
         for part in (part for part in (*sampling.vectors, *sampling.noises) if part.shape):
             body.allocate_table(sp.Symbol(part.name), part.axes)
 
@@ -100,9 +121,11 @@ class _Sampler:
             headers.append(snippet("for {} in range({})", index, body.count(variable.count)))
             chance *= weight
         centres = {vector: self._tabulate_centre(vector) for vector in sampling.vectors}
+        body.write("back = place_fields({}, factor, inverse, turn, centred)", self.rule)
+        body.write("turn += 1")
         self._run_through_points(centres)
         tables = "means[cluster], products[cluster], slopes[cluster]"
-        body.write(f"add_moments(1.0 * ({{}}), {{}}, values, inverse, {tables})", chance, self.rule)
+        body.write(f"add_moments(1.0 * ({{}}), {{}}, values, back, {tables})", chance, self.rule)
         for header in headers:
             body.enclose(first, header)
 
