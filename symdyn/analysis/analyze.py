@@ -116,6 +116,8 @@ def _find_critical_rate(
     """By the closed form's formula if there is one, and otherwise by continuation."""
     if name is None:
         return report_absence("no parameter is plainly the learning rate")
+    if path.dynamics.is_rough:
+        return report_absence("sampled rates with kinks have no Jacobian; sweep the rate instead")
     if solution and formulas.critical_learning_rate is not None:
         rate = _evaluate_formula(solution, formulas.critical_learning_rate, path.dynamics.instance)
         if math.isinf(rate):
@@ -208,5 +210,10 @@ def _list_caveats(path: Trajectory, points: list[FixedPoint], compared: bool) ->
                 "Some modes at the end neither grow nor decay: the point is one of a family, or is "
                 "approached more slowly than exponentially."
             )
+    if path.dynamics.code.sampled:
+        notes.append(
+            "Averages are sampled with the usual rule, so expect about three digits; `solve` "
+            "refines the rule, and gives its error."
+        )
     formulation, values = path.dynamics.formulation, path.dynamics.split_state(path.states)
     return [*notes, *formulation.list_notes("analysis"), *formulation.list_caveats(values)]

@@ -13,6 +13,7 @@ OUT_OF_STEPS = "used up its seconds' worth of steps"
 # overlaps, and dominate if they take orthant probabilities or quadrature.
 _CALL, _PER_UNKNOWN = 1e-5, 4e-7
 _PER_KINKED_PAIR, _PER_NUMERICAL_PAIR = 1e-6, 1e-4
+_PER_SAMPLED_FIELD = 2e-8
 _MOST_PARTNERS = 50  # larger states come from reductions, which have no such averages
 
 
@@ -26,7 +27,12 @@ class SearchBudget:
         unknowns = dynamics.size
         pairs = unknowns * min(unknowns, _MOST_PARTNERS)
         cost = _CALL + _PER_UNKNOWN * unknowns
-        if not dynamics.is_exact:
+        if size := dynamics.rule_sizes.get("rhs"):
+            cost += _PER_SAMPLED_FIELD * size.points * size.strata * (size.fixed + size.others)
+        elif dynamics.instance.count_blocks() > 1:  # which share their averages
+            own = (unknowns / dynamics.instance.count_blocks()) ** 2
+            cost += own * (_PER_KINKED_PAIR if dynamics.is_exact else _PER_NUMERICAL_PAIR)
+        elif not dynamics.is_exact:
             cost += _PER_NUMERICAL_PAIR * pairs
         elif dynamics.code.kinked:
             cost += _PER_KINKED_PAIR * pairs

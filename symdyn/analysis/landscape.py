@@ -9,7 +9,7 @@ import sympy as sp
 
 from symdyn.analysis.budget import SearchBudget
 from symdyn.codegen.runtime.uncompiled import differences
-from symdyn.model.axes import find_atoms_named
+from symdyn.model.axes import find_atoms_named, name_of
 from symdyn.model.declaration import LABEL, Declaration, LearningProblem
 from symdyn.solve.dynamics import Dynamics
 
@@ -157,6 +157,8 @@ class FixedPointSearch:
 
     def linearise(self, y: np.ndarray) -> np.ndarray | None:
         """The Jacobian of the moving unknowns, each in its unit; None where there is none."""
+        if self.dynamics.is_rough:
+            return None
         basis = self.make_basis(y)
         slopes = self._slopes(y, basis) if self.is_smooth(y) else self._inner_slopes(y, basis)
         matrix = (slopes / self.size(y)[:, None])[self.moving]
@@ -175,9 +177,27 @@ class FixedPointSearch:
         if (matrix := self.linearise(y)) is None:
             return None
         values, vectors = np.linalg.eig(matrix)
-        values = self.round_eigenvalues(y, values)
+        kept = np.sort(np.argsort(np.abs(values))[self._count_constraints() :])
+        values, vectors = self.round_eigenvalues(y, values[kept]), vectors[:, kept]
         order = np.lexsort((-values.imag, -values.real))
         return values[order], self.make_basis(y) @ vectors[:, order]
+
+    def _count_constraints(self) -> int:
+        """A length on the sphere is constant, but its parts in the blocks move. It is no mode."""
+        instance = self.dynamics.instance
+        problem = instance.declaration
+        if not (isinstance(problem, LearningProblem) and problem.inputs.blocks):
+            return 0
+        lengths = (
+            problem.overlap(v.unit(), v.unit())
+            for v in problem.vectors
+            if problem.step.keeps_length(v.name)
+        )
+        places = (
+            self.dynamics.positions[problem.block_variables[name_of(x)].name] for x in lengths
+        )
+        own = (x.diagonal(0, 1, 2) if x.ndim == 3 else x[:, None] for x in places)
+        return sum(int(self.moving[each].any(axis=0).sum()) for each in own)
 
     def is_smooth(self, y: np.ndarray) -> bool:
         """Opposite nudges must have opposite effects, which fails at a kink or under a root.
@@ -206,6 +226,8 @@ class FixedPointSearch:
         """A fixed point by damped Newton steps from ``y``, keeping each of ``classes`` equal."""
         if not self.moving.any():
             return y
+        if self.dynamics.is_rough:  # such rates step across zero
+            return None
         with np.errstate(all="ignore"):
             found = self._newton(self.rates, y, classes)
             if found is None and classes is None and self._is_kinked(y):

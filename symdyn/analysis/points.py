@@ -173,6 +173,10 @@ def is_possible(dynamics: Dynamics, y: np.ndarray) -> bool:
         (gram,), (*_, rows, columns) = grams, dynamics.geometry.overlaps
         bounds = gram[rows, rows] * gram[columns, columns]
         return not (gram[rows, columns] ** 2 > bounds * (1 + 1e-7)).any()
+    lengths, first = (each.sum(axis=0).diagonal() for each in (grams, dynamics.geometry.starts))
+    for name, units in dynamics.geometry.units.items():
+        if problem.step.keeps_length(name) and not np.allclose(lengths[units], first[units], 1e-4):
+            return False
     return bool((np.linalg.eigvalsh(grams)[:, 0] >= -1e-7 * np.abs(grams).max(axis=(1, 2))).all())
 
 

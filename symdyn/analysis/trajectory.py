@@ -219,7 +219,8 @@ def _integrate_path(
 ) -> Trajectory:
     """Unless ``patient``, give up on weights that have long been growing as a power of time."""
     start = ode.pick_state(ode.start)
-    accuracy, most = 100 * ode.rtol, min(MAX_SAMPLES, _MAX_STORED // len(start))
+    accuracy = min(100 * ode.rtol, 1e-4) if dynamics.is_sampled else 100 * ode.rtol
+    most = min(MAX_SAMPLES, _MAX_STORED // len(start))
     times, states, pieces = [0.0], [start], []
     fate, reason, checked = "unsettled", "", 0
     # Rates that cancel cannot show a slow drift, but then long steps are cheap.

@@ -50,7 +50,11 @@ class Formulation:
 
     def list_notes(self, method: Literal["analysis", "check"]) -> Iterable[str]:
         """What the reader of that method's report should know about these equations."""
-        return ()
+        if self.spectrum and method == "analysis":
+            yield (
+                f"The spectrum stands on {self.instance.count_blocks()} nodes here. The modes are "
+                "theirs, so the slowest timescale is near that of the spectrum's edge, not at it."
+            )
 
     @property
     def is_stiff(self) -> bool:
