@@ -70,6 +70,8 @@ AVERAGES = {  # those not written into the equations
     "I_3": "exact",
     "I_4": "exact",
 }
+SAMPLED = {}  # whether the integrands are smooth, and the means rough
+SAMPLED_OBSERVABLES = ()
 EXACT_JACOBIAN = True
 QUICK_JACOBIAN = False  # whether it compiles as fast as rhs
 KINKED = False  # whether rhs is singular where vectors become dependent

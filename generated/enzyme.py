@@ -37,6 +37,8 @@ DEFAULTS = {  # as declared
 }
 FIXED_WIDTHS = {}  # the only values of these that this module serves
 AVERAGES = {}  # those not written into the equations
+SAMPLED = {}  # whether the integrands are smooth, and the means rough
+SAMPLED_OBSERVABLES = ()
 EXACT_JACOBIAN = True
 QUICK_JACOBIAN = True  # whether it compiles as fast as rhs
 KINKED = False  # whether rhs is singular where vectors become dependent

@@ -18,7 +18,7 @@ DESCRIPTION = (
     "A two-layer network on a single-index target: the exact gradient flow "
     "(Berthier, Montanari and Zhou)."
 )
-FINGERPRINT = "d5f80ee88536f33c"
+FINGERPRINT = "d31e38dd9e46748b"
 STATE = (
     "s",
     "R",
@@ -69,6 +69,8 @@ AVERAGES = {  # those not written into the equations
     "I_1": "exact",
     "I_2": "exact",
 }
+SAMPLED = {}  # whether the integrands are smooth, and the means rough
+SAMPLED_OBSERVABLES = ()
 EXACT_JACOBIAN = True
 QUICK_JACOBIAN = False  # whether it compiles as fast as rhs
 KINKED = False  # whether rhs is singular where vectors become dependent

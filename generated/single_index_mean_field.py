@@ -14,7 +14,7 @@ from numba import njit
 
 NAME = "single_index_mean_field"
 DESCRIPTION = "The same network in the mean-field limit: weighted particles (a, s)."
-FINGERPRINT = "03dfec4bba57c048"
+FINGERPRINT = "d0bffcdae6609925"
 STATE = (
     "s",
     "a",
@@ -87,6 +87,8 @@ DEFAULTS = {  # as declared
 }
 FIXED_WIDTHS = {}  # the only values of these that this module serves
 AVERAGES = {}  # those not written into the equations
+SAMPLED = {}  # whether the integrands are smooth, and the means rough
+SAMPLED_OBSERVABLES = ()
 EXACT_JACOBIAN = True
 QUICK_JACOBIAN = False  # whether it compiles as fast as rhs
 KINKED = False  # whether rhs is singular where vectors become dependent

@@ -73,6 +73,8 @@ AVERAGES = {  # those not written into the equations
     "I_8": "exact",
     "I_9": "exact",
 }
+SAMPLED = {}  # whether the integrands are smooth, and the means rough
+SAMPLED_OBSERVABLES = ()
 EXACT_JACOBIAN = True
 QUICK_JACOBIAN = False  # whether it compiles as fast as rhs
 KINKED = True  # whether rhs is singular where vectors become dependent

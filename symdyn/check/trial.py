@@ -69,7 +69,7 @@ class Trial:
                 message = f"at d = {level.dim}, {error}; so may earlier times or {advice}"
                 raise DivergenceError(message, error.time) from None
             entries = [*dynamics.entries, *((name, ()) for name in dynamics.observable_names)]
-            values = np.stack([runs.values[name][(..., *index)] for name, index in entries], axis=2)
+            values = np.stack([runs.values[name][np.s_[..., *k]] for name, k in entries], axis=2)
             is_drawn = plan.random_start
             starts = flatten_states(dynamics, runs)[:, 0] if is_drawn else dynamics.start()[None]
             return _RunSample(runs.steps / level.pace, values, starts)

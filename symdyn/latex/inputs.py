@@ -63,8 +63,8 @@ def write_data(page: Document, problem: LearningProblem) -> None:
         laws = (_describe_random_variable(page, variable) for variable in inputs.randoms)
         page.text(f"Drawn afresh with each input, and independent: {'; '.join(laws)}.")
     for position, cluster in enumerate(inputs.clusters, 1):
-        vectors = find_atoms_named(cluster.mean, [vector.name for vector in problem.vectors])
-        rows: list[Row] = [(mean, cluster.mean.xreplace({v: show.bold(v) for v in vectors}))]
+        units = find_atoms_named(cluster.mean, [vector.name for vector in problem.vectors])
+        rows: list[Row] = [(mean, cluster.mean.xreplace({v: show.bold(v) for v in units}))]
         if inputs.blocks and inputs.blocks.names and cluster.variance.has(BLOCK):
             values = inputs.blocks.list_values(cluster.variance)
             rows += [(f"{variance}_{{{k}}}", value) for k, value in enumerate(values, 1)]

@@ -195,8 +195,8 @@ def _explain_moments(page: Document, equations: Equations, declaration: Learning
     notes, special = [], page.printer.special
     if declaration.inputs.blocks:
         notes.append(
-            "A tilde marks one block's part of an overlap, and a bar over an overlap the covariance "
-            "of the two fields."
+            "A tilde marks one block's part of an overlap, and a bar over an overlap the "
+            "covariance of the two fields."
         )
     if needs_moments(declaration) and not equations.samplings:
         drive = special("F")

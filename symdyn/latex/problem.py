@@ -9,6 +9,7 @@ from symdyn.latex.inputs import list_layers, typeset_bold, typeset_overlap
 from symdyn.latex.layout import Row
 from symdyn.latex.printer import LatexPrinter, put_in_brackets
 from symdyn.latex.text import typeset_code
+from symdyn.model.axes import Axes
 from symdyn.model.declaration import TIME, LearningProblem, Variable, name_block_index
 from symdyn.model.step import ALONG, Gradient, Step, Update
 from symdyn.theory.equations import Equations
@@ -108,7 +109,9 @@ def _write_update(
         text += rf"\, \boldsymbol{{{show.special('x')}}}"
     if update.drive == 0 and update.along:
         text = write_unit(own)
-    moves = [("-", abbreviate(update.decay, r"\lambda"), own, ())] if update.decay != 0 else []
+    moves: list[tuple[str, str, sp.Expr, Axes]] = []
+    if update.decay != 0:
+        moves.append(("-", abbreviate(update.decay, r"\lambda"), own, ()))
     for number, (*formulas, axes) in enumerate(update.along, 1):
         unit, coefficient = (formula.xreplace({ALONG: UNIT}) for formula in formulas)
         letter = "G" if len(update.along) == 1 else f"G^{{({number})}}"

@@ -182,8 +182,8 @@ class Declaration:
     @property
     def taken_names(self) -> set[str]:
         """The names that nothing derived may have."""
-        parts = (*self.variables, *self.state, *self.readouts)
-        return {*self.layout.ranks, *self.parameters, *self.outputs, *(x.name for x in parts)}
+        names = {x.name for x in (*self.variables, *self.state)} | {x.name for x in self.readouts}
+        return {*self.layout.ranks, *self.parameters, *self.outputs, *names}
 
     def formulas(self) -> Iterator[sp.Expr]:
         """Every formula that shapes the dynamics."""
@@ -308,9 +308,10 @@ class LearningProblem(Declaration):
         assert self.inputs.blocks
         pair, indices = self._order_units(left, right)
         _, value, names = self.block_overlaps[pair]
-        if pair in self.fixed_overlaps:
-            if _is_brief(total := _add_up(self.inputs.blocks, cluster.variance * value)):
-                return move_to_indices(total, *indices)
+        if pair in self.fixed_overlaps and _is_brief(
+            total := _add_up(self.inputs.blocks, cluster.variance * value)
+        ):
+            return move_to_indices(total, *indices)
         return make_entry(names[self.inputs.clusters.index(cluster)], *indices)
 
     @cached_property

@@ -117,7 +117,7 @@ def _list_step_requirements(problem: LearningProblem) -> Iterator[_Requirement]:
 def _list_requirements(problem: LearningProblem) -> list[_Requirement]:
     inputs = _list_input_requirements(problem.inputs, problem.step.optimizer)
     every = (*inputs, *_list_step_requirements(problem))
-    return [x for x in every if not (x.formula.is_Number and x.is_met(np.float64(x.formula)))]
+    return [x for x in every if not (x.formula.is_Number and x.is_met(np.array(float(x.formula))))]
 
 
 def _select_requirements(problem: LearningProblem, numbers: Numbers) -> list[_Requirement]:
@@ -232,4 +232,4 @@ def find_possible_grams(
     has_lengths &= (norms >= 0).all(axis=-1) & ~(is_empty & norms.any(axis=-1))
     cosines, possible = _compute_cosines(gram)
     definite = np.linalg.eigvalsh(cosines)[..., 0] >= -TOLERANCE
-    return (has_lengths & possible.all(axis=(-2, -1)) & definite).all(axis=0)
+    return np.asarray((has_lengths & possible.all(axis=(-2, -1)) & definite).all(axis=0))

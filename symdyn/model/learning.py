@@ -5,7 +5,7 @@ from typing import Any
 
 import sympy as sp
 
-from symdyn.core.errors import ModelError, suggest_name
+from symdyn.core.errors import ModelError, quote, suggest_name
 from symdyn.model import input_tables, limits, schema
 from symdyn.model.builder import Builder, split_bracket
 from symdyn.model.declaration import (

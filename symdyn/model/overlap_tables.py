@@ -101,7 +101,7 @@ class OverlapTables:
         if blocks and self._reads_eigenvalue(raw, where):
             if isinstance(raw, list):
                 raise ModelError(f"{where}: a formula in the eigenvalue is one number, no array")
-            density = parse_formula(raw, with_eigenvalue(builder.constant, blocks), where)
+            density = parse_formula(str(raw), with_eigenvalue(builder.constant, blocks), where)
             return blocks.share * density * (sp.KroneckerDelta(I, J) if diagonal else 1)
         whole = builder.read_entry(raw, shape, where, stem, diagonal)
         return blocks.share * whole if blocks else whole

@@ -22,22 +22,23 @@ def list_regime_caveats(instance: Instance, dim: int | None, horizon: float) -> 
     if not isinstance(problem, LearningProblem) or problem.step.gradient_flow:
         return
     spectrum, times = problem.inputs.spectrum, np.linspace(0, horizon, _LOOKS)
-    if dim and (momentum := np.max(instance.value(problem.step.momentum, t=times))):
-        if (memory := (1 - momentum) * dim) < LEAST_MEMORY:
-            yield (
-                f"(1 - momentum) d is only {memory:.3g}, so the velocity remembers for a time that "
-                "the equations leave out. Declare it as a vector m of the state, with the updates "
-                f'm = {{ input = "-grad(w)", m = -{memory:.3g} }} and w = {{ m = {dim} }}'
-            )
+    momentum = np.max(instance.value(problem.step.momentum, t=times)) if dim else 0
+    if dim and momentum and (memory := (1 - momentum) * dim) < LEAST_MEMORY:
+        yield (
+            f"(1 - momentum) d is only {memory:.3g}, so the velocity remembers for a time that "
+            "the equations leave out. Declare it as a vector m of the state, with the updates "
+            f'm = {{ input = "-grad(w)", m = -{memory:.3g} }} and w = {{ m = {dim} }}'
+        )
     if dim is None and spectrum and (spectrum.count_modes(instance.numbers) or 0) >= _MANY_MODES:
         dim = spectrum.count_modes(instance.numbers)
-    if dim and problem.inputs.blocks and problem.step.optimizer == "sgd":
-        if (step := _measure_top_step(instance, problem, times) / dim) > LARGEST_TOP_STEP:
-            yield (
-                f"at d = {dim:,} the top mode takes steps of η × variance/d = {step:.2g}, and the "
-                f"equations need less than {LARGEST_TOP_STEP}. They may be off by {step / 5:.0%} "
-                "of the mean loss, and single runs by more; lower the learning rate"
-            )
+    if not (dim and problem.inputs.blocks and problem.step.optimizer == "sgd"):
+        return
+    if (step := _measure_top_step(instance, problem, times) / dim) > LARGEST_TOP_STEP:
+        yield (
+            f"at d = {dim:,} the top mode takes steps of η × variance/d = {step:.2g}, and the "
+            f"equations need less than {LARGEST_TOP_STEP}. They may be off by {step / 5:.0%} "
+            "of the mean loss, and single runs by more; lower the learning rate"
+        )
 
 
 def _measure_top_step(instance: Instance, problem: LearningProblem, times: np.ndarray) -> float:

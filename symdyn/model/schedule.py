@@ -60,9 +60,9 @@ def find_schedules(instance: Instance) -> list[sp.Expr]:
     ranges = {formula: own for _, formula, own in locate_formulas(declaration) if own}
     if isinstance(declaration, LearningProblem):
         for update in declaration.step.updates:
-            ranges |= dict.fromkeys((update.rate, update.decay), dict(update.layer.axes))
+            ranges |= {x: dict(update.layer.axes) for x in (update.rate, update.decay)}
         for count in declaration.inputs.block_shape:
-            ranges |= dict.fromkeys(declaration.inputs.variances, {BLOCK: count})
+            ranges |= {variance: {BLOCK: count} for variance in declaration.inputs.variances}
     found = (part for each in declaration.formulas() for part in parts(each, ranges.get(each, {})))
     return list(dict.fromkeys(found))
 

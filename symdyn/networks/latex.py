@@ -15,6 +15,7 @@ from symdyn.gaussian.piecewise import bound_degree
 from symdyn.latex import layout
 from symdyn.latex import problem as declared
 from symdyn.latex.frame import Document
+from symdyn.latex.inputs import write_data
 from symdyn.latex.layout import Row
 from symdyn.latex.model import make_printer
 from symdyn.latex.names import Glyph
@@ -203,7 +204,7 @@ def write_network_document(network: Network) -> str:
     shown = _DegreeNotation(network, printer)
     page = Document(problem.name, problem.description, printer)
     whole = replace(exact, signature=Signature.of(problem))
-    declared.write_data(page, problem)
+    write_data(page, problem)
     declared.write_training(page, problem)
     declared.write_state(page, whole)
     _write_kernels(page, network, shown)

@@ -92,13 +92,14 @@ class Coordinates:
         return np.hstack([basis @ frame.T for basis, frame in zip(self.bases, frames, strict=True)])
 
     def _spread_over_neighbours(self, source: np.random.Generator) -> np.ndarray:
-        """One coordinate holds overlaps of rank 1 only. So neighbouring modes hold theirs together."""
+        """One coordinate holds overlaps of rank 1 only, so neighbouring modes share theirs."""
         whole, dim = self.grams.sum(axis=0), self.setup.dim
         lengths = np.sqrt(np.where(np.diag(whole) > 0, np.diag(whole), 1))
         rank = max(realise_overlaps(whole).shape[1], 1)
         if dim < rank:
             raise ArgumentError(
-                f"dim is {dim}, but vectors with the declared overlaps need at least {rank} dimensions"
+                f"dim is {dim}, but vectors with the declared overlaps need at least {rank} "
+                "dimensions"
             )
         each = np.repeat(self.grams / self.dims[:, None, None], self.dims, axis=0)
         groups = np.add.reduceat(each, np.arange(dim // rank) * rank) / np.outer(lengths, lengths)

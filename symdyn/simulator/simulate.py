@@ -253,8 +253,8 @@ def _check_size(setup: Setup, times: np.ndarray, runs: int) -> None:
     if not float(times.max()) * setup.pace * runs * setup.instance.value(step.batch) <= MAX_STEPS:
         raise ArgumentError(
             f"{runs:,} runs to t = {times.max():g}, at {setup.pace:.3g} steps a unit of time, pass "
-            f"the limit of {MAX_STEPS:.0e} steps in all, each input of a batch counted; end sooner, "
-            "or lower dim or runs"
+            f"the limit of {MAX_STEPS:.0e} steps in all, each input of a batch counted; end "
+            "sooner, or lower dim or runs"
         )
     numbers = len(setup.weightings) * setup.trained_count * setup.unit_count + len(
         setup.scalar_start

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -48,7 +48,7 @@ class Dynamics:
     code: CompiledEquations
     p: np.ndarray
     bind_other: Callable[[Instance], "Dynamics"]
-    rules: RuleChoice = RuleChoice()
+    rules: RuleChoice = field(default_factory=RuleChoice)
 
     @property
     def instance(self) -> Instance:
@@ -245,7 +245,7 @@ class Dynamics:
         if not self.instance.declaration.readouts:
             return states
         reported = self.report_state(times, states)
-        return np.column_stack([reported[name][(..., *k)] for name, k in self.entries])
+        return np.column_stack([reported[name][np.s_[:, *k]] for name, k in self.entries])
 
     def observe_path(self, times: np.ndarray, states: np.ndarray) -> dict[str, np.ndarray]:
         """The variables and the observables along a trajectory."""

@@ -57,7 +57,7 @@ class Ode:
     is_stiff: bool = False
     """Whether a method without a Jacobian is known not to be worth trying."""
     late_jacobian: Callable[[float, np.ndarray], np.ndarray | None] | None = None
-    """Stands in for differences, when it gives anything. It may wait until they have cost enough."""
+    """Stands in for differences, when it gives anything. It may wait until they cost enough."""
     measure_sizes: Callable[[np.ndarray], np.ndarray] | None = None
     """Given for sampled rates, whose errors are in proportion to these and not to the state."""
     is_rough: bool = False

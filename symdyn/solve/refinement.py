@@ -90,7 +90,8 @@ def _report_prediction(dynamics: Dynamics, times: np.ndarray, raw: Prediction) -
     instance, errors = dynamics.instance, raw.details["error_estimate"]
     if not instance.declaration.readouts:
         return raw
-    values, bounds = {}, {}
+    values: dict[str, np.ndarray] = {}
+    bounds: dict[str, dict[str, float]] = {}
     for mark in ("", "'"):
         if all(name + mark in raw.values for name in dynamics.positions):
             state = {name: raw.values[name + mark] for name in dynamics.positions}
@@ -179,7 +180,7 @@ class _Refiner:
                 dynamics.observables(t, y)[columns] if is_reached else [np.nan] * len(columns)
             )
         names = (dynamics.observable_names[column] for column in columns)
-        return dict(zip(names, np.transpose(table), strict=True))
+        return dict(zip(names, np.array(table).T, strict=True))
 
     def _choose_aim(self, sizes: Mapping[str, RuleSize]) -> float:
         usual = SIX_DIGITS if all(size.is_grid for size in sizes.values()) else SAMPLING_AIM
@@ -205,14 +206,11 @@ class _Refiner:
                 return attempt, gaps, None
             if size == rules.largest_size < rules.exact_size:
                 nodes = attempt.dynamics.instance.count_blocks()
-                return (
-                    attempt,
-                    gaps,
-                    (
-                        f"with the spectrum on {nodes} nodes, which is the limit, {name} may be off "
-                        f"by {min(gap, 1):.1g} of its size; earlier times need fewer nodes"
-                    ),
+                caveat = (
+                    f"with the spectrum on {nodes} nodes, which is the limit, {name} may be off "
+                    f"by {min(gap, 1):.1g} of its size; earlier times need fewer nodes"
                 )
+                return attempt, gaps, caveat
         return attempt, {}, None
 
     def refine_points(self, attempt: _Attempt) -> tuple[_Attempt, Gaps, str | None]:
@@ -231,18 +229,14 @@ class _Refiner:
             if not self._can_refine(dynamics, 1):
                 if gap <= (self.tolerance or SAMPLING_AIM):
                     return attempt, gaps, None
-                return (
-                    attempt,
-                    gaps,
-                    (
-                        f"the averages are sampled, and {name} may be off by {min(gap, 1):.1g} of its "
-                        "size; error_estimate has the error of each quantity"
-                        + ("" if self.tolerance else ", and a tolerance buys more points")
-                    ),
+                advice = "" if self.tolerance else ", and a tolerance buys more points"
+                caveat = (
+                    f"the averages are sampled, and {name} may be off by {min(gap, 1):.1g} of its "
+                    f"size; error_estimate has the error of each quantity{advice}"
                 )
-            leap = (
-                2 if gap > 3.5 * aim and aim > SIX_DIGITS and self._can_refine(dynamics, 2) else 1
-            )
+                return attempt, gaps, caveat
+            is_far = gap > 3.5 * aim and aim > SIX_DIGITS
+            leap = 2 if is_far and self._can_refine(dynamics, 2) else 1
             finer = dynamics.with_rules(RuleChoice(dynamics.rules.level + leap))
             attempt = self.solve(finer, attempt)
         return attempt, {}, None

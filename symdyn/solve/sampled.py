@@ -95,7 +95,7 @@ def follow_sampled_rates(
         yield SolverStep(solver.t_old, solver.t, solver.y, solver.dense_output, ode, floors)
         floors[:] = ode.rtol * ode.measure_sizes(solver.y)
         is_long = last - solver.t > (100 + len(y)) * (solver.t - solver.t_old)
-        if (taken := taken + 1) > 100 and isinstance(solver, explicit):
-            if is_long and not ode.is_rough:
-                options = {"rtol": ode.rtol, "atol": floors}
-                solver = scipy.integrate.LSODA(ode.rhs, solver.t, solver.y, last, **options)
+        taken += 1
+        if taken > 100 and is_long and isinstance(solver, explicit) and not ode.is_rough:
+            options = {"rtol": ode.rtol, "atol": floors}
+            solver = scipy.integrate.LSODA(ode.rhs, solver.t, solver.y, last, **options)

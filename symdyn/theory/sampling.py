@@ -41,7 +41,7 @@ class SampledProduct(Sampled):
 
 
 class SampledSlope(Sampled):
-    """``SampledSlope(cluster, a, field)`` is the mean of a's derivative by a field, jumps included."""
+    """``SampledSlope(cluster, a, field)`` is the mean of a's slope by a field, with jumps."""
 
 
 @dataclass(frozen=True)
@@ -117,6 +117,5 @@ def plan_sampling(
     is_steady = not any(formula.has(TIME) for formula in inputs.formulas())
     moving += [vector.name for vector in vectors if vector.trained]
     is_rough = (has_kinks and bool(find_atoms_named(kinks, moving))) or not (is_smooth or is_steady)
-    return Sampling(
-        group, tuple(columns), paired, *map(tuple, (vectors, noises, strata)), is_smooth, is_rough
-    )
+    variables = tuple(vectors), tuple(noises), tuple(strata)
+    return Sampling(group, tuple(columns), paired, *variables, is_smooth, is_rough)

@@ -137,9 +137,9 @@ def find_buried_sums(
         return
     if isinstance(expr, peak_index):
         return  # which is sampled, at any width
-    if buried and isinstance(expr, sp.Sum):
-        if find_atoms_named(expr, others) or not is_linear(expr, fields):
-            yield expr
+    is_buried_sum = buried and isinstance(expr, sp.Sum)
+    if is_buried_sum and (find_atoms_named(expr, others) or not is_linear(expr, fields)):
+        yield expr
     for argument in expr.args:
         yield from find_buried_sums(
             argument, fields, others, buried or not _is_polynomial_node(expr)

@@ -1,7 +1,7 @@
 """The routines that the simulator needs of a declaration, and the kernels that call them.
 
 They read rows of ``values``: the noise, the cluster, the field of every unit of every vector, every
-trained scalar and every random variable in the declared order, and the overlaps if a step reads any.
+trained scalar and every random variable in the declared order, and the overlaps if any are read.
 
 choose   turns a uniform number into a cluster and normal ones into the random variables, and writes
          the step's setting: the deviation of a plain input, two rows for each unit and scalar, then

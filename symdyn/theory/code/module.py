@@ -97,7 +97,7 @@ def _write_constants(equations: Equations, defaults: Numbers, exact_jacobian: bo
     _write_table(out, "DEFAULTS", "as declared", listed)
     _write_table(out, "FIXED_WIDTHS", "the only values of these that this module serves", widths)
     _write_table(out, "AVERAGES", "those not written into the equations", kinds)
-    sampled = {each.group: (each.is_smooth, each.is_rough) for each in equations.samplings}
+    sampled = {str(each.group): (each.is_smooth, each.is_rough) for each in equations.samplings}
     _write_table(out, "SAMPLED", "whether the integrands are smooth, and the means rough", sampled)
     places = [k for k, each in enumerate(equations.observables) if each.formula.has(Sampled)]
     out.add(f"SAMPLED_OBSERVABLES = {tuple(places)}")
