@@ -61,7 +61,7 @@ SAMPLED = {}  # whether the integrands are smooth, and the means rough
 SAMPLED_OBSERVABLES = ()
 EXACT_JACOBIAN = True
 QUICK_JACOBIAN = False  # whether it compiles as fast as rhs
-KINKED = True  # whether rhs is singular where vectors become dependent
+KINKED = False  # whether rhs is singular where vectors become dependent
 SURFACES = False  # whether rhs has jumps or kinks in y
 
 
@@ -121,21 +121,6 @@ def rhs(t, y, p):
     R_plus_block, at = y[at : at + 2].copy(), at + 2
     R_minus_block, at = y[at : at + 2].copy(), at + 2
     Q_block, _ = y[at : at + 2].copy(), at + 2
-    # A zero vector stands for the limit of short ones; Cauchy-Schwarz must hold.
-    for b in range(2):
-        Q_block[b] = max(Q_block[b], SHORTEST)
-        Q_block[b] = (
-            max(Q_block[b], R_plus_block[b]**2
-            / nonzero(share * (1.0 * (0 == b)) + (1 - share) * (1.0 * (1 == b))))
-        )
-        Q_block[b] = (
-            max(Q_block[b], R_minus_block[b]**2
-            / nonzero(share * (1.0 * (0 == b)) + (1 - share) * (1.0 * (1 == b))))
-        )
-        Q_block[b] = (
-            max(Q_block[b], M_block[b]**2 / nonzero(v)
-            / nonzero(share * (1.0 * (0 == b)) + (1 - share) * (1.0 * (1 == b))))
-        )
     out = np.empty(2 + 2 + 2 + 2)
     at = 0
     # M_block
@@ -264,15 +249,18 @@ def observables(t, y, p):
         Q_block[b] = max(Q_block[b], SHORTEST)
         Q_block[b] = (
             max(Q_block[b], R_plus_block[b]**2
-            / nonzero(share * (1.0 * (0 == b)) + (1 - share) * (1.0 * (1 == b))))
+            / nonzero(share * (1.0 * (0 == b)) + (1 - share) * (1.0 * (1 == b)))
+            if share * (1.0 * (0 == b)) + (1 - share) * (1.0 * (1 == b)) > 0.0 else 0.0)
         )
         Q_block[b] = (
             max(Q_block[b], R_minus_block[b]**2
-            / nonzero(share * (1.0 * (0 == b)) + (1 - share) * (1.0 * (1 == b))))
+            / nonzero(share * (1.0 * (0 == b)) + (1 - share) * (1.0 * (1 == b)))
+            if share * (1.0 * (0 == b)) + (1 - share) * (1.0 * (1 == b)) > 0.0 else 0.0)
         )
         Q_block[b] = (
             max(Q_block[b], M_block[b]**2 / nonzero(v)
-            / nonzero(share * (1.0 * (0 == b)) + (1 - share) * (1.0 * (1 == b))))
+            / nonzero(share * (1.0 * (0 == b)) + (1 - share) * (1.0 * (1 == b)))
+            if v * (share * (1.0 * (0 == b)) + (1 - share) * (1.0 * (1 == b))) > 0.0 else 0.0)
         )
     out = np.empty(6)
     total_1 = 0.0
@@ -361,25 +349,7 @@ def jacobian(t, y, p):
     anisotropy = p[4]
     v = p[5]
     eta = p[7]
-    M_block, at = y[0 : 0 + 2].copy(), 0 + 2
-    R_plus_block, at = y[at : at + 2].copy(), at + 2
-    R_minus_block, at = y[at : at + 2].copy(), at + 2
-    Q_block, _ = y[at : at + 2].copy(), at + 2
-    # A zero vector stands for the limit of short ones; Cauchy-Schwarz must hold.
-    for b in range(2):
-        Q_block[b] = max(Q_block[b], SHORTEST)
-        Q_block[b] = (
-            max(Q_block[b], R_plus_block[b]**2
-            / nonzero(share * (1.0 * (0 == b)) + (1 - share) * (1.0 * (1 == b))))
-        )
-        Q_block[b] = (
-            max(Q_block[b], R_minus_block[b]**2
-            / nonzero(share * (1.0 * (0 == b)) + (1 - share) * (1.0 * (1 == b))))
-        )
-        Q_block[b] = (
-            max(Q_block[b], M_block[b]**2 / nonzero(v)
-            / nonzero(share * (1.0 * (0 == b)) + (1 - share) * (1.0 * (1 == b))))
-        )
+    M_block, _ = y[0 : 0 + 2].copy(), 0 + 2
     out = np.zeros((2 + 2 + 2 + 2, len(y)))
     places = np.arange(float(len(y)))
     M_block_place, at = places[0 : 0 + 2].copy(), 0 + 2

@@ -107,7 +107,10 @@ def rhs(t, y, p):
     # A zero vector stands for the limit of short ones; Cauchy-Schwarz must hold.
     for b in range(2):
         Q_block[b] = max(Q_block[b], SHORTEST)
-        Q_block[b] = max(Q_block[b], R_block[b]**2 / nonzero(share) / nonzero((1.0 * (0 == b))))
+        Q_block[b] = (
+            max(Q_block[b], R_block[b]**2 / nonzero(share) / nonzero((1.0 * (0 == b)))
+            if share * (1.0 * (0 == b)) > 0.0 else 0.0)
+        )
     out = np.empty(2 + 2)
     at = 0
     # Q_block
@@ -164,7 +167,10 @@ def observables(t, y, p):
     # A zero vector stands for the limit of short ones; Cauchy-Schwarz must hold.
     for b in range(2):
         Q_block[b] = max(Q_block[b], SHORTEST)
-        Q_block[b] = max(Q_block[b], R_block[b]**2 / nonzero(share) / nonzero((1.0 * (0 == b))))
+        Q_block[b] = (
+            max(Q_block[b], R_block[b]**2 / nonzero(share) / nonzero((1.0 * (0 == b)))
+            if share * (1.0 * (0 == b)) > 0.0 else 0.0)
+        )
     out = np.empty(2)
     total_1 = 0.0
     Delta = np.empty(2)
@@ -198,7 +204,10 @@ def jacobian(t, y, p):
     # A zero vector stands for the limit of short ones; Cauchy-Schwarz must hold.
     for b in range(2):
         Q_block[b] = max(Q_block[b], SHORTEST)
-        Q_block[b] = max(Q_block[b], R_block[b]**2 / nonzero(share) / nonzero((1.0 * (0 == b))))
+        Q_block[b] = (
+            max(Q_block[b], R_block[b]**2 / nonzero(share) / nonzero((1.0 * (0 == b)))
+            if share * (1.0 * (0 == b)) > 0.0 else 0.0)
+        )
     out = np.zeros((2 + 2, len(y)))
     places = np.arange(float(len(y)))
     Q_block_place, at = places[0 : 0 + 2].copy(), 0 + 2

@@ -114,7 +114,7 @@ def rhs(t, y, p):
     # A zero vector stands for the limit of short ones; Cauchy-Schwarz must hold.
     for b in range(int(n_s)):
         Q_block[b] = max(Q_block[b], SHORTEST)
-        Q_block[b] = max(Q_block[b], R_block[b]**2 / nonzero(p_[b]))
+        Q_block[b] = max(Q_block[b], R_block[b]**2 / nonzero(p_[b]) if p_[b] > 0.0 else 0.0)
     out = np.empty(int(n_s) + int(n_s))
     at = 0
     # Q_block
@@ -157,7 +157,7 @@ def observables(t, y, p):
     # A zero vector stands for the limit of short ones; Cauchy-Schwarz must hold.
     for b in range(int(n_s)):
         Q_block[b] = max(Q_block[b], SHORTEST)
-        Q_block[b] = max(Q_block[b], R_block[b]**2 / nonzero(p_[b]))
+        Q_block[b] = max(Q_block[b], R_block[b]**2 / nonzero(p_[b]) if p_[b] > 0.0 else 0.0)
     out = np.empty(2)
     total_1 = 0.0
     for c in range(int(n_s)):
@@ -189,7 +189,7 @@ def jacobian(t, y, p):
     # A zero vector stands for the limit of short ones; Cauchy-Schwarz must hold.
     for b in range(int(n_s)):
         Q_block[b] = max(Q_block[b], SHORTEST)
-        Q_block[b] = max(Q_block[b], R_block[b]**2 / nonzero(p_[b]))
+        Q_block[b] = max(Q_block[b], R_block[b]**2 / nonzero(p_[b]) if p_[b] > 0.0 else 0.0)
     out = np.zeros((int(n_s) + int(n_s), len(y)))
     places = np.arange(float(len(y)))
     Q_block_place, at = places[0 : 0 + int(n_s)].copy(), 0 + int(n_s)

@@ -180,7 +180,7 @@ def observables(t, y, p):
     Q = max(Q, SHORTEST)
     Q = max(Q, R_plus**2)
     Q = max(Q, R_minus**2)
-    Q = max(Q, M**2 / nonzero(v))
+    Q = max(Q, M**2 / nonzero(v) if v > 0.0 else 0.0)
     out = np.empty(6)
     alpha_plus = math.erf(0.7071067811865476 * m_star_plus / nonzero_root(delta_plus))
     beta_plus = (

@@ -212,8 +212,8 @@ def _list_caveats(path: Trajectory, points: list[FixedPoint], compared: bool) ->
             )
     if path.dynamics.code.sampled:
         notes.append(
-            "Averages are sampled with the usual rule, so expect about three digits; `solve` "
-            "refines the rule, and gives its error."
+            "Averages are sampled with the usual rule, so expect about three digits, and no "
+            "crossing or slope that needs more; `solve` refines the rule, and gives its error."
         )
     formulation, values = path.dynamics.formulation, path.dynamics.split_state(path.states)
     return [*notes, *formulation.list_notes("analysis"), *formulation.list_caveats(values)]

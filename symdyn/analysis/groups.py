@@ -16,6 +16,8 @@ from symdyn.model.declaration import Declaration, LearningProblem
 from symdyn.solve.accuracy import Column
 from symdyn.solve.dynamics import Dynamics
 
+_SAMPLING_NOISE = 4e-3  # of a reading's peak: a few times the usual rule's error
+
 
 @dataclass(frozen=True)
 class Phase:
@@ -85,6 +87,8 @@ class GroupComparison:
             path.states + errors * np.random.default_rng(1).choice((-1, 1), errors.shape)
         )
         own = 1e-14 if path.dynamics.is_exact else 1e-8
+        if not all(size.is_grid for size in path.dynamics.rule_sizes.values()):
+            own = _SAMPLING_NOISE
         return {
             name: maximum_filter1d(np.nan_to_num(np.abs(shaken[name] - values)), 9)
             + own * np.fmax.accumulate(np.abs(values))
@@ -146,7 +150,10 @@ def _list_phases(
 
 
 def compute_initial_slopes(path: Trajectory) -> dict[str, float]:
-    """Each observable's derivative at t = 0: infinite if it starts like a root or with a jump."""
+    """Each observable's derivative at t = 0: infinite if it starts like a root or with a jump.
+
+    One that is sampled across a jump moves in small steps, and is left out.
+    """
     dynamics, start = path.dynamics, path.states[0]
     velocity = dynamics.rhs(0, start)
     weights = np.array([-25, 48, -36, 16, -3]) / 12  # one-sided, of fourth order
@@ -170,4 +177,8 @@ def compute_initial_slopes(path: Trajectory) -> dict[str, float]:
         else:
             steepens = abs(estimates[-1]) > 10 * abs(estimates[-8])
             found[name] = math.copysign(math.inf, estimates[-1]) if steepens else math.nan
+    if dynamics.code.sampled.get("observables", (True, False))[1]:
+        for name in (dynamics.observable_names[k] for k in dynamics.code.sampled_observables):
+            if not 0 < abs(found[name]) < math.inf:
+                del found[name]
     return found

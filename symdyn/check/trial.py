@@ -10,6 +10,7 @@ from symdyn.check.statistics import Evidence, detect_escape, weigh_evidence
 from symdyn.check.verdict import Finding, Statistics
 from symdyn.core.errors import DivergenceError, RunError
 from symdyn.core.progress import Progress
+from symdyn.model.readouts import pick_entries
 from symdyn.simulator.simulate import sample_runs
 from symdyn.solve.accuracy import Column
 from symdyn.solve.dynamics import Dynamics
@@ -69,7 +70,7 @@ class Trial:
                 message = f"at d = {level.dim}, {error}; so may earlier times or {advice}"
                 raise DivergenceError(message, error.time) from None
             entries = [*dynamics.entries, *((name, ()) for name in dynamics.observable_names)]
-            values = np.stack([runs.values[name][np.s_[..., *k]] for name, k in entries], axis=2)
+            values = pick_entries(runs.values, entries)
             is_drawn = plan.random_start
             starts = flatten_states(dynamics, runs)[:, 0] if is_drawn else dynamics.start()[None]
             return _RunSample(runs.steps / level.pace, values, starts)

@@ -1,6 +1,6 @@
 """From the blocks' parts of the state to what a result reports."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -30,3 +30,10 @@ def report_state(
                 "tb,tb...->t...", np.broadcast_to(weights, values.shape[:2]), values
             )
     return reported
+
+
+def pick_entries(
+    arrays: Mapping[str, np.ndarray], entries: Iterable[tuple[str, tuple[int, ...]]]
+) -> np.ndarray:
+    """Each entry is a name and an index of that array's last axes. They form the new last axis."""
+    return np.stack([arrays[name].T[index[::-1]].T for name, index in entries], axis=-1)

@@ -13,7 +13,7 @@ from symdyn.core.arguments import check_number
 from symdyn.core.errors import UnsupportedError, check_known
 from symdyn.model.declaration import Variable
 from symdyn.model.instance import Instance
-from symdyn.model.readouts import report_state
+from symdyn.model.readouts import pick_entries, report_state
 from symdyn.model.schedule import find_breaks, find_schedules
 from symdyn.solve.formulation import Formulation
 from symdyn.solve.geometry import Geometry
@@ -245,7 +245,7 @@ class Dynamics:
         if not self.instance.declaration.readouts:
             return states
         reported = self.report_state(times, states)
-        return np.column_stack([reported[name][np.s_[:, *k]] for name, k in self.entries])
+        return pick_entries(reported, self.entries)
 
     def observe_path(self, times: np.ndarray, states: np.ndarray) -> dict[str, np.ndarray]:
         """The variables and the observables along a trajectory."""

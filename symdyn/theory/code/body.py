@@ -191,6 +191,8 @@ class EquationsBody(Body):
                     ):
                         continue
                     least = problem.block_overlap(vector.unit(), other) ** 2 / norm
+                    if not norm.is_positive:  # a zero vector sets no bound
+                        least = snippet("{} if {} > 0.0 else 0.0", least, norm)
                     with self.loop([Axis(J, size) for size in fixed.shape]):
                         self.assign(length, snippet("max({}, {})", length, least))
 
@@ -206,11 +208,11 @@ def needs_least_lengths(equations: Equations, formulas: Iterable[sp.Expr]) -> bo
         return False
     state = {sp.Symbol(variable.name) for variable in equations.variables}
     parts = sp.Tuple(*formulas)
-    if problem.inputs.blocks:  # whose averages stand in definitions, and read others
-        return bool(_list_free_vectors(problem)) and any(
-            each.formula.has(*state) for each in equations.select_definitions(parts)
-        )
-    parts += sp.Tuple(*(each.formula for each in equations.select_definitions(parts)))
+    definitions = equations.select_definitions(parts)
+    parts += sp.Tuple(*(each.formula for each in definitions))
+    for each in definitions if problem.inputs.blocks else ():  # sums over blocks stand for it
+        if each.formula.has(*state):
+            state.add(sp.Symbol(each.name))
     powers = (p for p in parts.atoms(sp.Pow) if not (p.exp.is_Integer and p.exp > 0))
     has_average = any(map(equations.average_of, parts.atoms(sp.Function)))
     return bool(_list_free_vectors(problem)) and (has_average or any(p.has(*state) for p in powers))
