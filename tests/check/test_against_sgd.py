@@ -37,6 +37,29 @@ def test_the_ode_is_what_sgd_does_at_any_feasible_parameters(model, seed):
     testing.assert_agrees(model, [0.5, 2, 6], **options, **QUICK)
 
 
+@pytest.mark.parametrize(
+    ("name", "times", "parameters"),
+    [
+        ("anisotropic_mixture", [2, 10], {"v": 1}),
+        ("curriculum", [2, 8], {}),
+        ("power_law_logistic", [2, 10], {"modes": 20}),
+        ("lvq", [1, 4], {}),
+        ("oja", [2, 10], {}),
+        ("sanger", [3, 12], {}),
+        ("softmax", [1, 4], {}),
+        ("xor_cross_entropy", [2, 8], {}),
+    ],
+)
+def test_the_structured_built_ins_are_what_sgd_does(name, times, parameters):
+    testing.assert_agrees(symdyn.load(name, **parameters), times, **QUICK)
+
+
+def test_an_error_in_one_block_is_rejected():
+    rate = symdyn.load("curriculum").derive().rates["R_block"]
+    print(rate)
+    assert 0
+
+
 @pytest.mark.parametrize("slip", [NO_SQUARE, FIVE_PERCENT, C40])
 def test_the_same_test_rejects_planted_errors(slip):
     parameters = {"eta": 0.5, "teacher_overlap": 0.3}

@@ -167,8 +167,8 @@ def test_any_damaged_entry_is_read_or_refused(data, junk):
         assert ":" in str(error)
 
 
-def test_an_overlap_in_the_loss_is_refused_by_name():
+def test_an_overlap_in_the_loss_is_a_weight_decay():
     tables = tomllib.loads(MIXTURE)
-    tables["student"]["loss"] += " + Q"
-    with pytest.raises(symdyn.ModelError, match="the overlap Q stands in the student"):
-        symdyn.Model(**tables)
+    tables["student"]["loss"] += " + Q/10"
+    decayed = symdyn.load("teacher_mixture", weight_decay=0.2).solve(5)
+    assert symdyn.Model(**tables).solve(5).Q.item() == pytest.approx(decayed.Q.item())

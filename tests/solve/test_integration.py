@@ -109,6 +109,13 @@ def test_a_blow_up_is_reported_with_its_time():
     assert caught.value.time == pytest.approx(2, rel=1e-6)
 
 
+def test_a_blow_up_as_slow_as_a_logarithm_is_a_divergence():
+    with pytest.raises(symdyn.DivergenceError) as caught:
+        plain("exp(m) - m", 0).solve(2)
+    expected = scipy.integrate.quad(lambda m: 1 / (np.exp(m) - m), 0, 50)[0]
+    assert caught.value.time == pytest.approx(expected, rel=1e-6)
+
+
 def test_both_methods_report_the_same_divergence():
     times = []
     for method in ("ode", "closed-form"):

@@ -73,6 +73,17 @@ def test_a_diverging_point_is_recorded(command, own):
     assert outcome.json["x"][1] == [pytest.approx(2), None]
 
 
+@pytest.mark.filterwarnings("ignore::symdyn.SymdynWarning")
+def test_a_diverging_point_keeps_the_doubts_about_its_earlier_times():
+    equations, initial = {"x": "1 - x", "u": "k*u^2"}, {"x": 0, "u": 1}
+    tables = {"parameters": {"k": 1.0}, "observables": {"gap": "1 - x"}}
+    swept = symdyn.Model(equations=equations, initial=initial, **tables).sweep(
+        {"k": [0.01]}, [30, 200], jobs=1
+    )
+    assert swept.status.item() == "diverged"
+    assert "fewer than six digits of gap" in swept.message.item()
+
+
 def test_only_the_points_have_to_be_feasible():
     data = swept("teacher_mixture", {"v": [0, 4], "eta": [0.1, 9]}, settings={"m_star_plus": 0.3})
     assert data["status"].values.tolist() == [["infeasible"] * 2, ["ok", "diverged"]]

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 import symdyn
 from symdyn.model.instance import instantiate
 from symdyn.model.reader import list_builtin_models, read_model
+from symdyn.model.readouts import report_state
 from symdyn.pipeline import bind_dynamics
 from symdyn.simulator.simulate import sample_one_step_rates
 
@@ -31,7 +32,8 @@ MARGINS = ["relu(1 - y*yhat)", "softplus(-y*yhat)", "exp(-y*yhat/4)", "abs(y - y
 
 def derived_rates(instance):
     dynamics = bind_dynamics(instance)
-    return dynamics.split_state(dynamics.rhs(0.0, dynamics.start()))
+    rates = dynamics.split_state(dynamics.rhs(0.0, dynamics.start())[None])
+    return report_state(instance, np.zeros(1), rates, is_rate=True)
 
 
 def gaps(instance, count=100_000, scale=1.0):
@@ -85,6 +87,53 @@ def tables(*, widths=(2, 2), g="z", h="z", loss=SQUARED, clusters=1, seed=0, noi
     }
 
 
+def add_blocks(source):
+    """Two blocks with overlaps of their own, and with other variances in each cluster."""
+    source["blocks"] = {"near": 0.3, "far": 0.7}
+    source["overlaps"] = {
+        pair: {"near": 0.4 * value, "far": value * (0.6 if len(set(pair.split("."))) == 1 else 0.2)}
+        for pair, value in source["overlaps"].items()
+    }
+    for k, cluster in enumerate(source["clusters"].values()):
+        cluster["variance"] = {"near": 1.6 - k, "far": 0.4 + k / 2}
+
+
+def add_batch(source):
+    source["training"]["batch"] = 3
+
+
+def add_dropout(source):
+    source.setdefault("random", {})["kept[K]"] = "bernoulli(0.7)"
+    source["student"]["output"] = source["student"]["output"].replace("a[i]", "kept[i]*a[i]")
+
+
+def add_flips(source):
+    source.setdefault("random", {})["flip"] = "choice([1, -1], [0.8, 0.2])"
+    for cluster in source["clusters"].values():
+        cluster["label"] = f"flip*({cluster['label']})"
+
+
+def add_spike(source):
+    source.setdefault("random", {})["latent"] = "normal()"
+    first = next(iter(source["clusters"].values()))
+    first["mean"] = first.get("mean", "0") + " + latent*shift"
+
+
+def add_moves_along_vectors(source):
+    source["names"] = {"Q": "w.w"}
+    rule = {"input": "-grad(w[i])", "w[k]": "-w[i]*w[k]/3", "shift": "y/(1 + Q[i, i])"}
+    source["training"]["update"] = {"w[i]": rule}
+
+
+EXTRAS = [add_blocks, add_batch, add_dropout, add_flips, add_spike, add_moves_along_vectors]
+
+
+def with_extras(source, extras):
+    for add in extras:
+        add(source)
+    return source
+
+
 @st.composite
 def models(draw):
     loss = draw(st.sampled_from([SQUARED, SQUARED, SQUARED, *MARGINS]))
@@ -92,7 +141,7 @@ def models(draw):
     # The exponential loss has a finite mean only if y*yhat grows no faster than a field.
     tame = loss.startswith("exp")
     activations = [g for g in ACTIVATIONS if not (tame and g.startswith(("He", "exp")))]
-    return tables(
+    source = tables(
         widths=(draw(st.integers(1, most)), draw(st.integers(1, most))),
         g=draw(st.sampled_from(activations)),
         h=draw(st.sampled_from(TEACHERS[:3] if tame else TEACHERS)),
@@ -103,6 +152,7 @@ def models(draw):
         spherical=draw(st.sampled_from([[], ["w"]])),
         gradient_flow=draw(st.booleans()),
     )
+    return with_extras(source, draw(st.lists(st.sampled_from(EXTRAS), unique=True, max_size=4)))
 
 
 @settings(max_examples=min(settings().max_examples // 3, 50))
@@ -114,8 +164,9 @@ def test_composed_models(source):
         reject()
 
 
-def test_a_planted_error_is_seen():
-    instance = symdyn.Model(**tables())._instance
+@pytest.mark.parametrize("extras", [[], EXTRAS], ids=["plain", "everything"])
+def test_a_planted_error_is_seen(extras):
+    instance = symdyn.Model(**with_extras(tables(), extras))._instance
     assert gaps(instance) < LIMIT < gaps(instance, scale=1.05)
 
 
@@ -124,7 +175,8 @@ LEARNING = [name for name in list_builtin_models() if "vectors" in read_model(na
 
 @pytest.mark.parametrize("name", [name for name in LEARNING if "single_index" not in name])
 def test_builtins(name):
-    assert gaps(instantiate(read_model(name))) < LIMIT
+    settings = {"modes": 5} if "power_law" in name else {}
+    assert gaps(instantiate(read_model(name), settings)) < LIMIT
 
 
 @pytest.mark.parametrize(
@@ -164,7 +216,7 @@ def test_kinds_of_model(changes):
     assert gaps(symdyn.Model(**tables(widths=(2, 1)) | changes)._instance) < LIMIT
 
 
-def test_too_many_fields_are_refused_with_advice():
-    model = symdyn.Model(**tables(widths=(5, 1), g="tanh(z)", loss=MARGINS[1]))
-    with pytest.raises(symdyn.UnsupportedError, match=r"6 fields.*at most 4.*Fewer units"):
-        model.derive()
+def test_too_many_fields_for_quadrature_are_sampled():
+    instance = symdyn.Model(**tables(widths=(5, 1), g="tanh(z)", loss=MARGINS[1]))._instance
+    assert bind_dynamics(instance).is_sampled
+    assert gaps(instance) < LIMIT < gaps(instance, scale=1.1)

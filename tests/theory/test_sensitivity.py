@@ -7,6 +7,7 @@ import sympy as sp
 import symdyn
 from symdyn.gaussian.orthants import Orthant
 from symdyn.model.reader import list_builtin_models
+from symdyn.solve.solution import solve_dynamics
 
 
 def differentiate_numerically(function, point, step=1e-3):
@@ -20,10 +21,11 @@ def differentiate_numerically(function, point, step=1e-3):
 
 def pick_state(model, time=1.0):
     """A state that training passes, and so one that vectors can have."""
-    dynamics, solved = model._pipeline.dynamics, model.solve(time).isel(t=0)
+    dynamics = model._pipeline.dynamics
+    solved = solve_dynamics(dynamics, np.array([time]), "auto", False, None, None).values
     state = np.empty_like(dynamics.start())
     for name, places in dynamics.positions.items():
-        state[places] = solved[name].values
+        state[places] = solved[name][0]
     return dynamics, state
 
 
@@ -45,11 +47,13 @@ def make_learner(loss, label="sign(u)", trained=("w",), start=0.5, mean=0, **par
 
 SMALL = {"a0": [-0.6, 0.3, 0.9], "eps": 0.3, "s0": [0.1, -0.2, 0.3]}
 SETTINGS = {"single_index": SMALL, "single_index_mean_field": SMALL, "xor_mixture": {"K": 3}}
+SETTINGS["power_law_logistic"] = {"modes": 3}
+SAMPLED = ("softmax", "xor_cross_entropy")
 
 
 @pytest.mark.filterwarnings("ignore::symdyn.SymdynWarning")
-@pytest.mark.parametrize("name", list_builtin_models())
-def test_every_built_in_has_an_exact_jacobian(name):
+@pytest.mark.parametrize("name", [name for name in list_builtin_models() if name not in SAMPLED])
+def test_every_built_in_with_formulas_has_an_exact_jacobian(name):
     dynamics, state = pick_state(symdyn.load(name, **SETTINGS.get(name, {})))
     jacobian = dynamics.code.jacobian.plain  # the largest take minutes to compile
     free = np.ones(len(state), bool)

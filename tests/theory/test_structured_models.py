@@ -33,7 +33,9 @@ def test_reference_values(name):
     model = symdyn.load(MODELS.parent / case["model"])
     result = model.solve(case["times"])
     for key, expected in case["values"].items():
-        found = result.loss if key == "loss" else read_overlap(result, model._instance.declaration, key)
+        found = (
+            result.loss if key == "loss" else read_overlap(result, model._instance.declaration, key)
+        )
         np.testing.assert_allclose(found, expected, rtol=0, atol=1e-6, err_msg=key)
 
 
