@@ -10,7 +10,7 @@ from symdyn.model.axes import I, J, find_atoms_named, make_entry
 from symdyn.model.declaration import LABEL, NOISE, LearningProblem
 from symdyn.model.inputs import BLOCK, Blocks
 from symdyn.model.randomness import OUTCOME, RandomVariable
-from symdyn.model.spectrum import Spectrum
+from symdyn.model.spectrum import EigenvalueLaw
 from symdyn.model.step import Layer
 
 
@@ -108,7 +108,7 @@ def _describe_blocks(page: Document, blocks: Blocks) -> str:
     )
 
 
-def _describe_spectrum(page: Document, spectrum: Spectrum) -> str:
+def _describe_spectrum(page: Document, spectrum: EigenvalueLaw) -> str:
     settings = spectrum.settings
     if spectrum.law == "marchenko-pastur":
         return f"the Marchenko--Pastur spectrum of mean 1 and ratio {page.math(settings['ratio'])}"

@@ -15,7 +15,7 @@ from symdyn.model.formula import Scope, Use, parse_formula, parse_law
 from symdyn.model.functions import Kinked
 from symdyn.model.inputs import BLOCK, Blocks, Cluster, choose_by_block
 from symdyn.model.randomness import OUTCOME, RandomVariable
-from symdyn.model.spectrum import LAW_SETTINGS, Spectrum
+from symdyn.model.spectrum import LAW_SETTINGS, EigenvalueLaw
 from symdyn.model.stable.nodes import peak_index
 from symdyn.model.step import Layer
 from symdyn.model.values import read_value
@@ -46,7 +46,7 @@ def read_blocks(builder: Builder, file: schema.LearningFile) -> Blocks | None:
     return Blocks(sp.Integer(len(shares)), choose_by_block(shares), tuple(file.blocks))
 
 
-def _read_spectrum(builder: Builder, name: str, section: schema.SpectrumSection) -> Spectrum:
+def _read_spectrum(builder: Builder, name: str, section: schema.SpectrumSection) -> EigenvalueLaw:
     builder.claim(name, "spectrum")
     where, given = f"spectrum.{name}", section.model_dump(exclude_none=True, exclude={"law"})
     law: Literal["marchenko-pastur", "power-law", "list"] = section.law or "list"
@@ -59,7 +59,7 @@ def _read_spectrum(builder: Builder, name: str, section: schema.SpectrumSection)
         key: read_value(value, builder.parameters, f"{where}.{key}", builder.plain.budget)
         for key, value in given.items()
     }
-    return Spectrum(name, law, settings, builder.fresh("p"), builder.fresh(f"n_{name}"))
+    return EigenvalueLaw(name, law, settings, builder.fresh("p"), builder.fresh(f"n_{name}"))
 
 
 def with_eigenvalue(scope: Scope, blocks: Blocks | None) -> Scope:

@@ -12,7 +12,7 @@ import sympy as sp
 from symdyn.model.axes import Axis, make_entry, sum_over
 from symdyn.model.functions import where
 from symdyn.model.randomness import RandomVariable
-from symdyn.model.spectrum import Spectrum
+from symdyn.model.spectrum import EigenvalueLaw
 
 BLOCK = sp.Symbol("b", integer=True)
 _SUMMED_BLOCK = sp.Symbol("c", integer=True)
@@ -32,10 +32,10 @@ class Blocks:
     count: sp.Expr
     share: sp.Expr
     names: tuple[str, ...] = ()
-    spectrum: Spectrum | None = None
+    spectrum: EigenvalueLaw | None = None
 
     @classmethod
-    def of(cls, spectrum: Spectrum) -> "Blocks":
+    def of(cls, spectrum: EigenvalueLaw) -> "Blocks":
         share = make_entry(spectrum.share_name, BLOCK)
         return cls(sp.Symbol(spectrum.count_name), share, spectrum=spectrum)
 
@@ -77,7 +77,7 @@ class InputLaw:
     randoms: tuple[RandomVariable, ...] = ()
 
     @property
-    def spectrum(self) -> Spectrum | None:
+    def spectrum(self) -> EigenvalueLaw | None:
         return self.blocks.spectrum if self.blocks else None
 
     @property

@@ -22,7 +22,7 @@ _SMOOTH_POINTS, _CUT_POINTS = 20_000, 2_000_000  # that stand for a density
 
 
 @dataclass(frozen=True, eq=False)
-class Spectrum:
+class EigenvalueLaw:
     """``settings`` holds a formula or an array for each of the law's `LAW_SETTINGS`.
 
     In formulas, ``name`` is the table of the nodes, ``share_name`` that of their weights, and

@@ -98,7 +98,7 @@ class Dynamics:
 
     @cached_property
     def rule_sizes(self) -> dict[str, RuleSize]:
-        return list_rule_sizes(self.code, self.p, self.rules.level)
+        return list_rule_sizes(self.code, self.p, self.rules)
 
     def with_rules(self, rules: RuleChoice) -> "Dynamics":
         if not self.code.sampled:

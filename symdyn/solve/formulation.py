@@ -10,7 +10,7 @@ import numpy as np
 
 from symdyn.model.declaration import LearningProblem
 from symdyn.model.instance import Instance, instantiate
-from symdyn.model.spectrum import Spectrum
+from symdyn.model.spectrum import EigenvalueLaw
 from symdyn.model.values import Numbers
 from symdyn.solve.ode import Ode
 from symdyn.theory.derivation import derive_equations, find_fixed_widths
@@ -62,7 +62,7 @@ class Formulation:
         return self.spectrum is not None
 
     @property
-    def spectrum(self) -> Spectrum | None:
+    def spectrum(self) -> EigenvalueLaw | None:
         problem = self.instance.declaration
         return problem.inputs.spectrum if isinstance(problem, LearningProblem) else None
 

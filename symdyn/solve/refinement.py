@@ -25,6 +25,7 @@ SAMPLING_AIM = 1e-3
 _GROWTH = 1.5  # of the number of nodes
 _DEPTH = 1e-4  # of an observable's peak, down to which its error counts as relative
 _MOST_RATE_POINTS, _MOST_OBSERVED_POINTS = 2**20, 2**26  # in one call, and at all times together
+_MOST_FURTHER_LEVELS = 2  # past which an observable's error is that of the state
 
 Gaps = dict[str, np.ndarray]
 """For each reported quantity, a bound on its error at each time and in each entry."""
@@ -219,14 +220,14 @@ class _Refiner:
         The error is taken to fall as the root of the number of points, which is the slowest.
         """
         while sizes := (dynamics := attempt.dynamics).rule_sizes:
-            variants = (dynamics.with_rules(RuleChoice(dynamics.rules.level, k)) for k in (1, 2))
+            variants = (dynamics.with_rules(dynamics.rules._replace(variant=k)) for k in (1, 2))
             others = [self.solve(variant, attempt) for variant in variants]
             gain = min(math.sqrt(size.ratio) for size in sizes.values())
             gaps = {name: x / gain for name, x in _measure_gaps(attempt, *others).items()}
             gap, name = _find_worst_gap(attempt, gaps, 1.0)
             if gap <= (aim := self._choose_aim(sizes)):
                 return attempt, gaps, None
-            if not self._can_refine(dynamics, 1):
+            if not (finer := self._choose_finer_rules(dynamics, name, gap, aim)):
                 if gap <= (self.tolerance or SAMPLING_AIM):
                     return attempt, gaps, None
                 advice = "" if self.tolerance else ", and a tolerance buys more points"
@@ -235,15 +236,24 @@ class _Refiner:
                     f"size; error_estimate has the error of each quantity{advice}"
                 )
                 return attempt, gaps, caveat
-            is_far = gap > 3.5 * aim and aim > SIX_DIGITS
-            leap = 2 if is_far and self._can_refine(dynamics, 2) else 1
-            finer = dynamics.with_rules(RuleChoice(dynamics.rules.level + leap))
-            attempt = self.solve(finer, attempt)
+            attempt = self.solve(dynamics.with_rules(finer), attempt)
         return attempt, {}, None
 
-    def _can_refine(self, dynamics: Dynamics, levels: int) -> bool:
+    def _choose_finer_rules(
+        self, dynamics: Dynamics, worst: str, gap: float, aim: float
+    ) -> RuleChoice | None:
+        """Once the rates can afford no more points, an observable may still gain from its own."""
+        level, further = dynamics.rules.level, dynamics.rules.further
+        is_far = gap > 3.5 * aim and aim > SIX_DIGITS
+        wishes = [RuleChoice(level + leap) for leap in ((2, 1) if is_far else (1,))]
+        sampled = [dynamics.observable_names[k] for k in dynamics.code.sampled_observables]
+        if worst in sampled and further < _MOST_FURTHER_LEVELS:
+            wishes.append(RuleChoice(level, further + 1))
+        return next((wish for wish in wishes if self._can_afford(dynamics, wish)), None)
+
+    def _can_afford(self, dynamics: Dynamics, rules: RuleChoice) -> bool:
         """Rough rates take many more steps, and gain less from more points."""
-        sizes = list_rule_sizes(dynamics.code, dynamics.p, dynamics.rules.level + levels)
+        sizes = list_rule_sizes(dynamics.code, dynamics.p, rules)
         budgets = {
             "rhs": _MOST_RATE_POINTS / (8 if dynamics.is_rough else 1),
             "observables": _MOST_OBSERVED_POINTS / len(self.times),

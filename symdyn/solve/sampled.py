@@ -20,10 +20,12 @@ _make_rule = lru_cache(maxsize=8)(make_rule)
 class RuleChoice(NamedTuple):
     """Each ``level`` has four times the points. A ``variant`` is another, smaller rule.
 
-    Unless it ``observes``, every sampled observable is 0, and costs nothing.
+    The observables may have ``further`` levels of their own. Unless it ``observes``, every sampled
+    observable is 0, and costs nothing.
     """
 
     level: int = 0
+    further: int = 0
     variant: int = 0
     observes: bool = True
 
@@ -47,7 +49,9 @@ class RuleSize(NamedTuple):
         return 2 if self.is_grid else 8
 
 
-def list_rule_sizes(code: CompiledEquations, p: np.ndarray, level: int) -> dict[str, RuleSize]:
+def list_rule_sizes(
+    code: CompiledEquations, p: np.ndarray, choice: RuleChoice
+) -> dict[str, RuleSize]:
     sizes = {}
     counts = code.routines["count_sampled"](p).reshape(-1, 3).astype(int) if code.sampled else ()
     for (group, (is_smooth, _)), row in zip(code.sampled.items(), counts, strict=True):
@@ -59,16 +63,16 @@ def list_rule_sizes(code: CompiledEquations, p: np.ndarray, level: int) -> dict[
                 "or a squared loss with the sum over units outside every other function, or "
                 "`simulate`, which has no such limit"
             )
-        points = max(
-            count_points(group, strata, is_smooth), count_points("rhs", strata, True) * 4**level
-        )
+        refined = count_points("rhs", strata, True) * 4**choice.level
+        points = max(count_points(group, strata, is_smooth), refined)
+        points *= 1 if group == "rhs" else 4**choice.further
         sizes[group] = RuleSize(fixed, others, strata, points, is_smooth)
     return sizes
 
 
 def append_chosen_rules(code: CompiledEquations, p: np.ndarray, choice: RuleChoice) -> np.ndarray:
     """``p`` with a rule for each sampled function."""
-    for group, size in list_rule_sizes(code, p, choice.level).items():
+    for group, size in list_rule_sizes(code, p, choice).items():
         points = size.points // size.ratio if choice.variant else size.points
         points = points if choice.observes or group == "rhs" else 0
         rule = _make_rule(size.fixed, size.others, points, size.is_smooth, choice.variant)

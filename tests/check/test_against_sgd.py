@@ -54,12 +54,6 @@ def test_the_structured_built_ins_are_what_sgd_does(name, times, parameters):
     testing.assert_agrees(symdyn.load(name, **parameters), times, **QUICK)
 
 
-def test_an_error_in_one_block_is_rejected():
-    rate = symdyn.load("curriculum").derive().rates["R_block"]
-    print(rate)
-    assert 0
-
-
 @pytest.mark.parametrize("slip", [NO_SQUARE, FIVE_PERCENT, C40])
 def test_the_same_test_rejects_planted_errors(slip):
     parameters = {"eta": 0.5, "teacher_overlap": 0.3}

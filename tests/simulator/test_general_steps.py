@@ -6,18 +6,17 @@ from test_simulator_steps import ENGINES, least_p_value
 from theory.structured_cases import on_spectrum, two_blocks
 
 import symdyn
+from symdyn.simulator.coordinates import Coordinates
+from symdyn.simulator.setup import Setup
 from symdyn.simulator.simulate import sample_runs
 
 DIM, RUNS, STEPS = 8, 10_000, 12
 VARIANCES = np.repeat([2.5, 0.5], [2, 6])
 
 
-def train_by_hand(batch=1, momentum=0.0, optimizer="sgd", rate=0.5):
-    """Least squares from w = 0. The teacher matters only through its length in each block."""
+def train_by_hand(batch=1, momentum=0.0, optimizer="sgd", rate=0.5, teacher=1.0):
+    """Least squares from w = 0. For SGD only the teacher's length in each block matters."""
     rng = np.random.default_rng(3)
-    teacher = rng.normal(size=(RUNS, DIM))
-    for block in np.split(teacher, [2], axis=1):
-        block *= np.sqrt(block.shape[1] / (block**2).sum(axis=1, keepdims=True))
     w, velocity, moment = np.zeros((3, RUNS, DIM))
     for step in range(1, STEPS + 1):
         x = rng.normal(size=(batch, RUNS, DIM)) * np.sqrt(VARIANCES)
@@ -55,7 +54,10 @@ def test_a_batch_with_momentum_is_the_one_written_by_hand(engine):
 
 def test_adam_is_the_one_written_by_hand():
     training = {"optimizer": "adam", "momentum": 0.5, "batch": 2}
-    runs = train(two_blocks(overlaps={}, training=training), "auto")
+    model = two_blocks(overlaps={}, training=training)
+    runs, instance = train(model, "auto"), model._instance
+    setup = Setup(instance, instance.declaration, DIM, 1, DIM, False)
+    training["teacher"] = np.sqrt(DIM) * Coordinates.of(setup).vectors[1]
     assert least_p_value(train_by_hand(**training), runs) > 1e-3
     assert least_p_value(train_by_hand(**training, rate=0.55), runs) < 1e-6
 
@@ -68,10 +70,8 @@ def test_a_spectrum_gives_each_coordinate_its_eigenvalue():
 
 def test_the_engines_agree_on_everything_at_once():
     model = two_blocks(
-        g="tanh(z)*keep",
         vectors={"trained": ["w", "mean"], "fixed": ["u"]},
         random={"keep": "bernoulli(0.8)"},
-        functions={},
         student={"output": "keep*tanh(w)", "loss": "(y - yhat)^2/2"},
         training={
             "batch": 2,

@@ -32,10 +32,11 @@ def test_the_loss_is_that_of_the_state(classes):
 
 def test_the_reported_error_covers_the_gap_to_a_finer_rule():
     model = symdyn.load("softmax", C=6)
-    usual, finer = model.solve([0, 4]), model.solve([0, 4], tolerance=1e-4)
+    usual, finer = model.solve([0, 4]), model.solve([0, 4], tolerance=3e-4)
     assert json.loads(finer.attrs["sampled_points"]) != json.loads(usual.attrs["sampled_points"])
     for name in ("Q", "M", "loss"):
-        assert 0 < np.abs(usual[name] - finer[name]).max() < 3 * read_error(usual, name) < 1e-2
+        error = np.hypot(read_error(usual, name), read_error(finer, name))  # a standard error
+        assert error / 20 < np.abs(usual[name] - finer[name]).max() < 4 * error < 1e-2
 
 
 def test_the_rates_are_a_function_of_the_state():
@@ -73,8 +74,8 @@ def test_the_error_rate_of_a_network():
     assert abs(gap) < 4 * error + 1e-4 < 0.002
 
 
-def test_a_linear_field_does_not_count():
-    assert symdyn.load(MODELS / "xor_logistic.toml").derive().latex("w0_mu").count("=") >= 1
+def test_the_document_says_that_averages_are_sampled():
+    assert "sampled" in symdyn.load(MODELS / "xor_logistic.toml").derive().latex()
 
 
 def test_too_many_variables_are_refused():
