@@ -19,7 +19,7 @@ DESCRIPTION = (
     "The teacher mixture of Bias in Motion, with groups that vary along "
     "different features."
 )
-FINGERPRINT = "362a98b245fc4d21"
+FINGERPRINT = "10bf5285e77338e4"
 STATE = (
     "M_block",
     "R_plus_block",
@@ -130,16 +130,16 @@ def rhs(t, y, p):
     M = total_1
     shift_shift_block = np.empty(2)
     for i in range(2):
-        shift_shift_block[i] = v * (share * (1.0 * (0 == i)) + (1 - share) * (1.0 * (1 == i)))
+        shift_shift_block[i] = v * (share * (1.0 * (i == 0)) + (1 - share) * (1.0 * (i == 1)))
     Delta_plus = np.empty(2)
     for i in range(2):
         Delta_plus[i] = (
-            delta_plus * (1 - anisotropy) * (1.0 * (1 == i)) + delta_plus * (1.0 * (0 == i))
+            delta_plus * (1 - anisotropy) * (1.0 * (i == 1)) + delta_plus * (1.0 * (i == 0))
         )
     Delta_minus = np.empty(2)
     for i in range(2):
         Delta_minus[i] = (
-            delta_minus * (1 - anisotropy) * (1.0 * (0 == i)) + delta_minus * (1.0 * (1 == i))
+            delta_minus * (1 - anisotropy) * (1.0 * (i == 0)) + delta_minus * (1.0 * (i == 1))
         )
     for i in range(2):
         out[at] = (
@@ -151,21 +151,21 @@ def rhs(t, y, p):
     total_2 = 0.0
     u_plus_u_plus_block = np.empty(2)
     for i in range(2):
-        u_plus_u_plus_block[i] = share * (1.0 * (0 == i)) + (1 - share) * (1.0 * (1 == i))
+        u_plus_u_plus_block[i] = share * (1.0 * (i == 0)) + (1 - share) * (1.0 * (i == 1))
     for c in range(2):
         total_2 += Delta_plus[c] * u_plus_u_plus_block[c]
     u_plus_u_plus_cov_plus = total_2
     total_3 = 0.0
     u_minus_u_minus_block = np.empty(2)
     for i in range(2):
-        u_minus_u_minus_block[i] = share * (1.0 * (0 == i)) + (1 - share) * (1.0 * (1 == i))
+        u_minus_u_minus_block[i] = share * (1.0 * (i == 0)) + (1 - share) * (1.0 * (i == 1))
     for c in range(2):
         total_3 += Delta_minus[c] * u_minus_u_minus_block[c]
     u_minus_u_minus_cov_minus = total_3
     u_plus_u_minus_block = np.empty(2)
     for i in range(2):
         u_plus_u_minus_block[i] = (
-            teacher_overlap * (share * (1.0 * (0 == i)) + (1 - share) * (1.0 * (1 == i)))
+            teacher_overlap * (share * (1.0 * (i == 0)) + (1 - share) * (1.0 * (i == 1)))
         )
     for i in range(2):
         out[at] = (
@@ -203,7 +203,7 @@ def rhs(t, y, p):
     )
     p_ = np.empty(2)
     for i in range(2):
-        p_[i] = share * (1.0 * (0 == i)) + (1 - share) * (1.0 * (1 == i))
+        p_[i] = share * (1.0 * (i == 0)) + (1 - share) * (1.0 * (i == 1))
     total_6 = 0.0
     for c in range(2):
         total_6 += Delta_plus[c] * Q_block[c]
@@ -249,25 +249,25 @@ def observables(t, y, p):
         Q_block[b] = max(Q_block[b], SHORTEST)
         Q_block[b] = (
             max(Q_block[b], R_plus_block[b]**2
-            / nonzero(share * (1.0 * (0 == b)) + (1 - share) * (1.0 * (1 == b)))
-            if share * (1.0 * (0 == b)) + (1 - share) * (1.0 * (1 == b)) > 0.0 else 0.0)
+            / nonzero(share * (1.0 * (b == 0)) + (1 - share) * (1.0 * (b == 1)))
+            if share * (1.0 * (b == 0)) + (1 - share) * (1.0 * (b == 1)) > 0.0 else 0.0)
         )
         Q_block[b] = (
             max(Q_block[b], R_minus_block[b]**2
-            / nonzero(share * (1.0 * (0 == b)) + (1 - share) * (1.0 * (1 == b)))
-            if share * (1.0 * (0 == b)) + (1 - share) * (1.0 * (1 == b)) > 0.0 else 0.0)
+            / nonzero(share * (1.0 * (b == 0)) + (1 - share) * (1.0 * (b == 1)))
+            if share * (1.0 * (b == 0)) + (1 - share) * (1.0 * (b == 1)) > 0.0 else 0.0)
         )
         Q_block[b] = (
             max(Q_block[b], M_block[b]**2 / nonzero(v)
-            / nonzero(share * (1.0 * (0 == b)) + (1 - share) * (1.0 * (1 == b)))
-            if v * (share * (1.0 * (0 == b)) + (1 - share) * (1.0 * (1 == b))) > 0.0 else 0.0)
+            / nonzero(share * (1.0 * (b == 0)) + (1 - share) * (1.0 * (b == 1)))
+            if v * (share * (1.0 * (b == 0)) + (1 - share) * (1.0 * (b == 1))) > 0.0 else 0.0)
         )
     out = np.empty(6)
     total_1 = 0.0
     Delta_plus = np.empty(2)
     for i in range(2):
         Delta_plus[i] = (
-            delta_plus * (1 - anisotropy) * (1.0 * (1 == i)) + delta_plus * (1.0 * (0 == i))
+            delta_plus * (1 - anisotropy) * (1.0 * (i == 1)) + delta_plus * (1.0 * (i == 0))
         )
     for c in range(2):
         total_1 += Delta_plus[c] * Q_block[c]
@@ -283,7 +283,7 @@ def observables(t, y, p):
     total_4 = 0.0
     u_plus_u_plus_block = np.empty(2)
     for i in range(2):
-        u_plus_u_plus_block[i] = share * (1.0 * (0 == i)) + (1 - share) * (1.0 * (1 == i))
+        u_plus_u_plus_block[i] = share * (1.0 * (i == 0)) + (1 - share) * (1.0 * (i == 1))
     for c in range(2):
         total_4 += Delta_plus[c] * u_plus_u_plus_block[c]
     u_plus_u_plus_cov_plus = total_4
@@ -291,7 +291,7 @@ def observables(t, y, p):
     Delta_minus = np.empty(2)
     for i in range(2):
         Delta_minus[i] = (
-            delta_minus * (1 - anisotropy) * (1.0 * (0 == i)) + delta_minus * (1.0 * (1 == i))
+            delta_minus * (1 - anisotropy) * (1.0 * (i == 0)) + delta_minus * (1.0 * (i == 1))
         )
     for c in range(2):
         total_5 += Delta_minus[c] * Q_block[c]
@@ -303,7 +303,7 @@ def observables(t, y, p):
     total_7 = 0.0
     u_minus_u_minus_block = np.empty(2)
     for i in range(2):
-        u_minus_u_minus_block[i] = share * (1.0 * (0 == i)) + (1 - share) * (1.0 * (1 == i))
+        u_minus_u_minus_block[i] = share * (1.0 * (i == 0)) + (1 - share) * (1.0 * (i == 1))
     for c in range(2):
         total_7 += Delta_minus[c] * u_minus_u_minus_block[c]
     u_minus_u_minus_cov_minus = total_7
@@ -360,16 +360,16 @@ def jacobian(t, y, p):
     # M_block
     shift_shift_block = np.empty(2)
     for i in range(2):
-        shift_shift_block[i] = v * (share * (1.0 * (0 == i)) + (1 - share) * (1.0 * (1 == i)))
+        shift_shift_block[i] = v * (share * (1.0 * (i == 0)) + (1 - share) * (1.0 * (i == 1)))
     Delta_plus = np.empty(2)
     for i in range(2):
         Delta_plus[i] = (
-            delta_plus * (1 - anisotropy) * (1.0 * (1 == i)) + delta_plus * (1.0 * (0 == i))
+            delta_plus * (1 - anisotropy) * (1.0 * (i == 1)) + delta_plus * (1.0 * (i == 0))
         )
     Delta_minus = np.empty(2)
     for i in range(2):
         Delta_minus[i] = (
-            delta_minus * (1 - anisotropy) * (1.0 * (0 == i)) + delta_minus * (1.0 * (1 == i))
+            delta_minus * (1 - anisotropy) * (1.0 * (i == 0)) + delta_minus * (1.0 * (i == 1))
         )
     for i in range(2):
         for n_1 in range(2):
@@ -397,18 +397,18 @@ def jacobian(t, y, p):
     M = total_1
     p_ = np.empty(2)
     for i in range(2):
-        p_[i] = share * (1.0 * (0 == i)) + (1 - share) * (1.0 * (1 == i))
+        p_[i] = share * (1.0 * (i == 0)) + (1 - share) * (1.0 * (i == 1))
     total_2 = 0.0
     u_minus_u_minus_block = np.empty(2)
     for i in range(2):
-        u_minus_u_minus_block[i] = share * (1.0 * (0 == i)) + (1 - share) * (1.0 * (1 == i))
+        u_minus_u_minus_block[i] = share * (1.0 * (i == 0)) + (1 - share) * (1.0 * (i == 1))
     for c in range(2):
         total_2 += Delta_minus[c] * u_minus_u_minus_block[c]
     u_minus_u_minus_cov_minus = total_2
     total_3 = 0.0
     u_plus_u_plus_block = np.empty(2)
     for i in range(2):
-        u_plus_u_plus_block[i] = share * (1.0 * (0 == i)) + (1 - share) * (1.0 * (1 == i))
+        u_plus_u_plus_block[i] = share * (1.0 * (i == 0)) + (1 - share) * (1.0 * (i == 1))
     for c in range(2):
         total_3 += Delta_plus[c] * u_plus_u_plus_block[c]
     u_plus_u_plus_cov_plus = total_3

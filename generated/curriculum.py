@@ -18,7 +18,7 @@ DESCRIPTION = (
     "Easy inputs, then hard ones whose irrelevant features are loud "
     "(Saglietti, Sarao Mannelli and Saxe)."
 )
-FINGERPRINT = "e033bf4d69e8685f"
+FINGERPRINT = "e1568587e4e29942"
 STATE = (
     "Q_block",
     "R_block",
@@ -85,7 +85,7 @@ def start(p):
     at = 0
     # Q_block
     for i in range(2):
-        out[at] = Q0 * (share * (1.0 * (0 == i)) + (1 - share) * (1.0 * (1 == i)))
+        out[at] = Q0 * (share * (1.0 * (i == 0)) + (1 - share) * (1.0 * (i == 1)))
         at += 1
     # R_block
     for i in range(2):
@@ -108,8 +108,8 @@ def rhs(t, y, p):
     for b in range(2):
         Q_block[b] = max(Q_block[b], SHORTEST)
         Q_block[b] = (
-            max(Q_block[b], R_block[b]**2 / nonzero(share) / nonzero((1.0 * (0 == b)))
-            if share * (1.0 * (0 == b)) > 0.0 else 0.0)
+            max(Q_block[b], R_block[b]**2 / nonzero(share) / nonzero((1.0 * (b == 0)))
+            if share * (1.0 * (b == 0)) > 0.0 else 0.0)
         )
     out = np.empty(2 + 2)
     at = 0
@@ -117,7 +117,7 @@ def rhs(t, y, p):
     total_1 = 0.0
     Delta = np.empty(2)
     for i in range(2):
-        Delta[i] = (easy if switch - t > 0 else hard) * (1.0 * (1 == i)) + (1.0 * (0 == i))
+        Delta[i] = (easy if switch - t > 0 else hard) * (1.0 * (i == 1)) + (1.0 * (i == 0))
     for c in range(2):
         total_1 += Delta[c] * R_block[c]
     R_cov = total_1
@@ -139,7 +139,7 @@ def rhs(t, y, p):
     )
     p_ = np.empty(2)
     for i in range(2):
-        p_[i] = share * (1.0 * (0 == i)) + (1 - share) * (1.0 * (1 == i))
+        p_[i] = share * (1.0 * (i == 0)) + (1 - share) * (1.0 * (i == 1))
     for i in range(2):
         out[at] = (
             N_w_w * eta**2 * Delta[i] * p_[i]
@@ -149,7 +149,7 @@ def rhs(t, y, p):
     # R_block
     for i in range(2):
         out[at] = (
-            eta * (A_w_u * share * (1.0 * (0 == i)) * Delta[i] + A_w_w * Delta[i] * R_block[i])
+            eta * (A_w_u * share * (1.0 * (i == 0)) * Delta[i] + A_w_w * Delta[i] * R_block[i])
         )
         at += 1
     return out
@@ -168,14 +168,14 @@ def observables(t, y, p):
     for b in range(2):
         Q_block[b] = max(Q_block[b], SHORTEST)
         Q_block[b] = (
-            max(Q_block[b], R_block[b]**2 / nonzero(share) / nonzero((1.0 * (0 == b)))
-            if share * (1.0 * (0 == b)) > 0.0 else 0.0)
+            max(Q_block[b], R_block[b]**2 / nonzero(share) / nonzero((1.0 * (b == 0)))
+            if share * (1.0 * (b == 0)) > 0.0 else 0.0)
         )
     out = np.empty(2)
     total_1 = 0.0
     Delta = np.empty(2)
     for i in range(2):
-        Delta[i] = (easy if switch - t > 0 else hard) * (1.0 * (1 == i)) + (1.0 * (0 == i))
+        Delta[i] = (easy if switch - t > 0 else hard) * (1.0 * (i == 1)) + (1.0 * (i == 0))
     for c in range(2):
         total_1 += Delta[c] * Q_block[c]
     Q_cov = total_1
@@ -205,8 +205,8 @@ def jacobian(t, y, p):
     for b in range(2):
         Q_block[b] = max(Q_block[b], SHORTEST)
         Q_block[b] = (
-            max(Q_block[b], R_block[b]**2 / nonzero(share) / nonzero((1.0 * (0 == b)))
-            if share * (1.0 * (0 == b)) > 0.0 else 0.0)
+            max(Q_block[b], R_block[b]**2 / nonzero(share) / nonzero((1.0 * (b == 0)))
+            if share * (1.0 * (b == 0)) > 0.0 else 0.0)
         )
     out = np.zeros((2 + 2, len(y)))
     places = np.arange(float(len(y)))
@@ -217,7 +217,7 @@ def jacobian(t, y, p):
     total_1 = 0.0
     Delta = np.empty(2)
     for i in range(2):
-        Delta[i] = (easy if switch - t > 0 else hard) * (1.0 * (1 == i)) + (1.0 * (0 == i))
+        Delta[i] = (easy if switch - t > 0 else hard) * (1.0 * (i == 1)) + (1.0 * (i == 0))
     for c in range(2):
         total_1 += Delta[c] * Q_block[c]
     Q_cov = total_1
@@ -227,7 +227,7 @@ def jacobian(t, y, p):
     R_cov = total_2
     p_ = np.empty(2)
     for i in range(2):
-        p_[i] = share * (1.0 * (0 == i)) + (1 - share) * (1.0 * (1 == i))
+        p_[i] = share * (1.0 * (i == 0)) + (1 - share) * (1.0 * (i == 1))
     A_w_u = 0.6366197723675814 / nonzero_root(Q_cov * share - R_cov**2 + share)
     A_w_w = (
         -0.6366197723675814 * R_cov / nonzero(Q_cov + 1)
@@ -284,7 +284,7 @@ def jacobian(t, y, p):
     for i in range(2):
         for n_1 in range(2):
             out[at, int(Q_block_place[n_1])] += (
-                -0.3183098861837907 * eta * share**2 * (1.0 * (0 == i)) * Delta[i] * Delta[n_1]
+                -0.3183098861837907 * eta * share**2 * (1.0 * (i == 0)) * Delta[i] * Delta[n_1]
                 / nonzero_root(Q_cov * share - R_cov**2 + share)**3
                 + eta * (0.3183098861837907 * R_cov * share / nonzero(Q_cov + 1)
                 / nonzero_root(Q_cov * share - R_cov**2 + share)**3
@@ -295,7 +295,7 @@ def jacobian(t, y, p):
                 * Delta[i] * Delta[n_1] * R_block[i]
             )
             out[at, int(R_block_place[n_1])] += (
-                0.6366197723675814 * R_cov * eta * share * (1.0 * (0 == i)) * Delta[i] * Delta[n_1]
+                0.6366197723675814 * R_cov * eta * share * (1.0 * (i == 0)) * Delta[i] * Delta[n_1]
                 / nonzero_root(Q_cov * share - R_cov**2 + share)**3
                 + eta * (-0.6366197723675814 * R_cov**2 / nonzero(Q_cov + 1)
                 / nonzero_root(Q_cov * share - R_cov**2 + share)**3

@@ -18,15 +18,15 @@ DESCRIPTION = (
     "LVQ1: the nearer of two prototypes moves to an input of its class, and "
     "from others (Biehl, Ghosh and Hammer)."
 )
-FINGERPRINT = "848b2c91a1eeb0bb"
+FINGERPRINT = "6263f4e0343a3991"
 STATE = (
     "Q_plus",
     "Q_minus",
-    "w_plus_w_minus",
-    "w_plus_u_plus",
-    "w_plus_u_minus",
-    "w_minus_u_plus",
-    "w_minus_u_minus",
+    "C",
+    "R_plus",
+    "R_minus",
+    "S_plus",
+    "S_minus",
 )
 OBSERVABLES = (
     "error",
@@ -102,196 +102,183 @@ def rhs(t, y, p):
     eta = p[4]
     Q_plus = y[0]
     Q_minus = y[1]
-    w_plus_w_minus = y[2]
-    w_plus_u_plus = y[3]
-    w_plus_u_minus = y[4]
-    w_minus_u_plus = y[5]
-    w_minus_u_minus = y[6]
+    C = y[2]
+    R_plus = y[3]
+    R_minus = y[4]
+    S_plus = y[5]
+    S_minus = y[6]
     # A zero vector stands for the limit of short ones; Cauchy-Schwarz must hold.
     Q_plus = max(Q_plus, SHORTEST)
-    Q_plus = max(Q_plus, w_plus_u_plus**2)
-    Q_plus = max(Q_plus, w_plus_u_minus**2)
+    Q_plus = max(Q_plus, R_plus**2)
+    Q_plus = max(Q_plus, S_plus**2)
     Q_minus = max(Q_minus, SHORTEST)
-    Q_minus = max(Q_minus, w_minus_u_plus**2)
-    Q_minus = max(Q_minus, w_minus_u_minus**2)
+    Q_minus = max(Q_minus, S_minus**2)
+    Q_minus = max(Q_minus, R_minus**2)
     out = np.empty(7)
     out[0] = (
         eta**2 * (delta_minus * (1 - rho)
         * math.erfc(-0.3535533905932738
-        * (Q_minus - Q_plus - 2 * separation * w_minus_u_minus + 2 * separation * w_plus_u_minus)
-        / nonzero_root(delta_minus) / nonzero_root(Q_minus + Q_plus - 2 * w_plus_w_minus)) / 2
+        * (Q_minus - Q_plus - 2 * R_minus * separation + 2 * S_plus * separation)
+        / nonzero_root(delta_minus) / nonzero_root(-2 * C + Q_minus + Q_plus)) / 2
         + delta_plus * rho * math.erfc(-0.3535533905932738
-        * (Q_minus - Q_plus - 2 * separation * w_minus_u_plus + 2 * separation * w_plus_u_plus)
-        / nonzero_root(delta_plus) / nonzero_root(Q_minus + Q_plus - 2 * w_plus_w_minus)) / 2)
+        * (Q_minus - Q_plus + 2 * R_plus * separation - 2 * S_minus * separation)
+        / nonzero_root(delta_plus) / nonzero_root(-2 * C + Q_minus + Q_plus)) / 2)
         + eta * (rho * (-Q_plus * math.erfc(-0.3535533905932738
-        * (Q_minus - Q_plus - 2 * separation * w_minus_u_plus + 2 * separation * w_plus_u_plus)
-        / nonzero_root(delta_plus) / nonzero_root(Q_minus + Q_plus - 2 * w_plus_w_minus))
-        + 0.7978845608028654 * root(delta_plus) * (Q_plus - w_plus_w_minus)
-        * math.exp(-(Q_minus - Q_plus - 2 * separation * w_minus_u_plus
-        + 2 * separation * w_plus_u_plus)**2 / 8 / nonzero(delta_plus)
-        / nonzero(Q_minus + Q_plus - 2 * w_plus_w_minus))
-        / nonzero_root(Q_minus + Q_plus - 2 * w_plus_w_minus)
-        + separation * w_plus_u_plus * math.erfc(-0.3535533905932738
-        * (Q_minus - Q_plus - 2 * separation * w_minus_u_plus + 2 * separation * w_plus_u_plus)
-        / nonzero_root(delta_plus) / nonzero_root(Q_minus + Q_plus - 2 * w_plus_w_minus)))
+        * (Q_minus - Q_plus + 2 * R_plus * separation - 2 * S_minus * separation)
+        / nonzero_root(delta_plus) / nonzero_root(-2 * C + Q_minus + Q_plus))
+        + R_plus * separation * math.erfc(-0.3535533905932738
+        * (Q_minus - Q_plus + 2 * R_plus * separation - 2 * S_minus * separation)
+        / nonzero_root(delta_plus) / nonzero_root(-2 * C + Q_minus + Q_plus))
+        - 0.7978845608028654 * root(delta_plus) * (C - Q_plus)
+        * math.exp((Q_minus - Q_plus + 2 * R_plus * separation - 2 * S_minus * separation)**2 / 8
+        / nonzero(delta_plus) / nonzero(2 * C - Q_minus - Q_plus))
+        / nonzero_root(-2 * C + Q_minus + Q_plus))
         + (1 - rho) * (Q_plus * math.erfc(-0.3535533905932738
-        * (Q_minus - Q_plus - 2 * separation * w_minus_u_minus + 2 * separation * w_plus_u_minus)
-        / nonzero_root(delta_minus) / nonzero_root(Q_minus + Q_plus - 2 * w_plus_w_minus))
-        - 0.7978845608028654 * root(delta_minus) * (Q_plus - w_plus_w_minus)
-        * math.exp(-(Q_minus - Q_plus - 2 * separation * w_minus_u_minus
-        + 2 * separation * w_plus_u_minus)**2 / 8 / nonzero(delta_minus)
-        / nonzero(Q_minus + Q_plus - 2 * w_plus_w_minus))
-        / nonzero_root(Q_minus + Q_plus - 2 * w_plus_w_minus)
-        - separation * w_plus_u_minus * math.erfc(-0.3535533905932738
-        * (Q_minus - Q_plus - 2 * separation * w_minus_u_minus + 2 * separation * w_plus_u_minus)
-        / nonzero_root(delta_minus) / nonzero_root(Q_minus + Q_plus - 2 * w_plus_w_minus))))
+        * (Q_minus - Q_plus - 2 * R_minus * separation + 2 * S_plus * separation)
+        / nonzero_root(delta_minus) / nonzero_root(-2 * C + Q_minus + Q_plus))
+        - S_plus * separation * math.erfc(-0.3535533905932738
+        * (Q_minus - Q_plus - 2 * R_minus * separation + 2 * S_plus * separation)
+        / nonzero_root(delta_minus) / nonzero_root(-2 * C + Q_minus + Q_plus))
+        + 0.7978845608028654 * root(delta_minus) * (C - Q_plus)
+        * math.exp((Q_minus - Q_plus - 2 * R_minus * separation + 2 * S_plus * separation)**2 / 8
+        / nonzero(delta_minus) / nonzero(2 * C - Q_minus - Q_plus))
+        / nonzero_root(-2 * C + Q_minus + Q_plus)))
     )
     out[1] = (
         eta**2 * (delta_minus * (1 - rho)
         * math.erfc(0.3535533905932738
-        * (Q_minus - Q_plus - 2 * separation * w_minus_u_minus + 2 * separation * w_plus_u_minus)
-        / nonzero_root(delta_minus) / nonzero_root(Q_minus + Q_plus - 2 * w_plus_w_minus)) / 2
+        * (Q_minus - Q_plus - 2 * R_minus * separation + 2 * S_plus * separation)
+        / nonzero_root(delta_minus) / nonzero_root(-2 * C + Q_minus + Q_plus)) / 2
         + delta_plus * rho * math.erfc(0.3535533905932738
-        * (Q_minus - Q_plus - 2 * separation * w_minus_u_plus + 2 * separation * w_plus_u_plus)
-        / nonzero_root(delta_plus) / nonzero_root(Q_minus + Q_plus - 2 * w_plus_w_minus)) / 2)
+        * (Q_minus - Q_plus + 2 * R_plus * separation - 2 * S_minus * separation)
+        / nonzero_root(delta_plus) / nonzero_root(-2 * C + Q_minus + Q_plus)) / 2)
         + eta * (rho * (Q_minus * math.erfc(0.3535533905932738
-        * (Q_minus - Q_plus - 2 * separation * w_minus_u_plus + 2 * separation * w_plus_u_plus)
-        / nonzero_root(delta_plus) / nonzero_root(Q_minus + Q_plus - 2 * w_plus_w_minus))
-        - 0.7978845608028654 * root(delta_plus) * (Q_minus - w_plus_w_minus)
-        * math.exp(-(Q_minus - Q_plus - 2 * separation * w_minus_u_plus
-        + 2 * separation * w_plus_u_plus)**2 / 8 / nonzero(delta_plus)
-        / nonzero(Q_minus + Q_plus - 2 * w_plus_w_minus))
-        / nonzero_root(Q_minus + Q_plus - 2 * w_plus_w_minus)
-        - separation * w_minus_u_plus * math.erfc(0.3535533905932738
-        * (Q_minus - Q_plus - 2 * separation * w_minus_u_plus + 2 * separation * w_plus_u_plus)
-        / nonzero_root(delta_plus) / nonzero_root(Q_minus + Q_plus - 2 * w_plus_w_minus)))
+        * (Q_minus - Q_plus + 2 * R_plus * separation - 2 * S_minus * separation)
+        / nonzero_root(delta_plus) / nonzero_root(-2 * C + Q_minus + Q_plus))
+        - S_minus * separation * math.erfc(0.3535533905932738
+        * (Q_minus - Q_plus + 2 * R_plus * separation - 2 * S_minus * separation)
+        / nonzero_root(delta_plus) / nonzero_root(-2 * C + Q_minus + Q_plus))
+        + 0.7978845608028654 * root(delta_plus) * (C - Q_minus)
+        * math.exp((Q_minus - Q_plus + 2 * R_plus * separation - 2 * S_minus * separation)**2 / 8
+        / nonzero(delta_plus) / nonzero(2 * C - Q_minus - Q_plus))
+        / nonzero_root(-2 * C + Q_minus + Q_plus))
         + (1 - rho) * (-Q_minus * math.erfc(0.3535533905932738
-        * (Q_minus - Q_plus - 2 * separation * w_minus_u_minus + 2 * separation * w_plus_u_minus)
-        / nonzero_root(delta_minus) / nonzero_root(Q_minus + Q_plus - 2 * w_plus_w_minus))
-        + 0.7978845608028654 * root(delta_minus) * (Q_minus - w_plus_w_minus)
-        * math.exp(-(Q_minus - Q_plus - 2 * separation * w_minus_u_minus
-        + 2 * separation * w_plus_u_minus)**2 / 8 / nonzero(delta_minus)
-        / nonzero(Q_minus + Q_plus - 2 * w_plus_w_minus))
-        / nonzero_root(Q_minus + Q_plus - 2 * w_plus_w_minus)
-        + separation * w_minus_u_minus
-        * math.erfc(0.3535533905932738
-        * (Q_minus - Q_plus - 2 * separation * w_minus_u_minus + 2 * separation * w_plus_u_minus)
-        / nonzero_root(delta_minus) / nonzero_root(Q_minus + Q_plus - 2 * w_plus_w_minus))))
+        * (Q_minus - Q_plus - 2 * R_minus * separation + 2 * S_plus * separation)
+        / nonzero_root(delta_minus) / nonzero_root(-2 * C + Q_minus + Q_plus))
+        + R_minus * separation * math.erfc(0.3535533905932738
+        * (Q_minus - Q_plus - 2 * R_minus * separation + 2 * S_plus * separation)
+        / nonzero_root(delta_minus) / nonzero_root(-2 * C + Q_minus + Q_plus))
+        - 0.7978845608028654 * root(delta_minus) * (C - Q_minus)
+        * math.exp((Q_minus - Q_plus - 2 * R_minus * separation + 2 * S_plus * separation)**2 / 8
+        / nonzero(delta_minus) / nonzero(2 * C - Q_minus - Q_plus))
+        / nonzero_root(-2 * C + Q_minus + Q_plus)))
     )
     common_1 = root(delta_plus)
     common_2 = 2 * separation
-    common_3 = Q_minus - Q_plus
-    common_4 = -common_2 * w_minus_u_plus + common_2 * w_plus_u_plus + common_3
-    common_5 = 1.4142135623730951
-    common_6 = Q_minus + Q_plus - 2 * w_plus_w_minus
-    common_7 = 1 / nonzero_root(common_6)
-    common_8 = common_5 * common_7
-    common_9 = common_8 / 4
-    common_10 = common_4 * common_9 / nonzero(common_1)
-    common_11 = separation / 2
-    common_12 = 1 / 8 / nonzero(common_6)
-    common_13 = math.exp(-common_12 * common_4**2 / nonzero(delta_plus))
-    common_14 = -w_plus_w_minus
-    common_15 = 0.5641895835477563
-    common_16 = common_15 * common_8 / 2
-    common_17 = common_16 * (Q_minus + common_14)
-    common_18 = Q_plus + common_14
+    common_3 = -Q_plus
+    common_4 = Q_minus + common_3
+    common_5 = R_plus * common_2 - S_minus * common_2 + common_4
+    common_6 = 1.4142135623730951
+    common_7 = -2 * C + Q_minus + Q_plus
+    common_8 = 1 / nonzero_root(common_7)
+    common_9 = common_6 * common_8
+    common_10 = common_9 / 4
+    common_11 = common_10 * common_5 / nonzero(common_1)
+    common_12 = separation / 2
+    common_13 = 0.5641895835477563
+    common_14 = C - Q_minus
+    common_15 = -1 / 8 / nonzero(common_7)
+    common_16 = math.exp(common_15 * common_5**2 / nonzero(delta_plus))
+    common_17 = common_13 * common_9 / 2
+    common_18 = common_17 * (C + common_3)
     common_19 = root(delta_minus)
-    common_20 = -common_2 * w_minus_u_minus + common_2 * w_plus_u_minus + common_3
-    common_21 = common_20 * common_9 / nonzero(common_19)
-    common_22 = common_19 * math.exp(-common_12 * common_20**2 / nonzero(delta_minus))
+    common_20 = -R_minus * common_2 + S_plus * common_2 + common_4
+    common_21 = common_10 * common_20 / nonzero(common_19)
+    common_22 = common_19 * math.exp(common_15 * common_20**2 / nonzero(delta_minus))
     out[2] = (
-        eta * (rho * (common_1 * common_13 * common_15 * common_18 * common_5 * common_7 / 2
-        - common_1 * common_13 * common_17 - common_11 * w_plus_u_plus * math.erfc(common_10)
-        + separation * w_minus_u_plus * math.erfc(-common_10) / 2
-        - w_plus_w_minus * math.erf(common_10))
-        + (1 - rho) * (-common_11 * w_minus_u_minus * math.erfc(-common_21)
-        + common_11 * w_plus_u_minus * math.erfc(common_21) - common_16 * common_18 * common_22
-        + common_17 * common_22 + w_plus_w_minus * math.erf(common_21)))
+        eta * (rho * (-C * math.erf(common_11) - R_plus * common_12 * math.erfc(common_11)
+        + S_minus * separation * math.erfc(-common_11) / 2
+        + common_1 * common_13 * common_14 * common_16 * common_6 * common_8 / 2
+        - common_1 * common_16 * common_18)
+        + (1 - rho) * (C * math.erf(common_21) - R_minus * common_12 * math.erfc(-common_21)
+        + S_plus * common_12 * math.erfc(common_21) - common_14 * common_17 * common_22
+        + common_18 * common_22))
     )
     out[3] = (
-        eta * (rho * (-0.3989422804014327 * root(delta_plus) * (w_minus_u_plus - w_plus_u_plus)
-        * math.exp(-(Q_minus - Q_plus - 2 * separation * w_minus_u_plus
-        + 2 * separation * w_plus_u_plus)**2 / 8 / nonzero(delta_plus)
-        / nonzero(Q_minus + Q_plus - 2 * w_plus_w_minus))
-        / nonzero_root(Q_minus + Q_plus - 2 * w_plus_w_minus)
+        eta * (rho * (-R_plus * math.erfc(-0.3535533905932738
+        * (Q_minus - Q_plus + 2 * R_plus * separation - 2 * S_minus * separation)
+        / nonzero_root(delta_plus) / nonzero_root(-2 * C + Q_minus + Q_plus)) / 2
+        + 0.3989422804014327 * root(delta_plus) * (R_plus - S_minus)
+        * math.exp((Q_minus - Q_plus + 2 * R_plus * separation - 2 * S_minus * separation)**2 / 8
+        / nonzero(delta_plus) / nonzero(2 * C - Q_minus - Q_plus))
+        / nonzero_root(-2 * C + Q_minus + Q_plus)
         + separation * math.erfc(-0.3535533905932738
-        * (Q_minus - Q_plus - 2 * separation * w_minus_u_plus + 2 * separation * w_plus_u_plus)
-        / nonzero_root(delta_plus) / nonzero_root(Q_minus + Q_plus - 2 * w_plus_w_minus)) / 2
-        - w_plus_u_plus * math.erfc(-0.3535533905932738
-        * (Q_minus - Q_plus - 2 * separation * w_minus_u_plus + 2 * separation * w_plus_u_plus)
-        / nonzero_root(delta_plus) / nonzero_root(Q_minus + Q_plus - 2 * w_plus_w_minus)) / 2)
-        + (1 - rho) * (0.3989422804014327 * root(delta_minus) * (w_minus_u_plus - w_plus_u_plus)
-        * math.exp(-(Q_minus - Q_plus - 2 * separation * w_minus_u_minus
-        + 2 * separation * w_plus_u_minus)**2 / 8 / nonzero(delta_minus)
-        / nonzero(Q_minus + Q_plus - 2 * w_plus_w_minus))
-        / nonzero_root(Q_minus + Q_plus - 2 * w_plus_w_minus)
-        + w_plus_u_plus * math.erfc(-0.3535533905932738
-        * (Q_minus - Q_plus - 2 * separation * w_minus_u_minus + 2 * separation * w_plus_u_minus)
-        / nonzero_root(delta_minus) / nonzero_root(Q_minus + Q_plus - 2 * w_plus_w_minus)) / 2))
+        * (Q_minus - Q_plus + 2 * R_plus * separation - 2 * S_minus * separation)
+        / nonzero_root(delta_plus) / nonzero_root(-2 * C + Q_minus + Q_plus)) / 2)
+        + (1 - rho) * (R_plus * math.erfc(-0.3535533905932738
+        * (Q_minus - Q_plus - 2 * R_minus * separation + 2 * S_plus * separation)
+        / nonzero_root(delta_minus) / nonzero_root(-2 * C + Q_minus + Q_plus)) / 2
+        - 0.3989422804014327 * root(delta_minus) * (R_plus - S_minus)
+        * math.exp((Q_minus - Q_plus - 2 * R_minus * separation + 2 * S_plus * separation)**2 / 8
+        / nonzero(delta_minus) / nonzero(2 * C - Q_minus - Q_plus))
+        / nonzero_root(-2 * C + Q_minus + Q_plus)))
     )
     out[4] = (
-        eta * (rho * (-0.3989422804014327 * root(delta_plus) * (w_minus_u_minus - w_plus_u_minus)
-        * math.exp(-(Q_minus - Q_plus - 2 * separation * w_minus_u_plus
-        + 2 * separation * w_plus_u_plus)**2 / 8 / nonzero(delta_plus)
-        / nonzero(Q_minus + Q_plus - 2 * w_plus_w_minus))
-        / nonzero_root(Q_minus + Q_plus - 2 * w_plus_w_minus)
-        - w_plus_u_minus * math.erfc(-0.3535533905932738
-        * (Q_minus - Q_plus - 2 * separation * w_minus_u_plus + 2 * separation * w_plus_u_plus)
-        / nonzero_root(delta_plus) / nonzero_root(Q_minus + Q_plus - 2 * w_plus_w_minus)) / 2)
-        + (1 - rho) * (0.3989422804014327 * root(delta_minus) * (w_minus_u_minus - w_plus_u_minus)
-        * math.exp(-(Q_minus - Q_plus - 2 * separation * w_minus_u_minus
-        + 2 * separation * w_plus_u_minus)**2 / 8 / nonzero(delta_minus)
-        / nonzero(Q_minus + Q_plus - 2 * w_plus_w_minus))
-        / nonzero_root(Q_minus + Q_plus - 2 * w_plus_w_minus)
-        - separation * math.erfc(-0.3535533905932738
-        * (Q_minus - Q_plus - 2 * separation * w_minus_u_minus + 2 * separation * w_plus_u_minus)
-        / nonzero_root(delta_minus) / nonzero_root(Q_minus + Q_plus - 2 * w_plus_w_minus)) / 2
-        + w_plus_u_minus * math.erfc(-0.3535533905932738
-        * (Q_minus - Q_plus - 2 * separation * w_minus_u_minus + 2 * separation * w_plus_u_minus)
-        / nonzero_root(delta_minus) / nonzero_root(Q_minus + Q_plus - 2 * w_plus_w_minus)) / 2))
+        eta * (rho * (R_minus * math.erfc(0.3535533905932738
+        * (Q_minus - Q_plus + 2 * R_plus * separation - 2 * S_minus * separation)
+        / nonzero_root(delta_plus) / nonzero_root(-2 * C + Q_minus + Q_plus)) / 2
+        - 0.3989422804014327 * root(delta_plus) * (R_minus - S_plus)
+        * math.exp((Q_minus - Q_plus + 2 * R_plus * separation - 2 * S_minus * separation)**2 / 8
+        / nonzero(delta_plus) / nonzero(2 * C - Q_minus - Q_plus))
+        / nonzero_root(-2 * C + Q_minus + Q_plus))
+        + (1 - rho) * (-R_minus * math.erfc(0.3535533905932738
+        * (Q_minus - Q_plus - 2 * R_minus * separation + 2 * S_plus * separation)
+        / nonzero_root(delta_minus) / nonzero_root(-2 * C + Q_minus + Q_plus)) / 2
+        + 0.3989422804014327 * root(delta_minus) * (R_minus - S_plus)
+        * math.exp((Q_minus - Q_plus - 2 * R_minus * separation + 2 * S_plus * separation)**2 / 8
+        / nonzero(delta_minus) / nonzero(2 * C - Q_minus - Q_plus))
+        / nonzero_root(-2 * C + Q_minus + Q_plus)
+        + separation * math.erfc(0.3535533905932738
+        * (Q_minus - Q_plus - 2 * R_minus * separation + 2 * S_plus * separation)
+        / nonzero_root(delta_minus) / nonzero_root(-2 * C + Q_minus + Q_plus)) / 2))
     )
     out[5] = (
-        eta * (rho * (-0.3989422804014327 * root(delta_plus) * (w_minus_u_plus - w_plus_u_plus)
-        * math.exp(-(Q_minus - Q_plus - 2 * separation * w_minus_u_plus
-        + 2 * separation * w_plus_u_plus)**2 / 8 / nonzero(delta_plus)
-        / nonzero(Q_minus + Q_plus - 2 * w_plus_w_minus))
-        / nonzero_root(Q_minus + Q_plus - 2 * w_plus_w_minus)
-        - separation * math.erfc(0.3535533905932738
-        * (Q_minus - Q_plus - 2 * separation * w_minus_u_plus + 2 * separation * w_plus_u_plus)
-        / nonzero_root(delta_plus) / nonzero_root(Q_minus + Q_plus - 2 * w_plus_w_minus)) / 2
-        + w_minus_u_plus * math.erfc(0.3535533905932738
-        * (Q_minus - Q_plus - 2 * separation * w_minus_u_plus + 2 * separation * w_plus_u_plus)
-        / nonzero_root(delta_plus) / nonzero_root(Q_minus + Q_plus - 2 * w_plus_w_minus)) / 2)
-        + (1 - rho) * (0.3989422804014327 * root(delta_minus) * (w_minus_u_plus - w_plus_u_plus)
-        * math.exp(-(Q_minus - Q_plus - 2 * separation * w_minus_u_minus
-        + 2 * separation * w_plus_u_minus)**2 / 8 / nonzero(delta_minus)
-        / nonzero(Q_minus + Q_plus - 2 * w_plus_w_minus))
-        / nonzero_root(Q_minus + Q_plus - 2 * w_plus_w_minus)
-        - w_minus_u_plus * math.erfc(0.3535533905932738
-        * (Q_minus - Q_plus - 2 * separation * w_minus_u_minus + 2 * separation * w_plus_u_minus)
-        / nonzero_root(delta_minus) / nonzero_root(Q_minus + Q_plus - 2 * w_plus_w_minus)) / 2))
+        eta * (rho * (-S_plus * math.erfc(-0.3535533905932738
+        * (Q_minus - Q_plus + 2 * R_plus * separation - 2 * S_minus * separation)
+        / nonzero_root(delta_plus) / nonzero_root(-2 * C + Q_minus + Q_plus)) / 2
+        - 0.3989422804014327 * root(delta_plus) * (R_minus - S_plus)
+        * math.exp((Q_minus - Q_plus + 2 * R_plus * separation - 2 * S_minus * separation)**2 / 8
+        / nonzero(delta_plus) / nonzero(2 * C - Q_minus - Q_plus))
+        / nonzero_root(-2 * C + Q_minus + Q_plus))
+        + (1 - rho) * (S_plus * math.erfc(-0.3535533905932738
+        * (Q_minus - Q_plus - 2 * R_minus * separation + 2 * S_plus * separation)
+        / nonzero_root(delta_minus) / nonzero_root(-2 * C + Q_minus + Q_plus)) / 2
+        + 0.3989422804014327 * root(delta_minus) * (R_minus - S_plus)
+        * math.exp((Q_minus - Q_plus - 2 * R_minus * separation + 2 * S_plus * separation)**2 / 8
+        / nonzero(delta_minus) / nonzero(2 * C - Q_minus - Q_plus))
+        / nonzero_root(-2 * C + Q_minus + Q_plus)
+        - separation * math.erfc(-0.3535533905932738
+        * (Q_minus - Q_plus - 2 * R_minus * separation + 2 * S_plus * separation)
+        / nonzero_root(delta_minus) / nonzero_root(-2 * C + Q_minus + Q_plus)) / 2))
     )
     out[6] = (
-        eta * (rho * (-0.3989422804014327 * root(delta_plus) * (w_minus_u_minus - w_plus_u_minus)
-        * math.exp(-(Q_minus - Q_plus - 2 * separation * w_minus_u_plus
-        + 2 * separation * w_plus_u_plus)**2 / 8 / nonzero(delta_plus)
-        / nonzero(Q_minus + Q_plus - 2 * w_plus_w_minus))
-        / nonzero_root(Q_minus + Q_plus - 2 * w_plus_w_minus)
-        + w_minus_u_minus * math.erfc(0.3535533905932738
-        * (Q_minus - Q_plus - 2 * separation * w_minus_u_plus + 2 * separation * w_plus_u_plus)
-        / nonzero_root(delta_plus) / nonzero_root(Q_minus + Q_plus - 2 * w_plus_w_minus)) / 2)
-        + (1 - rho) * (0.3989422804014327 * root(delta_minus) * (w_minus_u_minus - w_plus_u_minus)
-        * math.exp(-(Q_minus - Q_plus - 2 * separation * w_minus_u_minus
-        + 2 * separation * w_plus_u_minus)**2 / 8 / nonzero(delta_minus)
-        / nonzero(Q_minus + Q_plus - 2 * w_plus_w_minus))
-        / nonzero_root(Q_minus + Q_plus - 2 * w_plus_w_minus)
-        + separation * math.erfc(0.3535533905932738
-        * (Q_minus - Q_plus - 2 * separation * w_minus_u_minus + 2 * separation * w_plus_u_minus)
-        / nonzero_root(delta_minus) / nonzero_root(Q_minus + Q_plus - 2 * w_plus_w_minus)) / 2
-        - w_minus_u_minus * math.erfc(0.3535533905932738
-        * (Q_minus - Q_plus - 2 * separation * w_minus_u_minus + 2 * separation * w_plus_u_minus)
-        / nonzero_root(delta_minus) / nonzero_root(Q_minus + Q_plus - 2 * w_plus_w_minus)) / 2))
+        eta * (rho * (S_minus * math.erfc(0.3535533905932738
+        * (Q_minus - Q_plus + 2 * R_plus * separation - 2 * S_minus * separation)
+        / nonzero_root(delta_plus) / nonzero_root(-2 * C + Q_minus + Q_plus)) / 2
+        + 0.3989422804014327 * root(delta_plus) * (R_plus - S_minus)
+        * math.exp((Q_minus - Q_plus + 2 * R_plus * separation - 2 * S_minus * separation)**2 / 8
+        / nonzero(delta_plus) / nonzero(2 * C - Q_minus - Q_plus))
+        / nonzero_root(-2 * C + Q_minus + Q_plus)
+        - separation * math.erfc(0.3535533905932738
+        * (Q_minus - Q_plus + 2 * R_plus * separation - 2 * S_minus * separation)
+        / nonzero_root(delta_plus) / nonzero_root(-2 * C + Q_minus + Q_plus)) / 2)
+        + (1 - rho) * (-S_minus * math.erfc(0.3535533905932738
+        * (Q_minus - Q_plus - 2 * R_minus * separation + 2 * S_plus * separation)
+        / nonzero_root(delta_minus) / nonzero_root(-2 * C + Q_minus + Q_plus)) / 2
+        - 0.3989422804014327 * root(delta_minus) * (R_plus - S_minus)
+        * math.exp((Q_minus - Q_plus - 2 * R_minus * separation + 2 * S_plus * separation)**2 / 8
+        / nonzero(delta_minus) / nonzero(2 * C - Q_minus - Q_plus))
+        / nonzero_root(-2 * C + Q_minus + Q_plus)))
     )
     return out
 
@@ -305,43 +292,43 @@ def observables(t, y, p):
     delta_minus = p[3]
     Q_plus = y[0]
     Q_minus = y[1]
-    w_plus_w_minus = y[2]
-    w_plus_u_plus = y[3]
-    w_plus_u_minus = y[4]
-    w_minus_u_plus = y[5]
-    w_minus_u_minus = y[6]
+    C = y[2]
+    R_plus = y[3]
+    R_minus = y[4]
+    S_plus = y[5]
+    S_minus = y[6]
     # A zero vector stands for the limit of short ones; Cauchy-Schwarz must hold.
     Q_plus = max(Q_plus, SHORTEST)
-    Q_plus = max(Q_plus, w_plus_u_plus**2)
-    Q_plus = max(Q_plus, w_plus_u_minus**2)
+    Q_plus = max(Q_plus, R_plus**2)
+    Q_plus = max(Q_plus, S_plus**2)
     Q_minus = max(Q_minus, SHORTEST)
-    Q_minus = max(Q_minus, w_minus_u_plus**2)
-    Q_minus = max(Q_minus, w_minus_u_minus**2)
+    Q_minus = max(Q_minus, S_minus**2)
+    Q_minus = max(Q_minus, R_minus**2)
     out = np.empty(3)
     out[0] = (
         rho * math.erfc(0.3535533905932738
-        * (Q_minus - Q_plus - 2 * separation * w_minus_u_plus + 2 * separation * w_plus_u_plus)
-        / nonzero_root(delta_plus) / nonzero_root(Q_minus + Q_plus - 2 * w_plus_w_minus)) / 2
+        * (Q_minus - Q_plus + 2 * R_plus * separation - 2 * S_minus * separation)
+        / nonzero_root(delta_plus) / nonzero_root(-2 * C + Q_minus + Q_plus)) / 2
         + (1 - rho) * math.erfc(-0.3535533905932738
-        * (Q_minus - Q_plus - 2 * separation * w_minus_u_minus + 2 * separation * w_plus_u_minus)
-        / nonzero_root(delta_minus) / nonzero_root(Q_minus + Q_plus - 2 * w_plus_w_minus)) / 2
+        * (Q_minus - Q_plus - 2 * R_minus * separation + 2 * S_plus * separation)
+        / nonzero_root(delta_minus) / nonzero_root(-2 * C + Q_minus + Q_plus)) / 2
     )
     out[1] = (
-        math.erfc(0.3535533905932738 * (Q_minus - Q_plus - 2 * separation * w_minus_u_plus
-        + 2 * separation * w_plus_u_plus) / nonzero_root(delta_plus)
-        / nonzero_root(Q_minus + Q_plus - 2 * w_plus_w_minus)) / 2
+        math.erfc(0.3535533905932738 * (Q_minus - Q_plus + 2 * R_plus * separation
+        - 2 * S_minus * separation) / nonzero_root(delta_plus)
+        / nonzero_root(-2 * C + Q_minus + Q_plus)) / 2
     )
     out[2] = (
-        math.erfc(-0.3535533905932738 * (Q_minus - Q_plus - 2 * separation * w_minus_u_minus
-        + 2 * separation * w_plus_u_minus) / nonzero_root(delta_minus)
-        / nonzero_root(Q_minus + Q_plus - 2 * w_plus_w_minus)) / 2
+        math.erfc(-0.3535533905932738 * (Q_minus - Q_plus - 2 * R_minus * separation
+        + 2 * S_plus * separation) / nonzero_root(delta_minus)
+        / nonzero_root(-2 * C + Q_minus + Q_plus)) / 2
     )
     return out
 
 
 @compiled
 def jacobian(t, y, p):
-    """The derivative of the rates in y: 12431 operations."""
+    """The derivative of the rates in y: 12639 operations."""
     rho = p[0]
     separation = p[1]
     delta_plus = p[2]
@@ -349,460 +336,462 @@ def jacobian(t, y, p):
     eta = p[4]
     Q_plus = y[0]
     Q_minus = y[1]
-    w_plus_w_minus = y[2]
-    w_plus_u_plus = y[3]
-    w_plus_u_minus = y[4]
-    w_minus_u_plus = y[5]
-    w_minus_u_minus = y[6]
+    C = y[2]
+    R_plus = y[3]
+    R_minus = y[4]
+    S_plus = y[5]
+    S_minus = y[6]
     # A zero vector stands for the limit of short ones; Cauchy-Schwarz must hold.
     Q_plus = max(Q_plus, SHORTEST)
-    Q_plus = max(Q_plus, w_plus_u_plus**2)
-    Q_plus = max(Q_plus, w_plus_u_minus**2)
+    Q_plus = max(Q_plus, R_plus**2)
+    Q_plus = max(Q_plus, S_plus**2)
     Q_minus = max(Q_minus, SHORTEST)
-    Q_minus = max(Q_minus, w_minus_u_plus**2)
-    Q_minus = max(Q_minus, w_minus_u_minus**2)
+    Q_minus = max(Q_minus, S_minus**2)
+    Q_minus = max(Q_minus, R_minus**2)
     out = np.zeros((1 + 1 + 1 + 1 + 1 + 1 + 1, len(y)))
     places = np.arange(float(len(y)))
     Q_plus_place = places[0]
     Q_minus_place = places[1]
-    w_plus_w_minus_place = places[2]
-    w_plus_u_plus_place = places[3]
-    w_plus_u_minus_place = places[4]
-    w_minus_u_plus_place = places[5]
-    w_minus_u_minus_place = places[6]
+    C_place = places[2]
+    R_plus_place = places[3]
+    R_minus_place = places[4]
+    S_plus_place = places[5]
+    S_minus_place = places[6]
     common_1 = eta**2
     common_2 = 0.5641895835477563
-    common_3 = 2 * separation
-    common_4 = common_3 * w_plus_u_plus
-    common_5 = Q_minus - Q_plus
-    common_6 = -common_3 * w_minus_u_plus + common_4 + common_5
-    common_7 = common_6**2
-    common_8 = 1 / nonzero(delta_plus)
-    common_9 = 2 * w_plus_w_minus
-    common_10 = Q_minus + Q_plus - common_9
-    common_11 = 1 / 8 / nonzero(common_10)
-    common_12 = common_11 * common_8
-    common_13 = math.exp(-common_12 * common_7)
-    common_14 = 1.4142135623730951
-    common_15 = root(delta_plus)
-    common_16 = 1 / nonzero(common_15)
-    common_17 = common_14 * common_16
-    common_18 = 1 / nonzero_root(common_10)
-    common_19 = common_18 / 4
-    common_20 = common_17 * common_19
-    common_21 = 1 / nonzero_root(common_10)**3
-    common_22 = common_21 / 8
-    common_23 = common_17 * common_6
-    common_24 = common_22 * common_23
-    common_25 = common_20 + common_24
-    common_26 = common_13 * common_25
-    common_27 = common_2 * common_26
-    common_28 = delta_plus * rho
-    common_29 = common_3 * w_minus_u_minus
-    common_30 = -common_29 + common_3 * w_plus_u_minus + common_5
-    common_31 = common_30**2
-    common_32 = 1 / nonzero(delta_minus)
-    common_33 = common_11 * common_32
-    common_34 = math.exp(-common_31 * common_33)
-    common_35 = root(delta_minus)
-    common_36 = 1 / nonzero(common_35)
-    common_37 = common_14 * common_36
-    common_38 = common_19 * common_37
-    common_39 = common_30 * common_37
-    common_40 = common_22 * common_39
-    common_41 = common_38 + common_40
-    common_42 = common_34 * common_41
-    common_43 = 1 - rho
-    common_44 = common_43 * delta_minus
-    common_45 = common_20 * common_6
-    common_46 = math.erfc(-common_45)
-    common_47 = common_13 * common_18
-    common_48 = common_14 * common_2
-    common_49 = common_15 * common_48
-    common_50 = common_47 * common_49
-    common_51 = -w_plus_w_minus
-    common_52 = Q_plus + common_51
-    common_53 = common_21 * common_52
-    common_54 = common_13 * common_49
-    common_55 = common_53 * common_54
-    common_56 = -common_55 / 2
-    common_57 = 2 * Q_plus * common_2
-    common_58 = 1 / nonzero(common_10)**2
-    common_59 = -common_58 * common_7 * common_8 / 8
-    common_60 = 4 * separation
-    common_61 = 2 * Q_minus
-    common_62 = -2 * Q_plus + common_61
-    common_63 = common_60 * w_plus_u_plus + common_62 - 4 * separation * w_minus_u_plus
-    common_64 = common_12 * common_63 - common_59
-    common_65 = common_50 * common_52
-    common_66 = common_30 * common_38
-    common_67 = math.erfc(-common_66)
-    common_68 = common_18 * common_34
-    common_69 = common_35 * common_48
-    common_70 = common_68 * common_69
-    common_71 = common_34 * common_69
-    common_72 = common_53 * common_71
-    common_73 = -common_72 / 2
-    common_74 = -common_31 * common_32 * common_58 / 8
-    common_75 = common_60 * w_plus_u_minus + common_62 - 4 * separation * w_minus_u_minus
-    common_76 = common_33 * common_75 - common_74
-    common_77 = common_52 * common_70
-    common_78 = common_20 - common_24
-    common_79 = -common_78
-    common_80 = common_13 * common_79
-    common_81 = common_2 * common_28
-    common_82 = common_38 - common_40
-    common_83 = -common_82
-    common_84 = common_34 * common_83
-    common_85 = common_2 * common_44
-    common_86 = -common_12 * common_63 - common_59
-    common_87 = -common_33 * common_75 - common_74
-    common_88 = common_21 / 4
-    common_89 = (
-        common_30 * common_43 * common_71 * common_88 + common_54 * common_6 * common_88 * rho
+    common_3 = 2 * C
+    common_4 = Q_minus + Q_plus - common_3
+    common_5 = 1 / nonzero(common_4)
+    common_6 = 2 * separation
+    common_7 = R_plus * common_6
+    common_8 = -Q_plus
+    common_9 = Q_minus + common_8
+    common_10 = -S_minus * common_6 + common_7 + common_9
+    common_11 = common_10**2
+    common_12 = 1 / 8 / nonzero(delta_plus)
+    common_13 = common_11 * common_12
+    common_14 = math.exp(-common_13 * common_5)
+    common_15 = 1.4142135623730951
+    common_16 = root(delta_plus)
+    common_17 = 1 / nonzero(common_16)
+    common_18 = common_15 * common_17
+    common_19 = 1 / nonzero_root(common_4)
+    common_20 = common_19 / 4
+    common_21 = common_18 * common_20
+    common_22 = 1 / nonzero_root(common_4)**3
+    common_23 = common_22 / 8
+    common_24 = common_10 * common_18
+    common_25 = common_23 * common_24
+    common_26 = common_21 + common_25
+    common_27 = common_14 * common_26
+    common_28 = common_2 * common_27
+    common_29 = delta_plus * rho
+    common_30 = R_minus * common_6
+    common_31 = S_plus * common_6 - common_30 + common_9
+    common_32 = common_31**2
+    common_33 = 1 / 8 / nonzero(delta_minus)
+    common_34 = common_32 * common_33
+    common_35 = math.exp(-common_34 * common_5)
+    common_36 = root(delta_minus)
+    common_37 = 1 / nonzero(common_36)
+    common_38 = common_15 * common_37
+    common_39 = common_20 * common_38
+    common_40 = common_31 * common_38
+    common_41 = common_23 * common_40
+    common_42 = common_39 + common_41
+    common_43 = common_35 * common_42
+    common_44 = 1 - rho
+    common_45 = common_44 * delta_minus
+    common_46 = common_10 * common_21
+    common_47 = math.erfc(-common_46)
+    common_48 = -common_4
+    common_49 = 1 / nonzero(common_48)
+    common_50 = math.exp(common_13 * common_49)
+    common_51 = common_19 * common_50
+    common_52 = common_15 * common_2
+    common_53 = common_16 * common_52
+    common_54 = common_51 * common_53
+    common_55 = C + common_8
+    common_56 = common_22 * common_55
+    common_57 = common_50 * common_53
+    common_58 = common_56 * common_57
+    common_59 = common_58 / 2
+    common_60 = 2 * Q_plus * common_2
+    common_61 = 1 / nonzero(common_48)**2
+    common_62 = common_13 * common_61
+    common_63 = 4 * separation
+    common_64 = 2 * Q_minus
+    common_65 = -2 * Q_plus + common_64
+    common_66 = R_plus * common_63 - 4 * S_minus * separation + common_65
+    common_67 = common_12 * common_49
+    common_68 = common_62 - common_66 * common_67
+    common_69 = common_54 * common_55
+    common_70 = common_31 * common_39
+    common_71 = math.erfc(-common_70)
+    common_72 = common_36 * common_52
+    common_73 = math.exp(common_34 * common_49)
+    common_74 = common_19 * common_73
+    common_75 = common_72 * common_74
+    common_76 = common_72 * common_73
+    common_77 = common_56 * common_76
+    common_78 = common_77 / 2
+    common_79 = common_34 * common_61
+    common_80 = -4 * R_minus * separation + S_plus * common_63 + common_65
+    common_81 = common_33 * common_49
+    common_82 = common_79 - common_80 * common_81
+    common_83 = common_22 / 4
+    common_84 = common_14 * rho
+    common_85 = common_35 * common_44
+    common_86 = (
+        common_10 * common_53 * common_83 * common_84
+        + common_31 * common_72 * common_83 * common_85
     )
-    common_90 = common_13 * common_23
-    common_91 = common_2 / 2
-    common_92 = common_21 * common_91
-    common_93 = Q_plus * common_92
-    common_94 = 1 / nonzero_root(common_10)**5
-    common_95 = common_2 * common_94
-    common_96 = common_95 / 4
-    common_97 = common_52 * common_96
-    common_98 = common_13 * common_17 * common_7
-    common_99 = common_34 * common_39
-    common_100 = common_2 * separation
-    common_101 = common_100 * w_plus_u_minus
-    common_102 = common_21 / 2
-    common_103 = common_102 * common_99
-    common_104 = common_31 * common_34 * common_37
-    common_105 = common_100 / 2
-    common_106 = common_1 * common_105 * common_14
-    common_107 = common_106 * common_15 * common_47 * rho
-    common_108 = common_17 * common_47
-    common_109 = Q_plus * common_100
-    common_110 = common_2 * w_plus_u_plus
-    common_111 = separation**2
-    common_112 = common_108 * common_111
-    common_113 = common_110 * common_112
-    common_114 = common_105 * common_53
-    common_115 = common_108 * common_109 - common_113 + common_114 * common_90
-    common_116 = eta * rho
-    common_117 = common_106 * common_35 * common_43 * common_68
-    common_118 = common_37 * common_68
-    common_119 = common_2 * w_plus_u_minus
-    common_120 = common_111 * common_118
-    common_121 = common_119 * common_120
-    common_122 = common_109 * common_118 + common_114 * common_99 - common_121
-    common_123 = common_67 * separation
-    common_124 = common_43 * eta
-    common_125 = common_13 * common_78
-    common_126 = common_34 * common_82
-    common_127 = math.erfc(common_45)
-    common_128 = Q_minus + common_51
-    common_129 = common_128 * common_21
-    common_130 = common_129 * common_54
-    common_131 = common_130 / 2
-    common_132 = -common_131
-    common_133 = common_2 * common_61
-    common_134 = common_128 * common_50
-    common_135 = math.erfc(common_66)
-    common_136 = common_129 * common_71
-    common_137 = common_136 / 2
-    common_138 = -common_137
-    common_139 = common_2 * common_29
-    common_140 = common_128 * common_70
-    common_141 = -common_25
-    common_142 = common_13 * common_141
-    common_143 = -common_41
-    common_144 = common_143 * common_34
-    common_145 = common_100 * w_minus_u_plus
-    common_146 = common_128 * common_96
-    common_147 = common_100 * w_minus_u_minus
-    common_148 = common_127 * separation
-    common_149 = Q_minus * common_100
-    common_150 = common_2 * w_minus_u_plus
-    common_151 = common_112 * common_150
-    common_152 = common_105 * common_129
-    common_153 = -common_108 * common_149 + common_151 + common_152 * common_90
-    common_154 = common_135 * separation
-    common_155 = common_2 * w_minus_u_minus
-    common_156 = common_120 * common_155
-    common_157 = -common_118 * common_149 + common_152 * common_99 + common_156
-    common_158 = common_92 * w_plus_w_minus
-    common_159 = common_95 / 8
-    common_160 = common_88 * common_99
-    common_161 = common_100 * common_160
-    common_162 = common_104 * common_159
-    common_163 = common_50 / 2
-    common_164 = common_2 * common_9
-    common_165 = common_100 * common_80
-    common_166 = common_163 * common_86
-    common_167 = (
-        -common_128 * common_13 * common_14 * common_15 * common_2 * common_21 / 4 + common_55 / 4
+    common_87 = Q_plus * common_14
+    common_88 = common_2 / 2
+    common_89 = common_22 * common_88
+    common_90 = common_24 * common_89
+    common_91 = common_35 * common_40
+    common_92 = common_89 * common_91
+    common_93 = S_plus / 2
+    common_94 = common_2 * separation
+    common_95 = common_22 * common_91 * common_94
+    common_96 = common_55 * common_73
+    common_97 = common_2 * common_61
+    common_98 = common_32 * common_97
+    common_99 = common_21 - common_25
+    common_100 = -common_14 * common_99
+    common_101 = common_2 * common_29
+    common_102 = common_39 - common_41
+    common_103 = -common_102
+    common_104 = common_103 * common_35
+    common_105 = common_2 * common_45
+    common_106 = common_62 + common_66 * common_67
+    common_107 = common_79 + common_80 * common_81
+    common_108 = common_19 * common_94
+    common_109 = common_1 * common_108 * common_15 / 2
+    common_110 = common_109 * common_16 * common_84
+    common_111 = common_108 * common_18
+    common_112 = R_plus * common_2
+    common_113 = common_112 * common_14
+    common_114 = common_19 * separation**2
+    common_115 = common_114 * common_18
+    common_116 = common_113 * common_115
+    common_117 = common_49 * common_94
+    common_118 = common_117 / 2
+    common_119 = common_118 * common_55
+    common_120 = common_24 * common_51
+    common_121 = common_111 * common_87 - common_116 + common_119 * common_120
+    common_122 = eta * rho
+    common_123 = common_109 * common_36 * common_85
+    common_124 = common_35 * common_38
+    common_125 = common_108 * common_124
+    common_126 = S_plus * common_2
+    common_127 = common_114 * common_124
+    common_128 = common_126 * common_127
+    common_129 = common_40 * common_74
+    common_130 = Q_plus * common_125 + common_119 * common_129 - common_128
+    common_131 = common_71 * separation
+    common_132 = common_44 * eta
+    common_133 = common_14 * common_99
+    common_134 = common_102 * common_35
+    common_135 = math.erfc(common_46)
+    common_136 = C - Q_minus
+    common_137 = common_136 * common_22
+    common_138 = common_137 * common_57
+    common_139 = common_138 / 2
+    common_140 = common_2 * common_64
+    common_141 = math.erfc(common_70)
+    common_142 = common_137 * common_76
+    common_143 = common_142 / 2
+    common_144 = common_2 * common_30
+    common_145 = common_136 * common_75
+    common_146 = common_14 * common_90
+    common_147 = S_minus / 2
+    common_148 = common_11 * common_97
+    common_149 = common_136 * common_50
+    common_150 = R_minus / 2
+    common_151 = -common_26
+    common_152 = common_14 * common_151
+    common_153 = -common_35 * common_42
+    common_154 = common_111 * common_14
+    common_155 = S_minus * common_2
+    common_156 = common_115 * common_14
+    common_157 = common_155 * common_156
+    common_158 = common_118 * common_136
+    common_159 = -Q_minus * common_154 + common_120 * common_158 + common_157
+    common_160 = common_135 * separation
+    common_161 = common_141 * separation
+    common_162 = R_minus * common_2
+    common_163 = common_127 * common_162
+    common_164 = -Q_minus * common_125 + common_129 * common_158 + common_163
+    common_165 = common_136 / 8
+    common_166 = common_148 * common_18 * common_51
+    common_167 = common_83 * common_91
+    common_168 = common_167 * common_94
+    common_169 = common_38 * common_74 * common_98
+    common_170 = common_54 / 2
+    common_171 = common_2 * common_3
+    common_172 = common_100 * common_94
+    common_173 = common_106 * common_170
+    common_174 = (
+        common_138 / 4 - common_15 * common_16 * common_2 * common_22 * common_50 * common_55 / 4
     )
-    common_168 = common_70 / 2
-    common_169 = common_100 * common_84
-    common_170 = common_100 * common_126
-    common_171 = common_168 * common_87
-    common_172 = -common_136 / 4 + common_72 / 4
-    common_173 = common_100 * common_26
-    common_174 = common_163 * common_64
-    common_175 = common_100 * common_42
-    common_176 = common_100 * common_144
-    common_177 = common_168 * common_76
-    common_178 = common_100 * w_plus_w_minus
-    common_179 = common_100 / 4
-    common_180 = common_179 * common_90
-    common_181 = (
-        common_108 * common_178 - common_113 / 2 - common_129 * common_180 - common_151 / 2
-        + common_180 * common_53
+    common_175 = common_75 / 2
+    common_176 = common_134 * common_94
+    common_177 = common_107 * common_175
+    common_178 = common_142 / 4 - common_77 / 4
+    common_179 = common_27 * common_94
+    common_180 = common_170 * common_68
+    common_181 = -common_175
+    common_182 = common_153 * common_94
+    common_183 = common_175 * common_82
+    common_184 = common_117 * common_46
+    common_185 = (
+        C * common_154 - common_116 / 2 - common_149 * common_184 - common_157 / 2
+        + common_184 * common_50 * common_55
     )
-    common_182 = common_179 * common_99
-    common_183 = (
-        common_118 * common_178 - common_121 / 2 - common_129 * common_182 - common_156 / 2
-        + common_182 * common_53
+    common_186 = common_117 * common_70
+    common_187 = (
+        C * common_125 - common_128 / 2 - common_136 * common_186 * common_73 - common_163 / 2
+        + common_186 * common_96
     )
-    common_184 = w_minus_u_plus - w_plus_u_plus
-    common_185 = common_184 * common_21
-    common_186 = common_185 / 4
-    common_187 = common_186 * common_71
-    common_188 = common_110 * common_34
-    common_189 = -common_13 * common_14 * common_15 * common_184 * common_2 * common_21 / 4
-    common_190 = common_166 * common_184 + common_189
-    common_191 = common_174 * common_184 + common_189
-    common_192 = common_39 * common_88
-    common_193 = common_185 / 2
-    common_194 = -common_162 * common_184 + common_193 * common_71
-    common_195 = common_88 * common_90
-    common_196 = (
-        -common_13 * common_14 * common_16 * common_184 * common_2 * common_7 * common_94 / 8
-        - common_13 * common_14 * common_16 * common_2 * common_21 * common_6 * separation / 4
-        + common_193 * common_54
+    common_188 = common_19 / 2
+    common_189 = -common_112 * common_14 * common_18 * common_188 * separation
+    common_190 = common_170 - common_47 / 2
+    common_191 = R_plus - S_minus
+    common_192 = common_184 * common_50
+    common_193 = common_156 * common_88 + common_191 * common_192
+    common_194 = common_112 * common_35
+    common_195 = common_191 * common_22
+    common_196 = common_191 / 8
+    common_197 = common_169 * common_196 - common_195 * common_76 / 2
+    common_198 = common_24 * common_83
+    common_199 = (
+        -common_10 * common_14 * common_15 * common_17 * common_2 * common_22 * separation / 4
+        - common_15 * common_16 * common_191 * common_2 * common_22 * common_50 / 2
+        + common_166 * common_196
     )
-    common_197 = common_168 * common_43
-    common_198 = common_108 / 2
-    common_199 = -common_110 * common_198 * separation
-    common_200 = common_100 * common_186 * common_90 + common_112 * common_91
-    common_201 = common_163 + common_200
-    common_202 = common_168 - common_67 / 2
-    common_203 = common_163 - common_46 / 2
-    common_204 = (
-        -common_14 * common_184 * common_2 * common_21 * common_30 * common_34 * common_36
-        * separation / 4
+    common_200 = -common_15 * common_191 * common_2 * common_22 * common_36 * common_73 / 4
+    common_201 = common_177 * common_191
+    common_202 = common_195 / 4
+    common_203 = common_202 * common_57
+    common_204 = -common_203
+    common_205 = common_183 * common_191
+    common_206 = common_175 * common_44
+    common_207 = common_170 + common_193
+    common_208 = (
+        -common_15 * common_19 * common_191 * common_2 * common_31 * common_37 * common_49
+        * common_73 * separation / 4
     )
-    common_205 = common_18 * common_188 * common_37 * separation / 2 + common_204
-    common_206 = common_118 / 2
-    common_207 = -common_101 * common_206
-    common_208 = w_minus_u_minus - w_plus_u_minus
-    common_209 = common_208 * common_21
-    common_210 = common_209 / 4
-    common_211 = common_100 * common_210
-    common_212 = common_120 * common_91 + common_211 * common_99
-    common_213 = common_210 * common_54
-    common_214 = common_166 * common_208
-    common_215 = -common_210 * common_71
-    common_216 = common_171 * common_208 + common_215
-    common_217 = common_174 * common_208
-    common_218 = common_177 * common_208 + common_215
-    common_219 = common_209 / 2
-    common_220 = (
-        -common_13 * common_14 * common_16 * common_2 * common_208 * common_7 * common_94 / 8
-        + common_219 * common_54
+    common_209 = common_188 * common_194 * common_38 * separation + common_208
+    common_210 = -common_135 / 2 + common_170
+    common_211 = common_141 / 2
+    common_212 = R_minus - S_plus
+    common_213 = -common_127 * common_88 + common_181 + common_186 * common_212 * common_73
+    common_214 = common_125 * common_150 + common_213
+    common_215 = common_14 * common_198
+    common_216 = common_212 * common_22
+    common_217 = common_216 / 2
+    common_218 = (
+        -common_11 * common_15 * common_17 * common_19 * common_2 * common_212 * common_50
+        * common_61 / 8 + common_217 * common_57
     )
-    common_221 = -common_161 - common_162 * common_208 + common_219 * common_71
-    common_222 = -common_211 * common_90
-    common_223 = common_101 * common_198 + common_222
-    common_224 = common_163 * rho
-    common_225 = common_168 + common_212
-    common_226 = -common_187
-    common_227 = common_150 * common_34
-    common_228 = -common_135 / 2 + common_168
-    common_229 = -common_145 * common_198
-    common_230 = -common_127 / 2 + common_163
-    common_231 = common_145 * common_206 + common_204
-    common_232 = -common_147 * common_206
-    common_233 = -common_13 * common_14 * common_15 * common_2 * common_208 * common_21 / 4
-    common_234 = common_147 * common_198 + common_222
+    common_219 = -common_168 - common_169 * common_212 / 8 + common_217 * common_76
+    common_220 = -common_15 * common_16 * common_2 * common_212 * common_22 * common_50 / 4
+    common_221 = common_173 * common_212
+    common_222 = common_216 / 4
+    common_223 = common_222 * common_76
+    common_224 = -common_223
+    common_225 = common_180 * common_212
+    common_226 = common_192 * common_212
+    common_227 = common_150 * common_154 + common_226
+    common_228 = common_170 * rho
+    common_229 = common_125 * common_93 + common_213
+    common_230 = common_222 * common_57
+    common_231 = common_154 * common_93 + common_226
+    common_232 = -common_147 * common_154
+    common_233 = common_202 * common_76
+    common_234 = common_125 * common_147 + common_208
     at = 0
     # Q_plus
     out[at, int(Q_plus_place)] += (
-        common_1 * (-common_2 * common_42 * common_44 - common_27 * common_28)
-        + eta * (common_43 * (2 * common_2 * common_34 * common_41 * separation * w_plus_u_minus
-        - common_42 * common_57 + common_67 - common_70 - common_73 - common_76 * common_77)
-        + rho * (common_26 * common_57 - common_27 * common_4 - common_46 + common_50 + common_56
-        + common_64 * common_65))
+        common_1 * (-common_2 * common_43 * common_45 - common_28 * common_29)
+        + eta * (common_44 * (2 * S_plus * common_2 * common_35 * common_42 * separation
+        + common_15 * common_19 * common_2 * common_36 * common_55 * common_73 * common_82
+        - common_43 * common_60 + common_71 - common_75 - common_78)
+        + rho * (common_27 * common_60 - common_28 * common_7 - common_47 + common_54 + common_59
+        - common_68 * common_69))
+    )
+    out[at, int(C_place)] += (
+        common_1 * common_86 + eta * (common_44
+        * (Q_plus * common_92 - common_39 * common_96 * common_98 + common_75 + common_77
+        - common_93 * common_95) + rho
+        * (R_plus * common_10 * common_14 * common_15 * common_17 * common_2 * common_22
+        * separation / 2 + common_11 * common_15 * common_17 * common_19 * common_2 * common_50
+        * common_55 * common_61 / 4 - common_54 - common_58 - common_87 * common_90))
     )
     out[at, int(Q_minus_place)] += (
-        common_1 * (-common_80 * common_81 - common_84 * common_85)
-        + eta * (common_43 * (2 * common_2 * common_34 * common_83 * separation * w_plus_u_minus
-        - common_57 * common_84 - common_73 - common_77 * common_87)
-        + rho * (-common_2 * common_4 * common_80 + common_56 + common_57 * common_80
-        + common_65 * common_86))
+        common_1 * (-common_100 * common_101 - common_104 * common_105)
+        + eta * (common_44 * (2 * S_plus * common_103 * common_2 * common_35 * separation
+        - common_104 * common_60 + common_107 * common_15 * common_19 * common_2 * common_36
+        * common_55 * common_73 - common_78)
+        + rho * (-common_100 * common_2 * common_7 + common_100 * common_60 - common_106 * common_69
+        + common_59))
     )
-    out[at, int(w_plus_w_minus_place)] += (
-        common_1 * common_89 + eta * (common_43
-        * (-common_101 * common_103 + common_104 * common_97 + common_70 - common_72
-        + common_93 * common_99) + rho
-        * (common_13 * common_14 * common_15 * common_2 * common_21 * common_52
-        + common_13 * common_14 * common_16 * common_2 * common_21 * common_6 * separation
-        * w_plus_u_plus / 2 - common_50 - common_90 * common_93 - common_97 * common_98))
-    )
-    out[at, int(w_minus_u_plus_place)] += -common_107 + common_115 * eta * rho
-    out[at, int(w_plus_u_plus_place)] += (
-        common_107 + common_116 * (-common_115 + common_46 * separation)
-    )
-    out[at, int(w_minus_u_minus_place)] += -common_117 - common_122 * common_43 * eta
-    out[at, int(w_plus_u_minus_place)] += common_117 + common_124 * (common_122 - common_123)
+    out[at, int(R_plus_place)] += common_110 + common_122 * (-common_121 + common_47 * separation)
+    out[at, int(S_minus_place)] += -common_110 + common_121 * eta * rho
+    out[at, int(R_minus_place)] += -common_123 - common_130 * common_44 * eta
+    out[at, int(S_plus_place)] += common_123 + common_132 * (common_130 - common_131)
     at += 1
     # Q_minus
     out[at, int(Q_minus_place)] += (
-        common_1 * (-common_125 * common_81 - common_126 * common_85)
-        + eta * (common_43 * (common_126 * common_133 - common_126 * common_139 - common_135
-        + common_138 + common_140 * common_87 + common_70)
-        + rho * (-common_125 * common_133 + common_127
-        + 2 * common_13 * common_2 * common_78 * separation * w_minus_u_plus - common_132
-        - common_134 * common_86 - common_50))
+        common_1 * (-common_101 * common_133 - common_105 * common_134)
+        + eta * (common_44 * (-common_107 * common_145 + common_134 * common_140
+        - common_134 * common_144 - common_141 + common_143 + common_75)
+        + rho * (2 * S_minus * common_14 * common_2 * common_99 * separation
+        + common_106 * common_136 * common_15 * common_16 * common_19 * common_2 * common_50
+        - common_133 * common_140 + common_135 - common_139 - common_54))
+    )
+    out[at, int(C_place)] += (
+        -common_1 * common_86 + eta * (common_44
+        * (Q_minus * common_15 * common_2 * common_22 * common_31 * common_35 * common_37 / 2
+        + common_136 * common_15 * common_19 * common_2 * common_32 * common_37 * common_61
+        * common_73 / 4 - common_142 - common_150 * common_95 - common_75)
+        + rho * (-Q_minus * common_146 + common_138
+        + common_14 * common_147 * common_22 * common_24 * common_94
+        - common_148 * common_149 * common_21 + common_54))
     )
     out[at, int(Q_plus_place)] += (
-        common_1 * (-common_142 * common_81 - common_144 * common_85)
-        + eta * (common_43 * (common_133 * common_144 + common_138 - common_139 * common_144
-        + common_140 * common_76) + rho
-        * (2 * common_13 * common_141 * common_2 * separation * w_minus_u_plus - common_132
-        - common_133 * common_142 - common_134 * common_64))
+        common_1 * (-common_101 * common_152 - common_105 * common_153)
+        + eta * (common_44 * (common_140 * common_153 + common_143 - common_144 * common_153
+        - common_145 * common_82) + rho
+        * (2 * S_minus * common_14 * common_151 * common_2 * separation
+        + common_136 * common_15 * common_16 * common_19 * common_2 * common_50 * common_68
+        - common_139 - common_140 * common_152))
     )
-    out[at, int(w_plus_w_minus_place)] += (
-        -common_1 * common_89 + eta * (common_43
-        * (Q_minus * common_14 * common_2 * common_21 * common_30 * common_34 * common_36 / 2
-        - common_103 * common_147 - common_104 * common_146
-        + common_128 * common_14 * common_2 * common_21 * common_34 * common_35 - common_70)
-        + rho * (-Q_minus * common_90 * common_92 + common_102 * common_145 * common_90 - common_130
-        + common_146 * common_98 + common_50))
-    )
-    out[at, int(w_minus_u_plus_place)] += common_107 + common_116 * (-common_148 - common_153)
-    out[at, int(w_plus_u_plus_place)] += -common_107 + common_153 * eta * rho
-    out[at, int(w_minus_u_minus_place)] += common_117 + common_124 * (common_154 + common_157)
-    out[at, int(w_plus_u_minus_place)] += -common_117 - common_157 * common_43 * eta
+    out[at, int(R_plus_place)] += -common_110 + common_159 * eta * rho
+    out[at, int(S_minus_place)] += common_110 + common_122 * (-common_159 - common_160)
+    out[at, int(R_minus_place)] += common_123 + common_132 * (common_161 + common_164)
+    out[at, int(S_plus_place)] += -common_123 - common_164 * common_44 * eta
     at += 1
-    # w_plus_w_minus
-    out[at, int(w_plus_w_minus_place)] += (
-        eta * (common_43 * (-common_101 * common_160 - common_128 * common_162 + common_137
-        + common_158 * common_99 - common_161 * w_minus_u_minus + common_162 * common_52 + common_73
-        + math.erf(common_66)) + rho * (common_128 * common_13 * common_14 * common_16 * common_2
-        * common_7 * common_94 / 8 + common_13 * common_14 * common_16 * common_2 * common_21
-        * common_6 * separation * w_minus_u_plus / 4
-        + common_13 * common_14 * common_16 * common_2 * common_21 * common_6 * separation
-        * w_plus_u_plus / 4 - common_131 - common_158 * common_90
-        - common_159 * common_52 * common_98 - common_56 - math.erf(common_45)))
+    # C
+    out[at, int(C_place)] += (
+        eta * (common_44 * (C * common_92 - R_minus * common_168 - S_plus * common_168 - common_143
+        + common_165 * common_169 - common_169 * common_55 / 8 + common_78 + math.erf(common_70))
+        + rho * (-C * common_146 + R_plus * common_10 * common_14 * common_15 * common_17 * common_2
+        * common_22 * separation / 4 + S_minus * common_10 * common_14 * common_15 * common_17
+        * common_2 * common_22 * separation / 4
+        + common_11 * common_15 * common_17 * common_19 * common_2 * common_50 * common_55
+        * common_61 / 8 + common_139 - common_165 * common_166 - common_59 - math.erf(common_46)))
     )
     out[at, int(Q_minus_place)] += (
-        eta * (common_43 * (common_126 * common_164 + common_128 * common_171 + common_168
-        + common_169 * w_minus_u_minus - common_170 * w_plus_u_minus - common_171 * common_52
-        + common_172) + rho * (-common_125 * common_164 - common_128 * common_166
-        + common_13 * common_14 * common_15 * common_18 * common_2 * common_52 * common_86 / 2
-        + common_13 * common_2 * common_78 * separation * w_plus_u_plus - common_163
-        - common_165 * w_minus_u_plus - common_167))
+        eta * (common_44 * (R_minus * common_104 * common_94 - S_plus * common_176
+        + common_134 * common_171 - common_136 * common_177 + common_175 + common_177 * common_55
+        + common_178) + rho * (R_plus * common_14 * common_2 * common_99 * separation
+        - S_minus * common_172 + common_106 * common_136 * common_15 * common_16 * common_19
+        * common_2 * common_50 / 2 - common_133 * common_171 - common_170 - common_173 * common_55
+        - common_174))
     )
     out[at, int(Q_plus_place)] += (
-        eta * (common_43 * (common_128 * common_177 + common_144 * common_164 - common_168
-        + common_172 + common_175 * w_minus_u_minus - common_176 * w_plus_u_minus
-        - common_177 * common_52) + rho
-        * (-common_128 * common_174 + common_13 * common_14 * common_15 * common_18 * common_2
-        * common_52 * common_64 / 2 + common_13 * common_141 * common_2 * separation * w_plus_u_plus
-        - common_142 * common_164 + common_163 - common_167 - common_173 * w_minus_u_plus))
+        eta * (common_44 * (R_minus * common_43 * common_94 - S_plus * common_182
+        - common_136 * common_183 + common_153 * common_171 + common_178 + common_181
+        + common_183 * common_55) + rho
+        * (R_plus * common_14 * common_151 * common_2 * separation - S_minus * common_179
+        + common_136 * common_15 * common_16 * common_19 * common_2 * common_50 * common_68 / 2
+        - common_152 * common_171 + common_170 - common_174 - common_180 * common_55))
     )
-    out[at, int(w_minus_u_plus_place)] += common_116 * (common_181 + common_46 * separation / 2)
-    out[at, int(w_plus_u_plus_place)] += common_116 * (-common_148 / 2 - common_181)
-    out[at, int(w_minus_u_minus_place)] += common_124 * (-common_123 / 2 - common_183)
-    out[at, int(w_plus_u_minus_place)] += common_124 * (common_154 / 2 + common_183)
+    out[at, int(R_plus_place)] += common_122 * (-common_160 / 2 - common_185)
+    out[at, int(S_minus_place)] += common_122 * (common_185 + common_47 * separation / 2)
+    out[at, int(R_minus_place)] += common_132 * (-common_131 / 2 - common_187)
+    out[at, int(S_plus_place)] += common_132 * (common_161 / 2 + common_187)
     at += 1
-    # w_plus_u_plus
-    out[at, int(Q_minus_place)] += (
-        eta * (common_43 * (common_14 * common_18 * common_184 * common_2 * common_34 * common_35
-        * common_87 / 2 - common_187 - common_188 * common_83)
-        + rho * (common_13 * common_2 * common_79 * w_plus_u_plus - common_165 - common_190))
+    # R_plus
+    out[at, int(R_plus_place)] += (
+        eta * (common_44 * (-common_175 + common_71 / 2)
+        + rho * (common_189 + common_190 + common_193))
     )
-    out[at, int(Q_plus_place)] += (
-        eta * (common_43 * (common_14 * common_18 * common_184 * common_2 * common_34 * common_35
-        * common_76 / 2 - common_187 - common_188 * common_41)
-        + rho * (common_13 * common_2 * common_25 * w_plus_u_plus - common_173 - common_191))
-    )
-    out[at, int(w_plus_w_minus_place)] += (
-        eta * (common_43 * (common_188 * common_192 + common_194)
-        + rho * (-common_110 * common_195 - common_196))
-    )
-    out[at, int(w_minus_u_plus_place)] += eta * (common_197 + rho * (-common_199 - common_201))
-    out[at, int(w_plus_u_plus_place)] += (
-        eta * (-common_202 * common_43 + rho * (common_199 + common_200 + common_203))
-    )
-    out[at, int(w_minus_u_minus_place)] += -common_124 * common_205
-    out[at, int(w_plus_u_minus_place)] += common_124 * common_205
-    at += 1
-    # w_plus_u_minus
-    out[at, int(w_plus_u_minus_place)] += (
-        eta * (common_203 * rho + common_43 * (-common_202 - common_207 - common_212))
+    out[at, int(C_place)] += (
+        eta * (common_44 * (common_194 * common_40 * common_83 + common_197)
+        + rho * (-common_113 * common_198 - common_199))
     )
     out[at, int(Q_minus_place)] += (
-        eta * (common_43 * (-common_119 * common_84 + common_169 + common_216)
-        + rho * (common_119 * common_80 + common_213 - common_214))
+        eta * (common_44 * (-common_103 * common_194 - common_200 - common_201)
+        + rho * (common_100 * common_112 - common_172 + common_173 * common_191 + common_204))
     )
     out[at, int(Q_plus_place)] += (
-        eta * (common_43 * (-common_119 * common_42 + common_175 + common_218)
-        + rho * (common_119 * common_26 + common_213 - common_217))
+        eta * (common_44 * (-common_194 * common_42 - common_200 - common_205)
+        + rho * (common_112 * common_27 - common_179 + common_180 * common_191 + common_204))
     )
-    out[at, int(w_plus_w_minus_place)] += (
-        eta * (common_43 * (common_119 * common_160 + common_221)
-        + rho * (-common_119 * common_195 - common_220))
-    )
-    out[at, int(w_minus_u_plus_place)] += common_116 * common_223
-    out[at, int(w_plus_u_plus_place)] += -common_116 * common_223
-    out[at, int(w_minus_u_minus_place)] += (
-        eta * (-common_224 + common_43 * (common_207 + common_225))
-    )
+    out[at, int(S_minus_place)] += eta * (common_206 + rho * (-common_189 - common_207))
+    out[at, int(R_minus_place)] += -common_132 * common_209
+    out[at, int(S_plus_place)] += common_132 * common_209
     at += 1
-    # w_minus_u_plus
-    out[at, int(Q_minus_place)] += (
-        eta * (common_43 * (common_171 * common_184 + common_226 + common_227 * common_82)
-        + rho * (-common_125 * common_150 + common_13 * common_2 * common_78 * separation
-        - common_190))
+    # R_minus
+    out[at, int(R_minus_place)] += (
+        eta * (-common_210 * rho + common_44 * (-common_211 - common_214))
     )
-    out[at, int(Q_plus_place)] += (
-        eta * (common_43 * (common_143 * common_227 + common_177 * common_184 + common_226)
-        + rho * (common_13 * common_141 * common_2 * separation - common_142 * common_150
-        - common_191))
-    )
-    out[at, int(w_plus_w_minus_place)] += (
-        eta * (common_43 * (common_192 * common_227 + common_194)
-        + rho * (-common_150 * common_195 - common_196))
-    )
-    out[at, int(w_minus_u_plus_place)] += (
-        eta * (common_228 * common_43 + rho * (-common_200 - common_229 - common_230))
-    )
-    out[at, int(w_plus_u_plus_place)] += eta * (-common_197 + rho * (common_201 + common_229))
-    out[at, int(w_minus_u_minus_place)] += -common_124 * common_231
-    out[at, int(w_plus_u_minus_place)] += common_124 * common_231
-    at += 1
-    # w_minus_u_minus
-    out[at, int(w_minus_u_minus_place)] += (
-        eta * (-common_230 * rho + common_43 * (common_212 + common_228 + common_232))
+    out[at, int(C_place)] += (
+        eta * (common_44 * (common_162 * common_167 + common_219)
+        + rho * (-common_162 * common_215 - common_218))
     )
     out[at, int(Q_minus_place)] += (
-        eta * (common_43 * (common_126 * common_155 - common_170 + common_216)
-        + rho * (-common_125 * common_155 - common_214 - common_233))
+        eta * (common_44 * (common_134 * common_162 - common_176 + common_177 * common_212
+        + common_224) + rho * (-common_133 * common_162 - common_220 - common_221))
     )
     out[at, int(Q_plus_place)] += (
-        eta * (common_43 * (common_144 * common_155 - common_176 + common_218)
-        + rho * (-common_142 * common_155 - common_217 - common_233))
+        eta * (common_44 * (common_153 * common_162 - common_182 + common_183 * common_212
+        + common_224) + rho * (-common_152 * common_162 - common_220 - common_225))
     )
-    out[at, int(w_plus_w_minus_place)] += (
-        eta * (common_43 * (common_155 * common_160 + common_221)
-        + rho * (-common_155 * common_195 - common_220))
+    out[at, int(R_plus_place)] += -common_122 * common_227
+    out[at, int(S_minus_place)] += common_122 * common_227
+    out[at, int(S_plus_place)] += eta * (common_214 * common_44 + common_228)
+    at += 1
+    # S_plus
+    out[at, int(S_plus_place)] += (
+        eta * (common_190 * rho + common_44 * (common_229 + common_71 / 2))
     )
-    out[at, int(w_minus_u_plus_place)] += common_116 * common_234
-    out[at, int(w_plus_u_plus_place)] += -common_116 * common_234
-    out[at, int(w_plus_u_minus_place)] += (
-        eta * (common_224 + common_43 * (-common_225 - common_232))
+    out[at, int(C_place)] += (
+        eta * (common_44 * (common_126 * common_167 + common_219)
+        + rho * (-common_126 * common_215 - common_218))
     )
+    out[at, int(Q_minus_place)] += (
+        eta * (common_44 * (common_103 * common_2 * common_35 * separation - common_104 * common_126
+        + common_107 * common_15 * common_19 * common_2 * common_212 * common_36 * common_73 / 2
+        - common_223) + rho * (common_100 * common_126 - common_221 + common_230))
+    )
+    out[at, int(Q_plus_place)] += (
+        eta * (common_44 * (-common_126 * common_43
+        + common_15 * common_19 * common_2 * common_212 * common_36 * common_73 * common_82 / 2
+        + common_2 * common_35 * common_42 * separation - common_223)
+        + rho * (common_126 * common_27 - common_225 + common_230))
+    )
+    out[at, int(R_plus_place)] += -common_122 * common_231
+    out[at, int(S_minus_place)] += common_122 * common_231
+    out[at, int(R_minus_place)] += eta * (-common_228 - common_229 * common_44)
+    at += 1
+    # S_minus
+    out[at, int(S_minus_place)] += (
+        eta * (common_44 * (common_175 - common_211)
+        + rho * (-common_193 - common_210 - common_232))
+    )
+    out[at, int(C_place)] += (
+        eta * (common_44 * (common_155 * common_167 + common_197)
+        + rho * (-common_155 * common_215 - common_199))
+    )
+    out[at, int(Q_minus_place)] += (
+        eta * (common_44 * (common_134 * common_155 - common_201 + common_233)
+        + rho * (common_106 * common_15 * common_16 * common_19 * common_191 * common_2 * common_50
+        / 2 - common_133 * common_155 + common_14 * common_2 * common_99 * separation - common_203))
+    )
+    out[at, int(Q_plus_place)] += (
+        eta * (common_44 * (common_153 * common_155 - common_205 + common_233)
+        + rho * (common_14 * common_151 * common_2 * separation
+        + common_15 * common_16 * common_19 * common_191 * common_2 * common_50 * common_68 / 2
+        - common_152 * common_155 - common_203))
+    )
+    out[at, int(R_plus_place)] += eta * (-common_206 + rho * (common_207 + common_232))
+    out[at, int(R_minus_place)] += -common_132 * common_234
+    out[at, int(S_plus_place)] += common_132 * common_234
     at += 1
     return out
 

@@ -15,7 +15,7 @@ from numba import njit
 
 NAME = "softmax"
 DESCRIPTION = "Softmax regression on a mixture of C classes, under cross-entropy."
-FINGERPRINT = "3b49d68c47157b1a"
+FINGERPRINT = "295624ee69c87ee6"
 STATE = (
     "Q",
     "M",

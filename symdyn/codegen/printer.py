@@ -151,7 +151,8 @@ class CodePrinter(Printer):
         elif name in FUNCTIONS and FUNCTIONS[name].numba == "where":
             return "({1} if {0} > 0 else {2})".format(*arguments)
         elif name == "KroneckerDelta":
-            return "(1.0 * ({} == {}))".format(*arguments)  # branches are slow to compile
+            sides = sorted(arguments, key=str.isdigit)
+            return "(1.0 * ({} == {}))".format(*sides)  # branches are slow to compile
         elif name == "asin" and self.guarded:
             name = "arcsine"
         elif name in FUNCTIONS:

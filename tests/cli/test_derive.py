@@ -85,7 +85,7 @@ def test_a_module_imports_only_numpy_and_numba(name):
     imported |= {
         a.name for node in ast.walk(tree) if isinstance(node, ast.Import) for a in node.names
     }
-    is_sampled = "sampled" in symdyn.load(name)._pipeline.dynamics.code.averages
+    is_sampled = symdyn.load(name)._pipeline.dynamics.code.sampled
     for_sobol_points = {"scipy"} if is_sampled else set()
     assert imported <= {"math", "cmath", "sys", "typing", "numpy", "numba"} | for_sobol_points
 

@@ -32,7 +32,7 @@ def test_the_loss_is_that_of_the_state(classes):
 
 def test_the_reported_error_covers_the_gap_to_a_finer_rule():
     model = symdyn.load("softmax", C=6)
-    usual, finer = model.solve([0, 4]), model.solve([0, 4], tolerance=3e-4)
+    usual, finer = model.solve([0, 4]), model.solve([0, 4], tolerance=1.5e-4)
     assert json.loads(finer.attrs["sampled_points"]) != json.loads(usual.attrs["sampled_points"])
     for name in ("Q", "M", "loss"):
         error = np.hypot(read_error(usual, name), read_error(finer, name))  # a standard error
@@ -75,7 +75,7 @@ def test_the_error_rate_of_a_network():
 
 
 def test_the_document_says_that_averages_are_sampled():
-    assert "sampled" in symdyn.load(MODELS / "xor_logistic.toml").derive().latex()
+    assert "fixed rule of points" in symdyn.load(MODELS / "xor_logistic.toml").derive().latex()
 
 
 def test_too_many_variables_are_refused():

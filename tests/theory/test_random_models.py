@@ -40,9 +40,9 @@ def gaps(instance, count=100_000, scale=1.0):
     """The largest gap between a derived rate and SGD's, in standard errors."""
     flow = {"flow_step": 1e-4} if instance.declaration.step.gradient_flow else {}
     theory, found = derived_rates(instance), []
-    for name, sample in sample_one_step_rates(
-        instance, dim=10**6, count=count, seed=1, **flow
-    ).items():
+    samples = sample_one_step_rates(instance, dim=10**6, count=count, seed=1, **flow)
+    for name in theory:
+        sample = samples[name]
         error = sample.std(axis=0) / np.sqrt(count) + 1e-5  # the bias is of order 1/dim
         found.append(np.max(np.abs(sample.mean(axis=0) - scale * theory[name]) / error))
     return np.max(found)
