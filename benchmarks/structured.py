@@ -54,7 +54,7 @@ def compare_sizes(title: str, large: symdyn.Model, small: symdyn.Model, horizon:
 def make_power_law(modes: int) -> symdyn.Model:
     """The mean eigenvalue is about 1/modes, so the variance is scaled to keep fields of order 1."""
     law = {"law": "power-law", "exponent": 1.5, "modes": modes}
-    return make_erf_student(f"{modes} * s / 4", spectrum={"s": law})
+    return make_erf_student(f"{modes} * s / 20", spectrum={"s": law})
 
 
 def make_blocks(count: int) -> symdyn.Model:
@@ -65,8 +65,10 @@ def make_blocks(count: int) -> symdyn.Model:
 def main() -> None:
     title = "an erf student on 1e6 modes against 100, to t = 1e6"
     compare_sizes(title, make_power_law(10**6), make_power_law(100), 1e6)
-    logistic = [symdyn.load("power_law_logistic", modes=modes) for modes in (10**6, 100)]
-    compare_sizes("logistic regression likewise", logistic[0], logistic[1], 1e6)
+    logistic = [symdyn.load("power_law_logistic", modes=modes) for modes in (10**6, 10**5)]
+    compare_sizes(
+        "logistic regression on 1e6 modes against 1e5, to t = 1e6", logistic[0], logistic[1], 1e6
+    )
     softmax = [symdyn.load("softmax", C=classes) for classes in (10, 3)]
     compare_sizes("softmax on 10 classes against 3, to t = 100", softmax[0], softmax[1], 100)
     compare_sizes("40 blocks against one, to t = 100", make_blocks(40), make_blocks(1), 100)

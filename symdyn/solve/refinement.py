@@ -84,6 +84,8 @@ def _describe_rules(dynamics: Dynamics) -> dict[str, object]:
         details["nodes"] = dynamics.instance.count_blocks()
     if sizes := dynamics.rule_sizes:
         details["sampled_points"] = {group: x.points * x.strata for group, x in sizes.items()}
+        groups = ("rates" if group == "rhs" else group for group in sizes)
+        details["averages"] = {**dynamics.code.averages, **dict.fromkeys(groups, "sampled")}
     return details
 
 

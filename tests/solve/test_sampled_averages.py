@@ -26,6 +26,7 @@ def compute_softmax_loss(result, classes, count=400_000):
 def test_the_loss_is_that_of_the_state(classes):
     result = symdyn.load("softmax", C=classes).solve([0, 4])
     assert float(result.loss[0]) == pytest.approx(np.log(classes))
+    assert json.loads(result.attrs["averages"]) == {"rates": "sampled", "observables": "sampled"}
     mean, error = compute_softmax_loss(result, classes)
     assert abs(result.loss[-1] - mean) < 4 * error < abs(1.01 * result.loss[-1] - mean)
 
