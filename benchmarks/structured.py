@@ -1,4 +1,4 @@
-"""What a wide spectrum, many classes and many blocks cost, each against a small case of its kind."""
+"""What a wide spectrum, many classes and many blocks cost, each against a smaller case."""
 
 import json
 import os
