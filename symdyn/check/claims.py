@@ -12,10 +12,11 @@ from sympy.core.function import AppliedUndef
 
 from symdyn.core.errors import ModelError, check_known, quote, suggest_name
 from symdyn.model import limits
-from symdyn.model.axes import find_free_indices, make_axes
+from symdyn.model.axes import I, find_free_indices, list_indices, make_axes, make_entry
 from symdyn.model.builder import split_bracket, write_function_text
-from symdyn.model.declaration import TIME
+from symdyn.model.declaration import TIME, LearningProblem
 from symdyn.model.formula import Scope, parse_formula
+from symdyn.model.inputs import BLOCK, choose_by_block
 from symdyn.model.instance import Instance, check_use
 from symdyn.model.reader import read_tables
 from symdyn.model.spelling import as_data
@@ -73,6 +74,13 @@ class _ClaimReader:
         self.scope = Scope(frozenset(instance.numbers), {"t": TIME}, functions=texts)
         for variable in derived.variables:
             self.introduce(variable.name, variable.shape)
+        blocks = declaration.inputs.blocks if isinstance(declaration, LearningProblem) else None
+        self.parts = {
+            variable: [f"{variable.whole}_{block}" for block in blocks.names]
+            for variable in derived.variables
+            if variable.whole and blocks
+        }
+        """The names by which a result gives each block's part of a variable."""
 
     def introduce(self, name: str, shape: tuple[sp.Expr, ...]) -> None:
         if shape:
@@ -96,16 +104,43 @@ class _ClaimReader:
             for each in self.derived.definitions
             if each.name not in shadowed and not each.formula.atoms(AppliedUndef)
         ]
+        definitions += (each for each in self.define_parts() if each.name not in shadowed)
         for each in definitions:
             self.introduce(each.name, each.shape)
         definitions += itertools.starmap(self.definition, defined.items())
-        quantities = [self.claim("equations", *item) for item in rates.items()]
+        rates = dict(rates)
+        quantities = list(self.take_claims_by_block(rates))
+        quantities += [self.claim("equations", *item) for item in rates.items()]
         quantities += [self.claim("observables", *item) for item in observables.items()]
         names = [quantity.name for quantity in quantities]
         for name in names:
             if names.count(name) > 1:
                 raise ModelError(f"equations: {name} is given twice")
         return Claims(tuple(quantities), tuple(definitions))
+
+    def define_parts(self) -> Iterator[Quantity]:
+        for variable, names in self.parts.items():
+            shape = variable.shape[1:]
+            for block, name in enumerate(names):
+                entry = make_entry(variable.name, sp.Integer(block), *list_indices(len(shape)))
+                yield Quantity(name, entry, shape)
+
+    def take_claims_by_block(self, rates: dict[str, Any]) -> Iterator[Quantity]:
+        """Remove the rates of single blocks from ``rates``, and join those of each variable."""
+        keys = {_split_key(key.replace("'", ""), f"equations.{key}")[0]: key for key in rates}
+        for variable, names in self.parts.items():
+            if keys.keys().isdisjoint(names):
+                continue
+            formulas = []
+            for name in names:
+                if name not in keys:
+                    raise ModelError(f"equations.{name}: it is missing; give every block or none")
+                key, where = keys[name], f"equations.{keys[name]}"
+                indices = _split_key(key.replace("'", ""), where)[1]
+                _check_rank(name, indices, variable.shape[1:], where)
+                formulas.append(self.formula(rates.pop(key), ["", *indices], variable.shape, where))
+            rate = next(each for each in self.derived.rates if each.name == variable.name)
+            yield replace(rate, formula=choose_by_block(formulas).xreplace({BLOCK: I}))
 
     def claim(self, table: str, key: str, text: Any) -> Quantity:
         where = f"{table}.{key}"
@@ -117,9 +152,7 @@ class _ClaimReader:
         if name not in known:
             raise ModelError(f"{where}: the model has no such quantity{suggest_name(name, known)}")
         shape = known[name].shape
-        if len(indices) != len(shape):
-            wanted = f"{name}[{','.join('ijkl'[: len(shape)])}]" if shape else name
-            raise ModelError(f'{where}: write the key as "{wanted}"')
+        _check_rank(name, indices, shape, where)
         return replace(known[name], formula=self.formula(text, indices, shape, where))
 
     def definition(self, key: str, text: Any) -> Quantity:
@@ -175,6 +208,12 @@ def _split_key(key: str, where: str) -> tuple[str, list[str]]:
         if not index.isidentifier():
             raise ModelError(f"{where}: an index of a key is a name such as i, not {quote(index)}")
     return name, indices
+
+
+def _check_rank(name: str, indices: list[str], shape: tuple[sp.Expr, ...], where: str) -> None:
+    if len(indices) != len(shape):
+        wanted = f"{name}[{','.join('ijkl'[: len(shape)])}]" if shape else name
+        raise ModelError(f'{where}: write the key as "{wanted}"')
 
 
 def list_terms(formula: sp.Expr) -> list[sp.Expr]:

@@ -287,6 +287,8 @@ def write_excerpts(
     for quantity in (*equations.definitions, *equations.observables, *equations.rates):
         known[quantity.name] = typeset_quantities(equations, printer, [quantity])
     known |= {f"{rate.name}'": known[rate.name] for rate in equations.rates}
+    for part in (variable for variable in equations.variables if variable.whole):
+        known |= dict.fromkeys([str(part.whole), f"{part.whole}'"], known[part.name])
     for average in equations.averages:
         rows, steps = _typeset_average(average, printer)
         known[average.name] = rows + steps

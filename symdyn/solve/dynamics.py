@@ -194,8 +194,10 @@ class Dynamics:
         if self.is_sampled:
             size = self.rule_sizes["rhs"]
             rtol = max(rtol, 1e-8 if size.is_grid else 5e-5 / 2**self.rules.level)
-        has_nodes = self.formulation.spectrum and not self.code.has_surfaces
-        late = LateJacobian(self._keep_inside(self.jacobian, margin)) if has_nodes else None
+        late = None
+        if self.formulation.spectrum and not self.code.has_surfaces:
+            exact = None if self.is_exact else self._keep_inside(self.jacobian, margin)
+            late = LateJacobian(self.code.routines["rhs"], exact)
         ode = Ode(
             self._keep_inside(self.rhs, margin),
             self.start() if start is None else start,

@@ -5,6 +5,7 @@ import sympy as sp
 from hand_derived import C40, COMMITTEE, FIVE_PERCENT, MIXTURE, NO_SQUARE, slipped
 from hypothesis import given
 from hypothesis import strategies as st
+from theory.structured_cases import two_blocks
 
 import symdyn
 
@@ -181,3 +182,12 @@ def test_an_error_in_one_region_of_a_network():
 def test_a_slip_in_a_small_patch_of_the_plane_is_found(slip):
     model = symdyn.Model(equations={"x": "1/(1 + z^2) - x", "z": "x - z"}, initial={"x": 1, "z": 1})
     assert not model.check(equations={"equations": {"z": f"x - z + ({slip})"}})
+
+
+def test_equations_block_by_block():
+    mine = {"R_loud": "2.5*eta*(0.25 - R_loud)", "R_quiet": "0.5*eta*(0.75 - R_quiet)"}
+    assert two_blocks().check(equations=mine)
+    verdict = two_blocks().check(equations=mine | {"R_quiet": "0.5*eta*(1 - R_quiet)"})
+    assert not verdict.agrees and "R_block" in verdict.differences
+    with pytest.raises(symdyn.ModelError, match="R_quiet: it is missing"):
+        two_blocks().check(equations={"R_loud": mine["R_loud"]})

@@ -191,3 +191,8 @@ def test_analysis_finds_the_critical_rate_of_blocks():
     assert analysis.critical_learning_rate == pytest.approx(2 / (0.25 * 2.5 + 0.75 * 0.5))
     end = next(point for point in analysis.fixed_points if point.role == "end")
     assert end.stability == "stable" and end.state["R_loud"] == pytest.approx(0.25)
+
+
+def test_an_overlap_names_the_equation_of_its_parts():
+    system = two_blocks().derive()
+    assert system.latex("Q") == system.latex("Q_block")
