@@ -238,7 +238,7 @@ def _follow_branch(first: BranchPoint, target: float) -> CriticalRate:
         first = beyond
     reason = f"training is stable up to {name} = {last.rate:.3g}"
     if last.rate != target:
-        reason += f", where the search {OUT_OF_STEPS}"
+        reason += f" at least; there the search {OUT_OF_STEPS}"
     return CriticalRate(None, None, notes + report_absence(reason).notes + _list_doubts(branch))
 
 

@@ -93,7 +93,11 @@ def _list_step_requirements(problem: LearningProblem) -> Iterator[_Requirement]:
     for update in step.updates:
         name, axes = update.layer.name, update.layer.axes
         yield _Requirement(
-            f"learning_rate of {name}", update.rate, "a rate cannot be negative", 0.0, axes=axes
+            f"learning_rate of {name}",
+            update.rate,
+            "a rate must be finite and cannot be negative",
+            0.0,
+            axes=axes,
         )
         yield _Requirement(f"weight_decay of {name}", update.decay, "it must be finite", axes=axes)
     rule = f"a batch is a whole number from 1 to {MAX_BATCH:,}"

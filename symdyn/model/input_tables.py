@@ -69,6 +69,12 @@ def with_eigenvalue(scope: Scope, blocks: Blocks | None) -> Scope:
     return scope.plus({blocks.spectrum.name: make_entry(blocks.spectrum.name, BLOCK)})
 
 
+def check_spectrum_is_used(blocks: Blocks | None, clusters: list[Cluster]) -> None:
+    if blocks and blocks.spectrum and not any(each.variance.has(BLOCK) for each in clusters):
+        name = blocks.spectrum.name
+        raise ModelError(f'spectrum.{name}: no cluster has it; write variance = "{name}"')
+
+
 def note_cuts(blocks: Blocks | None, formulas: list[sp.Expr]) -> Blocks | None:
     """``blocks`` with the kinks that these formulas have at a constant eigenvalue."""
     if not (blocks and (spectrum := blocks.spectrum)):

@@ -46,6 +46,7 @@ class LearningBuilder(Builder):
             input_tables.read_cluster(self, name, given, drawn, fixed, blocks)
             for name, given in file.clusters.items()
         ]
+        input_tables.check_spectrum_is_used(blocks, clusters)
         by_block = [*overlaps.parts.values(), *(cluster.variance for cluster in clusters)]
         inputs = InputLaw(tuple(clusters), input_tables.note_cuts(blocks, by_block), randoms)
         scope = self.with_state(self.with_state(drawn, variables), trained + scalars)

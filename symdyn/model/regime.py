@@ -24,10 +24,14 @@ def list_regime_caveats(instance: Instance, dim: int | None, horizon: float) -> 
     spectrum, times = problem.inputs.spectrum, np.linspace(0, horizon, _LOOKS)
     momentum = np.max(instance.value(problem.step.momentum, t=times)) if dim else 0
     if dim and momentum and (memory := (1 - momentum) * dim) < LEAST_MEMORY:
+        advice = (
+            ". Declare it as a trained vector m with the learning rate 1, leave the rate of w as "
+            f'it is, and give the updates m = {{ input = "-grad(w)", m = -{memory:.3g} }} and '
+            f"w = {{ m = {dim} }}"
+        )
         yield (
             f"(1 - momentum) d is only {memory:.3g}, so the velocity remembers for a time that "
-            "the equations leave out. Declare it as a vector m of the state, with the updates "
-            f'm = {{ input = "-grad(w)", m = -{memory:.3g} }} and w = {{ m = {dim} }}'
+            "the equations leave out" + (advice if problem.step.optimizer == "sgd" else "")
         )
     if dim is None and spectrum and (spectrum.count_modes(instance.numbers) or 0) >= _MANY_MODES:
         dim = spectrum.count_modes(instance.numbers)

@@ -7,7 +7,7 @@ import sympy as sp
 
 from symdyn.core.errors import ModelError, quote, suggest_name
 from symdyn.model import schema
-from symdyn.model.axes import Axis, I, find_atoms_named, make_entry
+from symdyn.model.axes import Axis, I, find_atoms_named, make_entry, name_of
 from symdyn.model.builder import Builder, split_bracket
 from symdyn.model.declaration import Variable
 from symdyn.model.formula import Scope, parse_formula
@@ -118,6 +118,13 @@ class TrainingTables:
         name = layer.name
         if rule := self._find_rule(layer):
             drive, along = self._read_rule(layer, *rule, scope)
+            formulas = sp.Tuple(drive, *(each.coefficient for each in along))
+            for unit in sorted(name_of(each.args[0]) for each in formulas.atoms(Gradient)):
+                if loss is not None and not find_atoms_named(loss, [unit]):
+                    raise ModelError(
+                        f"training.update.{rule[0]}: grad({unit}) is always 0, since {unit} is "
+                        "not in the loss"
+                    )
         elif loss is None:
             raise ModelError(f"student.loss: this entry is missing, and {name} has no update rule")
         else:

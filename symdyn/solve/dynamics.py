@@ -36,6 +36,9 @@ def check_state_size(formulation: Formulation) -> None:
         raise UnsupportedError(f"the state has {size:,} entries; the limit is {MAX_STATE:,}")
 
 
+_FAINTEST = 1e-30  # against the least entry of a start that is not zero
+
+
 @dataclass(frozen=True, eq=False)
 class Dynamics:
     """The state is one flat vector ``y``; `split_state` gives its parts their names and shapes.
@@ -198,12 +201,14 @@ class Dynamics:
         if self.formulation.spectrum and not self.code.has_surfaces:
             exact = None if self.is_exact else self._keep_inside(self.jacobian, margin)
             late = LateJacobian(self.code.routines["rhs"], exact)
+        start = self.start() if start is None else start
         ode = Ode(
             self._keep_inside(self.rhs, margin),
-            self.start() if start is None else start,
+            start,
             self._keep_inside(self.jacobian, margin) if self.has_quick_jacobian else None,
             find_breaks(self.instance, horizon),
             rtol=rtol,
+            atol=self._choose_floors(start),
             is_timed=self.is_timed,
             surfaces=self.surfaces,
             roughness=self.interior.roughness if self.interior else 0.0,
@@ -214,6 +219,12 @@ class Dynamics:
             is_rough=self.is_rough,
         )
         return self.formulation.improve_ode(ode, horizon, np.array_equal(ode.start, self.start()))
+
+    def _choose_floors(self, start: np.ndarray) -> np.ndarray | None:
+        """The many overlaps of a kinked problem on a spectrum are too rough to follow from zero."""
+        if not (self.formulation.spectrum and self.interior):
+            return None
+        return np.where(start == 0, _FAINTEST * np.abs(start[start != 0]).min(initial=1), 0)
 
     def _keep_inside(
         self, function: Callable[..., np.ndarray], margin: float = MARGIN

@@ -179,7 +179,8 @@ class Floors:
         for k, shift in enumerate(np.maximum(shifts, LOWEST)):
             moved = y.copy()
             moved[k] += math.copysign(shift, y[k])
-            slopes[:, k] = (rhs(t, moved) - rates) / (moved[k] - y[k])
+            with np.errstate(over="ignore"):
+                slopes[:, k] = (rhs(t, moved) - rates) / (moved[k] - y[k])
         return slopes
 
     def _find_lowest(self) -> np.ndarray:

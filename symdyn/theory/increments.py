@@ -12,6 +12,7 @@ from symdyn.model.declaration import LearningProblem, Variable
 from symdyn.model.inputs import BLOCK
 from symdyn.model.step import ALONG, Gradient, Step, Update
 from symdyn.theory.fields import block_overlap, overlap
+from symdyn.theory.magnitudes import cancel_magnitudes
 from symdyn.theory.sums import differentiate_by_unit, prepare_for_averaging
 
 VARIANCE = sp.Dummy("variance")
@@ -65,7 +66,7 @@ def write_out_gradients(problem: LearningProblem, formula: sp.Expr) -> sp.Expr:
         }
     except UnsupportedError as error:
         raise UnsupportedError(f"student.loss: {error}") from None
-    return formula.xreplace(gradients)
+    return cancel_magnitudes(formula).xreplace(gradients)
 
 
 def make_state_entry(problem: LearningProblem, name: str) -> sp.Expr:

@@ -26,6 +26,10 @@ REFUSALS = {
     "training.momentum: it must be at least 0 and below 1": {"training": {"momentum": 1}},
     "training.epsilon: it is for optimizer": {"training": {"epsilon": 0.1}},
     "'m' is neither input nor a vector": {"training": {"update": {"w": {"m": 1}}}},
+    "grad(m) is always 0": {
+        "vectors": {"trained": ["w", "m"], "fixed": ["u"]},
+        "training": {"update": {"m": "-grad(m)"}},
+    },
     "at most 64": {"blocks": {f"b{k}": "1/65" for k in range(65)}},
     "do not commute": {"variance": [[1, 0.5], [0.5, 1]]},
     "need not commute": {"spectrum": {"s": POWER_LAW}},
@@ -55,6 +59,11 @@ def test_impossible_spectra(message):
         on_spectrum(SPECTRA[message])
 
 
+def test_a_spectrum_that_no_cluster_has():
+    with pytest.raises(symdyn.ModelError, match='write variance = "s"'):
+        on_spectrum(POWER_LAW, variance=1)
+
+
 def test_the_command_exits_with_2(command):
     outcome = command("solve", "curriculum", "--set", "share=1.5")
     assert outcome.status == 2 and "blocks.irrelevant" in outcome.err
@@ -69,8 +78,17 @@ def test_a_large_step_of_the_top_mode_is_warned_of(recwarn):
 
 
 def test_a_long_memory_is_warned_of():
-    with pytest.warns(symdyn.SymdynWarning, match=r"\(1 - momentum\) d is only 4"):
-        one_unit(training={"momentum": 0.98}).simulate([0.1], dim=200, runs=2, eta=0.01)
+    advice = r"\(1 - momentum\) d is only 4.*m with the learning rate 1.*m = -4 }.*m = 200 }"
+    with pytest.warns(symdyn.SymdynWarning, match=advice):
+        runs = one_unit(training={"momentum": 0.98}).simulate(1, dim=200, runs=400, eta=0.01)
+    update = {"m": {"input": "-grad(w)", "m": -4}, "w": {"m": 200}}
+    advised = one_unit(
+        vectors={"trained": ["w", "m"], "fixed": ["u"]},
+        training={"learning_rate": {"w": 0.01, "m": 1}, "update": update},
+    )
+    limit = one_unit().solve(1)
+    error = float(runs.R_std[0]) / 20 + 1 / 200  # with the bias of a finite d
+    assert abs(advised.solve(1).R - runs.R) < 2 * error < abs(limit.R - runs.R)
 
 
 @pytest.mark.parametrize("ratio", [0.3, 1, 2.5])

@@ -8,6 +8,7 @@ import pytest
 import sympy as sp
 from scipy.integrate import solve_ivp
 from scipy.linalg import expm
+from scipy.special import erf
 from structured_cases import HALVES, MODELS, on_spectrum, one_unit, two_blocks
 
 import symdyn
@@ -196,3 +197,31 @@ def test_analysis_finds_the_critical_rate_of_blocks():
 def test_an_overlap_names_the_equation_of_its_parts():
     system = two_blocks().derive()
     assert system.latex("Q") == system.latex("Q_block")
+
+
+CLIPPED = [
+    "-grad(w)*min(1, 0.5/abs(grad(w)))",
+    "-grad(w)/max(1, abs(grad(w))/0.5)",
+    "(y - w)*0.5/max(0.5, abs(w - y))",
+    "-max(-0.5, min(0.5, grad(w)))",
+]
+
+
+@pytest.mark.parametrize("rule", CLIPPED)
+def test_clipping_is_exact_however_it_is_spelt(rule):
+    system = one_unit(training={"update": {"w": rule}}).derive()
+    assert all(average.exact for average in system.averages.values())
+    unclipped = erf(0.5 / np.sqrt(2 * 1.39))  # the share of inputs; 1.39 is the residual's variance
+    assert system.solve(0, rates=True)["R'"].item() == pytest.approx(0.5 * 0.9 * unclipped)
+
+
+def test_a_normalised_gradient_is_its_sign():
+    rules = "-grad(w)/abs(grad(w))", "-sign(grad(w))"
+    first, second = (two_blocks(training={"update": {"w": rule}}).derive() for rule in rules)
+    assert first.rates == second.rates
+
+
+@pytest.mark.filterwarnings("error")
+def test_adams_singular_start_raises_no_doubt():
+    model = two_blocks(training={"optimizer": "adam", "spherical": ["w"], "batch": 2})
+    np.testing.assert_allclose(model.solve([0, 0.5, 3]).Q, 0.5)
