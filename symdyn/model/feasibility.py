@@ -95,7 +95,7 @@ def _list_step_requirements(problem: LearningProblem) -> Iterator[_Requirement]:
         yield _Requirement(
             f"learning_rate of {name}",
             update.rate,
-            "a rate must be finite and cannot be negative",
+            "a rate cannot be negative or infinite",
             0.0,
             axes=axes,
         )

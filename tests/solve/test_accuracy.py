@@ -151,6 +151,13 @@ def test_a_loss_that_has_come_down_to_rounding_is_zero_with_a_note():
     assert "loss" in result.attrs["note"]
 
 
+def test_a_value_that_never_rises_far_above_rounding_is_cut_with_a_note():
+    tables = {"equations": {"x": "1 + 5e-14 - x"}, "initial": {"x": 1}}
+    result = symdyn.Model(**tables, observables={"gap": "x - 1"}).solve(20)
+    assert result.gap.item() == pytest.approx(5e-14, rel=0.1, abs=0)
+    assert "gap" in result.attrs["note"]
+
+
 def test_a_late_error_rate_is_right_or_in_doubt():
     adatron = symdyn.Model(
         vectors={"trained": ["w"], "fixed": ["u"]},
