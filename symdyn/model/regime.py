@@ -6,6 +6,7 @@ import numpy as np
 
 from symdyn.model.declaration import TIME, LearningProblem
 from symdyn.model.instance import Instance
+from symdyn.model.step import Step
 from symdyn.model.values import evaluate_entries
 
 LARGEST_TOP_STEP = 0.1
@@ -24,14 +25,9 @@ def list_regime_caveats(instance: Instance, dim: int | None, horizon: float) -> 
     spectrum, times = problem.inputs.spectrum, np.linspace(0, horizon, _LOOKS)
     momentum = np.max(instance.value(problem.step.momentum, t=times)) if dim else 0
     if dim and momentum and (memory := (1 - momentum) * dim) < LEAST_MEMORY:
-        advice = (
-            ". Declare it as a trained vector m with the learning rate 1, leave the rate of w as "
-            f'it is, and give the updates m = {{ input = "-grad(w)", m = -{memory:.3g} }} and '
-            f"w = {{ m = {dim} }}"
-        )
         yield (
             f"(1 - momentum) d is only {memory:.3g}, so the velocity remembers for a time that "
-            "the equations leave out" + (advice if problem.step.optimizer == "sgd" else "")
+            f"the equations leave out{_advise_velocity(problem.step, memory, dim)}"
         )
     if dim is None and spectrum and (spectrum.count_modes(instance.numbers) or 0) >= _MANY_MODES:
         dim = spectrum.count_modes(instance.numbers)
@@ -43,6 +39,22 @@ def list_regime_caveats(instance: Instance, dim: int | None, horizon: float) -> 
             f"equations need less than {LARGEST_TOP_STEP}. They may be off by {step / 5:.0%} "
             "of the mean loss, and single runs by more; lower the learning rate"
         )
+
+
+def _advise_velocity(step: Step, memory: float, dim: int) -> str:
+    """The entries are spelt out only where the velocity holds one gradient and nothing else."""
+    if step.optimizer != "sgd":
+        return ""
+    update, *others = step.updates
+    has_extras = others or update.layer.shape or update.along or update.decay != 0
+    if has_extras or not update.follows_gradient:
+        return ". Declare it as a trained vector, and pass each term of the step through it"
+    w = update.layer.name
+    return (
+        f". In place of momentum, declare a trained vector m with the learning rate 1, leave the "
+        f'rate of {w} as it is, and give the updates m = {{ input = "-grad({w})", '
+        f"m = -{memory:.3g} }} and {w} = {{ m = {dim} }}"
+    )
 
 
 def _measure_top_step(instance: Instance, problem: LearningProblem, times: np.ndarray) -> float:

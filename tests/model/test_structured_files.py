@@ -91,6 +91,12 @@ def test_a_long_memory_is_warned_of():
     assert abs(advised.solve(1).R - runs.R) < 2 * error < abs(limit.R - runs.R)
 
 
+def test_no_entries_are_advised_that_would_lose_a_decay():
+    model = one_unit(training={"momentum": 0.98, "weight_decay": 0.1})
+    with pytest.warns(symdyn.SymdynWarning, match="pass each term of the step through it$"):
+        model.simulate([0.1], dim=200, runs=2, eta=0.01)
+
+
 @pytest.mark.parametrize("ratio", [0.3, 1, 2.5])
 def test_marchenko_pastur_has_its_moments(ratio):
     instance = on_spectrum({"law": "marchenko-pastur", "ratio": ratio})._instance

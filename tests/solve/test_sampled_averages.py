@@ -61,10 +61,12 @@ def test_two_classes_are_logistic_regression():
     np.testing.assert_allclose(symdyn.load("softmax", C=2).solve([1, 5]).loss, expected, rtol=1e-5)
 
 
-def test_classes_may_be_declared_one_by_one():
+def test_classes_may_be_declared_one_by_one(tmp_path):
     result = symdyn.load(MODELS / "softmax3.toml").solve([0, 1])
-    short = symdyn.load("softmax", separation=1).solve([0, 1])
-    np.testing.assert_allclose(result.w_m0[:, 0], short.M[:, 0, 0], atol=3e-3)  # other starts
+    path = tmp_path / "same_start.toml"
+    path.write_text('extends = "softmax"\n[overlaps]\n"w.w" = 0.1\n')
+    short = symdyn.load(path, separation=1).solve([0, 1])
+    np.testing.assert_allclose(result.w_m0[:, 0], short.M[:, 0, 0], atol=1e-6)
 
 
 @pytest.mark.filterwarnings("ignore::symdyn.SymdynWarning")

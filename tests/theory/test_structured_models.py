@@ -12,6 +12,7 @@ from scipy.special import erf
 from structured_cases import HALVES, MODELS, on_spectrum, one_unit, two_blocks
 
 import symdyn
+from symdyn.solve.integrate import take_steps
 
 CASES = json.loads((MODELS.parent / "steps.json").read_text())["cases"]
 TIMES = [0, 0.5, 2, 8]
@@ -225,3 +226,13 @@ def test_a_normalised_gradient_is_its_sign():
 def test_adams_singular_start_raises_no_doubt():
     model = two_blocks(training={"optimizer": "adam", "spherical": ["w"], "batch": 2})
     np.testing.assert_allclose(model.solve([0, 0.5, 3]).Q, 0.5)
+
+
+def test_a_kinked_problem_on_a_spectrum_leaves_zero_in_few_steps():
+    model = on_spectrum(
+        {"law": "power-law", "exponent": 0.6, "modes": 20},
+        vectors={"trained": ["w", "mean"], "fixed": ["u"]},
+        overlaps={},
+        training={"update": {"w": CLIPPED[0], "mean": {"w": 1, "mean": -1}}},
+    )
+    assert sum(1 for _ in take_steps(model._pipeline.dynamics.ode(6.0), 6.0)) < 1000
