@@ -128,8 +128,8 @@ def sample_rhs(t, y, p):
         factor, inverse = factor_covariance(cov, np.int64(0))
         for i in range(int(K)):
             centre_1[i] = (
-                -N[i] if cluster - 2 > 0 else (N[i] if cluster - 1 > 0
-                else (-M[i] if cluster > 0 else M[i]))
+                (-N[i] if cluster - 2 > 0 else (N[i] if cluster - 1 > 0
+                else (-M[i] if cluster > 0 else M[i])))
             )
         back = place_fields(rule_rhs, factor, inverse, turn, centred)
         turn += 1
@@ -182,8 +182,8 @@ def sample_observables(t, y, p):
         factor, inverse = factor_covariance(cov, np.int64(0))
         for i in range(int(K)):
             centre_1[i] = (
-                -N[i] if cluster - 2 > 0 else (N[i] if cluster - 1 > 0
-                else (-M[i] if cluster > 0 else M[i]))
+                (-N[i] if cluster - 2 > 0 else (N[i] if cluster - 1 > 0
+                else (-M[i] if cluster > 0 else M[i])))
             )
         back = place_fields(rule_observables, factor, inverse, turn, centred)
         turn += 1

@@ -178,7 +178,7 @@ def compute_initial_slopes(path: Trajectory) -> dict[str, float]:
             steepens = abs(estimates[-1]) > 10 * abs(estimates[-8])
             found[name] = math.copysign(math.inf, estimates[-1]) if steepens else math.nan
     if dynamics.code.sampled.get("observables", (True, False))[1]:
-        for name in (dynamics.observable_names[k] for k in dynamics.code.sampled_observables):
+        for name in dynamics.sampled_observable_names:
             if not 0 < abs(found[name]) < math.inf:
                 del found[name]
     return found

@@ -76,7 +76,7 @@ class _ClaimReader:
             self.introduce(variable.name, variable.shape)
         blocks = declaration.inputs.blocks if isinstance(declaration, LearningProblem) else None
         self.parts = {
-            variable: [f"{variable.whole}_{block}" for block in blocks.names]
+            variable.name: [f"{variable.whole}_{block}" for block in blocks.names]
             for variable in derived.variables
             if variable.whole and blocks
         }
@@ -108,9 +108,7 @@ class _ClaimReader:
         for each in definitions:
             self.introduce(each.name, each.shape)
         definitions += itertools.starmap(self.definition, defined.items())
-        rates = dict(rates)
-        quantities = list(self.take_claims_by_block(rates))
-        quantities += [self.claim("equations", *item) for item in rates.items()]
+        quantities = self.claim_rates(rates)
         quantities += [self.claim("observables", *item) for item in observables.items()]
         names = [quantity.name for quantity in quantities]
         for name in names:
@@ -119,28 +117,32 @@ class _ClaimReader:
         return Claims(tuple(quantities), tuple(definitions))
 
     def define_parts(self) -> Iterator[Quantity]:
-        for variable, names in self.parts.items():
+        for variable in self.derived.variables:
             shape = variable.shape[1:]
-            for block, name in enumerate(names):
+            for block, name in enumerate(self.parts.get(variable.name, [])):
                 entry = make_entry(variable.name, sp.Integer(block), *list_indices(len(shape)))
                 yield Quantity(name, entry, shape)
 
-    def take_claims_by_block(self, rates: dict[str, Any]) -> Iterator[Quantity]:
-        """Remove the rates of single blocks from ``rates``, and join those of each variable."""
-        keys = {_split_key(key.replace("'", ""), f"equations.{key}")[0]: key for key in rates}
-        for variable, names in self.parts.items():
+    def claim_rates(self, rates: Mapping[str, Any]) -> list[Quantity]:
+        """Those of single blocks are joined into one for their variable."""
+        left, quantities = dict(rates), []
+        keys = {split_bracket(key.replace("'", ""), f"equations.{key}")[0]: key for key in rates}
+        for rate in self.derived.rates:
+            names = self.parts.get(rate.name, [])
             if keys.keys().isdisjoint(names):
                 continue
-            formulas = []
-            for name in names:
-                if name not in keys:
-                    raise ModelError(f"equations.{name}: it is missing; give every block or none")
-                key, where = keys[name], f"equations.{keys[name]}"
-                indices = _split_key(key.replace("'", ""), where)[1]
-                _check_rank(name, indices, variable.shape[1:], where)
-                formulas.append(self.formula(rates.pop(key), ["", *indices], variable.shape, where))
-            rate = next(each for each in self.derived.rates if each.name == variable.name)
-            yield replace(rate, formula=choose_by_block(formulas).xreplace({BLOCK: I}))
+            if missing := [name for name in names if name not in keys]:
+                raise ModelError(f"equations.{missing[0]}: it is missing; give every block or none")
+            formulas = [self.claim_part(rate, keys[name], left.pop(keys[name])) for name in names]
+            quantities.append(replace(rate, formula=choose_by_block(formulas).xreplace({BLOCK: I})))
+        return quantities + [self.claim("equations", *item) for item in left.items()]
+
+    def claim_part(self, rate: Quantity, key: str, text: Any) -> sp.Expr:
+        """One block's formula. The block's own axis comes first, and has no name."""
+        where = f"equations.{key}"
+        name, indices = _split_key(key.replace("'", ""), where)
+        _check_rank(name, indices, rate.shape[1:], where)
+        return self.formula(text, ["", *indices], rate.shape, where)
 
     def claim(self, table: str, key: str, text: Any) -> Quantity:
         where = f"{table}.{key}"

@@ -6,7 +6,6 @@ import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
-from itertools import accumulate
 from pathlib import Path
 
 from symdyn.core.syntax import parse_python
@@ -79,19 +78,12 @@ def _break_statement(statement: str, indent: str) -> list[str]:
         return textwrap.wrap(statement, WIDTH, initial_indent=indent, subsequent_indent=lead)
     match = re.match(r"(return |.* [-+*]?= )(.*)", statement)
     if match and not statement.endswith(":"):
-        inside = _fill_lines(_strip_brackets(match[2]), indent + "    ")
-        return [f"{indent}{match[1]}(", *inside, f"{indent})"]
+        return [f"{indent}{match[1]}(", *_fill_lines(match[2], indent + "    "), f"{indent})"]
     opening, closing = statement.find("(") + 1, statement.rfind(")")
     if not opening:
         return [indent + statement]
     inside = _fill_lines(statement[opening:closing], indent + "    ")
     return [indent + statement[:opening], *inside, indent + statement[closing:]]
-
-
-def _strip_brackets(text: str) -> str:
-    """``text`` without a pair of round brackets that encloses all of it."""
-    depths = accumulate((char == "(") - (char == ")") for char in text[:-1])
-    return text[1:-1] if all(depths) else text
 
 
 def _fill_lines(text: str, indent: str) -> list[str]:

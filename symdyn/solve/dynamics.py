@@ -76,6 +76,10 @@ class Dynamics:
         return self.code.observable_names
 
     @property
+    def sampled_observable_names(self) -> list[str]:
+        return [self.observable_names[column] for column in self.code.sampled_observables]
+
+    @property
     def has_closed_form(self) -> bool:
         return self.code.closed_form is not None
 

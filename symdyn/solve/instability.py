@@ -39,7 +39,8 @@ def find_leading_mode(ode: Ode, t: float, y: np.ndarray) -> Mode | None:
         for values, vectors in map(np.linalg.eig, (slopes, slopes.T))
     )
     shift = 1e-7 * (np.abs(y).max() or 1.0) * direction.real
-    ahead, behind = (ode.rhs(t, y + side) - ode.rhs(t, y) for side in (shift, -shift))
+    here = ode.rhs(t, y)
+    ahead, behind = (ode.rhs(t, y + side) - here for side in (shift, -shift))
     expected = growth * np.linalg.norm(shift)
     is_kink = not np.abs(ahead + behind).max() < 0.1 * expected
     is_spurious = 0 < np.abs(ahead - behind).max() < 1e-6 * expected  # a difference passed a pole

@@ -151,13 +151,15 @@ class _Refiner:
     progress: Progress | None
 
     def solve(self, dynamics: Dynamics, known: _Attempt | None = None) -> _Attempt:
-        """If only observables are sampled, a ``known`` solution has the same state."""
-        blind = dynamics.with_rules(dynamics.rules._replace(observes=False))
-        if known and not dynamics.is_sampled:
+        """A ``known`` solution has the same state, unless the rates have another rule."""
+        rules = dynamics.rules
+        if known and (
+            not dynamics.is_sampled or known.dynamics.rules._replace(further=rules.further) == rules
+        ):
             raw, caveats = known.raw, known.caveats
         else:
             with collect_caveats() as caveats:
-                raw = self._solve_state(blind)
+                raw = self._solve_state(dynamics.with_rules(rules._replace(observes=False)))
         raw = raw._replace(values=raw.values | self._observe(dynamics, raw.values))
         return _Attempt(dynamics, raw, _report_prediction(dynamics, self.times, raw), caveats)
 
@@ -182,8 +184,7 @@ class _Refiner:
             table.append(
                 dynamics.observables(t, y)[columns] if is_reached else [np.nan] * len(columns)
             )
-        names = (dynamics.observable_names[column] for column in columns)
-        return dict(zip(names, np.array(table).T, strict=True))
+        return dict(zip(dynamics.sampled_observable_names, np.array(table).T, strict=True))
 
     def _choose_aim(self, sizes: Mapping[str, RuleSize]) -> float:
         usual = SIX_DIGITS if all(size.is_grid for size in sizes.values()) else SAMPLING_AIM
@@ -248,8 +249,7 @@ class _Refiner:
         level, further = dynamics.rules.level, dynamics.rules.further
         is_far = gap > 3.5 * aim and aim > SIX_DIGITS
         wishes = [RuleChoice(level + leap) for leap in ((2, 1) if is_far else (1,))]
-        sampled = [dynamics.observable_names[k] for k in dynamics.code.sampled_observables]
-        if worst in sampled and further < _MOST_FURTHER_LEVELS:
+        if worst in dynamics.sampled_observable_names and further < _MOST_FURTHER_LEVELS:
             wishes.append(RuleChoice(level, further + 1))
         return next((wish for wish in wishes if self._can_afford(dynamics, wish)), None)
 

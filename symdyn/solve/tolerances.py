@@ -176,10 +176,10 @@ class Floors:
         shifts = np.minimum(_SHIFT * np.sqrt(sizes) * np.sqrt(peak), 1e-3 * sizes)
         shifts = np.maximum(shifts, np.minimum(1e5 * self.values, _SHIFT * peak.max()))
         rates, slopes = rhs(t, y), np.empty((len(y), len(y)))
-        for k, shift in enumerate(np.maximum(shifts, LOWEST)):
-            moved = y.copy()
-            moved[k] += math.copysign(shift, y[k])
-            with np.errstate(over="ignore"):
+        with np.errstate(over="ignore"):
+            for k, shift in enumerate(np.maximum(shifts, LOWEST)):
+                moved = y.copy()
+                moved[k] += math.copysign(shift, y[k])
                 slopes[:, k] = (rhs(t, moved) - rates) / (moved[k] - y[k])
         return slopes
 
