@@ -14,7 +14,7 @@ def read_error(result, name):
     return json.loads(result.attrs["error_estimate"])[name]["absolute"]
 
 
-def compute_softmax_loss(result, classes, count=400_000):
+def compute_softmax_loss(result, count=400_000):
     """The cross-entropy at the last state and its standard error, by plain Monte Carlo."""
     overlaps, means = result.Q.values[-1], 2 * result.M.values[-1][:, 0]
     fields = np.random.default_rng(0).multivariate_normal(means, overlaps, count, method="eigh")
@@ -27,7 +27,7 @@ def test_the_loss_is_that_of_the_state(classes):
     result = symdyn.load("softmax", C=classes).solve([0, 4])
     assert float(result.loss[0]) == pytest.approx(np.log(classes))
     assert json.loads(result.attrs["averages"]) == {"rates": "sampled", "observables": "sampled"}
-    mean, error = compute_softmax_loss(result, classes)
+    mean, error = compute_softmax_loss(result)
     assert abs(result.loss[-1] - mean) < 4 * error < abs(1.01 * result.loss[-1] - mean)
 
 
