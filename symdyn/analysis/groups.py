@@ -12,7 +12,7 @@ from scipy.ndimage import maximum_filter1d
 from symdyn.analysis.trajectory import Trajectory
 from symdyn.core.errors import ArgumentError, quote, suggest_name
 from symdyn.core.roots import find_all_sign_changes
-from symdyn.model.declaration import Declaration, LearningProblem
+from symdyn.model.declaration import Declaration
 from symdyn.solve.accuracy import Column
 from symdyn.solve.dynamics import Dynamics
 
@@ -36,8 +36,8 @@ def list_families(declaration: Declaration) -> dict[str, dict[str, str]]:
     """
     found: dict[str, dict[str, str]] = {}
     for name in declaration.observables:
-        if isinstance(declaration, LearningProblem):
-            found[name] = {c.name: each for each, c in declaration.by_cluster(name).items()}
+        if problem := declaration.learning:
+            found[name] = {c.name: each for each, c in problem.by_cluster(name).items()}
         else:
             stem, _, group = name.rpartition("_")
             found.setdefault(stem, {})[group] = name

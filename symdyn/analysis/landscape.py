@@ -9,7 +9,7 @@ import sympy as sp
 
 from symdyn.analysis.budget import SearchBudget
 from symdyn.codegen.runtime.uncompiled import differences
-from symdyn.model.axes import find_atoms_named, name_of
+from symdyn.model.axes import find_atoms_named
 from symdyn.model.declaration import LABEL, Declaration, LearningProblem
 from symdyn.solve.dynamics import Dynamics
 
@@ -29,6 +29,7 @@ def make_generic_direction(count: int, pattern: int = 1) -> np.ndarray:
 @lru_cache(maxsize=16)
 def _is_polynomial(declaration: Declaration) -> bool:
     """Whether the formulas are polynomials in the state and the fields, and so the rates too."""
+    declaration = declaration.learning or declaration
     moving = {variable.name for variable in declaration.variables}
     if isinstance(declaration, LearningProblem):
         moving |= {*declaration.field_names, str(LABEL)}
@@ -87,7 +88,7 @@ class FixedPointSearch:
     def size(self, y: np.ndarray) -> np.ndarray:
         """The unit of each unknown. Overlaps share theirs; plain unknowns may differ widely."""
         sizes = np.maximum(np.abs(y), self.reach)
-        learning = isinstance(self.dynamics.instance.declaration, LearningProblem)
+        learning = self.dynamics.instance.declaration.learning
         largest = sizes.max(axis=-1, keepdims=True)
         largest = np.where(largest > 0, largest, 1)
         # Next to a large squared length, the other overlaps grow only as its root.
@@ -107,7 +108,7 @@ class FixedPointSearch:
         )
         speeds = np.abs([self.rates(y) / size for y in (self.start, *probes)])
         # Overlaps share their rounding errors. A plain unknown may be slower than any of those.
-        rounding = 1e-15 if isinstance(self.dynamics.instance.declaration, LearningProblem) else 0
+        rounding = 1e-15 if self.dynamics.instance.declaration.learning else 0
         return ~(speeds <= rounding * np.nan_to_num(speeds, posinf=0).max()).all(axis=0)
 
     def make_basis(self, y: np.ndarray, classes: np.ndarray | None = None) -> np.ndarray:
@@ -129,12 +130,12 @@ class FixedPointSearch:
     @cached_property
     def _tilt_powers(self) -> np.ndarray:
         """How each overlap shrinks when every trained vector turns towards a new direction."""
-        problem, powers = self.dynamics.instance.declaration, np.zeros(len(self.start))
+        problem, powers = self.dynamics.instance.declaration.learning, np.zeros(len(self.start))
         trained = {vector.name for vector in getattr(problem, "vectors", ()) if vector.trained}
         for variable in self.dynamics.variables:
             where, pair = self.dynamics.positions[variable.name], variable.pair or ()
             powers[where] = sum(name in trained for name in pair) / 2
-            if len(set(pair)) == 1:
+            if variable.holds_lengths:
                 powers[where.diagonal(0, -2, -1) if variable.symmetric else where] = 0
         return powers
 
@@ -184,20 +185,19 @@ class FixedPointSearch:
 
     def _count_constraints(self) -> int:
         """A length on the sphere is constant, but its parts in the blocks move. It is no mode."""
-        instance = self.dynamics.instance
-        problem = instance.declaration
-        if not (isinstance(problem, LearningProblem) and problem.inputs.blocks):
+        problem, count = self.dynamics.instance.declaration.learning, 0
+        if not (problem and problem.inputs.blocks):
             return 0
-        lengths = (
-            problem.overlap(v.unit(), v.unit())
-            for v in problem.vectors
-            if problem.step.keeps_length(v.name)
-        )
-        places = (
-            self.dynamics.positions[problem.block_variables[name_of(x)].name] for x in lengths
-        )
-        own = (x.diagonal(0, 1, 2) if x.ndim == 3 else x[:, None] for x in places)
-        return sum(int(self.moving[each].any(axis=0).sum()) for each in own)
+        for name in (v.name for v in problem.vectors if problem.step.keeps_length(v.name)):
+            parts = (
+                x for x in self.dynamics.variables if x.holds_lengths and x.pair == (name,) * 2
+            )
+            places = (self.dynamics.positions[part.name] for part in parts)
+            own = np.vstack(
+                [x.diagonal(0, 1, 2) if x.ndim == 3 else x.reshape(-1, 1) for x in places]
+            )
+            count += int(self.moving[own].any(axis=0).sum())
+        return count
 
     def is_smooth(self, y: np.ndarray) -> bool:
         """Opposite nudges must have opposite effects, which fails at a kink or under a root.

@@ -11,7 +11,6 @@ from symdyn.analysis import symmetry
 from symdyn.analysis.budget import OUT_OF_STEPS, SearchBudget
 from symdyn.analysis.landscape import FixedPointSearch, make_generic_direction
 from symdyn.analysis.trajectory import Trajectory
-from symdyn.model.declaration import LearningProblem
 from symdyn.solve.dynamics import Dynamics
 
 NEAR = 0.2
@@ -164,8 +163,7 @@ def _list_guesses(
 
 def is_possible(dynamics: Dynamics, y: np.ndarray) -> bool:
     """Whether there are vectors with these overlaps."""
-    problem = dynamics.instance.declaration
-    if not isinstance(problem, LearningProblem):
+    if not (problem := dynamics.instance.declaration.learning):
         return True
     grams = dynamics.geometry.grams(y)
     if len(dynamics.variables) < len(problem.variables):
@@ -177,7 +175,8 @@ def is_possible(dynamics: Dynamics, y: np.ndarray) -> bool:
     for name, units in dynamics.geometry.units.items():
         if problem.step.keeps_length(name) and not np.allclose(lengths[units], first[units], 1e-4):
             return False
-    return bool((np.linalg.eigvalsh(grams)[:, 0] >= -1e-7 * np.abs(grams).max(axis=(1, 2))).all())
+    rounding = 1e-7 * np.abs(grams).max(axis=(1, 2)) + 1e-14 * np.abs(lengths).max()
+    return bool((np.linalg.eigvalsh(grams)[:, 0] >= -rounding).all())
 
 
 def label_state(here: FixedPointSearch, y: np.ndarray, error: float = 0.0) -> dict[str, Any]:

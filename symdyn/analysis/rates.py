@@ -11,7 +11,6 @@ from scipy.optimize import minimize_scalar
 from symdyn.analysis.budget import SearchBudget
 from symdyn.analysis.groups import find_column, take_readings
 from symdyn.core.errors import ArgumentError, ModelError, RunError, quote, suggest_name
-from symdyn.model.declaration import LearningProblem
 from symdyn.model.instance import Instance
 from symdyn.solve.dynamics import Dynamics
 from symdyn.solve.integrate import HUGE, take_steps
@@ -23,13 +22,13 @@ USUAL_NAMES = ("eta", "η", "learning_rate", "lr")
 
 def find_rate_parameter(instance: Instance, asked: str | None = None) -> str | None:
     """The parameter to which the first trained layer's rate is proportional, unless ``asked``."""
-    problem, scalars = instance.declaration, list_continuous_parameters(instance)
+    problem, scalars = instance.declaration.learning, list_continuous_parameters(instance)
     if asked is not None:
         if asked not in scalars:
             hint = suggest_name(str(asked), scalars)
             raise ArgumentError(f"the rate {quote(asked)} is no parameter that can vary{hint}")
         return asked
-    if not isinstance(problem, LearningProblem):
+    if problem is None:
         return next((name for name in USUAL_NAMES if name in scalars), None)
     for update in problem.step.updates:
         for name in sorted(scalars, key=lambda name: name not in USUAL_NAMES):
@@ -41,7 +40,7 @@ def find_rate_parameter(instance: Instance, asked: str | None = None) -> str | N
 
 def is_tied(instance: Instance, name: str) -> bool:
     """Whether another parameter, or a table, is given as a formula in this one."""
-    declaration = instance.declaration
+    declaration = instance.declaration.learning or instance.declaration
     values = [*list_parameter_values(declaration, instance.settings).values()]
     values += [table.value for table in declaration.tables.values()]
     return any(isinstance(x, sp.Basic) and x.has(sp.Symbol(name)) for x in values)
@@ -53,7 +52,7 @@ class RateFamily:
     def __init__(self, base: Dynamics, name: str) -> None:
         self.base, self.name = base, name
         instance, ranks = base.instance, base.formulation.signature.parameters.ranks
-        is_learning = isinstance(instance.declaration, LearningProblem)
+        is_learning = instance.declaration.learning is not None
         is_free = (
             name in ranks
             and not is_tied(instance, name)

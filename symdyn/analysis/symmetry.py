@@ -9,6 +9,7 @@ import sympy as sp
 from symdyn.analysis.landscape import FixedPointSearch, make_generic_direction
 from symdyn.model.declaration import LearningProblem, Variable
 from symdyn.model.inputs import BLOCK
+from symdyn.model.symmetric.declaration import SymmetricProblem
 from symdyn.solve.dynamics import Dynamics
 
 SAME = 1e-6
@@ -46,6 +47,9 @@ def _count_units(dynamics: Dynamics) -> dict[_UnitRange, int]:
 
 def list_symmetric_subspaces(dynamics: Dynamics) -> Iterator[np.ndarray]:
     """Classes of unknowns that are equal if all trained units are identical, and if only alike."""
+    if isinstance(declaration := dynamics.instance.declaration, SymmetricProblem):
+        yield from _list_unspecialised_subspaces(declaration)
+        return
     for identical in (
         (True, False) if any(units.trained for units in _count_units(dynamics)) else ()
     ):
@@ -59,6 +63,20 @@ def list_symmetric_subspaces(dynamics: Dynamics) -> Iterator[np.ndarray]:
                 own = square and not identical and index[-2] == index[-1]
                 classes[where[index]] = keys.setdefault((variable.name, own, *fixed), len(keys))
         yield classes
+
+
+def _list_unspecialised_subspaces(declaration: SymmetricProblem) -> Iterator[np.ndarray]:
+    """The same under the symmetric ansatz, where only equal and unequal indices can differ."""
+    trained = [x for x in declaration.problem.vectors if x.trained and declaration.find_width(x)]
+    names = {layer.name for layer in trained}
+    for identical in (True, False) if trained else ():
+        keys: dict[str, int] = {}
+        classes = []
+        for variable in declaration.class_variables:
+            is_apart = not identical and names.issuperset(variable.pair or ())
+            key = variable.name if is_apart else declaration.find_diagonal(variable).name
+            classes.append(keys.setdefault(key, len(keys)))
+        yield np.array(classes)
 
 
 def symmetrise_state(
@@ -105,6 +123,9 @@ def find_preserved_classes(dynamics: Dynamics, start: np.ndarray) -> np.ndarray 
     owners = np.zeros(len(start))
     for number, where in enumerate(dynamics.positions.values()):
         owners[where] = number
+    if isinstance(declaration := dynamics.instance.declaration, SymmetricProblem):
+        diagonals = map(declaration.find_diagonal, declaration.class_variables)
+        owners = np.array([dynamics.positions[variable.name] for variable in diagonals])
     classes = _split_classes(owners, start, 0.0)
     nudge = 0.01 * (np.abs(start).max() or 1) * np.abs(make_generic_direction(len(start)))
     while classes.max() + 1 < len(start):
@@ -136,13 +157,10 @@ def name_branch(here: FixedPointSearch, y: np.ndarray) -> str | None:
     """A name for the symmetry of a point, if the model has trained units to exchange."""
     dynamics = here.dynamics
     counts = {units: count for units, count in _count_units(dynamics).items() if units.trained}
-    if not counts:
+    if not (subspaces := list(list_symmetric_subspaces(dynamics))):
         return None
-    learning = isinstance(dynamics.instance.declaration, LearningProblem)
-    noun = "students" if learning else "units"
-    for classes, name in zip(
-        list_symmetric_subspaces(dynamics), ("identical", "distinct"), strict=True
-    ):
+    noun = "students" if dynamics.instance.declaration.learning else "units"
+    for classes, name in zip(subspaces, ("identical", "distinct"), strict=True):
         if here.distance(symmetrise_state(y, classes, here.moving), y) < SAME:
             return f"{name} {noun}"
 
@@ -153,6 +171,6 @@ def name_branch(here: FixedPointSearch, y: np.ndarray) -> str | None:
         members for each in counts.items() for members in _group_alike_units(dynamics, *each, same)
     )
     sizes = sorted(map(len, sets), reverse=True)
-    if sizes[0] == 1:
+    if max(sizes, default=1) == 1:
         return f"specialised {noun}"
     return f"partly specialised {noun} ({'+'.join(map(str, sizes))})"

@@ -11,7 +11,6 @@ from symdyn.analysis import symmetry
 from symdyn.analysis.budget import OUT_OF_STEPS, SearchBudget
 from symdyn.analysis.landscape import FixedPointSearch, make_generic_direction
 from symdyn.core.errors import DivergenceError, ModelError, RunError, UnsupportedError
-from symdyn.model.declaration import LearningProblem
 from symdyn.model.instance import Instance
 from symdyn.model.schedule import find_breaks, find_schedules
 from symdyn.solve.dynamics import Dynamics
@@ -105,7 +104,7 @@ def follow_path(
         path = _sample_closed_form(dynamics, limit, steady, pace)
     else:
         ode = replace(budget.charge_for(dynamics.ode(0, tolerance, first)), breaks=marks)
-        patient = bool(until) or not isinstance(dynamics.instance.declaration, LearningProblem)
+        patient = bool(until) or not dynamics.instance.declaration.learning
         path = _integrate_path(dynamics, ode, limit, steady, pace, budget, patient)
     if path.fate != "unsettled":
         return path

@@ -11,7 +11,7 @@ from symdyn.check.verdict import Verdict
 from symdyn.core.arguments import check_number, check_whole_number
 from symdyn.core.errors import ArgumentError, RunError, UnsupportedError, quote
 from symdyn.core.progress import Progress
-from symdyn.model.declaration import LearningProblem
+from symdyn.model.symmetric.declaration import SymmetricProblem
 from symdyn.solve.dynamics import Dynamics
 
 SIGNIFICANCE = 0.001
@@ -44,10 +44,15 @@ def check_theory(
         simulate = equations is None or any(option is not None for option in options)
     if equations is None and not simulate:
         raise ArgumentError("there is nothing to check: give equations, or let it simulate")
-    if simulate and not isinstance(declaration, LearningProblem):
+    if simulate and not declaration.learning:
         raise UnsupportedError(
             f"{quote(declaration.name)} is a plain system of equations, so there is no SGD to "
             "check it against; only your own equations can be compared with it"
+        )
+    if random_start and isinstance(declaration, SymmetricProblem):
+        raise UnsupportedError(
+            "a random start breaks the symmetry that reduction.symmetric asks for; check from the "
+            "declared overlaps"
         )
     theory = dynamics
     compared, notes, statistics = list[ClaimComparison](), [], None

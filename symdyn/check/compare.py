@@ -19,7 +19,6 @@ from symdyn.check.points import PLACES, POINTS, Point, PointSampler, list_free_p
 from symdyn.check.slips import fit_difference, make_evaluable
 from symdyn.core.errors import RunError, UnsupportedError
 from symdyn.gaussian.orthants import Orthant
-from symdyn.model.declaration import LearningProblem
 from symdyn.solve.dynamics import Dynamics
 from symdyn.theory.equations import Equations, Quantity
 
@@ -58,10 +57,10 @@ def compare_claims(
         )
     instance, mentioned = dynamics.instance, claims.find_mentioned()
     free = list_free_parameters(instance)
-    problem = instance.declaration
+    problem = instance.declaration.learning
     frozen = [
         update.layer.name
-        for update in (problem.step.updates if isinstance(problem, LearningProblem) else ())
+        for update in (problem.step.updates if problem else ())
         if update.layer.name in dynamics.positions
         and not np.any(instance.value(update.rate, t=_TIMES))
         and not {update.layer.name, *map(str, update.rate.free_symbols)} & mentioned

@@ -66,8 +66,8 @@ def make_plan(
     flow_step: float | None = None,
     random_start: bool = False,
 ) -> Plan:
-    instance, geometry = dynamics.instance, dynamics.geometry
-    problem, units = geometry.problem, geometry.starts.shape[-1]
+    instance = dynamics.instance.restore_units()
+    problem, units = dynamics.geometry.problem, instance.block_grams.shape[-1]
     runs = (
         (16 if random_start else 32)
         if runs is None

@@ -50,14 +50,14 @@ class Point:
 
 def list_free_parameters(instance: Instance) -> list[str]:
     """Arrays, and the numbers that are neither widths nor formulas in other parameters."""
-    declaration = instance.declaration
+    declaration = instance.declaration.learning or instance.declaration
     sizes = [size for use in declaration.uses for size in use.extents if isinstance(size, sp.Basic)]
     parts = (*declaration.variables, *getattr(declaration, "vectors", ()))
     if isinstance(declaration, LearningProblem):
         sizes += [declaration.step.batch, *(each.count for each in declaration.inputs.randoms)]
     widths = sp.Tuple(*sizes, *(size for part in parts for size in part.shape))
     names = []
-    for name, value in declaration.parameters.items():
+    for name, value in instance.declaration.parameters.items():
         if name in instance.settings:
             value = read_value(instance.settings[name], declaration.parameters, name)
         is_formula = isinstance(value, sp.Basic) and value.free_symbols
@@ -70,7 +70,7 @@ def vary_parameters(
     instance: Instance, names: Collection[str], source: np.random.Generator, spread: float = 0.4
 ) -> Iterator[Instance]:
     """Instances without end. Parameters are redrawn in turn, and impossible draws are dropped."""
-    declaration, current = instance.declaration, instance
+    declaration, current = instance.declaration.learning or instance.declaration, instance
     settings = {n: v for n, v in instance.settings.items() if n in declaration.parameters}
     scalars = (
         name for name in list_free_parameters(instance) if not np.ndim(instance.numbers[name])
@@ -104,7 +104,7 @@ class PointSampler:
 
     @property
     def _is_learning(self) -> bool:
-        return isinstance(self.dynamics.instance.declaration, LearningProblem)
+        return self.dynamics.instance.declaration.learning is not None
 
     @property
     def places_with_values(self) -> tuple[str, ...]:
@@ -179,10 +179,9 @@ class PointSampler:
             far = source.choice([-1, 1], len(y)) * 10 ** source.uniform(-decades, decades, len(y))
             y = np.where(source.random(len(y)) < source.choice([1 / len(y), 1]), far, y)
         if self._is_learning:
-            places, *where = dynamics.geometry.overlaps
             starts = dynamics.geometry.starts
             vectors = np.array([self._draw_vectors(dynamics, gram, decades) for gram in starts])
-            y[places] = (vectors @ vectors.mT)[tuple(where)]
+            y = dynamics.geometry.with_grams(y, vectors @ vectors.mT)
             moments = {update.moment for update in dynamics.geometry.problem.step.updates}
             for variable in dynamics.variables:
                 if (variable.whole or variable.name) in moments:

@@ -92,7 +92,7 @@ class Trial:
         (predicted, path), (other, _) = (self._predict(theory, x) for x in (self.fine, self.coarse))
         fine, coarse = self.fine.values - predicted, self.coarse.values - other
         typical = np.abs(self.fine.values).mean(axis=0)
-        sizes = geometry.sizes(path if geometry.problem.readouts else typical[:, :size])
+        sizes = geometry.sizes(path if theory.instance.declaration.readouts else typical[:, :size])
         sizes = np.maximum.accumulate(np.maximum(theory.read_entries(self.times, sizes), 1e-140))
         paces = plan.fine.pace, plan.coarse.pace
         apart = detect_escape(fine[..., :size], coarse[..., :size], paces, sizes)

@@ -71,8 +71,7 @@ class ClosedForm(LaplaceSolution):
     @property
     def learning_rate(self) -> sp.Symbol | None:
         """The parameter that sets the rate of the first trained layer, if it is a single one."""
-        problem = self.equations.declaration
-        if not isinstance(problem, LearningProblem):
+        if not (problem := self.equations.declaration.learning):
             return None
         symbols = list(problem.step.updates[0].rate.free_symbols - {TIME, *self.settings})
         return symbols[0] if len(symbols) == 1 else None

@@ -1,6 +1,7 @@
 """A Gaussian average as a function of its fields' means and covariances."""
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -73,6 +74,15 @@ class Average:
     @property
     def exact(self) -> bool:
         return not self.quadratures
+
+    def select_moments(self, values: Sequence[sp.Expr], kept: Sequence[int]) -> list[sp.Expr]:
+        """From the ``values`` of all moments, those of the ``kept`` fields in their order."""
+        positions, first = range(len(self.fields)), 0 if self.centred else len(self.fields)
+        pairs = itertools.combinations_with_replacement(positions, 2)
+        covariances = dict(zip(pairs, values[first:], strict=False))
+        wanted = itertools.combinations_with_replacement(kept, 2)
+        means = [] if self.centred else [values[k] for k in kept]
+        return means + [covariances[min(pair), max(pair)] for pair in wanted]
 
     @cached_property
     def formula(self) -> sp.Expr:

@@ -39,21 +39,25 @@ def differentiate_average(average: Average, variable: sp.Symbol) -> Average | No
         distribution = {deltas: rest / 2 for deltas, rest in distribution.items()}
     if not distribution:
         return None
-    integrand = join_terms(distribution)
     if not can_condition(distribution, fields):
         raise UnsupportedError(
             f"the average of {quote(average.integrand, 120)} has no exact derivative, since it "
             "jumps on a curved surface or is infinite at a kink"
         )
     name = f"{average.name}_{variable.name.replace('_', '')}"
-    derivative = _describe_like(average, name, integrand)
+    return average_distribution(average, name, distribution)
+
+
+def average_distribution(like: Average, name: str, distribution: Distribution) -> Average:
+    """The average of an integrand with deltas, in the arguments of another."""
+    fields, average = like.fields, _describe_like(like, name, join_terms(distribution))
     try:
         exact = _average_exactly(distribution, fields, average.centred)
     except NoRule:
         law = describe_law(len(fields), average.centred)
         quadratures = prepare_conditioned_quadratures(distribution, fields, *law)
-        return replace(derivative, quadratures=quadratures)
-    return exact.complete(derivative)
+        return replace(average, quadratures=quadratures)
+    return exact.complete(average)
 
 
 def find_fields_of(average: Average, variable: sp.Symbol) -> tuple[int, ...]:

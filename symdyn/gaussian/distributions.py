@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import sympy as sp
 
@@ -19,6 +20,11 @@ Distribution = dict[Deltas, sp.Expr]
 
 class Delta(sp.Function):
     """``Delta(form, n)`` is the n-th derivative of the delta function, at ``form``."""
+
+    def _latex(self, printer: Any) -> str:
+        form, order = self.args
+        raised = f"^{{({order})}}" if order else ""
+        return rf"\delta{raised}({printer._print(form)})"
 
 
 def join_terms(distribution: Distribution) -> sp.Expr:
@@ -53,7 +59,7 @@ def differentiate(distribution: Distribution, variable: sp.Symbol, fields: Field
             slope = jump.kink.diff(variable)
             if slope != 0 and jump.kink.has(*fields):
                 height = rest.xreplace({jump: sp.S.One}) - rest.xreplace({jump: sp.S.Zero})
-                if not _vanishes_on(jump.kink, height, fields):
+                if not vanishes_on(jump.kink, height, fields):
                     terms.append(((*deltas, (jump.kink, 0)), slope * height))
     return _gather_terms(terms)
 
@@ -99,7 +105,7 @@ def _write_in_steps(expr: sp.Expr, fields: Fields) -> sp.Expr:
     )
 
 
-def _vanishes_on(form: sp.Expr, height: sp.Expr, fields: Fields) -> bool:
+def vanishes_on(form: sp.Expr, height: sp.Expr, fields: Fields) -> bool:
     """Whether a jump is plainly zero where ``form`` is, as at the kink of a ReLU."""
     if height.xreplace({form: sp.S.Zero}) == 0:
         return True

@@ -27,17 +27,23 @@ def describe_law(size: int, centred: bool) -> tuple[sp.Matrix, sp.Matrix]:
     return means, sp.Matrix(size, size, lambda i, j: sp.Symbol(f"C_{min(i, j) + 1}{max(i, j) + 1}"))
 
 
+def describe_average(integrand: sp.Expr, size: int, extras: int, centred: bool) -> Average:
+    """What `build_average` gives, as yet with no method."""
+    fields, (means, covs) = make_slots("z", size), describe_law(size, centred)
+    triangle = itertools.combinations_with_replacement(range(size), 2)
+    moments = (*([] if centred else means), *(covs[pair] for pair in triangle))
+    groups = find_swappable_fields(integrand, fields)
+    return Average("I", integrand, fields, make_slots("b", extras), centred, moments, groups)
+
+
 @lru_cache(maxsize=512)
 def build_average(integrand: sp.Expr, size: int, extras: int, centred: bool) -> Average:
     """The average of an integrand in ``slots("z", size)`` and ``slots("b", extras)``.
 
     One factor may be a `Derivative`, in the sense of distributions, of all that holds one field.
     """
-    fields, (means, covs) = make_slots("z", size), describe_law(size, centred)
-    triangle = itertools.combinations_with_replacement(range(size), 2)
-    moments = (*([] if centred else means), *(covs[pair] for pair in triangle))
-    groups = find_swappable_fields(integrand, fields)
-    average = Average("I", integrand, fields, make_slots("b", extras), centred, moments, groups)
+    average = describe_average(integrand, size, extras, centred)
+    fields, (means, covs) = average.fields, describe_law(size, centred)
     for slope in integrand.atoms(sp.Derivative):
         # By Stein's lemma this is E[probe F], for a probe that covaries with that field alone.
         probe = sp.Symbol("probe")

@@ -10,7 +10,7 @@ from sympy.core.function import AppliedUndef
 
 from symdyn.core.errors import ArgumentError, quote, suggest_name
 from symdyn.gaussian.average import Average
-from symdyn.latex import inputs, layout, problem
+from symdyn.latex import inputs, layout, problem, symmetric
 from symdyn.latex.frame import Document
 from symdyn.latex.layout import Row
 from symdyn.latex.names import choose_display_names, list_declared_names
@@ -19,13 +19,22 @@ from symdyn.model.axes import find_atoms_named, name_of
 from symdyn.model.declaration import TIME, Declaration, LearningProblem
 from symdyn.model.functions import where
 from symdyn.model.limits import count_leaves
+from symdyn.model.symmetric.declaration import SymmetricProblem
+from symdyn.theory.derivation import derive_for_all_units
 from symdyn.theory.equations import Equations, Quantity
 from symdyn.theory.moments import needs_moments
 from symdyn.theory.presentation import write_out_average
 from symdyn.theory.sampling import CLUSTER, Sampled, SampledSlope
+from symdyn.theory.symmetric import split_example
 
 MAX_MERGED = 6
 """An average of at most this many steps is shown as one formula, if that is no longer."""
+
+_CALLS_BY_MOMENTS = (
+    "In the symmetric equations the arguments of an average are these numbers themselves: the "
+    "means, if there are any, then the upper triangle of the covariance row by row, then any "
+    "constants in the integrand."
+)
 
 
 class Solution(Protocol):
@@ -49,9 +58,10 @@ def make_printer(
 ) -> LatexPrinter:
     """A printer in a model's own notation, with its indices counted from 1."""
     leading = [declaration.small] if declaration.small else []
-    if isinstance(declaration, LearningProblem):
-        leading = [str(update.rate) for update in declaration.step.updates if update.rate.is_Symbol]
     states = [variable.name for variable in declaration.variables]
+    if learning := declaration.learning:
+        leading = [str(update.rate) for update in learning.step.updates if update.rate.is_Symbol]
+        states += [variable.name for variable in learning.variables if variable.name not in states]
     order = [*leading, *(name for name in list_declared_names(declaration) if name not in states)]
     order += [definition.name for definition in definitions]
     return LatexPrinter(choose_display_names(declaration), order, states, from_one=True, line=line)
@@ -135,9 +145,9 @@ def _typeset_definitions(equations: Equations, printer: LatexPrinter) -> list[Ro
 def _typeset_observables(equations: Equations, printer: LatexPrinter) -> list[Row]:
     """An observable that is the weighted sum of its clusters' values is written as that."""
     declaration, known = equations.declaration, {q.name: q for q in equations.observables}
-    if isinstance(declaration, LearningProblem):
+    if learning := declaration.learning:
         for name in declaration.observables:
-            parts = [(c.weight, known[each]) for each, c in declaration.by_cluster(name).items()]
+            parts = [(c.weight, known[each]) for each, c in learning.by_cluster(name).items()]
             if parts and known[name].formula == sp.Add(*(w * q.formula for w, q in parts)):
                 known[name] = Quantity(name, sp.Add(*(w * q.symbol for w, q in parts)))
     return typeset_quantities(equations, printer, known.values())
@@ -162,8 +172,8 @@ def _typeset_average(average: Average, printer: LatexPrinter) -> tuple[list[Row]
 
 def _write_averages(page: Document, equations: Equations) -> None:
     page.section("Named averages")
-    declaration = equations.declaration
-    assert isinstance(declaration, LearningProblem)
+    declaration = equations.declaration.learning
+    assert declaration
     show = page.printer
     summed = ", summed over the blocks" if declaration.inputs.blocks else ""
     spiked = (
@@ -182,6 +192,8 @@ def _write_averages(page: Document, equations: Equations) -> None:
         )
         + ", and so on. Letters that are introduced for one average belong to it alone."
     )
+    if equations.calls_by_moments:
+        page.text(_CALLS_BY_MOMENTS)
     for average in equations.averages:
         rows, steps = _typeset_average(average, show)
         kind = "is exact" if average.exact else "has no closed form, and is computed by quadrature"
@@ -224,23 +236,48 @@ def _write_glossary(page: Document, formulas: Iterable[sp.Expr]) -> None:
         page.text(f"In this document, {' '.join(notes)}", new_paragraph=False)
 
 
+def _write_rates(page: Document, equations: Equations) -> None:
+    page.equations(typeset_quantities(equations, page.printer, equations.rates))
+    page.where(_typeset_definitions(equations, page.printer))
+
+
+def _write_reduction(page: Document, equations: Equations, whole: Equations) -> None:
+    """From the equations of all units, which have just been shown, to the symmetric ones."""
+    assert isinstance(equations.declaration, SymmetricProblem)
+    symmetric.write_ansatz(page, equations.declaration, whole)
+    symmetric.write_splitting_rule(page, equations.declaration)
+    if example := split_example(equations, whole):
+        page.text("For one of the sums above, with the ansatz put into each average, this gives")
+        rows = ((_with_clusters(whole, page.printer, total), value) for total, value in example)
+        page.equations(rows, numbered=False)
+    page.section("The symmetric equations")
+    page.text("With every sum split in this way, and like terms gathered,")
+    _write_rates(page, equations)
+    problem.write_start(page, equations)
+
+
 def write_document(equations: Equations, solution: Solution | None = None) -> str:
     """Everything that was declared and derived, as a document for pdflatex."""
-
-    declaration = equations.declaration
-    printer = make_printer(declaration, equations.definitions)
+    reduced = equations.declaration
+    whole = derive_for_all_units(reduced) if isinstance(reduced, SymmetricProblem) else equations
+    declaration, printer = whole.declaration, make_printer(reduced, equations.definitions)
     page = Document(declaration.name, declaration.description, printer)
     if isinstance(declaration, LearningProblem):
         inputs.write_data(page, declaration)
         problem.write_training(page, declaration)
-    problem.write_state(page, equations)
+    problem.write_state(page, whole)
+    if whole is equations:
+        problem.write_start(page, equations)
     page.section("Equations of motion")
     if isinstance(declaration, LearningProblem):
         page.text(f"As ${printer.special('d')} \\to \\infty$, the state follows")
-    page.equations(typeset_quantities(equations, printer, equations.rates))
-    page.where(_typeset_definitions(equations, printer))
+    _write_rates(page, whole)
     if isinstance(declaration, LearningProblem):
-        _explain_moments(page, equations, declaration)
+        _explain_moments(page, whole, declaration)
+    if whole is not equations:
+        _write_reduction(page, equations, whole)
+        averages = {each.name: each for each in (*whole.averages, *equations.averages)}
+        equations = replace(equations, averages=tuple(averages.values()))
     if equations.samplings:
         several = isinstance(declaration, LearningProblem) and len(declaration.inputs.clusters) > 1
         page.text(

@@ -120,8 +120,9 @@ class Notation:
 
 
 def list_declared_names(declaration: Declaration) -> list[str]:
-    problem = declaration if isinstance(declaration, LearningProblem) else None
-    names = [variable.name for variable in declaration.variables]
+    problem, names = declaration.learning, [variable.name for variable in declaration.variables]
+    declaration = problem or declaration
+    names += [variable.name for variable in declaration.variables]
     names += [vector.name for vector in problem.vectors] if problem else []
     names += [*declaration.parameters, *declaration.tables]
     return list(dict.fromkeys([*names, *declaration.outputs]))
@@ -129,7 +130,7 @@ def list_declared_names(declaration: Declaration) -> list[str]:
 
 def choose_display_names(declaration: Declaration) -> dict[str, str]:
     """The user's display names, and the field's usual letters for what has a known role."""
-    display = dict(declaration.symbols)
+    display, declaration = dict(declaration.symbols), declaration.learning or declaration
     if not isinstance(declaration, LearningProblem):
         return display
     for name in declaration.observables:

@@ -128,6 +128,7 @@ def _name_entry(variable: Variable) -> sp.Expr:
 
 
 def write_state(page: Document, equations: Equations) -> None:
+    """What the unknowns of a learning problem mean."""
     problem = equations.declaration
     if isinstance(problem, LearningProblem):
         page.section("The state")
@@ -148,6 +149,9 @@ def write_state(page: Document, equations: Equations) -> None:
                 )
     else:
         page.section("The start")
+
+
+def write_start(page: Document, equations: Equations) -> None:
     page.text(f"At ${page.printer(TIME)} = 0$,")
     page.compact(start.name_indices() for start in equations.starts)
     if equations.signature.widths:
@@ -156,7 +160,7 @@ def write_state(page: Document, equations: Equations) -> None:
 
 
 def write_parameters(page: Document, equations: Equations) -> None:
-    declaration = equations.declaration
+    declaration = equations.declaration.learning or equations.declaration
     given = declaration.source.get("parameters", {})
     rows = []
     for name, value in declaration.parameters.items():

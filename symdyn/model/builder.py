@@ -13,9 +13,18 @@ from sympy.core.function import AppliedUndef
 from symdyn.core.errors import ModelError, quote, suggest_name
 from symdyn.core.names import choose_name
 from symdyn.model import limits, schema
-from symdyn.model.axes import I, J, NamedArray, list_indices, make_axes, make_entry
-from symdyn.model.declaration import TIME, Declaration, Table, Variable
+from symdyn.model.axes import (
+    I,
+    J,
+    NamedArray,
+    find_atoms_named,
+    list_indices,
+    make_axes,
+    make_entry,
+)
+from symdyn.model.declaration import TIME, Declaration, Table, Value, Variable
 from symdyn.model.formula import Scope, parse_formula
+from symdyn.model.symmetric.arrays import ArrayFormulas
 from symdyn.model.values import convert_to_number, decode_array, read_value, resolve_parameters
 
 _BRACKETED = re.compile(r"([^\[\]]*)(?:\[(.*)\])?", re.DOTALL)
@@ -58,7 +67,10 @@ class Builder:
             name: read_value(value, file.parameters, f"parameters.{name}", budget)
             for name, value in file.parameters.items()
         }
-        self.defaults = resolve_parameters(self.parameters)
+        # A symmetric problem may be far too wide for its arrays to be made.
+        is_symmetric = isinstance(file, schema.LearningFile) and file.reduction.symmetric
+        self._arrays = ArrayFormulas(self.parameters) if is_symmetric else None
+        self._defaults = {} if is_symmetric else resolve_parameters(self.parameters)
         for name in file.functions:
             self.claim(name, "functions")
         if "He" in file.functions:
@@ -100,11 +112,11 @@ class Builder:
     ) -> sp.Expr:
         """A start or a constant overlap, as a formula for one entry."""
         value = read_value(raw, self.parameters, where, self.plain.budget)
-        if np.ndim(convert_to_number(value, self.defaults, where, self.plain.budget)) and not shape:
+        if self._is_array(value, where) and not shape:
             raise ModelError(f"{where}: expected one number, not an array")
         if isinstance(value, sp.Basic) and not (
-            value.atoms(AppliedUndef)
-            or any(np.ndim(self.defaults.get(s.name, 0)) for s in value.atoms(sp.Symbol))
+            value.atoms(AppliedUndef, sp.Indexed)
+            or any(self._is_array(s, where) for s in find_atoms_named(value, self.parameters))
         ):
             number = parse_formula(str(raw), self.plain, where)
             return number * sp.KroneckerDelta(I, J) if diagonal else number
@@ -112,6 +124,11 @@ class Builder:
         name = str(value) if own else self.fresh(stem)
         self.tables[name] = Table(where, value, shape, diagonal)
         return make_entry(name, *list_indices(len(shape)))
+
+    def _is_array(self, value: Value, where: str) -> bool:
+        if self._arrays:
+            return bool(self._arrays.measure(value, where))
+        return np.ndim(convert_to_number(value, self._defaults, where, self.plain.budget)) > 0
 
     def with_state(self, scope: Scope, parts: Sequence[NamedArray]) -> Scope:
         scope = scope.plus({part.name: sp.Symbol(part.name) for part in parts if not part.shape})

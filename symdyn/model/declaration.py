@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import sympy as sp
 
+from symdyn.core.errors import ModelError
 from symdyn.model.axes import (
     I,
     J,
@@ -53,6 +54,11 @@ class Variable(NamedArray):
     def symmetric(self) -> bool:
         is_matrix = len(self.shape) == (3 if self.whole else 2)
         return is_matrix and self.pair is not None and self.pair[0] == self.pair[1]
+
+    @property
+    def holds_lengths(self) -> bool:
+        """Whether it is a vector's squared length, or has those of a layer on its diagonal."""
+        return self.pair is not None and self.pair[0] == self.pair[1]
 
 
 class BlockOverlap(NamedTuple):
@@ -95,6 +101,13 @@ class Table:
     value: Value
     shape: tuple[sp.Expr, ...]
     diagonal: bool
+
+    def report_shape(self, given: tuple[int, ...], wanted: tuple[int, ...]) -> ModelError:
+        named = self.value if isinstance(self.value, sp.Symbol) else "the value"
+        return ModelError(
+            f"{self.entry}: {named} has shape {given}, but must have shape {wanted}, "
+            f"which is ({', '.join(map(str, self.shape))})"
+        )
 
 
 @dataclass(frozen=True)
@@ -170,6 +183,11 @@ class Declaration:
         return lay_out_parameters(self.parameters, self.uses, self.tables)
 
     @property
+    def learning(self) -> "LearningProblem | None":
+        """The learning problem that this is, or is a reduction of."""
+        return None
+
+    @property
     def state(self) -> tuple[Variable, ...]:
         """The unknowns of the equations: the variables, or with blocks their parts."""
         return self.variables
@@ -227,6 +245,14 @@ class LearningProblem(Declaration):
     block_overlaps: Mapping[tuple[str, str], BlockOverlap] = field(default_factory=dict)
     block_variables: Mapping[str, Variable] = field(default_factory=dict)
     """By the name of their whole. Both are empty without blocks."""
+    is_symmetric: bool = False
+    """Whether its instances are those of a `SymmetricProblem`."""
+    other_names: Mapping[str, str] = field(default_factory=dict)
+    """What that calls an overlap's entries with unequal indices, unless it is the usual."""
+
+    @property
+    def learning(self) -> "LearningProblem":
+        return self
 
     @cached_property
     def layout(self) -> ParameterLayout:

@@ -25,10 +25,10 @@ Calls = Mapping[str, Callable[..., Any]]
 _LEAST_ENTRIES = 200  # an operation on fewer takes as long
 
 
-def as_width(value: Any) -> int:
-    if np.ndim(value) or not 1 <= value <= limits.MAX_WIDTH or value != int(value):
+def as_width(value: Any, most: int = limits.MAX_WIDTH) -> int:
+    if np.ndim(value) or not 1 <= value <= most or value != int(value):
         shown = "an array" if np.ndim(value) else f"{value:g}"
-        raise ValueError(f"a width is a whole number from 1 to {limits.MAX_WIDTH}, not {shown}")
+        raise ValueError(f"a width is a whole number from 1 to {most}, not {shown}")
     return int(value)
 
 

@@ -17,6 +17,7 @@ from symdyn.model.evaluate import evaluate
 from symdyn.model.inputs import BLOCK, InputLaw
 from symdyn.model.limits import MAX_BATCH
 from symdyn.model.randomness import OUTCOME
+from symdyn.model.symmetric.declaration import SymmetricProblem
 from symdyn.model.values import Numbers, resolve_shape
 
 _TINY = 1e-300
@@ -118,13 +119,21 @@ def _list_step_requirements(problem: LearningProblem) -> Iterator[_Requirement]:
 
 
 @lru_cache(maxsize=64)
-def _list_requirements(problem: LearningProblem) -> list[_Requirement]:
+def _list_requirements(declaration: Declaration) -> list[_Requirement]:
+    if not (problem := declaration.learning):
+        return []
     inputs = _list_input_requirements(problem.inputs, problem.step.optimizer)
-    every = (*inputs, *_list_step_requirements(problem))
+    every = [*inputs, *_list_step_requirements(problem)]
+    if isinstance(declaration, SymmetricProblem):
+        every = [
+            each._replace(formula=case, axes=())
+            for each in every
+            for case in declaration.list_cases(each.formula, dict(each.axes))
+        ]
     return [x for x in every if not (x.formula.is_Number and x.is_met(np.array(float(x.formula))))]
 
 
-def _select_requirements(problem: LearningProblem, numbers: Numbers) -> list[_Requirement]:
+def _select_requirements(problem: Declaration, numbers: Numbers) -> list[_Requirement]:
     """Those that read no part of the state which ``numbers`` lacks."""
     unknown = [variable.name for variable in problem.variables if variable.name not in numbers]
     return [x for x in _list_requirements(problem) if not find_atoms_named(x.formula, unknown)]
@@ -132,8 +141,6 @@ def _select_requirements(problem: LearningProblem, numbers: Numbers) -> list[_Re
 
 def check_schedules(problem: Declaration, numbers: Numbers, times: np.ndarray) -> None:
     """Refuse weights, variances, rates and the like that are impossible at any of ``times``."""
-    if not isinstance(problem, LearningProblem):
-        return
     for requirement in _select_requirements(problem, numbers):
         entry, formula, rule, *_ = requirement
         for found in requirement.list_values(numbers | {"t": times}):

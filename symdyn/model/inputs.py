@@ -15,7 +15,7 @@ from symdyn.model.randomness import RandomVariable
 from symdyn.model.spectrum import EigenvalueLaw
 
 BLOCK = sp.Symbol("b", integer=True)
-_SUMMED_BLOCK = sp.Symbol("c", integer=True)
+SUMMED_BLOCK = sp.Symbol("c", integer=True)
 
 
 def choose_by_block(values: Sequence[sp.Expr]) -> sp.Expr:
@@ -45,7 +45,7 @@ class Blocks:
 
     def make_sum(self, formula: sp.Expr) -> sp.Expr:
         """The sum over the blocks, with its index a symbol."""
-        return sum_over(formula.xreplace({BLOCK: _SUMMED_BLOCK}), [Axis(_SUMMED_BLOCK, self.count)])
+        return sum_over(formula.xreplace({BLOCK: SUMMED_BLOCK}), [Axis(SUMMED_BLOCK, self.count)])
 
     def add_up(self, formula: sp.Expr) -> sp.Expr:
         """The same, as briefly as it can be written."""

@@ -9,20 +9,24 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from symdyn.core.errors import ModelError, check_known, quote
+from symdyn.core.errors import ModelError, UnsupportedError, check_known, quote
 from symdyn.model import limits
 from symdyn.model.axes import I, J, NamedArray
 from symdyn.model.build import declare
-from symdyn.model.declaration import Declaration, LearningProblem, put_block_first
+from symdyn.model.declaration import Declaration, LearningProblem, Value, put_block_first
 from symdyn.model.evaluate import Environment, count_passes, evaluate
-from symdyn.model.feasibility import check_overlaps, check_schedules
+from symdyn.model.feasibility import TOLERANCE, check_overlaps, check_schedules
 from symdyn.model.formula import Use
 from symdyn.model.inputs import BLOCK
-from symdyn.model.parts import find_guarded_parts, locate_formulas
+from symdyn.model.parts import Located, find_guarded_parts, locate_formulas
 from symdyn.model.spelling import as_data, spell_formula
 from symdyn.model.step import Layer
+from symdyn.model.symmetric.declaration import SymmetricProblem
+from symdyn.model.symmetric.reduction import reduce_problem
+from symdyn.model.symmetric.sectors import check_sectors
 from symdyn.model.values import (
     Numbers,
+    check_extents,
     evaluate_entries,
     read_value,
     resolve_parameters,
@@ -41,9 +45,25 @@ class Instance:
 
     @property
     def parameters(self) -> Numbers:
-        """What a result records of its model: each parameter's value and function's formula."""
-        values = {name: self.numbers[name] for name in self.declaration.parameters}
-        return values | dict(self.declaration.source.get("functions", {}))
+        """What a result records of its model: each parameter's value and function's formula.
+
+        An array that a symmetric problem never makes is recorded as it was given.
+        """
+        source = self.declaration.source
+        given = {**source.get("parameters", {}), **self.settings}
+        names = (self.declaration.learning or self.declaration).parameters
+        values = {name: self.numbers.get(name, given[name]) for name in names}
+        return values | dict(source.get("functions", {}))
+
+    def restore_units(self) -> "Instance":
+        """The same with every unit in its own right, if it is symmetric."""
+        if not isinstance(self.declaration, SymmetricProblem):
+            return self
+        problem = self.declaration.problem
+        try:
+            return _bind_values(problem, _read_values(problem, self.settings), self.settings)
+        except ModelError as error:
+            raise UnsupportedError(f"SGD needs every unit, and cannot have them: {error}") from None
 
     def shape(self, part: NamedArray) -> tuple[int, ...]:
         return resolve_shape(part.shape, self.numbers)
@@ -100,7 +120,11 @@ def evaluate_block_grams(problem: LearningProblem, numbers: Numbers, count: int)
 
 
 def instantiate(declaration: Declaration, settings: Mapping[str, Any] | None = None) -> Instance:
-    """Apply ``settings``. One that replaces a function gives a new declaration."""
+    """Apply ``settings``. One that replaces a function gives a new declaration.
+
+    So does a problem that asks for the symmetric reduction.
+    """
+    declaration = declaration.learning or declaration
     settings = as_data(dict(settings or {}))
     known = [*declaration.parameters, *declaration.functions]
     check_known(settings, known, "parameter", ModelError)
@@ -108,13 +132,41 @@ def instantiate(declaration: Declaration, settings: Mapping[str, Any] | None = N
         source = declaration.source
         declaration = declare({**source, "functions": {**source["functions"], **functions}})
     settings = {name: value for name, value in settings.items() if name not in functions}
+    values = _read_values(declaration, settings)
+    if isinstance(declaration, LearningProblem) and declaration.is_symmetric:
+        return _bind_symmetric(declaration, values, settings)
+    return _bind_values(declaration, values, settings)
+
+
+def _read_values(declaration: Declaration, settings: Mapping[str, Any]) -> dict[str, Value]:
     changed = {
         name: np.array(value)  # a plain number needs no parser
         if type(value) is float and abs(value) <= limits.MAX_NUMBER
         else read_value(value, declaration.parameters, f"parameters.{name}")
         for name, value in settings.items()
     }
-    numbers = resolve_parameters({**declaration.parameters, **changed})
+    return {**declaration.parameters, **changed}
+
+
+def _bind_symmetric(
+    problem: LearningProblem, values: Mapping[str, Value], settings: Mapping[str, Any]
+) -> Instance:
+    declaration, numbers = reduce_problem(problem, values)
+    instance = Instance(declaration, numbers, settings)
+    known = numbers | _check_start(instance)
+    check_schedules(declaration, known, np.zeros(1))
+    check_sectors(declaration, known, TOLERANCE)
+    parts = find_guarded_parts(problem)
+    _check_defined(
+        instance, [(e, x, {}) for e, f, own in parts for x in declaration.list_cases(f, own)]
+    )
+    return instance
+
+
+def _bind_values(
+    declaration: Declaration, values: Mapping[str, Value], settings: Mapping[str, Any]
+) -> Instance:
+    numbers = resolve_parameters(values)
     if isinstance(declaration, LearningProblem) and (spectrum := declaration.inputs.spectrum):
         numbers |= spectrum.place_nodes(numbers, None)
     _check_sizes(declaration, numbers)
@@ -122,14 +174,19 @@ def instantiate(declaration: Declaration, settings: Mapping[str, Any] | None = N
     instance = Instance(declaration, numbers, settings)
     for use in sorted(declaration.uses, key=lambda use: len(use.extents)):
         check_use(instance, use)
-    for name, value in (start := instance.start()).items():
-        if not np.isfinite(value).all():
-            raise ModelError(f"the start of {name} is not a finite number")
+    start = _check_start(instance)
     if isinstance(declaration, LearningProblem):
         check_schedules(declaration, numbers | start, np.zeros(1))
         check_overlaps(declaration, numbers, instance.block_grams)
-        _check_defined(instance, declaration)
+        _check_defined(instance, find_guarded_parts(declaration))
     return instance
+
+
+def _check_start(instance: Instance) -> dict[str, np.ndarray]:
+    for name, value in (start := instance.start()).items():
+        if not np.isfinite(value).all():
+            raise ModelError(f"the start of {name} is not a finite number")
+    return start
 
 
 def _check_sizes(declaration: Declaration, numbers: Numbers) -> None:
@@ -174,18 +231,7 @@ def check_use(instance: Instance, use: Use) -> None:
         if isinstance(declaration, LearningProblem):
             parts += (*declaration.vectors, *declaration.inputs.randoms)
         shape = instance.shape(next(part for part in parts if part.name == use.name))
-    if len(shape) != len(use.extents):
-        wanted = ("one number", "a list", "a matrix")[len(use.extents)]
-        raise ModelError(f"{use.entry}: {use.name} must be {wanted}, but has shape {shape}")
-    for size, extent in zip(shape, use.extents, strict=True):
-        if isinstance(extent, tuple):
-            if extent[0] >= size:
-                raise ModelError(f"{use.entry}: {use.name} has no entry {extent[0]}, only {size}")
-        elif (count := resolve_shape([extent], instance.numbers)[0]) != size:
-            raise ModelError(
-                f"{use.entry}: {use.name} has {size} entries, but its index runs over "
-                f"range({extent}), which has {count}"
-            )
+    check_extents(use, shape, lambda extent: resolve_shape([extent], instance.numbers)[0])
 
 
 def _find_undefined_part(expr: sp.Expr, known: Environment, entry: str) -> sp.Expr | None:
@@ -197,8 +243,7 @@ def _find_undefined_part(expr: sp.Expr, known: Environment, entry: str) -> sp.Ex
     return next((part for part in found if part is not None), expr)
 
 
-def _check_defined(instance: Instance, problem: LearningProblem) -> None:
-    parts = find_guarded_parts(problem)
+def _check_defined(instance: Instance, parts: list[Located]) -> None:
     known = {**instance.numbers, **instance.start(), "t": 0.0} if parts else {}
     for entry, whole, ranges in parts:
         shape = resolve_shape(ranges.values(), instance.numbers)

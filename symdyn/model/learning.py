@@ -79,6 +79,8 @@ class LearningBuilder(Builder):
             particle_weight=weight,
             block_overlaps=parts,
             block_variables=self.split_variables([*overlaps.variables, *moments], inputs, parts),
+            is_symmetric=self.read_symmetric([*trained, *fixed, *scalars], inputs),
+            other_names=self.read_other_names(overlaps.variables),
         )
         if any(formula.has(LABEL) for formula in (*problem.formulas(), *observables.values())):
             for name, cluster in file.clusters.items():
@@ -137,6 +139,34 @@ class LearningBuilder(Builder):
         if not (reduction.mean_field and layer.shape):
             raise ModelError("reduction.mass: it needs mean_field = true and a width")
         return self.read_entry(reduction.mass, layer.shape, "reduction.mass", "mass")
+
+    def read_symmetric(self, layers: list[Layer], inputs: InputLaw) -> bool:
+        reduction = self.file.reduction
+        if not reduction.symmetric:
+            return False
+        if reduction.mean_field:
+            raise ModelError("reduction.symmetric: choose either this or mean_field")
+        if not any(layer.shape for layer in layers):
+            raise ModelError(
+                "reduction.symmetric: nothing has a width, so no units can be exchanged"
+            )
+        if inputs.spectrum:
+            raise ModelError(
+                f"spectrum.{inputs.spectrum.name}: a spectrum has overlaps at each of its nodes, "
+                "and reduction.symmetric needs a fixed number of them; use [blocks]"
+            )
+        return True
+
+    def read_other_names(self, overlaps: list[Variable]) -> dict[str, str]:
+        """Without the reduction they mean nothing, so that a file can turn it off."""
+        reduction = self.file.reduction
+        matrices = [variable.name for variable in overlaps if len(variable.shape) == 2]
+        for name, other in reduction.others.items():
+            if name not in matrices:
+                hint = suggest_name(name, matrices)
+                raise ModelError(f"reduction.others.{name}: it is no overlap of two layers{hint}")
+            self.claim(other, f"reduction.others.{name}")
+        return reduction.others
 
     def split_variables(
         self, variables: list[Variable], inputs: InputLaw, parts: dict[Pair, BlockOverlap]

@@ -15,6 +15,7 @@ from symdyn.model.inputs import BLOCK
 from symdyn.model.instance import Instance
 from symdyn.model.parts import Ranges, locate_formulas, narrow_ranges, select_used_ranges
 from symdyn.model.step import Gradient
+from symdyn.model.symmetric.declaration import SymmetricProblem
 from symdyn.model.timeline import Timeline
 from symdyn.model.values import resolve_shape
 
@@ -24,13 +25,16 @@ MAX_COPIES = 256
 
 def find_schedules(instance: Instance) -> list[sp.Expr]:
     """The largest parts of the model's formulas that depend on time and parameters alone."""
-    declaration = instance.declaration
+    reduced = instance.declaration
+    declaration = reduced.learning or reduced
     moving = {variable.name for variable in declaration.variables}
     if isinstance(declaration, LearningProblem):
         moving |= declaration.field_names | {"y"}
 
     def copies(expr: sp.Expr, ranges: Ranges) -> list[sp.Expr]:
         """``expr`` at each value of its indices, or nothing if there are too many."""
+        if isinstance(reduced, SymmetricProblem):
+            return reduced.list_cases(expr, ranges)
         ranges = select_used_ranges(expr, ranges)
         shape = resolve_shape(ranges.values(), instance.numbers)
         places = np.ndindex(shape) if math.prod(shape) <= MAX_COPIES else ()

@@ -134,6 +134,8 @@ class TrainingSection(Section):
 class ReductionSection(Section):
     mean_field: bool = False
     mass: str | None = None
+    symmetric: bool = False
+    others: dict[str, str] = _Table
 
 
 class CommonTables(Section):

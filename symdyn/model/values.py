@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
@@ -14,7 +14,7 @@ from symdyn.model import functions
 from symdyn.model.axes import list_indices
 from symdyn.model.declaration import Table, Value
 from symdyn.model.evaluate import Calls, as_width, evaluate
-from symdyn.model.formula import Scope, parse_formula
+from symdyn.model.formula import Scope, Use, parse_formula
 from symdyn.model.limits import FormulaBudget
 
 Numbers = dict[str, Any]
@@ -67,25 +67,28 @@ def convert_to_number(value: Value, numbers: Numbers, entry: str, budget: Formul
     return np.array(result, dtype=float) if np.ndim(result) else float(result)
 
 
-def resolve_parameters(parameters: Mapping[str, Value]) -> Numbers:
+def order_parameters(parameters: Mapping[str, Value]) -> list[str]:
+    """Each name comes after those that its value reads."""
     needs = {
         name: sorted({str(s) for s in value.atoms(sp.Symbol) if not s.is_integer})
         if isinstance(value, sp.Basic)
         else []
         for name, value in parameters.items()
     }
-    numbers: Numbers = {}
-    budget = FormulaBudget()
     try:
-        for name in TopologicalSorter(needs).static_order():
-            numbers[name] = convert_to_number(
-                parameters[name], numbers, f"parameters.{name}", budget
-            )
+        return list(TopologicalSorter(needs).static_order())
     except CycleError as error:
         circle = error.args[1]
         raise ModelError(
             f"parameters.{circle[0]}: it is defined by itself ({' -> '.join(circle)})"
         ) from None
+
+
+def resolve_parameters(parameters: Mapping[str, Value]) -> Numbers:
+    numbers: Numbers = {}
+    budget = FormulaBudget()
+    for name in order_parameters(parameters):
+        numbers[name] = convert_to_number(parameters[name], numbers, f"parameters.{name}", budget)
     return {name: numbers[name] for name in parameters}
 
 
@@ -114,6 +117,22 @@ def resolve_shape(sizes: Iterable[sp.Expr], numbers: Numbers) -> tuple[int, ...]
     return tuple(shape)
 
 
+def check_extents(use: Use, shape: tuple[int, ...], resolve: Callable[[sp.Expr], int]) -> None:
+    """Refuse an array of a ``shape`` that does not fit the indices with which it is read."""
+    if len(shape) != len(use.extents):
+        wanted = ("one number", "a list", "a matrix")[len(use.extents)]
+        raise ModelError(f"{use.entry}: {use.name} must be {wanted}, but has shape {shape}")
+    for size, extent in zip(shape, use.extents, strict=True):
+        if isinstance(extent, tuple):
+            if extent[0] >= size:
+                raise ModelError(f"{use.entry}: {use.name} has no entry {extent[0]}, only {size}")
+        elif (count := resolve(extent)) != size:
+            raise ModelError(
+                f"{use.entry}: {use.name} has {size} entries, but its index runs over "
+                f"range({extent}), which has {count}"
+            )
+
+
 def stretch_tables(tables: Mapping[str, Table], numbers: Numbers) -> Numbers:
     budget = FormulaBudget()
     return {name: _stretch_table(table, numbers, budget) for name, table in tables.items()}
@@ -126,9 +145,5 @@ def _stretch_table(table: Table, numbers: Numbers, budget: FormulaBudget) -> np.
         budget.spend(table.entry, entries=math.prod(shape))
         return value * (np.eye(shape[0]) if table.diagonal else np.ones(shape))
     if np.squeeze(value).shape != tuple(size for size in shape if size != 1):
-        named = f"{table.value} " if isinstance(table.value, sp.Symbol) else "the value "
-        raise ModelError(
-            f"{table.entry}: {named}has shape {value.shape}, but must have shape {shape}, "
-            f"which is ({', '.join(map(str, table.shape))})"
-        )
+        raise table.report_shape(value.shape, shape)
     return value.reshape(shape)

@@ -207,6 +207,7 @@ def write_network_document(network: Network) -> str:
     write_data(page, problem)
     declared.write_training(page, problem)
     declared.write_state(page, whole)
+    declared.write_start(page, whole)
     _write_kernels(page, network, shown)
     page.section("The exact flow")
     page.text("In any dimension, the state and the observables follow")

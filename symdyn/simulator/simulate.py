@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,11 +21,12 @@ from symdyn.core.dataset import TimeSeries, describe_provenance, make_time_serie
 from symdyn.core.errors import ArgumentError, DivergenceError, UnsupportedError, quote
 from symdyn.core.progress import Progress
 from symdyn.core.workers import WorkerPool
-from symdyn.model.declaration import LearningProblem
+from symdyn.model.declaration import Declaration, LearningProblem
 from symdyn.model.instance import Instance
 from symdyn.model.limits import MAX_MODES
 from symdyn.model.regime import list_regime_caveats
 from symdyn.model.schedule import find_breaks
+from symdyn.model.symmetric.declaration import SymmetricProblem
 from symdyn.simulator.coordinates import Coordinates
 from symdyn.simulator.engines import Engine, FullEngine, LoneEngine, ReducedEngine
 from symdyn.simulator.flow import choose_flow_step
@@ -135,7 +136,11 @@ def sample_runs(
     Observables are measured on ``test_size`` inputs from each cluster, unless turned off.
     ``present`` makes the partial result of a `DivergenceError`.
     """
-    problem = require_learning_problem(instance)
+    problem, reduced, instance = (
+        require_learning_problem(instance),
+        instance,
+        instance.restore_units(),
+    )
     dim, runs = (
         check_whole_number(dim, "dim", 1, MAX_DIM),
         check_whole_number(runs, "runs", 1, MAX_RUNS),
@@ -161,7 +166,7 @@ def sample_runs(
     measurement = Measurement(training, moments, test_size) if measured else None
     jobs = min(jobs, MAX_BYTES // chosen.batch_bytes)
     pool = WorkerPool(jobs, training.cost + (measurement.cost if measurement else 0), progress)
-    details: dict[str, Any] = {"model": problem.name, "parameters": instance.parameters}
+    details: dict[str, Any] = {"model": problem.name, "parameters": reduced.parameters}
     details |= {"engine": chosen.name}
     details |= {"dim": dim, "runs": runs, "seed": seed, "random_start": setup.random_start}
     details |= {"flow_step": flow_step} if problem.step.gradient_flow else {}
@@ -170,14 +175,28 @@ def sample_runs(
     except DivergenceError as error:
         if count := len(training.steps):
             measurement = measurement and Measurement(training, moments[:count], test_size)
-            error.partial = present(
-                _collect_runs(training, measurement, pool, times[order < count], details)
-            )
+            partial = _collect_runs(training, measurement, pool, times[order < count], details)
+            error.partial = present(_average_classes(partial, reduced.declaration))
         raise
     collected = _collect_runs(training, measurement, pool, times, details)
     if progress:
         progress(1.0)
-    return collected
+    return _average_classes(collected, reduced.declaration)
+
+
+def _average_classes(runs: Runs, declaration: Declaration) -> Runs:
+    """A symmetric problem reports the mean of each class of an array's entries."""
+    if not isinstance(declaration, SymmetricProblem):
+        return runs
+    means = {}
+    for name, array, is_square, is_other in declaration.reported:
+        values = runs.values[array.name]
+        if is_square:
+            values = values[..., np.eye(values.shape[-1], dtype=bool) != is_other]
+        values = values.reshape(*values.shape[:2], -1)
+        means[name] = values[..., 0] + (values - values[..., :1]).mean(axis=-1)  # exact if equal
+    observed = {name: runs.values[name] for name in runs.noise}
+    return replace(runs, values=means | observed)
 
 
 def _collect_runs(
@@ -223,12 +242,12 @@ def sample_one_step_rates(
 
 
 def require_learning_problem(instance: Instance) -> LearningProblem:
-    if not isinstance(instance.declaration, LearningProblem):
+    if not instance.declaration.learning:
         raise UnsupportedError(
             f"{quote(instance.declaration.name)} is a plain system of equations, with no data "
             "and no student, so there is no SGD to simulate; solve it instead"
         )
-    return instance.declaration
+    return instance.declaration.learning
 
 
 def choose_flow_factor(instance: Instance, dim: int, given: float | None, horizon: float) -> float:
@@ -238,7 +257,9 @@ def choose_flow_factor(instance: Instance, dim: int, given: float | None, horizo
         if not problem.step.gradient_flow:
             raise ArgumentError("flow_step applies only to a model with gradient_flow = true")
         return check_positive_number(given, "flow_step")
-    return choose_flow_step(instance, problem, dim, horizon) if problem.step.gradient_flow else 1.0
+    if not problem.step.gradient_flow:
+        return 1.0
+    return choose_flow_step(instance.restore_units(), problem, dim, horizon)
 
 
 def _check_size(setup: Setup, times: np.ndarray, runs: int) -> None:

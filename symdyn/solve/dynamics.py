@@ -15,6 +15,7 @@ from symdyn.model.declaration import Variable
 from symdyn.model.instance import Instance
 from symdyn.model.readouts import pick_entries, report_state
 from symdyn.model.schedule import find_breaks, find_schedules
+from symdyn.model.symmetric.declaration import SymmetricProblem
 from symdyn.solve.formulation import Formulation
 from symdyn.solve.geometry import Geometry
 from symdyn.solve.interior import MARGIN, Interior, choose_margin
@@ -22,6 +23,7 @@ from symdyn.solve.late_jacobian import LateJacobian
 from symdyn.solve.ode import Ode, Surfaces
 from symdyn.solve.pulses import find_pulse_levels
 from symdyn.solve.sampled import RuleChoice, RuleSize, append_chosen_rules, list_rule_sizes
+from symdyn.solve.sectors import SectorGeometry
 from symdyn.solve.surfaces import load_surfaces
 from symdyn.theory.code.loading import Compiled, CompiledEquations, load_derivative
 from symdyn.theory.constants import configure
@@ -115,7 +117,8 @@ class Dynamics:
 
     @cached_property
     def geometry(self) -> Geometry:
-        return Geometry(self.formulation)
+        is_symmetric = isinstance(self.instance.declaration, SymmetricProblem)
+        return (SectorGeometry if is_symmetric else Geometry)(self.formulation)
 
     @cached_property
     def interior(self) -> Interior | None:

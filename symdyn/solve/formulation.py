@@ -11,6 +11,8 @@ import numpy as np
 from symdyn.model.declaration import LearningProblem
 from symdyn.model.instance import Instance, instantiate
 from symdyn.model.spectrum import EigenvalueLaw
+from symdyn.model.symmetric.arrays import ArrayFormulas
+from symdyn.model.symmetric.declaration import SymmetricProblem
 from symdyn.model.values import Numbers
 from symdyn.solve.ode import Ode
 from symdyn.theory.derivation import derive_equations, find_fixed_widths
@@ -38,7 +40,11 @@ class Formulation:
 
     def list_defaults(self) -> Numbers:
         """The numbers that a generated module takes if it is given none."""
-        return instantiate(self.instance.declaration).numbers
+        declaration = self.instance.declaration
+        if isinstance(declaration, SymmetricProblem):  # whose own defaults may break the symmetry
+            declared = ArrayFormulas(declaration.problem.parameters).numbers
+            return self.numbers | {name: x for name, x in declared.items() if not np.ndim(x)}
+        return instantiate(declaration).numbers
 
     def improve_ode(self, ode: Ode, horizon: float, from_own_start: bool) -> Ode:
         """A form of ``ode`` that is better conditioned, or quicker to integrate."""
@@ -50,6 +56,11 @@ class Formulation:
 
     def list_notes(self, method: Literal["analysis", "check"]) -> Iterable[str]:
         """What the reader of that method's report should know about these equations."""
+        if isinstance(self.instance.declaration, SymmetricProblem) and method == "analysis":
+            yield (
+                "The modes are those that keep the units exchangeable. Others, such as one that "
+                "lets a single unit specialise first, are not seen."
+            )
         if self.spectrum and method == "analysis":
             yield (
                 f"The spectrum stands on {self.instance.count_blocks()} nodes here. The modes are "

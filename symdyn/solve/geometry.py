@@ -46,19 +46,33 @@ class Geometry:
         grams[..., blocks, rows, columns] = grams[..., blocks, columns, rows] = y[..., places]
         return grams
 
+    def with_grams(self, y: np.ndarray, grams: np.ndarray) -> np.ndarray:
+        """``y`` with the overlaps of ``grams``."""
+        places, *where = self.overlaps
+        moved = y.copy()
+        moved[places] = grams[tuple(where)]
+        return moved
+
+    def rejoin_layers(self, grams: np.ndarray, tolerance: float) -> None:
+        """Make a layer's units identical again if they started so, where it is held as one."""
+
     def sizes(self, y: np.ndarray) -> np.ndarray:
         """What each entry of ``y`` is large or small against, or 1 if that is zero.
 
         For an overlap it is the product of the two lengths, for a scalar the largest of its row.
         """
         sizes = np.abs(y)
-        for layer in self.problem.scalars:
+        for layer in (layer for layer in self.problem.scalars if layer.shape):
             places = self.formulation.positions[layer.name].ravel()
             sizes[..., places] = np.abs(y[..., places]).max(axis=-1, keepdims=True)
         places, blocks, rows, columns = self.overlaps
-        lengths = np.sqrt(np.abs(np.diagonal(self.grams(y), axis1=-2, axis2=-1)))
+        lengths = np.sqrt(np.abs(np.diagonal(self._find_unit_grams(y), axis1=-2, axis2=-1)))
         sizes[..., places] = lengths[..., blocks, rows] * lengths[..., blocks, columns]
         return np.where(sizes > 1e-140, sizes, 1.0)
+
+    def _find_unit_grams(self, y: np.ndarray) -> np.ndarray:
+        """Each block's, with the squared lengths of single units on the diagonal."""
+        return self.grams(y)
 
 
 def factor_gram_matrix(gram: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ from symdyn.model.feasibility import find_possible_grams, find_possible_schedule
 from symdyn.model.instance import Instance
 from symdyn.model.parts import find_guarded_parts
 from symdyn.model.schedule import find_schedules
+from symdyn.model.symmetric.declaration import SymmetricProblem
 from symdyn.model.values import Numbers
 from symdyn.solve.dynamics import Dynamics
 from symdyn.theory.constants import (
@@ -59,6 +60,8 @@ class GridPlan(NamedTuple):
 def plan_grid(instance: Instance, names: frozenset[str]) -> GridPlan | None:
     """None if the points would differ in an array, a width or the times of their breaks."""
     declaration = instance.declaration
+    if isinstance(declaration, SymmetricProblem):  # whose symmetry is checked point by point
+        return None
     values = list_parameter_values(declaration, instance.settings) | dict.fromkeys(
         names, np.zeros(0)
     )

@@ -35,6 +35,7 @@ class Interior:
         if not np.isfinite(y).all():
             return y
         grams, count = self.geometry.grams(y), self.count
+        self.geometry.rejoin_layers(grams, _APART)
         own, shared = grams[:, :count, :count], grams[:, :count, count:]
         inside = shared @ self.inverse @ shared.mT
         squares = np.maximum(np.abs(_take_diagonals(own)), _take_diagonals(inside))
@@ -51,10 +52,7 @@ class Interior:
         own[:] = (own + lift[:, back[:, None], back] * scale)[:, first[:, None], first]
         shared[:] = shared[:, first]
         grams[:, count:, :count] = shared.mT
-        places, *where = self.geometry.overlaps
-        moved = y.copy()
-        moved[places] = grams[tuple(where)]
-        return moved
+        return self.geometry.with_grams(y, grams)
 
 
 def _take_diagonals(grams: np.ndarray) -> np.ndarray:

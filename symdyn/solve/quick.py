@@ -11,7 +11,6 @@ from functools import partial
 
 import numpy as np
 
-from symdyn.model.declaration import LearningProblem
 from symdyn.solve.accuracy import SIX_DIGITS, Estimate, settle_small_values, shake_numbers
 from symdyn.solve.dynamics import Dynamics
 from symdyn.solve.explicit import shake_arguments
@@ -58,7 +57,7 @@ def integrate_quickly(
     routine = load_loops(dynamics.code, dynamics.size)["integrate_points"]
     edges = np.concatenate([[0.0], breaks, times[-1:]])
     segments = np.array([(a, b, *find_clock_limits(a, b)) for a, b in itertools.pairwise(edges)])
-    is_learning = isinstance(dynamics.instance.declaration, LearningProblem)
+    is_learning = dynamics.instance.declaration.learning is not None
     # The rates' own error, relative to the largest; and the steps that cost less than LSODA would.
     noise = (10 * EPSILON if dynamics.is_exact else 1e-10) if is_learning else 0.0
     most = 2000 if dynamics.has_quick_jacobian else 60 + 4 * len(breaks)
@@ -171,7 +170,7 @@ def _accept_points(
     natural = np.fmax(peaks, terms)
     is_finite = np.isfinite(estimate.values + difference + rounding).all(axis=(1, 2))
     is_doubtful = np.maximum(difference, rounding) > SIX_DIGITS * sizes
-    if is_doubtful.any() and isinstance(dynamics.instance.declaration, LearningProblem):
+    if is_doubtful.any() and dynamics.instance.declaration.learning:
         natural[:, :size] = np.maximum(natural[:, :size], dynamics.geometry.sizes(peaks[:, :size]))
         settle_small_values(estimate, natural[:, None], np.array(True))
         is_slight = ~estimate.is_doubtful & (difference < 1e-9 * natural[:, None])

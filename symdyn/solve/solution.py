@@ -10,7 +10,6 @@ import numpy as np
 from symdyn.core.caveats import warn
 from symdyn.core.errors import ArgumentError, RunError
 from symdyn.core.progress import Progress
-from symdyn.model.declaration import LearningProblem
 from symdyn.model.schedule import find_breaks
 from symdyn.solve.accuracy import (
     Column,
@@ -198,7 +197,7 @@ def _settle_small_values(dynamics: Dynamics, solved: Solved) -> None:
     may_vanish = _find_never_resolved(solved)
     natural[may_vanish] = np.inf
     may_vanish[size + len(dynamics.observable_names) :] = True
-    if isinstance(dynamics.instance.declaration, LearningProblem):
+    if dynamics.instance.declaration.learning:
         natural[:size] = np.maximum(natural[:size], dynamics.geometry.sizes(solved.peaks[:size]))
         may_vanish[:] = True
     settle_small_values(estimate, natural, may_vanish | (estimate.errors <= 1e3 * LOWEST))

@@ -32,9 +32,12 @@ def configure(
     The parameter behind such a constant is solved for, anew after every later change, until that
     parameter is itself set.
     """
-    given = as_data({**(settings or {}), **changes})
+    declaration, given = (
+        declaration.learning or declaration,
+        as_data({**(settings or {}), **changes}),
+    )
     known = {*declaration.parameters, *declaration.functions}
-    if given.keys() <= known:
+    if given.keys() <= known or (declaration.learning and declaration.learning.is_symmetric):
         return instantiate(declaration, given)
     functions = {name: value for name, value in given.items() if name in declaration.functions}
     base = instantiate(declaration, functions)
@@ -119,8 +122,9 @@ def list_continuous_parameters(instance: Instance) -> list[str]:
     """The parameters that are single numbers, and no widths."""
     declaration = instance.declaration
     sizes = sp.Tuple(*(size for variable in declaration.variables for size in variable.shape))
-    if isinstance(declaration, LearningProblem):
-        sizes += (declaration.step.batch, *(each.count for each in declaration.inputs.randoms))
+    if problem := declaration.learning:
+        sizes += tuple(size for variable in problem.variables for size in variable.shape)
+        sizes += (problem.step.batch, *(each.count for each in problem.inputs.randoms))
     return [
         name
         for name in declaration.parameters
@@ -132,7 +136,7 @@ def list_parameter_values(
     declaration: Declaration, settings: Mapping[str, Any]
 ) -> dict[str, Value]:
     """The number, array or formula of each parameter, and of each constant that is set."""
-    known = declaration.parameters
+    known = (declaration.learning or declaration).parameters
     return {**known, **{name: read_value(x, known, name) for name, x in settings.items()}}
 
 

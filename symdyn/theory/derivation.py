@@ -11,6 +11,8 @@ from symdyn.model.axes import axes_of
 from symdyn.model.declaration import LABEL, Declaration, LearningProblem, PlainSystem, Variable
 from symdyn.model.inputs import Cluster
 from symdyn.model.instance import Instance
+from symdyn.model.symmetric.declaration import SymmetricProblem
+from symdyn.model.symmetric.formulas import locate_all_formulas
 from symdyn.model.values import resolve_shape
 from symdyn.theory.averager import Averager
 from symdyn.theory.blocks import BlockNames
@@ -21,10 +23,13 @@ from symdyn.theory.moments import MomentRates, needs_moments
 from symdyn.theory.outcomes import list_latent_sums
 from symdyn.theory.sampling import SampledMean, plan_sampling
 from symdyn.theory.sums import NeedsSampling, find_buried_sums
+from symdyn.theory.symmetric import reduce_equations
 
 
 def find_fixed_widths(instance: Instance) -> dict[sp.Expr, int]:
     """The widths that cannot stay symbols, because their sums stand inside nonlinear functions."""
+    if isinstance(instance.declaration, SymmetricProblem):
+        return dict(instance.declaration.sets.counts)
     sizes = _find_buried_sizes(instance.declaration)
     return dict(zip(sizes, resolve_shape(sizes, instance.numbers), strict=True))
 
@@ -33,12 +38,17 @@ def find_fixed_widths(instance: Instance) -> dict[sp.Expr, int]:
 def _find_buried_sizes(problem: Declaration) -> list[sp.Expr]:
     if not isinstance(problem, LearningProblem):
         return []
+    formulas = (*problem.formulas(), *problem.observables.values())
+    sizes = {size for formula in formulas for size in _list_buried_sizes(problem, formula)}
+    return sorted(sizes, key=sp.default_sort_key)
+
+
+def _list_buried_sizes(problem: LearningProblem, formula: sp.Expr) -> set[sp.Expr]:
     # A single choice takes each of its values in turn, and is then no longer random.
     choices = {x.name for x in problem.inputs.randoms if x.law == "choice" and not x.shape}
     names, others = problem.field_names - choices, list_noise_names(problem, False) - choices
     formulas = (
         FieldLaw(problem, cluster).shift_fields(formula.xreplace({LABEL: cluster.label}))
-        for formula in (*problem.formulas(), *problem.observables.values())
         for cluster in problem.inputs.clusters
     )
     totals = (
@@ -49,14 +59,39 @@ def _find_buried_sizes(problem: Declaration) -> list[sp.Expr]:
             *list_latent_sums(problem, formula),
         )
     )
-    sizes = {size for total in totals for _, size in axes_of(total)}
-    return sorted(sizes, key=sp.default_sort_key)
+    return {size for total in totals for _, size in axes_of(total)}
+
+
+def derive_for_all_units(declaration: SymmetricProblem) -> Equations:
+    """The equations before the symmetric reduction, if they hold its widths as symbols."""
+    problem, sets = declaration.problem, declaration.sets
+    for entry, formula, _ in locate_all_formulas(problem):
+        if _list_buried_sizes(problem, formula) & dict(sets.widths).keys():
+            raise UnsupportedError(
+                f"{entry}: a sum over units that is not normal stands inside a nonlinear function "
+                "or in the input's mean, so its average has no formula in the width, and "
+                "reduction.symmetric cannot be applied"
+            )
+    widths = {size: sets.count_values(size) for size in _find_buried_sizes(problem)}
+    equations = derive_equations(Signature.of(problem, widths))
+    if equations.samplings:
+        sampled = [each.name for each in equations.observables if each.formula.has(SampledMean)]
+        entry = "student.loss" if problem.loss is not None else "training.update"
+        if all(each.group != "rhs" for each in equations.samplings):
+            entry = f"observables.{sampled[0]}"
+        raise UnsupportedError(
+            f"{entry}: its average has to be sampled over all the units at once, so "
+            "reduction.symmetric cannot be applied"
+        )
+    return equations
 
 
 @lru_cache(maxsize=128)
 def derive_equations(signature: Signature) -> Equations:
-    """The equations of a declaration, with no reduction."""
+    """The equations of a declaration, in its own unknowns."""
     declaration = signature.declaration
+    if isinstance(declaration, SymmetricProblem):
+        return reduce_equations(signature, derive_for_all_units(declaration))
     if isinstance(declaration, LearningProblem):
         return average_step(Averager(declaration, dict(signature.widths)))
     assert isinstance(declaration, PlainSystem)

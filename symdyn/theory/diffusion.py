@@ -73,6 +73,11 @@ class Diffusion:
 
 def require_stochastic(declaration: Declaration) -> LearningProblem:
     """``declaration``, if its runs differ from one another."""
+    if declaration.learning and declaration.learning.is_symmetric:
+        raise UnsupportedError(
+            "reduction.symmetric: the noise of SGD moves each unit in its own way, so the spread "
+            "at a finite dimension needs the equations of all units; turn it off, or simulate"
+        )
     if not isinstance(declaration, LearningProblem):
         raise UnsupportedError(
             f"{declaration.name} is a plain system of equations: it has no SGD noise, and so no "

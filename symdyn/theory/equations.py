@@ -17,6 +17,7 @@ from symdyn.model.declaration import (
     Variable,
     name_block_index,
 )
+from symdyn.model.symmetric.declaration import SymmetricProblem
 from symdyn.theory.fields import FieldLaw, sort_indices
 from symdyn.theory.sampling import Sampling
 
@@ -95,7 +96,12 @@ class Equations:
     @property
     def holds_variances(self) -> bool:
         """Whether roots and divisors are variances, which rounding may leave at or below zero."""
-        return isinstance(self.declaration, LearningProblem)
+        return self.declaration.learning is not None
+
+    @property
+    def calls_by_moments(self) -> bool:
+        """Whether an average is called on its moments, since no symbol stands for a field."""
+        return isinstance(self.declaration, SymmetricProblem)
 
     @property
     def starts(self) -> tuple[Quantity, ...]:
@@ -110,6 +116,8 @@ class Equations:
 
     def arguments(self, call: sp.Expr) -> list[sp.Expr]:
         """The values of an average's ``moments`` and ``extras`` in one call of it."""
+        if self.calls_by_moments:
+            return list(call.args)
         problem, average = self.declaration, self.average_of(call)
         assert isinstance(problem, LearningProblem) and average
         clusters = problem.inputs.clusters
@@ -144,6 +152,8 @@ class Equations:
 
     def tidy(self, expr: sp.Expr) -> sp.Expr:
         """Sort what can be swapped, so that equal formulas look equal."""
+        if self.calls_by_moments:
+            return expr
         values = {}
         for call in expr.atoms(AppliedUndef):
             if average := self.average_of(call):

@@ -134,6 +134,30 @@ def collect_terms(expr: sp.Expr) -> sp.Expr:
     return sp.Add(*polynomial, *gathered)
 
 
+def gather_by_function(expr: sp.Expr) -> sp.Expr:
+    """Write every product of functions and roots once, after its factored weight."""
+
+    def list_weights(part: sp.Expr) -> Substitution:
+        if not _holds_function(part):
+            return {sp.S.One: part}
+        if part.is_Add:
+            weights: Substitution = {}
+            for shared, weight in (x for term in part.args for x in list_weights(term).items()):
+                weights[shared] = weights.get(shared, 0) + weight
+            return weights
+        inside, outside = sp.sift(sp.Mul.make_args(part), _holds_function, binary=True)
+        if len(inside) > 1 or not inside[0].is_Add:
+            return {sp.Mul(*inside): sp.Mul(*outside)}
+        return {shared: sp.Mul(*outside, x) for shared, x in list_weights(inside[0]).items()}
+
+    return sp.Add(*(_factor_formula(x) * shared for shared, x in list_weights(expr).items()))
+
+
+def _holds_function(expr: sp.Expr) -> bool:
+    roots = (power for power in expr.atoms(sp.Pow) if not (power.exp.is_Integer or power.is_number))
+    return bool(expr.has(sp.Function)) or any(roots)
+
+
 class ConstantNames:
     """Names for the constants that steps and bumps with a mean bring.
 

@@ -156,7 +156,8 @@ class _ChainRule:
         is_merged = len(set(leaders)) < len(leaders)
         current = self._merge_fields(average, leaders) if is_merged else average
         forms = _take_fields(call, average)
-        for a, b in self._find_rough_pairs(current):
+        # In a call by moments, fields that are one have been merged already.
+        for a, b in () if self.equations.calls_by_moments else self._find_rough_pairs(current):
             same = _compare_units(forms[a], forms[b])
             if same != 0 and (same, False) not in path.cases:
                 joined = tuple(a if leader == b else leader for leader in leaders)
@@ -187,6 +188,9 @@ class _ChainRule:
             self.derivatives[key] = differentiate_average(average, variable)
         if (derivative := self.derivatives[key]) is None:
             return sp.S.Zero
+        if self.equations.calls_by_moments:
+            extras = call.args[len(average.moments) :]
+            return sp.Function(derivative.name)(*average.select_moments(call.args, order), *extras)
         forms, arguments = _take_fields(call, average), list(call.args)
         first = len(arguments) - len(forms) - len(average.extras)
         arguments[first : first + len(forms)] = [forms[k] for k in order]

@@ -15,6 +15,7 @@ from symdyn.model.calculus import count_operations
 from symdyn.model.declaration import TIME, LearningProblem, Variable
 from symdyn.model.inputs import BLOCK
 from symdyn.model.step import Layer
+from symdyn.model.symmetric.declaration import SymmetricProblem
 from symdyn.theory.code.pair_sums import PairSums
 from symdyn.theory.equations import Equations, Quantity
 from symdyn.theory.sampling import Sampled, SampledMean, SampledSlope
@@ -176,8 +177,11 @@ class EquationsBody(Body):
         zero, which moves the overlaps before the length, still has correlations within ±1.
         """
         problem = self.equations.declaration
-        assert isinstance(problem, LearningProblem)
         self.write("# A zero vector stands for the limit of short ones; Cauchy-Schwarz must hold.")
+        if isinstance(problem, SymmetricProblem):
+            self._lift_class_lengths(problem)
+            return
+        assert isinstance(problem, LearningProblem)
         for vector in _list_free_vectors(problem):
             length = problem.block_overlap(vector.unit(), vector.unit())
             blocks = [Axis(BLOCK, count) for count in problem.inputs.block_shape]
@@ -190,11 +194,26 @@ class EquationsBody(Body):
                         or (norm := problem.block_overlap(other, other, start=True)) == 0
                     ):
                         continue
-                    least = problem.block_overlap(vector.unit(), other) ** 2 / norm
-                    if not norm.is_positive:  # a zero vector sets no bound
-                        least = snippet("{} if {} > 0.0 else 0.0", least, norm)
                     with self.loop([Axis(J, size) for size in fixed.shape]):
-                        self.assign(length, snippet("max({}, {})", length, least))
+                        self._lift_length(length, problem.block_overlap(vector.unit(), other), norm)
+
+    def _lift_class_lengths(self, declaration: SymmetricProblem) -> None:
+        vectors = declaration.problem.vectors
+        for table in declaration.overlap_tables:
+            for own in map(vectors.index, _list_free_vectors(declaration.problem)):
+                length = table[own][own][0]
+                self.assign(length, snippet("max({}, SHORTEST)", length))
+                for k, fixed in enumerate(vectors):
+                    if not fixed.trained and (norm := table[k][k][0]) != 0:
+                        for overlap in table[own][k]:
+                            self._lift_length(length, overlap, norm)
+
+    def _lift_length(self, length: sp.Expr, overlap: sp.Expr, norm: sp.Expr) -> None:
+        """``norm`` is the squared length of the fixed vector in ``overlap``."""
+        least = overlap**2 / norm
+        if not norm.is_positive:  # a zero vector sets no bound
+            least = snippet("{} if {} > 0.0 else 0.0", least, norm)
+        self.assign(length, snippet("max({}, {})", length, least))
 
 
 def _list_free_vectors(problem: LearningProblem) -> list[Layer]:
@@ -203,8 +222,8 @@ def _list_free_vectors(problem: LearningProblem) -> list[Layer]:
 
 def needs_least_lengths(equations: Equations, formulas: Iterable[sp.Expr]) -> bool:
     """Whether a vector can reach zero, with the state in a root, a divisor or a named average."""
-    problem = equations.declaration
-    if not (equations.kinked and isinstance(problem, LearningProblem)):
+    problem = equations.declaration.learning
+    if not (equations.kinked and problem):
         return False
     state = {sp.Symbol(variable.name) for variable in equations.variables}
     parts = sp.Tuple(*formulas)

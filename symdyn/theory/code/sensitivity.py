@@ -8,12 +8,16 @@ import sympy as sp
 from symdyn.codegen.lower import look_up
 from symdyn.codegen.parameters import unpack_parameters
 from symdyn.codegen.statements import join_snippets, snippet
+from symdyn.gaussian.average import Average
+from symdyn.gaussian.distributions import Delta
 from symdyn.gaussian.orthants import Orthant
 from symdyn.model.axes import indices_of, name_of
+from symdyn.model.functions import Kinked
 from symdyn.model.limits import MAX_SLOPE_NODES, count_slope_nodes
 from symdyn.model.stable.rewriting import stabilize
 from symdyn.theory.code.body import AT, OUT, EquationsBody
 from symdyn.theory.equations import Equations
+from symdyn.theory.presentation import is_short
 from symdyn.theory.sampling import Sampled
 from symdyn.theory.sensitivity import Partial, Sensitivity
 
@@ -21,11 +25,18 @@ _LARGEST_QUICK_STATE = 60
 
 
 def has_quick_jacobian(equations: Equations) -> bool:
-    """Whether the rates are of moderate size and all written out, with no loop and no call."""
+    """Whether the rates are of moderate size and all written out, with no loop and no call.
+
+    Exchangeable units may call short, smooth averages, since differences fail at a large width.
+    """
     if equations.has_layers or len(equations.variables) > _LARGEST_QUICK_STATE:
         return False
     rates = [equations.written_out(rate.formula) for rate in equations.rates]
-    calls = [sp.Function(average.name) for average in equations.averages]
+    calls = [
+        sp.Function(average.name)
+        for average in equations.averages
+        if not (equations.calls_by_moments and _is_plain(average))
+    ]
     if any(rate.has(Orthant, Sampled, *calls) for rate in rates):
         return False
     state = [variable.symbol for variable in equations.variables]
@@ -33,6 +44,11 @@ def has_quick_jacobian(equations: Equations) -> bool:
         sum(count_slope_nodes(rate, symbol) for rate in rates for symbol in state)
         <= MAX_SLOPE_NODES
     )
+
+
+def _is_plain(average: Average) -> bool:
+    is_smooth = not average.integrand.has(Kinked, Delta)
+    return is_smooth and is_short(average, False) and not average.formula.has(Orthant)
 
 
 def write_jacobian(sensitivity: Sensitivity) -> str:

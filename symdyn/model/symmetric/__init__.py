@@ -1,0 +1,1 @@
+"""A learning problem whose units are exchangeable, held in a few numbers at any width."""
