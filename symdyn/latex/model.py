@@ -31,9 +31,8 @@ MAX_MERGED = 6
 """An average of at most this many steps is shown as one formula, if that is no longer."""
 
 _CALLS_BY_MOMENTS = (
-    "In the symmetric equations the arguments of an average are these numbers themselves: the "
-    "means, if there are any, then the upper triangle of the covariance row by row, then any "
-    "constants in the integrand."
+    "Here an average is called on the moments of its fields: their means, unless all are zero, "
+    "then the upper triangle of their covariance, row by row, then any constants in the integrand."
 )
 
 
@@ -192,8 +191,6 @@ def _write_averages(page: Document, equations: Equations) -> None:
         )
         + ", and so on. Letters that are introduced for one average belong to it alone."
     )
-    if equations.calls_by_moments:
-        page.text(_CALLS_BY_MOMENTS)
     for average in equations.averages:
         rows, steps = _typeset_average(average, show)
         kind = "is exact" if average.exact else "has no closed form, and is computed by quadrature"
@@ -253,6 +250,8 @@ def _write_reduction(page: Document, equations: Equations, whole: Equations) -> 
     page.section("The symmetric equations")
     page.text("With every sum split in this way, and like terms gathered,")
     _write_rates(page, equations)
+    if equations.averages:
+        page.text(_CALLS_BY_MOMENTS)
     problem.write_start(page, equations)
 
 

@@ -233,7 +233,7 @@ def _check_options(
     from symdyn.simulator import simulate as simulator  # which starts numba
 
     if simulate:
-        simulator.require_learning_problem(instantiate(declaration))
+        simulator.require_learning_problem(declaration)
         return {
             "dim": check_whole_number(1000 if dim is None else dim, "dim", 1, simulator.MAX_DIM),
             "runs": check_whole_number(32 if runs is None else runs, "runs", 1, simulator.MAX_RUNS),

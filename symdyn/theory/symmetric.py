@@ -45,7 +45,7 @@ def split_example(reduced: Equations, whole: Equations) -> list[tuple[sp.Expr, s
     ]
     if not totals:
         return []
-    total, rate = min(totals, key=lambda each: (-len(each[1].shape), count_nodes(each[0])))
+    total, rate = min(totals, key=lambda each: (-len(each[1].shape), len(each[0].limits), count_nodes(each[0])))
     rows = []
     for labels in splitter.list_cases(rate.axes):
         shown = total.xreplace({J: I}) if len(set(labels.values())) == 1 else total

@@ -119,7 +119,8 @@ class SymmetricProblem(Declaration):
 
     def list_overlaps(self, left: Layer, right: Layer, block: int = 0) -> list[sp.Expr]:
         """Of a unit of each: with equal indices, and then with unequal ones if that differs."""
-        formula = self.problem.block_overlap(left.unit(I), right.unit(J))
+        is_fixed = not (left.trained or right.trained)
+        formula = self.problem.block_overlap(left.unit(I), right.unit(J), start=is_fixed)
         splitter, axes = self.make_splitter(), (*left.axes, *(Axis(J, n) for n in right.shape))
         cases = splitter.list_cases(axes, {BLOCK: sp.Integer(block)})
         return [splitter.split(formula, labels) for labels in cases]

@@ -16,6 +16,7 @@ from symdyn.model.declaration import TIME, LearningProblem, Variable
 from symdyn.model.inputs import BLOCK
 from symdyn.model.step import Layer
 from symdyn.model.symmetric.declaration import SymmetricProblem
+from symdyn.theory.code.absent_units import IfPositive, guard_averages
 from symdyn.theory.code.pair_sums import PairSums
 from symdyn.theory.equations import Equations, Quantity
 from symdyn.theory.sampling import Sampled, SampledMean, SampledSlope
@@ -44,7 +45,7 @@ class EquationsBody(Body):
     def lower(self, expr: sp.Expr) -> sp.Expr:
         if self.equations.samplings:
             expr = sp.sympify(expr).replace(lambda x: isinstance(x, Sampled), self._look_up_moment)
-        return super().lower(expr)
+        return super().lower(guard_averages(self.equations, sp.sympify(expr)))
 
     def _look_up_moment(self, moment: Sampled) -> sp.Expr:
         cluster, *entries = moment.args
@@ -79,9 +80,13 @@ class EquationsBody(Body):
         return join_snippets("{}", terms or [0], " + ")
 
     def is_costly(self, node: sp.Basic) -> bool:
-        return isinstance(node, Orthant) or self.equations.average_of(node) is not None
+        return isinstance(node, Orthant | IfPositive) or self.equations.average_of(node) is not None
 
     def compute_call(self, node: sp.Expr) -> sp.Expr:
+        if isinstance(node, IfPositive):
+            count, call = node.args
+            value = self.compute_call(call) if self.is_costly(call) else self.lower(call)
+            return snippet("({} if {} > 0 else 0.0)", value, count)
         arguments = node.args if isinstance(node, Orthant) else self.equations.arguments(node)
         return node.func(*(as_float(self.lower(x)) for x in arguments), evaluate=False)
 

@@ -15,6 +15,7 @@ from symdyn.model.axes import indices_of, name_of
 from symdyn.model.functions import Kinked
 from symdyn.model.limits import MAX_SLOPE_NODES, count_slope_nodes
 from symdyn.model.stable.rewriting import stabilize
+from symdyn.theory.code.absent_units import guard_averages
 from symdyn.theory.code.body import AT, OUT, EquationsBody
 from symdyn.theory.equations import Equations
 from symdyn.theory.presentation import is_short
@@ -63,7 +64,7 @@ def write_jacobian(sensitivity: Sensitivity) -> str:
     body.assign(OUT, snippet(f"np.zeros(({{}}, len({vector})))", rows))
     places = _unpack_places(body, sensitivity)
     stable = [
-        [each._replace(formula=stabilize(each.formula)) for each in own]
+        [each._replace(formula=stabilize(guard_averages(body.equations, each.formula))) for each in own]
         for own in sensitivity.partials
     ]
     with body.keep_spelling():
