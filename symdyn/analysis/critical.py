@@ -184,6 +184,7 @@ def _find_stable_end(
                 raise _NoBranchError("no mode decays exponentially where training ends")
             return point
         direction = modes[1][:, modes[0].real > 0].real.sum(axis=1)
+        direction = symmetry.turn_towards_teachers(path.dynamics, direction)
         direction *= 1e-4 / np.abs(direction / here.size(y)).max()
         onward = (
             follow_path(path.dynamics, budget, start=nudged, tolerance=_ROUGH_TOLERANCE)

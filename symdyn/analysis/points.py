@@ -12,6 +12,7 @@ from symdyn.analysis.budget import OUT_OF_STEPS, SearchBudget
 from symdyn.analysis.landscape import FixedPointSearch, make_generic_direction
 from symdyn.analysis.trajectory import Trajectory
 from symdyn.solve.dynamics import Dynamics
+from symdyn.solve.preserved import symmetrise_state
 
 NEAR = 0.2
 """A plateau belongs to a fixed point that is within this fraction of the state's size."""
@@ -152,7 +153,7 @@ def _list_guesses(
     spaced = tame[np.unique(np.searchsorted(walked, np.linspace(0, walked[-1], 5)))]
     for classes in symmetry.list_symmetric_subspaces(here.dynamics):
         for y in (*path.states[slow], *spaced):
-            yield symmetry.symmetrise_state(y, classes, here.moving), classes
+            yield symmetrise_state(y, classes, here.moving), classes
     if here.moving.sum() <= _FEW_UNKNOWNS:
         yield from ((y, None) for y in spaced)
         size = here.size(spaced[-1] if path.fate != "diverges" else spaced[0])

@@ -6,11 +6,12 @@ from typing import NamedTuple
 import numpy as np
 import sympy as sp
 
-from symdyn.analysis.landscape import FixedPointSearch, make_generic_direction
+from symdyn.analysis.landscape import FixedPointSearch
 from symdyn.model.declaration import LearningProblem, Variable
 from symdyn.model.inputs import BLOCK
 from symdyn.model.symmetric.declaration import SymmetricProblem
 from symdyn.solve.dynamics import Dynamics
+from symdyn.solve.preserved import symmetrise_state
 
 SAME = 1e-6
 
@@ -79,11 +80,20 @@ def _list_unspecialised_subspaces(declaration: SymmetricProblem) -> Iterator[np.
         yield np.array(classes)
 
 
-def symmetrise_state(
-    y: np.ndarray, classes: np.ndarray, moving: np.ndarray | bool = True
-) -> np.ndarray:
-    """The nearest state in which each class is equal. Constants keep their values."""
-    return np.where(moving, np.bincount(classes, y)[classes] / np.bincount(classes)[classes], y)
+def turn_towards_teachers(dynamics: Dynamics, direction: np.ndarray) -> np.ndarray:
+    """``direction`` or its opposite: that in which exchangeable units favour their own teachers.
+
+    With all units free, either leads to some pairing. The ansatz allows only one.
+    """
+    if not isinstance(declaration := dynamics.instance.declaration, SymmetricProblem):
+        return direction
+    moves = dynamics.split_state(direction)
+    gain = sum(
+        moves[declaration.find_diagonal(variable).name] - moves[variable.name]
+        for variable in declaration.class_variables
+        if len(set(variable.pair or ())) == 2
+    )
+    return -direction if gain < 0 else direction
 
 
 def _exchange_units(
@@ -113,36 +123,6 @@ def _group_alike_units(
         else:
             sets.append([unit])
     return sets
-
-
-def find_preserved_classes(dynamics: Dynamics, start: np.ndarray) -> np.ndarray | None:
-    """Classes of unknowns that stay equal because start and equations share a symmetry.
-
-    Left alone, rounding errors would grow and break it, at a time that means nothing.
-    """
-    owners = np.zeros(len(start))
-    for number, where in enumerate(dynamics.positions.values()):
-        owners[where] = number
-    if isinstance(declaration := dynamics.instance.declaration, SymmetricProblem):
-        diagonals = map(declaration.find_diagonal, declaration.class_variables)
-        owners = np.array([dynamics.positions[variable.name] for variable in diagonals])
-    classes = _split_classes(owners, start, 0.0)
-    nudge = 0.01 * (np.abs(start).max() or 1) * np.abs(make_generic_direction(len(start)))
-    while classes.max() + 1 < len(start):
-        rates = dynamics.rhs(0, start + nudge[classes])
-        finer = _split_classes(classes, rates, 1e-13 * np.abs(rates).max())
-        if finer.max() == classes.max():
-            return classes
-        classes = finer
-    return None
-
-
-def _split_classes(classes: np.ndarray, values: np.ndarray, tolerance: float) -> np.ndarray:
-    """Number the classes anew, and divide each wherever its ``values`` differ."""
-    order, finer = np.lexsort((values, classes)), np.zeros(len(classes), int)
-    is_same = (np.diff(classes[order]) == 0) & (np.diff(values[order]) <= tolerance)
-    finer[order[1:]] = np.cumsum(~is_same)
-    return finer
 
 
 def are_copies(here: FixedPointSearch, y: np.ndarray, other: np.ndarray) -> bool:

@@ -7,7 +7,6 @@ from functools import partial
 
 import numpy as np
 
-from symdyn.analysis import symmetry
 from symdyn.analysis.budget import OUT_OF_STEPS, SearchBudget
 from symdyn.analysis.landscape import FixedPointSearch, make_generic_direction
 from symdyn.core.errors import DivergenceError, ModelError, RunError, UnsupportedError
@@ -17,6 +16,7 @@ from symdyn.solve.dynamics import Dynamics
 from symdyn.solve.ending import SampledPath, classify_ending, keeps_swelling
 from symdyn.solve.integrate import HUGE, take_steps
 from symdyn.solve.ode import Ode, SolverStep
+from symdyn.solve.preserved import keep_equal
 
 LONGEST = 1e12
 """How far a trajectory is followed, in units of its first timescale or of 1 if that is longer."""
@@ -185,26 +185,10 @@ def _take_steps(
     if (
         ode.places is None
         and not steady
-        and (classes := symmetry.find_preserved_classes(dynamics, ode.start)) is not None
+        and (classes := dynamics.find_preserved_classes(ode.start)) is not None
     ):
-        ode = _keep_equal(ode, classes)
+        ode = keep_equal(ode, classes)
     return take_steps(ode, horizon)
-
-
-def _keep_equal(ode: Ode, classes: np.ndarray) -> Ode:
-    """Until the rates part them by more than rounding, as past a threshold of one unit's own."""
-    fastest, is_broken = 0.0, False
-
-    def rhs(t: float, y: np.ndarray) -> np.ndarray:
-        nonlocal fastest, is_broken
-        if is_broken:
-            return ode.rhs(t, y)
-        rates = ode.rhs(t, symmetry.symmetrise_state(y, classes))
-        equal, fastest = symmetry.symmetrise_state(rates, classes), max(fastest, abs(rates).max())
-        is_broken = bool(np.abs(rates - equal).max() > 1e-7 * fastest)
-        return rates if is_broken else equal
-
-    return replace(ode, rhs=rhs, jacobian=None)
 
 
 def _integrate_path(

@@ -32,7 +32,7 @@ BUDGET = 2e9
 """In the engines' nominal nanoseconds, so that a plan does not depend on the machine."""
 TIMES = 8
 _LEAST_DIM, _MOST_DIM, _FLOW_DIM = 4000, 1_000_000, 100
-_FULL_DIM, _MOST_MODES = 1000, 2000
+_FULL_DIM, _MOST_MODES, _MOST_EXCHANGEABLE = 1000, 2000, 200
 
 
 class Level(NamedTuple):
@@ -68,6 +68,11 @@ def make_plan(
 ) -> Plan:
     instance = dynamics.instance.restore_units()
     problem, units = dynamics.geometry.problem, instance.block_grams.shape[-1]
+    if instance is not dynamics.instance and dim is None and units > _MOST_EXCHANGEABLE:
+        raise UnsupportedError(
+            f"SGD needs all {units:,} vectors, and the check takes at most {_MOST_EXCHANGEABLE} "
+            "unless dim is given; the equations are the same at any width, so check a smaller one"
+        )
     runs = (
         (16 if random_start else 32)
         if runs is None

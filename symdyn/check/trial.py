@@ -11,7 +11,7 @@ from symdyn.check.verdict import Finding, Statistics
 from symdyn.core.errors import DivergenceError, RunError
 from symdyn.core.progress import Progress
 from symdyn.model.readouts import pick_entries
-from symdyn.simulator.simulate import sample_runs
+from symdyn.simulator.simulate import average_classes, list_classes, sample_runs
 from symdyn.solve.accuracy import Column
 from symdyn.solve.dynamics import Dynamics
 from symdyn.solve.integrate import integrate
@@ -28,12 +28,14 @@ _TOLERANCE = 1e-8  # of a step of the theory. No gap below 1e-6 counts as eviden
 class _RunSample:
     """``values`` holds the reported state and the observables, by run and by the whole-step time.
 
-    ``starts`` are the first states, as the theory holds them.
+    ``starts`` are the first states, as the theory holds them. For a symmetric problem,
+    ``scatter`` has by how much each entry of each array differs from the mean of its class.
     """
 
     times: np.ndarray
     values: np.ndarray
     starts: np.ndarray
+    scatter: dict[str, np.ndarray]
 
 
 class Trial:
@@ -54,7 +56,7 @@ class Trial:
         def sample(level: Level, seed: int, before: float, part: float) -> _RunSample:
             try:
                 runs = sample_runs(
-                    dynamics.instance,
+                    dynamics.instance.restore_units(),
                     self.times,
                     dim=level.dim,
                     flow_step=level.flow_step,
@@ -69,11 +71,17 @@ class Trial:
                 advice = "a smaller flow step" if level.flow_step else "a larger dim"
                 message = f"at d = {level.dim}, {error}; so may earlier times or {advice}"
                 raise DivergenceError(message, error.time) from None
+            declaration = dynamics.instance.declaration
+            scatter = {
+                name: x - x.mean(axis=-1, keepdims=True)
+                for name, x in list_classes(runs, declaration)
+            }
+            runs = average_classes(runs, declaration)
             entries = [*dynamics.entries, *((name, ()) for name in dynamics.observable_names)]
             values = pick_entries(runs.values, entries)
             is_drawn = plan.random_start
             starts = flatten_states(dynamics, runs)[:, 0] if is_drawn else dynamics.start()[None]
-            return _RunSample(runs.steps / level.pace, values, starts)
+            return _RunSample(runs.steps / level.pace, values, starts, scatter)
 
         self.coarse = sample(plan.coarse, 2 * seed + 1, 0, 1 - share)
         self.fine = sample(plan.fine, 2 * seed, 1 - share, share)
@@ -96,6 +104,11 @@ class Trial:
         sizes = np.maximum.accumulate(np.maximum(theory.read_entries(self.times, sizes), 1e-140))
         paces = plan.fine.pace, plan.coarse.pace
         apart = detect_escape(fine[..., :size], coarse[..., :size], paces, sizes)
+        for column, (name, _) in enumerate(self.dynamics.entries):
+            if name in self.fine.scatter:  # units may go their own ways, alike in every run's mean
+                apart |= detect_escape(
+                    self.fine.scatter[name], self.coarse.scatter[name], paces, sizes[:, [column]]
+                )
         if plan.random_start:
             # Here a wrong theory scatters the gaps too, so it must itself show the amplification.
             scatter = (predicted[..., :size].std(axis=0) / sizes).max(axis=1)

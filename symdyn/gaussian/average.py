@@ -4,8 +4,11 @@ import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
 
 import sympy as sp
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -75,7 +78,7 @@ class Average:
     def exact(self) -> bool:
         return not self.quadratures
 
-    def select_moments(self, values: Sequence[sp.Expr], kept: Sequence[int]) -> list[sp.Expr]:
+    def select_moments(self, values: Sequence[T], kept: Sequence[int]) -> list[T]:
         """From the ``values`` of all moments, those of the ``kept`` fields in their order."""
         positions, first = range(len(self.fields)), 0 if self.centred else len(self.fields)
         pairs = itertools.combinations_with_replacement(positions, 2)

@@ -52,7 +52,7 @@ class Instance:
         source = self.declaration.source
         given = {**source.get("parameters", {}), **self.settings}
         names = (self.declaration.learning or self.declaration).parameters
-        values = {name: self.numbers.get(name, given[name]) for name in names}
+        values = {name: self.numbers.get(name, given.get(name)) for name in names}
         return values | dict(source.get("functions", {}))
 
     def restore_units(self) -> "Instance":

@@ -1,7 +1,7 @@
 """Online SGD on a declared problem, at a finite dimension. Nothing here knows the theory."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -136,11 +136,8 @@ def sample_runs(
     Observables are measured on ``test_size`` inputs from each cluster, unless turned off.
     ``present`` makes the partial result of a `DivergenceError`.
     """
-    problem, reduced, instance = (
-        require_learning_problem(instance),
-        instance,
-        instance.restore_units(),
-    )
+    problem = require_learning_problem(instance.declaration)
+    reduced, instance = instance, instance.restore_units()
     dim, runs = (
         check_whole_number(dim, "dim", 1, MAX_DIM),
         check_whole_number(runs, "runs", 1, MAX_RUNS),
@@ -176,27 +173,30 @@ def sample_runs(
         if count := len(training.steps):
             measurement = measurement and Measurement(training, moments[:count], test_size)
             partial = _collect_runs(training, measurement, pool, times[order < count], details)
-            error.partial = present(_average_classes(partial, reduced.declaration))
+            error.partial = present(average_classes(partial, reduced.declaration))
         raise
     collected = _collect_runs(training, measurement, pool, times, details)
     if progress:
         progress(1.0)
-    return _average_classes(collected, reduced.declaration)
+    return average_classes(collected, reduced.declaration)
 
 
-def _average_classes(runs: Runs, declaration: Declaration) -> Runs:
-    """A symmetric problem reports the mean of each class of an array's entries."""
-    if not isinstance(declaration, SymmetricProblem):
-        return runs
-    means = {}
-    for name, array, is_square, is_other in declaration.reported:
+def list_classes(runs: Runs, declaration: Declaration) -> Iterator[tuple[str, np.ndarray]]:
+    """For a symmetric problem, the entries of each class, by run and time."""
+    reported = declaration.reported if isinstance(declaration, SymmetricProblem) else ()
+    for name, array, is_square, is_other in reported:
         values = runs.values[array.name]
         if is_square:
             values = values[..., np.eye(values.shape[-1], dtype=bool) != is_other]
-        values = values.reshape(*values.shape[:2], -1)
-        means[name] = values[..., 0] + (values - values[..., :1]).mean(axis=-1)  # exact if equal
-    observed = {name: runs.values[name] for name in runs.noise}
-    return replace(runs, values=means | observed)
+        yield name, values.reshape(*values.shape[:2], -1)
+
+
+def average_classes(runs: Runs, declaration: Declaration) -> Runs:
+    """A symmetric problem reports the mean of each class, which is exact for equal entries."""
+    classes = list_classes(runs, declaration)
+    if not (means := {name: x[..., 0] + (x - x[..., :1]).mean(axis=-1) for name, x in classes}):
+        return runs
+    return replace(runs, values=means | {name: runs.values[name] for name in runs.noise})
 
 
 def _collect_runs(
@@ -229,7 +229,7 @@ def sample_one_step_rates(
     flow_step: float | None = None,
 ) -> dict[str, np.ndarray]:
     """``count`` independent changes of the state in one step from the start, per unit of time."""
-    require_learning_problem(instance)
+    require_learning_problem(instance.declaration)
     tick = (
         choose_flow_factor(instance, check_whole_number(dim, "dim", 1, MAX_DIM), flow_step, 0.0)
         / dim
@@ -241,18 +241,18 @@ def sample_one_step_rates(
     return {name: (values[:, 1] - values[:, 0]) / tick for name, values in after.items()}
 
 
-def require_learning_problem(instance: Instance) -> LearningProblem:
-    if not instance.declaration.learning:
+def require_learning_problem(declaration: Declaration) -> LearningProblem:
+    if not declaration.learning:
         raise UnsupportedError(
-            f"{quote(instance.declaration.name)} is a plain system of equations, with no data "
+            f"{quote(declaration.name)} is a plain system of equations, with no data "
             "and no student, so there is no SGD to simulate; solve it instead"
         )
-    return instance.declaration.learning
+    return declaration.learning
 
 
 def choose_flow_factor(instance: Instance, dim: int, given: float | None, horizon: float) -> float:
     """The factor on all learning rates."""
-    problem = require_learning_problem(instance)
+    problem = require_learning_problem(instance.declaration)
     if given is not None:
         if not problem.step.gradient_flow:
             raise ArgumentError("flow_step applies only to a model with gradient_flow = true")

@@ -21,6 +21,7 @@ from symdyn.solve.geometry import Geometry
 from symdyn.solve.interior import MARGIN, Interior, choose_margin
 from symdyn.solve.late_jacobian import LateJacobian
 from symdyn.solve.ode import Ode, Surfaces
+from symdyn.solve.preserved import find_preserved_classes, keep_equal
 from symdyn.solve.pulses import find_pulse_levels
 from symdyn.solve.sampled import RuleChoice, RuleSize, append_chosen_rules, list_rule_sizes
 from symdyn.solve.sectors import SectorGeometry
@@ -225,7 +226,26 @@ class Dynamics:
             measure_sizes=self.geometry.sizes if self.is_sampled else None,
             is_rough=self.is_rough,
         )
+        if (classes := self.find_unspecialised_classes(start)) is not None:
+            ode = keep_equal(ode, classes)
         return self.formulation.improve_ode(ode, horizon, np.array_equal(ode.start, self.start()))
+
+    def find_preserved_classes(self, start: np.ndarray) -> np.ndarray | None:
+        """Entries of one array that start equal, and that the equations keep so."""
+        declaration, owners = self.instance.declaration, np.zeros(len(start))
+        for number, where in enumerate(self.positions.values()):
+            owners[where] = number
+        if isinstance(declaration, SymmetricProblem):
+            owners -= [variable.is_other for variable in declaration.class_variables]
+        return find_preserved_classes(self.rhs, start, owners)
+
+    def find_unspecialised_classes(self, start: np.ndarray) -> np.ndarray | None:
+        """The same under the symmetric ansatz, where their rates have different formulas.
+
+        Rounding would part them at once, and alike on every route, so no error would show.
+        """
+        is_symmetric = isinstance(self.instance.declaration, SymmetricProblem)
+        return self.find_preserved_classes(start) if is_symmetric else None
 
     def _choose_floors(self, start: np.ndarray) -> np.ndarray | None:
         """The many overlaps of a kinked problem on a spectrum are too rough to follow from zero."""

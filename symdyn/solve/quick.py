@@ -44,6 +44,7 @@ def can_integrate_quickly(dynamics: Dynamics) -> bool:
         or dynamics.is_sampled
         or dynamics.size > MAX_STATE
         or find_pulse_levels(dynamics.instance, dynamics.positions)
+        or dynamics.find_unspecialised_classes(dynamics.start()) is not None
     )
 
 

@@ -5,7 +5,8 @@ moments, which are the few overlaps of the ansatz.
 """
 
 import itertools
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import sympy as sp
@@ -24,6 +25,11 @@ from symdyn.model.symmetric.declaration import ClassVariable, SymmetricProblem, 
 from symdyn.model.symmetric.splitting import Labels, Place, Splitter
 from symdyn.theory.equations import Equations, Quantity, Signature
 from symdyn.theory.presentation import gather_by_function, is_short, write_out_average
+
+MAX_MOMENTS = 60_000
+"""In all the calls of averages that the sums split into."""
+
+_MOST_ORDERS = 48
 
 
 def reduce_equations(signature: Signature, whole: Equations) -> Equations:
@@ -45,7 +51,9 @@ def split_example(reduced: Equations, whole: Equations) -> list[tuple[sp.Expr, s
     ]
     if not totals:
         return []
-    total, rate = min(totals, key=lambda each: (-len(each[1].shape), len(each[0].limits), count_nodes(each[0])))
+    total, rate = min(
+        totals, key=lambda each: (-len(each[1].shape), len(each[0].limits), count_nodes(each[0]))
+    )
     rows = []
     for labels in splitter.list_cases(rate.axes):
         shown = total.xreplace({J: I}) if len(set(labels.values())) == 1 else total
@@ -77,6 +85,8 @@ class _EquationSplitter(Splitter):
         self._taken |= {average.name for average in whole.averages}
         self._definitions: list[Quantity] = []
         self._averages = {average: average for average in whole.averages}
+        self._calls: dict[tuple[Average, tuple[sp.Expr, ...]], sp.Expr] = {}
+        self._moments = 0
         self._lengths = {
             variable.symbol: variable.start
             for variable in declaration.variables
@@ -156,6 +166,12 @@ class _EquationSplitter(Splitter):
 
     def _call_average(self, average: Average, call: sp.Expr) -> sp.Expr:
         """A kink makes a formula 0/0 where two fields are one, and quadrature gains from fewer."""
+        self._moments += len(average.moments)
+        if self._moments > MAX_MOMENTS:
+            raise UnsupportedError(
+                f"split by which units are the same, its averages have more than {MAX_MOMENTS:,} "
+                "moments, which is too many for reduction.symmetric"
+            )
         values = [self.split(argument) for argument in self._whole.arguments(call)]
         count = len(average.moments)
         moments, extras = values[:count], values[count:]
@@ -167,7 +183,12 @@ class _EquationSplitter(Splitter):
                 return sp.S.Zero
             moments = average.select_moments(moments, merged.fields)
             average, extras = merged.average, [extras[k] for k in merged.extras]
-        arguments = [*_order_fields(average, moments), *extras]
+        key = average, (*_order_fields(average, moments), *extras)
+        if key not in self._calls:
+            self._calls[key] = self._write_call(*key)
+        return self._calls[key]
+
+    def _write_call(self, average: Average, arguments: tuple[sp.Expr, ...]) -> sp.Expr:
         is_polynomial = bool(average.integrand.is_polynomial(*average.fields))
         if is_short(average, is_polynomial) and (is_polynomial or len(average.fields) <= 2):
             slots = dict(zip((*average.moments, *average.extras), arguments, strict=True))
@@ -199,10 +220,18 @@ def _bind_indices(expr: sp.Expr, labels: Labels) -> sp.Expr:
 
 
 def _order_fields(average: Average, moments: list[sp.Expr]) -> list[sp.Expr]:
-    """The moments with the fields that can be swapped in one order, so that equal calls look it."""
+    """The moments with the fields that can be swapped in one order, so that equal calls look it.
+
+    Of many fields only one order is tried, so a few equal calls may go on looking different.
+    """
+    values = list(sp.ordered(set(moments)))
+    ranks, positions = [values.index(x) for x in moments], range(len(average.fields))
+    orders: list[Iterable[Sequence[int]]] = [itertools.permutations(x) for x in average.groups]
+    if math.prod(math.factorial(len(group)) for group in average.groups) > _MOST_ORDERS:
+        rows = [sorted(average.select_moments(ranks, (a, b)) for b in positions) for a in positions]
+        orders = [[sorted(group, key=rows.__getitem__)] for group in average.groups]
     candidates = []
-    for groups in itertools.product(*map(itertools.permutations, average.groups)):
+    for groups in itertools.product(*orders):
         moved = dict(zip(itertools.chain(*average.groups), itertools.chain(*groups), strict=True))
-        order = [moved.get(k, k) for k in range(len(average.fields))]
-        candidates.append(average.select_moments(moments, order))
-    return min(candidates, key=lambda values: [sp.default_sort_key(x) for x in values])
+        candidates.append(average.select_moments(ranks, [moved.get(k, k) for k in positions]))
+    return [values[rank] for rank in min(candidates)]

@@ -27,7 +27,9 @@ def committee(changes=None, *, symmetric=True, g=ERF, **parameters):
     widths = {"K": 3, "M": parameters.get("K", 3)}
     own = {"parameters": START | EXTRAS | widths | parameters, "functions": {"g": g}}
     tables = merge(dict(read_model("committee").source), own | {"name": "case"})
-    return symdyn.Model(**merge(merge(tables, {"reduction": {"symmetric": symmetric}}), changes or {}))
+    return symdyn.Model(
+        **merge(merge(tables, {"reduction": {"symmetric": symmetric}}), changes or {})
+    )
 
 
 def output(formula):
@@ -40,6 +42,7 @@ _BLOCKS = {
     "clusters": {"all": {"variance": {"loud": 2.5, "quiet": 0.5}}},
 }
 _OJA = {"input": "w[i]", "w[k]": "-w[i]*w[k] * (1 if k == i else 0.5)"}
+_PENALTY = "sum(Q[i, j]^2 for i in range(K) for j in range(K) if i != j)"
 
 CASES = {
     "one unit": (None, {"K": 1, "g": RELU}),
@@ -105,9 +108,7 @@ CASES = {
     "a linear sum inside": (output("g(sum(a[i]*w[i] for i in range(K))/K)"), {}),
     "a penalty on the overlaps": (
         {
-            "student": {
-                "loss": "(y - yhat)^2/2 + sum(Q[i, j]^2 for i in range(K) for j in range(K) if i != j)"
-            },
+            "student": {"loss": f"(y - yhat)^2/2 + {_PENALTY}"},
             "observables": {"aligned": "sum(R[i, n]^2 for i in range(K) for n in range(M))/K"},
         },
         {},

@@ -64,7 +64,10 @@ def write_jacobian(sensitivity: Sensitivity) -> str:
     body.assign(OUT, snippet(f"np.zeros(({{}}, len({vector})))", rows))
     places = _unpack_places(body, sensitivity)
     stable = [
-        [each._replace(formula=stabilize(guard_averages(body.equations, each.formula))) for each in own]
+        [
+            each._replace(formula=stabilize(guard_averages(body.equations, each.formula)))
+            for each in own
+        ]
         for own in sensitivity.partials
     ]
     with body.keep_spelling():
