@@ -76,9 +76,26 @@ class BranchPoint:
         """Rates in the coordinates of `span`."""
         return self.range.T @ (rates / self.here.size(self.y))[self.here.moving]
 
+    def _is_rounding(self, rates: np.ndarray) -> bool:
+        return bool(
+            np.abs(self.reduce(rates)).max() < 1e-2 * self.here.noise * np.abs(self.matrix).max()
+        )
+
+    @cached_property
+    def _is_stationary(self) -> bool:
+        """Whether a point of many exchangeable units is a fixed point at other rates too.
+
+        Their slowest mode would turn the rounding errors of the rates into a drift of the point.
+        """
+        if self.here.dynamics.formulation.widest_set == 1:
+            return False
+        return self._is_rounding(self.family.at(0.8 * self.rate).rhs(self.here.time, self.y))
+
     @cached_property
     def tangent(self) -> np.ndarray:
         """The derivative of the point by the logarithm of the rate."""
+        if self._is_stationary:
+            return np.zeros(len(self.y))
         step = 1e-5 if self.here.dynamics.is_exact else 1e-4
         above, below = (
             self.family.at(self.rate * math.exp(x)).rhs(self.here.time, self.y)
@@ -98,7 +115,9 @@ class BranchPoint:
         """The fixed point near ``guess`` at another rate, if there is one."""
         here = self.move_search(rate)
         slopes = self.range.T @ self.matrix @ self.range
-        error = np.linalg.solve(slopes, self.reduce(here.rates(guess))) * self.rate / rate
+        error = np.linalg.solve(slopes, self.reduce(rates := here.rates(guess))) * self.rate / rate
+        if self._is_stationary and np.array_equal(guess, self.y) and self._is_rounding(rates):
+            return self._linearise_in(here, rate, guess)
         y: np.ndarray | None = guess
         if not np.abs(error).max() < 1e-3 * here.noise:  # many points do not move at all
             y = replace(here, span=self.span if self.neutral else None).root(guess)

@@ -75,8 +75,8 @@ class FixedPointSearch:
 
     def _resolution(self, smooth: bool) -> float:
         """An eigenvalue this far below the largest cannot be told from zero."""
-        if not smooth:
-            return 5e-5
+        if not smooth:  # the true rates of many exchangeable units lie far apart
+            return max(5e-5 / self.dynamics.formulation.widest_set**0.5, 5e-7)
         if self.dynamics.has_quick_jacobian:
             return 1e-13
         return 2e-8 if self.dynamics.is_exact else 1e-5
@@ -140,7 +140,10 @@ class FixedPointSearch:
         return powers
 
     def _tilted_slopes(self, y: np.ndarray, basis: np.ndarray, tilt: float) -> np.ndarray:
-        return self._slopes(y * (1 - tilt) ** self._tilt_powers, basis, 5e3 * tilt)
+        """Rounding grows with the number of exchangeable units, and so must tilt and step."""
+        growth = min(max(self.dynamics.formulation.widest_set / 30, 1) ** 0.5, 6)
+        tilted = y * (1 - growth * tilt) ** self._tilt_powers
+        return self._slopes(tilted, basis, 5e3 * growth**2 * tilt)
 
     def _inner_slopes(self, y: np.ndarray, basis: np.ndarray) -> np.ndarray:
         """The derivative where vectors coincide, as its limit from among the possible states.
@@ -151,6 +154,8 @@ class FixedPointSearch:
         """
         if not (y * self._tilt_powers).any():
             return np.full(basis.shape, np.nan)
+        if self.dynamics.formulation.widest_set > 1 and (interior := self.dynamics.interior):
+            y = interior(y, 0, snaps=True)  # or the error of a slow mode would add to each tilt
         far, middle, near = (self._tilted_slopes(y, basis, tilt) for tilt in _TILTS)
         limit = (far - 6 * middle + 8 * near) / 3
         settled = np.abs(limit - (2 * near - middle)).max() < 1e-3 * np.abs(limit).max()

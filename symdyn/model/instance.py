@@ -18,7 +18,7 @@ from symdyn.model.evaluate import Environment, count_passes, evaluate
 from symdyn.model.feasibility import TOLERANCE, check_overlaps, check_schedules
 from symdyn.model.formula import Use
 from symdyn.model.inputs import BLOCK
-from symdyn.model.parts import Located, find_guarded_parts, locate_formulas
+from symdyn.model.parts import find_guarded_parts, locate_formulas
 from symdyn.model.spelling import as_data, spell_formula
 from symdyn.model.step import Layer
 from symdyn.model.symmetric.declaration import SymmetricProblem
@@ -156,10 +156,12 @@ def _bind_symmetric(
     known = numbers | _check_start(instance)
     check_schedules(declaration, known, np.zeros(1))
     check_sectors(declaration, known, TOLERANCE)
-    parts = find_guarded_parts(problem)
-    _check_defined(
-        instance, [(e, x, {}) for e, f, own in parts for x in declaration.list_cases(f, own)]
-    )
+    for entry, part, ranges in find_guarded_parts(problem):
+        cases = declaration.list_cases(part, ranges)
+        if not all(np.isfinite(evaluate(case, known | {"t": 0.0}, entry)) for case in cases):
+            raise ModelError(
+                f"{entry}: {quote(spell_formula(part))} is not a finite real number at the start"
+            )
     return instance
 
 
@@ -178,7 +180,7 @@ def _bind_values(
     if isinstance(declaration, LearningProblem):
         check_schedules(declaration, numbers | start, np.zeros(1))
         check_overlaps(declaration, numbers, instance.block_grams)
-        _check_defined(instance, find_guarded_parts(declaration))
+        _check_defined(instance, declaration)
     return instance
 
 
@@ -243,7 +245,8 @@ def _find_undefined_part(expr: sp.Expr, known: Environment, entry: str) -> sp.Ex
     return next((part for part in found if part is not None), expr)
 
 
-def _check_defined(instance: Instance, parts: list[Located]) -> None:
+def _check_defined(instance: Instance, problem: LearningProblem) -> None:
+    parts = find_guarded_parts(problem)
     known = {**instance.numbers, **instance.start(), "t": 0.0} if parts else {}
     for entry, whole, ranges in parts:
         shape = resolve_shape(ranges.values(), instance.numbers)

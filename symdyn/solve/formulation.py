@@ -77,6 +77,13 @@ class Formulation:
         problem = self.instance.declaration
         return problem.inputs.spectrum if isinstance(problem, LearningProblem) else None
 
+    @cached_property
+    def widest_set(self) -> float:
+        """The most exchangeable units that one unknown stands for."""
+        declaration = self.instance.declaration
+        widths = declaration.sets.widths if isinstance(declaration, SymmetricProblem) else ()
+        return max((float(self.instance.value(width)) for _, width in widths), default=1.0)
+
     @property
     def rates_cancel(self) -> bool:
         """Whether the rates are differences of large terms, too rough to show a slow drift."""

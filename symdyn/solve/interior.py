@@ -30,8 +30,11 @@ class Interior:
         self.roughness = MARGIN * float(np.abs(geometry.starts).max() or 1.0)
         self.twins = (_measure_gaps(geometry.starts[:, :count, :count]) == 0).all(axis=0)
 
-    def __call__(self, y: np.ndarray, margin: float = MARGIN) -> np.ndarray:
-        """``y`` with the trained vectors' parts outside the fixed ones' span made possible."""
+    def __call__(self, y: np.ndarray, margin: float = MARGIN, snaps: bool = False) -> np.ndarray:
+        """``y`` with the trained vectors' parts outside the fixed ones' span made possible.
+
+        If it ``snaps``, a state that is just inside is also moved out to the ``margin``.
+        """
         if not np.isfinite(y).all():
             return y
         grams, count = self.geometry.grams(y), self.count
@@ -48,7 +51,8 @@ class Interior:
         first = (self.twins & is_close).argmax(axis=1)
         distinct, back = np.unique(first, return_inverse=True)
         values, vectors = np.linalg.eigh(outside[:, distinct[:, None], distinct])
-        lift = (vectors * np.maximum(margin - values, 0)[:, None]) @ vectors.mT
+        changes = np.where(values < (_APART if snaps else margin), margin - values, 0)
+        lift = (vectors * changes[:, None]) @ vectors.mT
         own[:] = (own + lift[:, back[:, None], back] * scale)[:, first[:, None], first]
         shared[:] = shared[:, first]
         grams[:, count:, :count] = shared.mT

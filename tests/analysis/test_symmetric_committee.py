@@ -33,7 +33,7 @@ def test_the_critical_rate_is_found_from_elsewhere(values):
     assert found == pytest.approx(WIDTHS[10]["critical_learning_rate"], rel=1e-9)
 
 
-@pytest.mark.parametrize("width", [2, 10, 1000])
+@pytest.mark.parametrize("width", [2, 10, 800, 1000])
 def test_critical_rates_with_relu(width):
     """Near perfect learning, n orthogonal teachers are all active with the probability 2^-n.
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import sympy as sp
 from closed_form.mixture_models import three_clusters
+from theory.symmetric_cases import make_case
 
 import symdyn
 
@@ -103,6 +104,13 @@ def test_generated_documents(path, tmp_path):
 @pytest.mark.parametrize("name", AWKWARD)
 def test_awkward_models(name, tmp_path):
     assert complaints(symdyn.Model(**AWKWARD[name]).derive().latex(), tmp_path) == []
+
+
+@needs_tex
+@pytest.mark.parametrize("name", ["one unit", "unequal widths", "clusters", "blocks", "jumps"])
+def test_exchangeable_units(name, tmp_path):
+    text = make_case(name).derive().latex()
+    assert "The symmetric ansatz" in text and complaints(text, tmp_path) == []
 
 
 @needs_tex

@@ -97,6 +97,7 @@ def label(formula):
         ({}, {"b": [1, 1]}, "b has 2 entries"),
         ({}, {"Q0": "eye(2)"}, "must have shape (3, 3)"),
         ({}, {"a0": "[b[k] for k in range(K + 1)]"}, "b has no entry 3"),
+        ({}, {"b": "sqrt(-ones(M))"}, "the value is not a finite number"),
         ({}, {"K": 2.5}, "a width is a whole number"),
         ({}, {"eta": -1}, "a rate cannot be negative"),
         ({}, {"R0": 0.2, "K": 1000}, 'overlaps."w.u": no vectors w, u'),

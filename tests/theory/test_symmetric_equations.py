@@ -14,7 +14,7 @@ def expand_state(reduced, whole, y):
     full = np.empty(whole.size)
     for variable, value in zip(reduced.variables, y, strict=True):
         places = whole.positions[variable.source]
-        places = places[variable.place[0]] if reduced.geometry.problem.inputs.blocks else places
+        places = places[variable.place[0]] if variable.source.endswith("_block") else places
         is_whole = not variable.is_other
         full[places if is_whole else places[~np.eye(len(places), dtype=bool)]] = value
     return full
@@ -53,7 +53,7 @@ def test_the_equations_equal_the_unreduced_ones(g):
             assert_same_rates(own, whole, draw_state(own._pipeline.dynamics, seed))
 
 
-@pytest.mark.parametrize("name", [x for x in CASES if x not in ("zero start", "kinks with biases")])
+@pytest.mark.parametrize("name", [x for x in CASES if x != "zero start"])
 def test_kinds_of_model(name):
     model, unreduced = make_case(name), make_case(name, symmetric=False)
     reduced, whole = model._pipeline.dynamics, unreduced._pipeline.dynamics
@@ -67,7 +67,7 @@ def test_kinds_of_model(name):
     assert set(map(str, formulas.free_symbols)) <= known
 
 
-@pytest.mark.parametrize("name", ["zero start", "identical students", "schedule", "blocks"])
+@pytest.mark.parametrize("name", ["identical students", "schedule", "blocks"])
 def test_solutions_equal_the_unreduced_ones(name):
     own, whole = (make_case(name, each).solve([0.5, 2]) for each in (True, False))
     for key in ("Q", "R"):

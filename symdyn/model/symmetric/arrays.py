@@ -11,6 +11,7 @@ from symdyn.model import functions, limits
 from symdyn.model.axes import axes_of, find_atoms_named, make_entry, name_of
 from symdyn.model.declaration import Value
 from symdyn.model.evaluate import as_width, evaluate
+from symdyn.model.symmetric.splitting import keep_real
 from symdyn.model.values import Numbers, convert_to_number, order_parameters
 
 Shape = tuple[sp.Expr, ...]
@@ -33,7 +34,7 @@ class ArrayFormulas:
             if isinstance(value, sp.Basic):
                 return
         elif isinstance(value, sp.Basic):
-            value = self._write_entry(value, ())
+            value = keep_real(self._write_entry(value, ()))
         self.numbers[name] = convert_to_number(value, self.numbers, entry, self._budget)
 
     def measure(self, value: Value, entry: str) -> Shape:

@@ -19,7 +19,7 @@ from symdyn.model.declaration import (
 from symdyn.model.inputs import BLOCK
 from symdyn.model.parts import Ranges, select_used_ranges
 from symdyn.model.step import Layer
-from symdyn.model.symmetric.splitting import IndexSets, Place, Splitter
+from symdyn.model.symmetric.splitting import IndexSets, Place, Splitter, keep_real
 
 
 @dataclass(frozen=True)
@@ -111,7 +111,7 @@ class SymmetricProblem(Declaration):
         """A formula that holds no field, at each class of the values of its indices."""
         splitter = self.make_splitter()
         axes = tuple(Axis(*each) for each in select_used_ranges(formula, ranges).items())
-        return [splitter.split(formula, labels) for labels in splitter.list_cases(axes)]
+        return [keep_real(splitter.split(formula, each)) for each in splitter.list_cases(axes)]
 
     def find_width(self, layer: NamedArray) -> sp.Expr | None:
         """That of a layer's set, or None if it is a single unit."""

@@ -14,7 +14,7 @@ from symdyn.model.declaration import LearningProblem, Table
 from symdyn.model.evaluate import evaluate
 from symdyn.model.formula import Use
 from symdyn.model.symmetric.arrays import ArrayFormulas
-from symdyn.model.symmetric.splitting import IndexSets, Place, find_compared_indices
+from symdyn.model.symmetric.splitting import IndexSets, Place, find_compared_indices, keep_real
 from symdyn.model.values import check_extents, evaluate_entries
 
 BREAKS = "breaks the symmetry that reduction.symmetric asks for"
@@ -98,7 +98,7 @@ def _write_in_numbers(entry: str, formula: sp.Expr, arrays: ArrayFormulas) -> sp
     """An entry of a listed array, or a sum, is replaced by its value."""
 
     def work_out(part: sp.Expr) -> sp.Expr:
-        if not np.isfinite(value := evaluate(part, arrays.numbers, entry)):
+        if not np.isfinite(value := evaluate(keep_real(part), arrays.numbers, entry)):
             raise ModelError(f"{entry}: the value is not a finite number (NaN or infinity)")
         return sp.Rational(repr(float(value)))
 

@@ -59,6 +59,11 @@ def find_compared_indices(node: sp.Basic) -> tuple[sp.Expr, sp.Expr, sp.Expr, sp
     return None
 
 
+def keep_real(formula: sp.Expr) -> sp.Expr:
+    """Where numbers have been put in, SymPy goes on to complex values, and arithmetic to NaN."""
+    return sp.nan if formula.has(sp.I, sp.zoo) else formula
+
+
 class Splitter:
     """Writes formulas with no sum and no index. ``look_up`` gives an array's entry at a place."""
 
