@@ -126,5 +126,5 @@ def test_what_has_no_formula_in_the_width_is_refused(changes, message):
 
 def test_too_many_terms_are_refused(monkeypatch):
     monkeypatch.setattr(symmetric, "MAX_MOMENTS", 100)
-    with pytest.raises(symdyn.UnsupportedError, match="the rate of Q: .* too many"):
+    with pytest.raises(symdyn.UnsupportedError, match=r"the rate of Q: .* too many"):
         committee(noise=0.123).derive()
