@@ -38,7 +38,7 @@ def derived_rates(instance):
 
 def gaps(instance, count=100_000, scale=1.0):
     """The largest gap between a derived rate and SGD's, in standard errors."""
-    flow = {"flow_step": 1e-4} if instance.declaration.step.gradient_flow else {}
+    flow = {"flow_step": 1e-4} if instance.declaration.learning.step.gradient_flow else {}
     theory, found = derived_rates(instance), []
     samples = sample_one_step_rates(instance, dim=10**6, count=count, seed=1, **flow)
     for name in theory:
