@@ -35,7 +35,9 @@ def least_p_value(first, second):
 
 def narrow(name):
     """A built-in with few enough units to leave room in ten dimensions."""
-    instance = instantiate(read_model(name), {"modes": 2, "eta": 1} if "power_law" in name else {})
+    instance = instantiate(
+        read_model(name), {"modes": 2, "eta": 1} if "power_law" in name else {}
+    ).restore_units()
     if len(instance.gram()) > 8:
         instance = instantiate(read_model(name), {"a0": [-1, 0.3, 0.8]})
     return instance
