@@ -134,6 +134,8 @@ def _list_formulas(expansion: Expansion) -> dict[tuple[Any, ...], sp.Expr]:
             "common": {x: common.earlier for x, common in commons.items()},
         }
         found |= {(k, name, x): f for name, table in tables.items() for x, f in table.items()}
+    if bridge := expansion.bridge:
+        found |= {("bridge", x): f for x, f in {**bridge.equations, **bridge.constraints}.items()}
     return found
 
 

@@ -8,6 +8,7 @@ import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -30,9 +31,10 @@ _TIMES = ("valid_until", "meaningless_after", "checked_until", "first_scale", "s
 _DOCSTRING = """A composite asymptotic expansion, written by symdyn. Do not edit.
 
 LAYERS has, for each layer, its own time as a function of (t, eps); the rates of its unknowns that
-have no closed form, as a function of (time, y); its part of the outputs, as a function of
-(t, eps, time, y); and the start of those unknowns, with its time. The composite is the sum of the
-parts. PLACES says where in it each entry of a variable, and each observable, is."""
+have no closed form, as a function of (eps, time, y); its part of the outputs, as a function of
+(t, eps, time, y); and the start of those unknowns, with its time. Two layers that are bridged count
+as one. The composite is the sum of the parts.
+PLACES says where in it each entry of a variable, and each observable, is."""
 
 
 def write_composite_module(expansion: Expansion) -> str:
@@ -150,7 +152,7 @@ def _write_layer(
     part.fill(outputs)
     return [
         timing.print(f"time_{number}(t, eps)"),
-        rates.print(f"rates_{number}(time, y)"),
+        rates.print(f"rates_{number}(eps, time, y)"),
         part.print(f"part_{number}(t, eps, time, y)"),
     ]
 
@@ -207,7 +209,7 @@ def evaluate_composite(composite: CompiledComposite, times: np.ndarray, small: f
     """The outputs of a composite's module, time first."""
     total: Any = 0.0
     for layer in composite.layers:
-        clock, rates, part = layer.time, layer.rates, layer.part
+        clock, rates, part = layer.time, partial(layer.rates, small), layer.part
         local = np.array([clock(float(t), small) for t in times])
         rows = zip(times, local, sample_orbit(rates, layer.first, layer.start, local), strict=True)
         total += np.array([part(float(t), small, time, y) for t, time, y in rows])

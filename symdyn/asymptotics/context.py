@@ -118,6 +118,14 @@ class Context:
                 return symbol
         return self.name_constant(value)
 
+    def refine_number(self, rough: sp.Expr, value: Any) -> sp.Expr:
+        """``rough`` if it is ``value``, or is a constant's name and can take it; else a new one."""
+        if rough in self.log.constants and np.shape(self.log.constants[rough]) == np.shape(value):
+            self.numbers.values[rough] = self.log.constants[rough] = np.asarray(value)[()]
+        if np.abs(self.numbers.evaluate(rough) - value).max() <= 1e-13 * np.abs(value).max():
+            return rough
+        return self.name_number(value, 1e-14)
+
     def make_velocity(
         self, rates: Mapping[sp.Symbol, sp.Expr]
     ) -> Callable[[float, np.ndarray], np.ndarray]:

@@ -33,6 +33,8 @@ NEAR_KINK = 0.1
 """The share of the time of a kink, on each side of it, that counts as being at the kink."""
 DECADES = 12
 """By how many decades the time scales may differ for a solution in double precision."""
+DEEP_DECADES = 18
+"""The same, if errors as large as a millionth will do."""
 
 
 class MeasuredError(NamedTuple):
@@ -74,8 +76,10 @@ def _choose_trial_values(expansion: Expansion) -> list[float]:
     """At each value the error should be a tenth of that at the last."""
     times = [layer.time_exponent for layer in expansion.layers]
     span = max([max(times) - min(times), *(layer.balance.theta for layer in expansion.layers[1:])])
-    unit = max(expansion.error_order or Fraction(1), span / 2)
-    return [10.0 ** float(-k / unit) for k in range(2, DECADES + 1) if k * span / unit <= DECADES]
+    # After a blow-up the order is low, and shows only where the time scales are far apart.
+    steps, decades = (3, DEEP_DECADES) if expansion.bridge else (2, DECADES)
+    unit = max(expansion.error_order or Fraction(1), span / steps)
+    return [10.0 ** float(-k / unit) for k in range(2, decades + 1) if k * span / unit <= decades]
 
 
 def _is_analytic(expansion: Expansion) -> bool:

@@ -22,6 +22,7 @@ from symdyn.asymptotics.context import Context, OutOfReach
 from symdyn.asymptotics.matching import match_layers
 from symdyn.asymptotics.orbit import HORIZON, Orbit
 from symdyn.asymptotics.passage import Handover, find_handover
+from symdyn.asymptotics.plateau import find_end_of_plateau
 from symdyn.asymptotics.problem import Problem
 from symdyn.asymptotics.records import Chart, Entry, LayerEquations, TimeLayer
 from symdyn.asymptotics.reduction import find_common_step, reduce_layer
@@ -150,6 +151,9 @@ def _refuse_trouble(problem: Problem, layer: TimeLayer, number: int) -> None:
         elif orbit.end == "power":  # how it attracts at the very end is for the next layer
             left = np.abs(orbit.path.state_at(times).T - orbit.path.states[-1]).max(axis=1)
             times = times[left >= 1e-4 * left[0].clip(max=1)]
+        if layer.entry.passage == "blow-up":  # how it attracts long before was for the last layer
+            sizes = np.abs(orbit.path.state_at(times)).max(axis=0)
+            times = times[sizes >= 1e-2 * sizes.max()]
         points = [LayerTails(layer).point(time) for time in times]
         verdicts = is_stable(reduced.constraints, reduced.speeds, problem.context, points)
         if not verdicts[0]:
@@ -183,6 +187,9 @@ def _find_next_layer(
     context, ending, number = problem.context, LayerTails(layers[-1]), len(layers) + 1
     if ending.layer.orbit.end == "oscillation":
         raise OutOfReach("it oscillates, and following that for long needs multiple scales")
+    if ending.layer.entry.similarity and context.numbers.width > 1:
+        found += filter(None, [find_end_of_plateau(problem, ending)])
+        raise OutOfReach(_describe_plateau(found, context))
     for insist in (False, True):
         forget = context.log.make_checkpoint()
         handover = find_handover(ending, insist)
@@ -207,6 +214,15 @@ def _find_next_layer(
     entry = match_layers(handover, balance, reduced, problem.start)
     time = sp.Symbol(context.log.claim_name(f"t_{number}"))
     return _solve_layer(time, handover.chart, balance, tuple(options), entry, reduced, context)
+
+
+def _describe_plateau(ends: list[Balance], context: Context) -> str:
+    """A blow-up merges units, and a later layer may amplify what is left of their differences."""
+    reason = "what follows depends on differences between units that its leading order has lost"
+    if not ends:
+        return reason
+    until = context.small ** as_rational(ends[0].time)
+    return f"it ends on a plateau that lasts at least until t ~ {until}, and {reason}"
 
 
 def _find_unmarked_scaling(handover: Handover) -> list[Balance]:

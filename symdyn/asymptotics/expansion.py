@@ -6,12 +6,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
-from itertools import pairwise
 
 import numpy as np
 import sympy as sp
 
 from symdyn.asymptotics.balance import is_negligible
+from symdyn.asymptotics.bridge import Bridge, build_bridge, can_bridge
 from symdyn.asymptotics.context import Context, OutOfReach
 from symdyn.asymptotics.engine import Chain, with_corrections
 from symdyn.asymptotics.problem import Problem
@@ -67,6 +67,8 @@ class Expansion:
     """The error that was measured at some values of the small parameter."""
     order_between_kinks: Fraction | None = None
     """The order away from the times at which the path crosses a kink, if that is higher."""
+    bridge: Bridge | None = None
+    """What stands in the composite for the last two layers, less their common part."""
 
     @property
     def observables(self) -> dict[str, sp.Symbol]:
@@ -109,7 +111,9 @@ class Expansion:
                 return FOLDINGS / ending.fastest.rate
             return sp.Integer(10) ** math.floor(math.log10(layer.orbit.last))
         if beyond and layer.orbit.end == "power":
-            return small ** -as_rational(beyond.theta / 2)
+            # Up to the second bound, what is left out stays below the error.
+            within_error = beyond.theta - (self.error_order or beyond.theta)
+            return small ** -as_rational(max(beyond.theta / 2, within_error))
         if beyond and layer.orbit.end == "exponential":
             return (
                 as_rational(beyond.theta / 2) * sp.log(1 / small) / LayerTails(layer).fastest.rate
@@ -150,6 +154,8 @@ class Expansion:
         orbit, reach = self.layers[-1].orbit, self.finite_reach
         if orbit.end == "blow-up":
             return sp.Float(orbit.last - orbit.approach / 2)
+        if self.bridge and self.chain.obstacle:  # the drift along its plateau is left out
+            return sp.Float(min(orbit.quiet, WINDOW))
         last = sp.Float(orbit.last / 10 if orbit.end == "exponential" else orbit.last)
         return where(reach - last, last, reach)
 
@@ -214,7 +220,9 @@ def _assemble_leading(chain: Chain) -> Expansion:
     series: list[Series] = [{} for _ in layers]
     sizes: list[dict[sp.Symbol, Fraction]] = [{} for _ in layers]
     commons: list[dict[sp.Symbol, CommonPart]] = [{} for _ in layers[1:]]
-    gaps = problem.start_gaps(layers[0].balance).union(*(layer.reduced.gaps for layer in layers))
+    gaps = [set(layer.reduced.gaps) for layer in layers]
+    gaps[0] |= problem.start_gaps(layers[0].balance)
+    output_gaps: set[Fraction] = set()
 
     def add(key: sp.Symbol) -> None:
         leads = [ending.leading(ending.layer.chart.outputs[key]) for ending in endings]
@@ -230,7 +238,7 @@ def _assemble_leading(chain: Chain) -> Expansion:
                 series[k][key] = problem.context.small ** as_rational(size) * formula
                 sizes[k][key] = size
                 orders = endings[k].expander.series(layers[k].chart.outputs[key])
-                gaps.update(o - size for o in orders if o > size and not is_negligible(o))
+                output_gaps.update(o - size for o in orders if o > size and not is_negligible(o))
         for common, part in zip(commons, shared, strict=True):
             common[key] = part
 
@@ -239,10 +247,24 @@ def _assemble_leading(chain: Chain) -> Expansion:
     for key in problem.observables.values():
         with suppress(OutOfReach):  # it is then computed from the composite of the state
             add(key)
-    for ending, (_, following) in zip(endings, pairwise(layers), strict=False):
-        gaps |= _list_passage_gaps(ending, following)
-    error = min(gaps, default=None)
-    return Expansion(chain, 0, tuple(series), tuple(commons), tuple(sizes), error)
+    bridge = None
+    if len(layers) > 1 and can_bridge(*layers[-2:]):
+        bridge = build_bridge(layers[-2], layers[-1], list(series[0]))
+    for k, following in enumerate(layers[1:], 1):
+        if bridge and following is layers[-1]:
+            gaps[k] |= _list_timing_gaps(set().union(*gaps[:k]), following)
+        else:
+            gaps[k] |= _list_passage_gaps(endings[k - 1], following)
+    error = min(output_gaps.union(*gaps), default=None)
+    return Expansion(chain, 0, tuple(series), tuple(commons), tuple(sizes), error, bridge=bridge)
+
+
+def _list_timing_gaps(earlier: set[Fraction], following: TimeLayer) -> set[Fraction]:
+    """Every error before a blow-up moves its time, which counts against the next layer's width."""
+    gaps = {gap - following.balance.theta for gap in earlier}
+    if min(gaps, default=1) <= 0:
+        raise OutOfReach("the time of the blow-up is in doubt by more than that layer lasts")
+    return gaps
 
 
 def _find_common_part(
@@ -251,7 +273,8 @@ def _find_common_part(
     """The tail of ``eps**order * lead``, if it grows to the ``size`` of the next layer."""
     if ending.line(order, lead).at(following.balance.theta) != size or is_negligible(size):
         return CommonPart(sp.S.Zero)
-    tail, layer = ending.tail(lead), ending.layer
+    refined = following.entry.tails if following.entry.similarity else {}
+    tail, layer = refined.get(lead) or ending.tail(lead), ending.layer
     assert tail
     time = layer.time + int(following.entry.passage == "power law")
     if following.entry.passage == "blow-up":

@@ -8,6 +8,7 @@ import numpy as np
 import sympy as sp
 from sympy.core.function import AppliedUndef
 
+from symdyn.asymptotics.blow_up_summary import BridgeSummary, ProfileSummary, summarise_bridge
 from symdyn.asymptotics.comparison import RangeCheck
 from symdyn.asymptotics.escape import Escape
 from symdyn.asymptotics.expansion import Expansion
@@ -46,7 +47,7 @@ class _Page(Document):
     """A document that knows the engine's names for orders, means and averages."""
 
     def glyph(self, name: str) -> Glyph:
-        if match := re.fullmatch(r"(.+)\^(\(\d+\))", name):
+        if match := re.fullmatch(r"(.+)\^(\((?:\d+|b|\*)\))", name):
             stem = self.glyph(match[1])
             return replace(stem, above=(*stem.above, match[2]))
         if match := re.fullmatch(r"(.+)_(mean|perp)", name):
@@ -110,6 +111,8 @@ def write_asymptotics_document(
         layer = summarise_layer(expansion, k)
         page.section(f"Layer {k + 1}: $t \\sim {page.printer(small**layer.time_exponent)}$")
         _write_layer(page, layer, times[layer.time], small)
+    if bridge := summarise_bridge(expansion):
+        _write_bridge(page, bridge, expansion)
     _write_composite(page, expansion, check)
     _write_assumptions(page, expansion, constants_hold_at)
     if single:
@@ -161,9 +164,7 @@ def _write_layer(page: _Page, layer: LayerSummary, own_time: sp.Expr, small: sp.
         page.text(f"There are consistent balances at times of order {' and '.join(scales)}.")
 
     page.subsection("Reduced equations")
-    rows = [(_make_derivative(x, layer.time), rate) for x, rate in layer.equations.items()]
-    rows += [(sp.S.Zero, constraint) for constraint in layer.constraints.values()]
-    page.step(f"Collecting powers of {page.math(small)},", rows)
+    page.step(f"Collecting powers of {page.math(small)},", _list_system_rows(layer))
     page.step("The constraints give", layer.slaved.items())
 
     page.subsection("Start" if layer.passage == "start" else "Matching")
@@ -175,6 +176,8 @@ def _write_layer(page: _Page, layer: LayerSummary, own_time: sp.Expr, small: sp.
         )
     else:
         limit = "0" if layer.passage == "power law" else r"-\infty"
+        if layer.profile:
+            _write_profile(page, layer.profile, small)
         rows = [(x, r"\sim", tail) for x, tail in layer.matching.items()]
         page.step(f"To agree with the end of the last layer, as ${time} \\to {limit}$,", rows)
 
@@ -196,6 +199,61 @@ def _write_layer(page: _Page, layer: LayerSummary, own_time: sp.Expr, small: sp.
         page.step("The solution blows up at", [(layer.time, layer.blow_up)])
 
 
+def _list_system_rows(system: LayerSummary | BridgeSummary) -> list[Row]:
+    rates = [(_make_derivative(x, system.time), rate) for x, rate in system.equations.items()]
+    return [*rates, *((sp.S.Zero, constraint) for constraint in system.constraints.values())]
+
+
+def _write_profile(page: _Page, profile: ProfileSummary, small: sp.Symbol) -> None:
+    tau = sp.Symbol("tau")
+    forms = ", ".join(page.math(x * tau**power) for x, power in profile.powers.items())
+    page.step(
+        f"With a time {page.math(tau)} left to the blow-up, put the unknowns of the last layer "
+        f"equal to {forms}. Its dominant terms then ask that",
+        [(sp.S.Zero, equation) for equation in profile.equations.values()],
+    )
+    if not profile.is_reached:
+        page.text(
+            "Its numerical solution comes near no root of these before rounding hides it, so the "
+            "amplitudes below are only the last that were seen."
+        )
+    if profile.groups:
+        groups = []
+        for share, amplitudes in profile.groups:
+            values = " and ".join(f"{page.math(x)} $= {a:.5g}$" for x, a in amplitudes.items())
+            groups.append(f"a share ${share:.3g}$ of the units has {values}")
+        page.text(f"In the root that its numerical solution approaches, {'; '.join(groups)}.")
+    if profile.departure is not None:
+        page.text(
+            f"Linearised about the root, the relative departure from it falls as "
+            f"{page.math(tau**profile.approach)}, so in this layer it is still of order "
+            f"{page.math(small**profile.departure)}."
+        )
+
+
+def _write_bridge(page: _Page, bridge: BridgeSummary, expansion: Expansion) -> None:
+    number, small = len(expansion.layers), expansion.context.small
+    page.section(f"Layers {number - 1} and {number} together")
+    page.text(
+        f"The departure from the profile is a second small quantity, which layer {number} lacks. "
+        f"To carry it, we keep each term that leads in either layer, use the scaling of layer "
+        f"{number - 1}, and start where that does. For a fixed {page.math(bridge.time)} the "
+        f"solution tends to that of layer {number - 1}, and near the blow-up to that of layer "
+        f"{number}."
+    )
+    page.step("The terms that catch up stand in", bridge.definitions.items())
+    page.step("The equations are", _list_system_rows(bridge))
+    rows = [(sp.Symbol(name), r"\approx", formula) for name, formula in bridge.observables.items()]
+    page.step("Through both layers,", rows)
+    if bridge.timing_error is not None:
+        width = small ** as_rational(expansion.layers[-1].time_exponent)
+        page.text(
+            "What is still neglected moves the blow-up by a time of order at most "
+            f"{page.math(small**bridge.timing_error)}, while layer {number} lasts "
+            f"{page.math(width)}. Their ratio is the order of the error."
+        )
+
+
 def _write_composite(page: _Page, expansion: Expansion, check: RangeCheck | None) -> None:
     context, chain = expansion.context, expansion.chain
     page.section("Composite")
@@ -210,7 +268,8 @@ def _write_composite(page: _Page, expansion: Expansion, check: RangeCheck | None
         page.text(f"The last layer is not continued: {escape_text(chain.obstacle)}.")
     if chain.beyond:
         scale = context.small ** describe_scaling(chain.beyond).time_exponent
-        page.text(f"The next one would last a time of order {page.math(scale)}.", False)
+        if not expansion.bridge:  # or the obstacle has said so
+            page.text(f"The next one would last a time of order {page.math(scale)}.", False)
     if expansion.error_order:
         order = page.math(context.small ** as_rational(expansion.error_order))
         page.text(f"Up to logarithms, the composite's relative error is of order {order}.", False)

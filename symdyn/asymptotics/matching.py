@@ -8,12 +8,13 @@ import numpy as np
 import sympy as sp
 from scipy.optimize import root
 
-from symdyn.asymptotics.balance import Balance, is_negligible
+from symdyn.asymptotics.balance import NEGLIGIBLE, Balance, is_negligible
 from symdyn.asymptotics.closed import integrate_rational
 from symdyn.asymptotics.context import Context, OutOfReach
 from symdyn.asymptotics.passage import Handover
 from symdyn.asymptotics.records import Entry, Formulas, LayerEquations, Tail, TimeLayer
 from symdyn.asymptotics.reduction import make_expander
+from symdyn.asymptotics.similarity import Similarity
 from symdyn.asymptotics.tails import LayerTails
 from symdyn.asymptotics.terms import Expander, as_rational
 from symdyn.model.functions import absolute
@@ -32,6 +33,7 @@ def match_layers(
     """The entry into the next layer. ``start`` is that of the whole problem."""
     ending, context = handover.ending, handover.ending.context
     layer = ending.layer
+    pole = layer.pole  # named before the amplitudes are
     tails = {
         x: tail
         for x, line in handover.lines.items()
@@ -43,7 +45,7 @@ def match_layers(
     unit = context.small ** as_rational(layer.time_exponent)
     if layer.orbit.end == "exponential":
         entry = _match_after_growth(ending, balance, reduced, tails)
-    elif layer.orbit.end == "blow-up":
+    elif pole is not None:
         entry = _match_after_blow_up(ending, balance, reduced, tails, start)
     elif all(tail.power >= 0 and tail.power.denominator == 1 for tail in tails.values()):
         starts = {x: tail.amplitude for x, tail in tails.items() if tail.is_constant}
@@ -122,8 +124,6 @@ def _match_after_blow_up(
         if shift is not None:
             first = _expand_time_at(reduced.rates[x], x, value, context)
             return Entry("blow-up", shift, tails, first, {x: value})
-    if context.numbers.width > 1:
-        raise OutOfReach("a blow-up is not matched where there are averages over units")
     if min(layer.reduced.gaps, default=np.inf) <= balance.theta:
         raise OutOfReach(
             "the time of its blow-up has corrections that are longer than the layer that follows"
@@ -131,31 +131,34 @@ def _match_after_blow_up(
     shift = layer.entry.shift + layer.pole * context.small ** as_rational(layer.time_exponent)
     ratio = min(min(layer.reduced.gaps, default=np.inf) / balance.theta, 4)
     first = -(1e12 ** float(1 / ratio))  # rounding and the neglected terms then err alike
-    exact = _find_self_similar_tails(ending)
-    tails = {x: exact.get(x, tail) for x, tail in tails.items()}
+    similarity = Similarity(layer.orbit, _list_powers(ending, balance))
+    tails = _refine_tails(tails, similarity)
     starts = {x: tail.at(sp.Float(-first)) for x, tail in tails.items()}
-    return Entry("blow-up", shift, tails, first, starts)
+    return Entry("blow-up", shift, tails, first, starts, similarity=similarity)
 
 
-def _find_self_similar_tails(ending: LayerTails) -> dict[sp.Symbol, Tail]:
-    """Those tails of a blow-up that lack full precision, from the equations that they solve."""
-    orbit, context, left = ending.layer.orbit, ending.context, 1e-20
-    tails = [ending.tail(x) or Tail(sp.S.Zero) for x in orbit.rates]
-    powers = np.array([float(tail.power) for tail in tails])
-    amplitudes = np.array([context.numbers.evaluate(tail.amplitude) for tail in tails])
-    growing = powers < 0
+def _list_powers(ending: LayerTails, following: Balance) -> dict[sp.Symbol, Fraction]:
+    """The power of the time left that takes each unknown to its size in the next layer."""
+    sizes, powers = ending.layer.balance.sizes, {}
+    for x in ending.layer.orbit.rates:
+        if is_negligible(sizes[x]) or is_negligible(following.sizes.get(x, NEGLIGIBLE)):
+            powers[x] = growth.power if (growth := ending.growth(x)) else Fraction()
+        else:
+            powers[x] = (following.sizes[x] - sizes[x]) / following.theta
+    return powers
 
-    def defects(trial: np.ndarray) -> np.ndarray:
-        amplitudes[growing] = trial
-        rates = orbit.velocity(0.0, amplitudes * left**powers)
-        return (rates * left ** (1 - powers) + powers * amplitudes)[growing]
 
-    defects(root(defects, amplitudes[growing], method="lm", tol=1e-15).x)
-    return {
-        x: tail._replace(amplitude=context.name_number(amplitude, 1e-14))
-        for x, tail, amplitude in zip(orbit.rates, tails, amplitudes, strict=True)
-        if tail.power < 0 and abs(context.numbers.evaluate(tail.amplitude) / amplitude - 1) > 1e-13
-    }
+def _refine_tails(tails: Mapping[sp.Symbol, Tail], similarity: Similarity) -> dict[sp.Symbol, Tail]:
+    """The tails with the profile's amplitudes, where they have only those read off the orbit."""
+    context, refined = similarity.orbit.context, dict(tails)
+    if similarity.profile is None:
+        return refined
+    unknowns = similarity.orbit.rates
+    for x, place in zip(unknowns, context.numbers.find_places(unknowns), strict=True):
+        if x in tails and tails[x].power < 0:
+            amplitude = context.refine_number(tails[x].amplitude, similarity.profile[place])
+            refined[x] = tails[x]._replace(amplitude=amplitude)
+    return refined
 
 
 def _integrate_exactly(integrand: sp.Expr, x: sp.Symbol) -> sp.Expr | None:

@@ -66,6 +66,13 @@ class Orbit:
         return float(times[min(np.flatnonzero(moving).max(initial=0) + 1, len(times) - 1)])
 
     @cached_property
+    def quiet(self) -> float:
+        """The time from which the rates are down to rounding, or else the last."""
+        speeds = np.array([np.abs(self.velocity(0.0, state)).max() for state in self.path.states])
+        is_quiet = speeds < 1e-10 * np.maximum.accumulate(speeds)
+        return float(self.path.times[is_quiet.argmax()]) if is_quiet.any() else self.last
+
+    @cached_property
     def end(self) -> Ending:
         """Rest and drift count as powers of time, whose exponents `growth` then measures."""
         ending = classify_ending(self.path)
@@ -128,10 +135,26 @@ class Orbit:
             return self._exponential(expr) if slope > 0 else None
         if k < len(times) - 1 and (self.end != "power" or self._collapses(expr, times[k])):
             return None
+        if self.end == "blow-up" and self.context.numbers.width > 1:
+            slope = self._steady_slope(expr, slope)
         power = Fraction(slope).limit_denominator(1 if self.end == "exponential" else 8)
         if abs(slope - power) > (0.3 if self.end == "exponential" else 0.01):
             raise OutOfReach(f"{quote(expr)} ends neither as a power nor as an exponential")
         return Growth(values[k] / clock[k] ** float(power), power)
+
+    def _steady_slope(self, expr: sp.Expr, slope: float) -> float:
+        """The power of a blow-up, to the nearest half if its last ``slope`` is not yet steady.
+
+        Among many units the rivals of the first to blow up fall behind one by one, and each makes
+        the amplitudes change. Over several decades that matters little.
+        """
+        left = self.approach * np.geomspace(1e-2, 1e-6, 17)
+        sizes = np.abs(self.sample(expr, self.pole - left)).reshape(len(left), -1).max(axis=1)
+        slopes = np.diff(np.log(sizes)) / np.diff(np.log(left))
+        is_simple = abs(slope - Fraction(slope).limit_denominator(8)) <= 0.01
+        if is_simple and np.abs(slopes[-4:] - slope).max() < 0.01:
+            return slope
+        return round(2 * float(np.median(slopes))) / 2
 
     def _collapses(self, expr: sp.Expr, time: float) -> bool:
         """Whether ``expr`` falls on from ``time`` faster than a power would."""

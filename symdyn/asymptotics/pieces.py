@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import sympy as sp
 
+from symdyn.asymptotics.bridge import Bridge
 from symdyn.asymptotics.expansion import CommonPart, Expansion
 from symdyn.asymptotics.records import Formulas, TimeLayer
 from symdyn.asymptotics.tails import LayerTails
@@ -18,6 +19,8 @@ from symdyn.model.functions import where
 
 GROWTH = 1e6
 """A growing mode is subtracted from its layer only until it is this large."""
+SETTLING = 10
+"""How many times longer than its last layer a bridge may take to come to rest."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,35 @@ def _take_greatest(a: sp.Expr, b: sp.Expr) -> sp.Expr:
 
 
 def list_pieces(expansion: Expansion) -> list[CompositePiece]:
-    return [_make_piece(expansion, k) for k in range(len(expansion.layers))]
+    if not expansion.bridge:
+        return [_make_piece(expansion, k) for k in range(len(expansion.layers))]
+    earlier = [_make_piece(expansion, k) for k in range(len(expansion.layers) - 2)]
+    return [*earlier, _make_bridge_piece(expansion, expansion.bridge)]
+
+
+def _make_bridge_piece(expansion: Expansion, bridge: Bridge) -> CompositePiece:
+    *before, layer, following = expansion.layers
+    small, k = expansion.context.small, len(before)
+    own, first = sp.Dummy("own"), sp.Float(layer.entry.first)
+    starts = {x: layer.entry.starts.get(x, sp.S.Zero) for x in bridge.rates}
+    outputs = {}
+    for key, output in bridge.outputs.items():
+        formula = output.xreplace(bridge.slaved)
+        excess = formula - expansion.series[k][key].xreplace(layer.reduced.slaved)
+        formula = formula.xreplace({x: x + offset for x, offset in layer.entry.offsets.items()})
+        if k and not layer.entry.is_regular:
+            common = expansion.commons[k - 1][key]
+            formula = _extend_by_tail(formula, common, layer, _take_least(own, first))
+        elif k:  # the terms that catch up are in no earlier layer, so they must not move the start
+            fade = _make_fade(layer, own / small ** as_rational(layer.balance.theta))
+            formula -= excess.xreplace(starts) * fade
+        outputs[key] = formula
+    orbit = following.orbit
+    last = min(orbit.last, SETTLING * max(abs(orbit.quiet), 1))
+    bound = layer.orbit.pole + last * small ** as_rational(following.balance.theta)
+    clocks = {own: expansion.local_time(layer, TIME)}
+    clocks[layer.time] = _take_least(_take_greatest(own, first), bound)
+    return CompositePiece(clocks, layer.entry.first, bridge.rates, layer.orbit.start, outputs)
 
 
 def _make_piece(expansion: Expansion, k: int) -> CompositePiece:

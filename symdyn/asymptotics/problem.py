@@ -38,6 +38,8 @@ class Problem:
     """The unknown that stands for time, if the equations depend on it."""
     series_in: sp.Symbol | None = None
     """The output in whose powers the equations were expanded and cut off, if they were."""
+    omitted: Formulas = field(default_factory=dict)
+    """Then the first terms that the rates lack, in the unknowns of the ``original`` problem."""
     original: "Problem | None" = None
     """The problem before its unknowns were changed, if they were."""
 

@@ -27,7 +27,7 @@ from symdyn.model.instance import Instance
 from symdyn.model.values import read_value, resolve_parameters, stretch_tables
 from symdyn.networks.hermite_form import derive_residual_coefficient, derive_velocity, list_state
 from symdyn.networks.kernel_form import DEGREE, own_kernel, weight_units
-from symdyn.networks.reduction import find_mean_field, write_hermite_form
+from symdyn.networks.reduction import NetworkFormulation, find_mean_field, write_hermite_form
 from symdyn.solve.formulation import Formulation
 from symdyn.theory.equations import Equations, Quantity
 
@@ -76,6 +76,8 @@ def read_problem(formulation: Formulation, small: str | None = None) -> Problem:
     if len(shapes) == 1 and len(shape := shapes.pop()) == 1:
         with suppress(_NotExchangeable):
             problem = _ProblemReader(instance, equations, name, shape[0], bool(series)).problem()
+            if series:
+                problem = replace(problem, omitted=_read_omitted_terms(series, name))
             means = set().union(*(rate.atoms(Mean) for rate in problem.chart.rates.values()))
             firsts = [Mean(x) for x in problem.chart.rates if isinstance(x, PerUnit)]
             if series or any(average_over_units(mean.args[0]).has(*firsts) for mean in means):
@@ -96,6 +98,23 @@ def read_single_degree(formulation: Formulation, small: str) -> tuple[Formulas, 
     """The rates of a mean-field model with one degree's term alone, and that degree's symbol."""
     if (reduction := find_mean_field(formulation)) is None:
         return None
+    rates, degree, _ = _read_one_degree(reduction, small)
+    return rates, degree
+
+
+def _read_omitted_terms(reduction: NetworkFormulation, small: str) -> Formulas:
+    """What the degree after the last would add to the rates, whatever the activation."""
+    rates, degree, (activation, target) = _read_one_degree(reduction, small)
+    values = {degree: sp.Integer(LAST_DEGREE + 1)}
+    if not reduction.phi.past(LAST_DEGREE + 1)[LAST_DEGREE]:
+        values[target] = sp.S.Zero
+    return {x: (f - f.xreplace({activation: 0})).xreplace(values) for x, f in rates.items()}
+
+
+def _read_one_degree(
+    reduction: NetworkFormulation, small: str
+) -> tuple[Formulas, sp.Symbol, list[sp.Symbol]]:
+    """Those rates, the degree, and the coefficients of the activation and of the target."""
     network, instance = reduction.network, reduction.instance
     degree = sp.Symbol(network.name("l"))
     names = {a[DEGREE]: sp.Symbol(network.name(f"{a}_l")) for a in network.coefficients}
@@ -110,7 +129,7 @@ def read_single_degree(formulation: Formulation, small: str) -> tuple[Formulas, 
     equations = Equations(network.mean_field_signature, tuple(rates), ())
     (width,) = instance.shape(network.layer)
     reader = _ProblemReader(replace(instance, numbers=numbers), equations, small, width, True)
-    return reader.problem().chart.rates, degree
+    return reader.problem().chart.rates, degree, list(names.values())
 
 
 class _NotExchangeable(Exception):

@@ -10,6 +10,7 @@ import sympy as sp
 
 from symdyn.asymptotics.balance import Balance
 from symdyn.asymptotics.orbit import Orbit
+from symdyn.asymptotics.similarity import Similarity
 
 Formulas = Mapping[sp.Symbol, sp.Expr]
 
@@ -63,6 +64,8 @@ class Entry:
     """The rate of the exponential growth that leads here."""
     offsets: Formulas = field(default_factory=dict)
     """Multiples of log(1/eps) that unknowns have gathered on the way, and that drive nothing."""
+    similarity: Similarity | None = None
+    """How the blow-up that leads here approaches the profile from which ``tails`` are taken."""
 
     @property
     def is_regular(self) -> bool:

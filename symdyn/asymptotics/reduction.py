@@ -77,7 +77,7 @@ def reduce_layer(
         constraints |= new
         equations |= moving
         new = {x: constraint.xreplace(slaved) for x, constraint in new.items()}
-        explicit, implicit = _eliminate_constraints(new, context)
+        explicit, implicit = eliminate_constraints(new, context)
         slaved |= explicit
         rates |= {x: tidy_formula(rate.xreplace(slaved)) for x, rate in moving.items()}
         if implicit:
@@ -117,7 +117,7 @@ def _differentiate_constraints(constraints: Formulas) -> sp.Matrix:
     )
 
 
-def _eliminate_constraints(constraints: Formulas, context: Context) -> tuple[Formulas, Formulas]:
+def eliminate_constraints(constraints: Formulas, context: Context) -> tuple[Formulas, Formulas]:
     """The solution of the constraints if they are linear; if not, the constraints again."""
     if not constraints:
         return {}, {}

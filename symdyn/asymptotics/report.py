@@ -2,13 +2,19 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, is_dataclass
 from functools import cached_property
 from typing import Any
 
 import sympy as sp
 
 from symdyn.asymptotics.assumptions import complete_assumptions
+from symdyn.asymptotics.blow_up_summary import (
+    BridgeSummary,
+    Group,
+    ProfileSummary,
+    summarise_bridge,
+)
 from symdyn.asymptotics.comparison import RangeCheck, check_expansion
 from symdyn.asymptotics.composite import expand_problem
 from symdyn.asymptotics.context import WorkLimit
@@ -89,6 +95,11 @@ class Asymptotics(Report):
         """Each variable and observable, in the layers' own `times`."""
         return write_composite_formulas(self.expansion)
 
+    @cached_property
+    def bridge(self) -> BridgeSummary | None:
+        """The equations that carry the composite through a blow-up, if it has any."""
+        return summarise_bridge(self.expansion)
+
     @property
     def times(self) -> dict[sp.Symbol, sp.Expr]:
         """Each layer's own time, as a formula in t."""
@@ -160,7 +171,8 @@ class Asymptotics(Report):
             "small": str(self.small),
             "order": expansion.order,
             "definitions": _convert_to_text(expansion.problem.definitions),
-            "layers": [_convert_to_text(vars(layer)) for layer in self.layers],
+            "layers": [_convert_to_text(layer) for layer in self.layers],
+            "bridge": _convert_to_text(self.bridge),
             "composite": _convert_to_text(self.composite),
             "error_order": str(self.error_order),
             "order_between_kinks": _convert_to_text(expansion.order_between_kinks),
@@ -172,7 +184,7 @@ class Asymptotics(Report):
             "constants": {str(name): value for name, value in self.constants.items()},
             "constants_hold_at": _convert_to_text(self.constants_hold_at),
             "assumptions": _convert_to_text(self.assumptions),
-            "single_degree": _convert_to_text(self.single_degree and vars(self.single_degree)),
+            "single_degree": _convert_to_text(self.single_degree),
         }
 
     def _write_lines(self) -> list[str]:
@@ -181,7 +193,26 @@ class Asymptotics(Report):
         for number, layer in enumerate(self.layers, 1):
             lines += ["", f"Layer {number}: t ~ {self.small**layer.time_exponent}"]
             lines += self._layer(number, layer)
-        return [*lines, "", "Composite", *self._closing(), *self._escape()]
+        return [*lines, *self._bridge(), "", "Composite", *self._closing(), *self._escape()]
+
+    def _bridge(self) -> Iterator[str]:
+        if not (bridge := self.bridge):
+            return
+        number = len(self.layers)
+        yield from ("", f"Layers {number - 1} and {number} together, from the start of the first")
+        yield from _format_rows("with", bridge.definitions)
+        yield from _format_system(bridge)
+        yield from _format_rows("observables", bridge.observables)
+
+    def _profile(self, profile: ProfileSummary) -> Iterator[str]:
+        if not profile.is_reached:
+            yield _format_line("profile", "not reached; the amplitudes are the last that were seen")
+        for k, (share, amplitudes) in enumerate(profile.groups):
+            values = ", ".join(f"{x} = {value:g}" for x, value in amplitudes.items())
+            yield _format_line("" if k else "profile", f"{values} for {share:g} of the units")
+        if profile.departure is not None:
+            size = self.small**profile.departure
+            yield _format_line("departure", f"from the profile is of order {size}")
 
     def _escape(self) -> Iterator[str]:
         if not (found := self.single_degree):
@@ -208,15 +239,12 @@ class Asymptotics(Report):
             yield from _format_rows(
                 "balances", {f"{number}={k}": self._scaling(b) for k, b in options}, ":"
             )
-        yield from _format_rows(
-            "equations", {f"d {x}/d{layer.time}": f for x, f in layer.equations.items()}
-        )
-        yield from _format_rows(
-            "constraints", {f"({x}) 0": f for x, f in layer.constraints.items()}
-        )
+        yield from _format_system(layer)
         yield from _format_rows("slaved", layer.slaved)
         relation = " =" if layer.passage in ("start", "settling") else " ~"
         yield from _format_rows("start" if number == 1 else "matching", layer.matching, relation)
+        if layer.profile:
+            yield from self._profile(layer.profile)
         yield from _format_rows("solution", layer.solution)
         yield from _format_rows(
             "implicit", {f"({x}) {layer.time}": f for x, f in layer.implicit.items()}
@@ -254,6 +282,12 @@ class Asymptotics(Report):
             yield _format_line("assuming", _format_facts(facts))
 
 
+def _format_system(system: LayerSummary | BridgeSummary) -> Iterator[str]:
+    rates = {f"d {x}/d{system.time}": rate for x, rate in system.equations.items()}
+    yield from _format_rows("equations", rates)
+    yield from _format_rows("constraints", {f"({x}) 0": f for x, f in system.constraints.items()})
+
+
 def _format_facts(facts: Iterable[sp.Rel]) -> str:
     return ", ".join(
         f"{fact.lhs} as given"
@@ -275,10 +309,12 @@ def _format_rows(title: str, formulas: Mapping[Any, Any], relation: str = " =") 
 
 
 def _convert_to_text(value: Any) -> Any:
-    if isinstance(value, Scaling | Fate):
+    if isinstance(value, Scaling | Fate | Group):
         value = value._asdict()
+    if is_dataclass(value):
+        value = {field.name: getattr(value, field.name) for field in fields(value)}
     if isinstance(value, Mapping):
         return {str(key): _convert_to_text(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_convert_to_text(item) for item in value]
-    return None if value is None else str(value)
+    return value if value is None or isinstance(value, bool | float) else str(value)

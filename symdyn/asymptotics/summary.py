@@ -10,6 +10,11 @@ from typing import NamedTuple
 import sympy as sp
 
 from symdyn.asymptotics.balance import Balance, is_negligible
+from symdyn.asymptotics.blow_up_summary import (
+    ProfileSummary,
+    name_bridged_unknowns,
+    summarise_profile,
+)
 from symdyn.asymptotics.expansion import Expansion
 from symdyn.asymptotics.problem import ModelPart
 from symdyn.asymptotics.records import Formulas, TimeLayer
@@ -60,6 +65,8 @@ class LayerSummary:
     observables: dict[str, sp.Expr]
     blow_up: sp.Expr | None
     ending: str
+    profile: ProfileSummary | None = None
+    """That of the blow-up with which the layer begins, if it does."""
 
 
 def describe_scaling(balance: Balance) -> Scaling:
@@ -144,6 +151,7 @@ def summarise_layer(expansion: Expansion, k: int) -> LayerSummary:
         observables,
         layer.pole,
         _ENDS[following.entry.passage] if following else _describe_last_ending(expansion),
+        summarise_profile(expansion.layers[k - 1], layer) if k else None,
     )
 
 
@@ -194,7 +202,13 @@ def write_composite_formulas(expansion: Expansion) -> dict[str, sp.Expr]:
     An unknown that has no closed form appears as a function of its layer's time.
     """
     totals = dict.fromkeys(expansion.series[0], sp.S.Zero)
-    for k, layer in enumerate(expansion.layers):
+    separate = list(expansion.layers)
+    if bridge := expansion.bridge:
+        *separate, layer, _ = expansion.layers
+        names = name_bridged_unknowns(layer)
+        functions = {x: sp.Function(name.name)(layer.time) for x, name in names.items()}
+        totals = {key: _put_in_functions(bridge.outputs[key], functions) for key in totals}
+    for k, layer in enumerate(separate):
         names = _name_leading_terms(layer)
         unknowns = (y for ys in layer.reduced.orders.values() for y in ys)
         functions = {y: sp.Function(names.get(y, y).name)(layer.time) for y in unknowns}
@@ -205,16 +219,17 @@ def write_composite_formulas(expansion: Expansion) -> dict[str, sp.Expr]:
             is_short = sp.count_ops(formula) < 30 and not formula.has(sp.Function)
             if is_short and sp.cancel(formula) == 0:  # the layer is its own tail
                 continue
-            formula = _complete_square(formula, layer)
-            totals[key] += (
-                formula.replace(Mean, _kept).xreplace(functions).replace(_kept, _write_whole_mean)
-            )
+            totals[key] += _put_in_functions(_complete_square(formula, layer), functions)
     outputs: Mapping[ModelPart, sp.Expr] = expansion.problem.states
     formulas = {_label_part(part): formula.xreplace(totals) for part, formula in outputs.items()}
     return formulas | {name: totals[key] for name, key in expansion.observables.items()}
 
 
 _kept = sp.Function("kept")
+
+
+def _put_in_functions(formula: sp.Expr, functions: Formulas) -> sp.Expr:
+    return formula.replace(Mean, _kept).xreplace(functions).replace(_kept, _write_whole_mean)
 
 
 def _write_whole_mean(inside: sp.Expr) -> sp.Expr:
@@ -240,5 +255,7 @@ def qualify_error_order(expansion: Expansion) -> Iterator[str]:
         else:
             at_kink = "the error does not shrink where the path crosses a jump"
         yield f"{at_kink}; at other times the order is {between}"
-    if expansion.error_order and expansion.layers[-1].orbit.end in ("blow-up", "exponential"):
+    order, beyond = expansion.error_order, expansion.chain.beyond
+    drifts = order and expansion.bridge and beyond and beyond.theta < 2 * order
+    if drifts or (order and expansion.layers[-1].orbit.end in ("blow-up", "exponential")):
         yield "the order holds at a fixed time of the last layer, and is lost towards its end"
