@@ -12,7 +12,7 @@ import numpy as np
 from scipy.ndimage import maximum_filter1d
 
 from symdyn.asymptotics.code import evaluate_composite, load_composite
-from symdyn.asymptotics.composite_reference import TOLERANCE, measure_peaks, solve_full_problem
+from symdyn.asymptotics.composite_reference import measure_peaks, solve_full_problem
 from symdyn.asymptotics.expansion import Expansion
 
 OFF = 0.05
@@ -132,7 +132,7 @@ def check_expansion(expansion: Expansion, small: float) -> RangeCheck:
     rows = evaluate_composite(composite, solution.times, small)
     curves = {
         f"{name}{list(index) if index else ''}": pair_curves(
-            solution.times, rows[:, place], full, TOLERANCE
+            solution.times, rows[:, place], full, solution.tolerance
         )
         for (name, index, place), full in zip(composite.places, solution.outputs, strict=True)
     }

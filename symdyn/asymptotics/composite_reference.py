@@ -20,6 +20,8 @@ MAX_STEPS = 40_000
 SAMPLED_STEPS = 400
 """How many of the solver's steps are compared. They crowd wherever something happens."""
 TOLERANCE = 1e-11
+LOW_ORDER_TOLERANCE = 1e-9
+"""Through a blow-up the composite's error is never so small that more is needed."""
 
 
 class FullPath(NamedTuple):
@@ -47,6 +49,7 @@ class FullSolution(NamedTuple):
     scales: list[np.ndarray]
     kink_times: np.ndarray
     failure: str | None
+    tolerance: float
 
 
 def follow_full_path(ode: Ode, times: np.ndarray) -> FullPath:
@@ -101,10 +104,17 @@ def solve_full_problem(expansion: Expansion, small: float, last: sp.Expr) -> Ful
     exponents = {
         x: [sizes[x] for sizes in expansion.sizes if x in sizes] or [Fraction()] for x in rates
     }
-    floors = numbers.flatten(rates, (1e-12 * small ** float(max(exponents[x])) for x in rates))
+    tolerance = TOLERANCE
+    if bridge := expansion.bridge:
+        # What is slaved magnifies the errors of the others, so it cannot be held to a small size.
+        exponents |= {x: [min(Fraction(), *exponents[x])] for x in rates if x not in bridge.rates}
+        tolerance = LOW_ORDER_TOLERANCE
+    floors = numbers.flatten(
+        rates, (tolerance / 10 * small ** float(max(exponents[x])) for x in rates)
+    )
     start = numbers.flatten(rates, (numbers.evaluate(problem.start[x]) for x in rates))
     velocity = replace(expansion.context, numbers=numbers).make_velocity(rates)
-    path = follow_full_path(Ode(velocity, start, rtol=TOLERANCE, atol=floors), wanted)
+    path = follow_full_path(Ode(velocity, start, rtol=tolerance, atol=floors), wanted)
     places = numbers.find_places(rates)
 
     def sample(formula: sp.Expr, states: np.ndarray) -> np.ndarray:
@@ -129,7 +139,7 @@ def solve_full_problem(expansion: Expansion, small: float, last: sp.Expr) -> Ful
         for output, (_, size) in zip(outputs, formulas, strict=True)
     ]
     kink_times = np.unique(around_kinks.mean(axis=1))
-    return FullSolution(times, outputs, scales, kink_times, path.failure)
+    return FullSolution(times, outputs, scales, kink_times, path.failure, tolerance)
 
 
 def _find_crossings(values: np.ndarray) -> np.ndarray:

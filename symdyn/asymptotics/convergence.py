@@ -13,7 +13,7 @@ import sympy as sp
 
 from symdyn.asymptotics.code import CompiledComposite, evaluate_composite, load_composite
 from symdyn.asymptotics.comparison import pair_curves
-from symdyn.asymptotics.composite_reference import TOLERANCE, FullSolution, solve_full_problem
+from symdyn.asymptotics.composite_reference import FullSolution, solve_full_problem
 from symdyn.asymptotics.context import OutOfReach
 from symdyn.asymptotics.expansion import Expansion
 from symdyn.core.errors import RunError
@@ -66,7 +66,7 @@ def measure_errors(
     errors, kinks = list_errors(solution, composite, small).max(axis=0), solution.kink_times
     is_near = (np.abs(solution.times[:, None] - kinks) < NEAR_KINK * kinks).any(axis=1)
     timing = max(
-        (pair_curves(solution.times, output, output, TOLERANCE).slack / scale).max()
+        (pair_curves(solution.times, output, output, solution.tolerance).slack / scale).max()
         for output, scale in zip(solution.outputs, solution.scales, strict=True)
     )
     return MeasuredError(float(errors.max()), float(errors[~is_near].max()), float(timing))

@@ -100,10 +100,15 @@ def _solve_layer(
     start = context.numbers.flatten(reduced.rates, starts)
     if not len(start) or np.iscomplexobj(start):
         raise OutOfReach("nothing would be left to evolve in the next layer")
-    orbit = Orbit(context, reduced.rates, entry.first, start, horizon)
+    orbit = Orbit(context, reduced.rates, entry.first, start, horizon, _is_last(entry, context))
     return TimeLayer(
         time, chart, balance, options, entry, reduced, find_closed_forms(orbit, entry, time), orbit
     )
+
+
+def _is_last(entry: Entry, context: Context) -> bool:
+    """A blow-up merges units, and a later layer may amplify what is left of their differences."""
+    return entry.similarity is not None and context.numbers.width > 1
 
 
 def _is_still(layer: TimeLayer) -> bool:
@@ -187,7 +192,7 @@ def _find_next_layer(
     context, ending, number = problem.context, LayerTails(layers[-1]), len(layers) + 1
     if ending.layer.orbit.end == "oscillation":
         raise OutOfReach("it oscillates, and following that for long needs multiple scales")
-    if ending.layer.entry.similarity and context.numbers.width > 1:
+    if _is_last(ending.layer.entry, context):
         found += filter(None, [find_end_of_plateau(problem, ending)])
         raise OutOfReach(_describe_plateau(found, context))
     for insist in (False, True):
@@ -217,8 +222,7 @@ def _find_next_layer(
 
 
 def _describe_plateau(ends: list[Balance], context: Context) -> str:
-    """A blow-up merges units, and a later layer may amplify what is left of their differences."""
-    reason = "what follows depends on differences between units that its leading order has lost"
+    reason = "what follows depends on small departures of the units from the blow-up's profile"
     if not ends:
         return reason
     until = context.small ** as_rational(ends[0].time)

@@ -6,33 +6,16 @@ of the degree below has ended, the same balance can be made with the degree left
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 import sympy as sp
-from scipy.integrate import quad
 
-from symdyn.asymptotics.closed import integrate_rational
+from symdyn.asymptotics.first_integral import find_first_integral
+from symdyn.asymptotics.phase_plane import Fate, PhasePlane, derive_phase_plane
 from symdyn.asymptotics.records import Formulas
-from symdyn.asymptotics.units import Mean, make_symbol_like
+from symdyn.asymptotics.units import Mean
 from symdyn.core.errors import UnsupportedError
-from symdyn.model.evaluate import make_function
-from symdyn.model.functions import absolute
-
-Outcome = Literal["grows", "crosses zero, then grows", "comes to rest"]
-
-
-class Fate(NamedTuple):
-    """What becomes of the units for which ``condition`` holds.
-
-    ``value`` is the time of their blow-up, or the progress at which they rest. There the rate
-    has a zero of the given ``multiplicity``; if that is 1, the approach is exponential.
-    """
-
-    condition: sp.Basic
-    outcome: Outcome
-    value: sp.Expr
-    multiplicity: sp.Expr | None = None
 
 
 @dataclass(frozen=True)
@@ -51,30 +34,22 @@ class Escape:
     equations: Formulas
     """The exact rates, in the scaling of the end."""
     conserved: sp.Expr
-    definitions: Formulas
-    fates: tuple[Fate, ...]
+    plane: PhasePlane
+    """That of the terms which dominate while the unknowns are small."""
+
+    @property
+    def definitions(self) -> Formulas:
+        return self.plane.definitions
+
+    @property
+    def fates(self) -> tuple[Fate, ...]:
+        return self.plane.fates
 
     def blow_up_time(self, values: Mapping[str, Any]) -> float:
         """The earliest blow-up, or infinity. ``values`` has the parameters and the starts."""
-        arrays = dict(
-            zip(values, np.broadcast_arrays(*map(np.atleast_1d, values.values())), strict=True)
-        )
-        times = [np.inf]
-        for row in zip(*arrays.values(), strict=True):
-            named = {name: sp.Rational(repr(float(x))) for name, x in zip(arrays, row, strict=True)}
-
-            def number(expr: sp.Basic, named: Mapping[str, sp.Expr] = named) -> Any:
-                expr = expr.xreplace(self.definitions)
-                return expr.xreplace(
-                    {x: named[x.name] for x in expr.free_symbols if x.name in named}
-                )
-
-            for fate in self.fates:
-                if isinstance(fate.value, sp.Integral) and number(fate.condition):
-                    ((x, low, high),) = fate.value.limits
-                    integrand = make_function([x], number(fate.value.function))
-                    times.append(quad(integrand, float(number(low)), float(high))[0])
-        return min(times)
+        rows = zip(*np.broadcast_arrays(*map(np.atleast_1d, values.values())), strict=True)
+        fates = (self.plane.find_fate(dict(zip(values, row, strict=True))) for row in rows)
+        return min((float(fate.value) for fate in fates if fate and fate.blows_up), default=np.inf)
 
 
 def _refuse(reason: str) -> NoReturn:
@@ -149,7 +124,7 @@ def derive_escape(rates: Formulas, small: sp.Symbol, degree: sp.Symbol, lowest: 
         delays.pop(),
         equations,
         find_first_integral(rates),
-        *_find_fates(unit_free),
+        derive_phase_plane(unit_free, {degree: lowest}),
     )
 
 
@@ -161,55 +136,4 @@ def _rescale_rate(rate: sp.Expr, sizes: Formulas, small: sp.Symbol, lead: sp.Exp
     scaled = rate.xreplace(powers | {x: x * small**size for x, size in sizes.items()})
     return sp.powsimp(small**lead * scaled, deep=True).replace(
         lambda part: part.is_Pow and part.base == small, lambda part: small ** sp.factor(part.exp)
-    )
-
-
-def find_first_integral(rates: Formulas) -> sp.Expr:
-    """The first integral of two equations whose ratio separates."""
-    (x, f), (y, g) = rates.items()
-    parts = sp.separatevars(sp.powsimp(sp.factor(g / f)), [x, y], dict=True)
-    if parts is None or parts["coeff"].has(Mean):
-        _refuse("the ratio of the two rates does not separate")
-    left, right = integrate_rational(1 / parts[y], y), integrate_rational(parts[x], x)
-    if left is None or right is None:
-        _refuse("the separated equation has no elementary integral")
-    total = sp.expand(left - parts["coeff"] * right, log=False).replace(absolute, lambda z: z)
-    logs = sorted(total.atoms(sp.log), key=sp.default_sort_key)
-    if len(weights := {total.coeff(log) for log in logs}) == 1:
-        inside = sp.expand(sp.Mul(*(log.args[0] for log in logs)))
-        inside *= sp.sign(inside.xreplace({x: 0, y: 0})) or 1  # the units start near zero
-        total = sp.expand(total.xreplace(dict.fromkeys(logs, 0)) / weights.pop()) + sp.log(inside)
-    if sp.cancel(total.diff(x) + total.diff(y) * sp.Mul(*parts.values())) != 0:
-        _refuse("no first integral was found")
-    return total
-
-
-def _find_fates(driving: Formulas) -> tuple[Formulas, tuple[Fate, ...]]:
-    """Follow the unknown whose rate has one sign along a level of the first integral."""
-    pairs = [(x, y) for x in driving for y in driving if x != y and not driving[x].has(x)]
-    if not pairs:
-        _refuse("neither unknown has a rate that is free of it")
-    x, y = pairs[0]
-    gain, power = driving[x].as_coeff_exponent(y)
-    integral = find_first_integral({x: driving[x], y: driving[y]})
-    integral = sp.expand(integral / integral.coeff(y, 2))
-    level, progress, position = sp.Symbol("C"), sp.Symbol("b"), sp.Symbol("x", real=True)
-    square = (level - integral + y**2).xreplace({x: position})
-    curvature = square.coeff(position, 2)
-    if square != level + curvature * position**2 or not sp.posify(curvature)[0].is_positive:
-        _refuse("the levels of the first integral are no hyperbolas")
-    start = {z: make_symbol_like(z, f"{z}_0") for z in driving}
-    definitions = {
-        level: integral.xreplace(start),
-        progress: (sp.sign(driving[x]) * x).xreplace(start),
-    }
-
-    # The progress rises at the rate |gain| square**(power/2). It starts where the square is
-    # positive, so the zeros of that, if it has any, are all ahead of it or all behind.
-    time = sp.Integral(square ** (-power / 2) / sp.Abs(gain), (position, progress, sp.oo))
-    rest = -sp.sqrt(-level / curvature)
-    return definitions, (
-        Fate(progress > 0, "grows", time),
-        Fate((progress <= 0) & (level > 0), "crosses zero, then grows", time),
-        Fate((progress < 0) & (level <= 0), "comes to rest", rest, power / 2),
     )

@@ -17,14 +17,21 @@ HUGE = 1e30
 MAX_STEPS = 15_000
 """An orbit that takes more never comes to rest."""
 TOLERANCE = 1e-11
+QUIET = 1e-10
+"""The share of its largest speed at which an orbit has come to rest."""
 _LOOK = 400  # steps between two looks at whether they are needlessly short
 
 _Piece = Callable[[Any], np.ndarray]
 
 
-def follow_orbit(rates: Field, first: float, start: np.ndarray, last: float) -> SampledPath:
-    """Go from ``first`` towards ``last``, and keep what there is if the solution ends sooner."""
-    times, states, pieces = [first], [start], []
+def follow_orbit(
+    rates: Field, first: float, start: np.ndarray, last: float, may_rest: bool = False
+) -> SampledPath:
+    """Go from ``first`` towards ``last``, and keep what there is if the solution ends sooner.
+
+    If it ``may_rest``, it is left where it is once its speed is down to `QUIET`.
+    """
+    times, states, pieces, fastest = [first], [start], [], 0.0
     stopped: Any = None
     try:
         for time, state, piece in _take_steps(rates, first, start, last):
@@ -39,6 +46,13 @@ def follow_orbit(rates: Field, first: float, start: np.ndarray, last: float) -> 
                 stopped = "steps"
             if stopped:
                 break
+            if may_rest and time < last:
+                fastest = max(fastest, speed := np.abs(rates(time, state)).max())
+                if speed < QUIET * fastest:
+                    times.append(last)
+                    states.append(state)
+                    pieces.append(partial(_extrapolate_linearly, time, state, 0 * state))
+                    break
     except RunError:
         stopped = "stuck"
     if not pieces:

@@ -12,6 +12,7 @@ from symdyn.asymptotics.blow_up_summary import BridgeSummary, ProfileSummary, su
 from symdyn.asymptotics.comparison import RangeCheck
 from symdyn.asymptotics.escape import Escape
 from symdyn.asymptotics.expansion import Expansion
+from symdyn.asymptotics.phase_plane import PhasePlane
 from symdyn.asymptotics.summary import (
     LayerSummary,
     describe_scaling,
@@ -132,22 +133,54 @@ def _write_single_degree(page: _Page, found: Escape, small: sp.Symbol) -> None:
         [(_make_derivative(x, tau), rate) for x, rate in found.equations.items()],
     )
     page.text(f"Before scaling, each unit conserves {page.math(found.conserved)}.")
-    page.step(
+    page.text(
         "Starting at the sizes where the degree below ends, the escape takes a time of order "
-        f"{page.math(small**found.delay)}. In terms of a unit's start in those sizes, let",
-        found.definitions.items(),
+        f"{page.math(small**found.delay)}.",
+        False,
     )
-    for fate in found.fates:
+    _write_phase_plane(page, found.plane)
+
+
+def _write_phase_plane(page: _Page, plane: PhasePlane) -> None:
+    time, level = sp.Symbol("T"), next(iter(plane.definitions))
+    page.subsection("Phase plane")
+    page.step(
+        "In those sizes and on that time scale, the dominant terms are",
+        [(_make_derivative(x, time), rate) for x, rate in plane.rates.items()],
+    )
+    page.step(
+        "Their ratio separates, and gives the first integral", [(level, plane.first_integral)]
+    )
+    (moving,) = (x for x in plane.rates if not plane.level_curve.lhs.has(x))
+    speed = sp.Abs(_make_derivative(moving, time), evaluate=False)
+    page.step("So on a level,", [plane.level_curve.args, (speed, plane.speed)])
+    page.text(
+        f"Thus {page.math(moving)} moves one way until it meets a zero of this speed. It rests at "
+        "a zero of order at least 1, and reaches any other in a finite time."
+    )
+    if plane.separatrices:
+        levels = " and ".join(map(page.math, plane.separatrices))
+        page.text(f"Zeros merge only on a separatrix, {levels}.", False)
+    page.step(
+        "A start is placed by its level and by its progress in the direction of the flow,",
+        plane.definitions.items(),
+    )
+    page.subsection("Fates")
+    for fate in plane.fates:
         facts = fate.condition.args if isinstance(fate.condition, sp.And) else [fate.condition]
         opening = f"A unit with {' and '.join(map(page.math, facts))} {fate.outcome}"
-        if fate.multiplicity is None:
-            page.step(f"{opening}, and blows up at", [(sp.Symbol("tau_star"), fate.value)])
-        else:
+        if fate.multiplicity is not None:
             page.step(
-                f"{opening} at a zero of multiplicity {page.math(fate.multiplicity)}, so "
+                f"{opening} at a zero of order {page.math(fate.multiplicity)}, so "
                 "exponentially if that is 1, and otherwise as a power:",
                 [(sp.Symbol("b_inf"), fate.value)],
             )
+        elif fate.outcome == "circles":
+            page.step(f"{opening}, with the period", [(time, fate.value)])
+        elif fate.blows_up:
+            page.step(f"{opening}, and blows up at", [(sp.Symbol("T_star"), fate.value)])
+        else:
+            page.text(f"{opening} for ever.")
 
 
 def _write_layer(page: _Page, layer: LayerSummary, own_time: sp.Expr, small: sp.Symbol) -> None:

@@ -13,7 +13,7 @@ import numpy as np
 import sympy as sp
 
 from symdyn.asymptotics.context import Context, OutOfReach
-from symdyn.asymptotics.following import follow_orbit
+from symdyn.asymptotics.following import QUIET, follow_orbit
 from symdyn.codegen.runtime.uncompiled import difference_along
 from symdyn.core.errors import quote
 from symdyn.solve.ending import Ending, SampledPath, classify_ending
@@ -41,10 +41,19 @@ class Orbit:
     first: float
     start: np.ndarray
     horizon: float = HORIZON
+    may_rest: bool = False
+    """Whether it may be left once it is `quiet`, since nothing is matched to its tails."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The path holds functions, so it is followed again when it is next needed."""
-        return Orbit, (self.context, self.rates, self.first, self.start, self.horizon)
+        return Orbit, (
+            self.context,
+            self.rates,
+            self.first,
+            self.start,
+            self.horizon,
+            self.may_rest,
+        )
 
     @cached_property
     def velocity(self) -> Callable[[float, np.ndarray], np.ndarray]:
@@ -52,7 +61,7 @@ class Orbit:
 
     @cached_property
     def path(self) -> SampledPath:
-        return follow_orbit(self.velocity, self.first, self.start, self.horizon)
+        return follow_orbit(self.velocity, self.first, self.start, self.horizon, self.may_rest)
 
     @property
     def last(self) -> float:
@@ -69,7 +78,7 @@ class Orbit:
     def quiet(self) -> float:
         """The time from which the rates are down to rounding, or else the last."""
         speeds = np.array([np.abs(self.velocity(0.0, state)).max() for state in self.path.states])
-        is_quiet = speeds < 1e-10 * np.maximum.accumulate(speeds)
+        is_quiet = speeds < QUIET * np.maximum.accumulate(speeds)
         return float(self.path.times[is_quiet.argmax()]) if is_quiet.any() else self.last
 
     @cached_property

@@ -18,9 +18,10 @@ from symdyn.asymptotics.blow_up_summary import (
 from symdyn.asymptotics.comparison import RangeCheck, check_expansion
 from symdyn.asymptotics.composite import expand_problem
 from symdyn.asymptotics.context import WorkLimit
-from symdyn.asymptotics.escape import Escape, Fate, derive_escape
+from symdyn.asymptotics.escape import Escape, derive_escape
 from symdyn.asymptotics.expansion import Expansion
 from symdyn.asymptotics.latex import write_asymptotics_document
+from symdyn.asymptotics.phase_plane import Fate
 from symdyn.asymptotics.reading import read_problem, read_single_degree
 from symdyn.asymptotics.summary import (
     LayerSummary,
@@ -184,7 +185,7 @@ class Asymptotics(Report):
             "constants": {str(name): value for name, value in self.constants.items()},
             "constants_hold_at": _convert_to_text(self.constants_hold_at),
             "assumptions": _convert_to_text(self.assumptions),
-            "single_degree": _convert_to_text(self.single_degree),
+            "single_degree": _convert_to_text(self.single_degree and _flatten(self.single_degree)),
         }
 
     def _write_lines(self) -> list[str]:
@@ -224,12 +225,15 @@ class Asymptotics(Report):
         )
         yield from _format_rows("equations", {f"{x}'": rate for x, rate in found.equations.items()})
         yield _format_line("conserved", str(found.conserved))
+        plane = found.plane
+        yield from _format_rows("while small", {f"{x}'": rate for x, rate in plane.rates.items()})
+        yield from _format_rows("on a level", {plane.level_curve.lhs: plane.level_curve.rhs})
+        if plane.separatrices:
+            yield _format_line("separatrix", _format_facts(plane.separatrices))
         yield from _format_rows("with", found.definitions)
         for fate in found.fates:
-            event = "blows up at" if fate.multiplicity is None else "b ->"
-            yield _format_line(
-                "a unit", f"with {fate.condition} {fate.outcome}: {event} {fate.value}"
-            )
+            text = f"with {fate.condition} {fate.outcome}: {_describe_fate(fate)}"
+            yield _format_line("a unit", text)
 
     def _layer(self, number: int, layer: LayerSummary) -> Iterator[str]:
         yield from _format_rows("residuals", layer.residuals)
@@ -280,6 +284,18 @@ class Asymptotics(Report):
             yield _format_line("", f"at {_format_facts(self.constants_hold_at)}")
         if facts := self.expansion.context.log.assumptions:
             yield _format_line("assuming", _format_facts(facts))
+
+
+def _flatten(found: Escape) -> dict[str, Any]:
+    return {name: x for name, x in vars(found).items() if name != "plane"} | vars(found.plane)
+
+
+def _describe_fate(fate: Fate) -> str:
+    if fate.multiplicity is not None:
+        return f"b -> {fate.value}"
+    if fate.outcome == "circles":
+        return f"the period is {fate.value}"
+    return f"blows up at {fate.value}" if fate.blows_up else "for ever"
 
 
 def _format_system(system: LayerSummary | BridgeSummary) -> Iterator[str]:
