@@ -5,6 +5,7 @@ import sympy as sp
 import xarray as xr
 from matplotlib.figure import Figure
 
+from symdyn.asymptotics.code import CompiledComposite, evaluate_composite, load_composite
 from symdyn.asymptotics.composite import derive_expansion
 from symdyn.asymptotics.expansion import Expansion
 from symdyn.core.caveats import collect_caveats
@@ -31,21 +32,23 @@ def _predict_risk_in_layer(
     )
     risk = expansion.series[k][expansion.observables["risk"]].xreplace({context.small: eps})
     values = layer.orbit.sample(risk.xreplace(layer.reduced.slaved), local)
-    return np.where((local >= 0) | (layer.entry.first < 0), values, np.nan)
+    has_begun = (local >= 0) | (layer.entry.first < 0)
+    return np.where(has_begun & (local <= layer.orbit.last), values, np.nan)
+
+
+def _predict_risk(composite: CompiledComposite, eps: float, times: np.ndarray) -> np.ndarray:
+    (place,) = (place for name, _, place in composite.places if name == "risk")
+    return evaluate_composite(composite, times, eps)[:, place]
 
 
 def _compute_layers(setting: Setting) -> xr.Dataset:
-    expansion, scales = derive_expansion(_load_network(1e-3).formulation), [1e-4, 1e-6, 1e-8]
-    times = np.geomspace(1e-9, 1, 500)
+    expansion, scales = derive_expansion(_load_network(1e-3).formulation), [1e-3, 1e-6, 1e-9]
+    composite, times = load_composite(expansion), np.geomspace(1e-10, 1, 900)
     numerical, joined, parts = [], [], []
     for eps in scales:
-        context = expansion.context
-        until = context.numbers.evaluate(expansion.valid_until, {context.small: eps})
-        with collect_caveats():  # the figure shows the error, and is of mean field
-            network = _load_network(eps)
-            numerical.append(solve_model(network, times)["risk"].values)
-            risk = solve_model(network, np.minimum(times, until), method="composite").risk.values
-        joined.append(np.where(times <= until, risk, np.nan))
+        with collect_caveats():  # the figure is of mean field
+            numerical.append(solve_model(_load_network(eps), times)["risk"].values)
+        joined.append(_predict_risk(composite, eps, times))
         parts.append(
             [_predict_risk_in_layer(expansion, k, eps, times) for k in range(len(expansion.layers))]
         )
@@ -79,10 +82,8 @@ def _draw_layers(data: xr.Dataset) -> Figure:
 
 
 def _find_half_drop(expansion: Expansion, k: int) -> float | None:
-    """A layer's own time at which the risk is halfway down, or at which the layer blows up."""
+    """A layer's own time at which the risk is halfway down, if it falls in that layer."""
     layer = expansion.layers[k]
-    if layer.orbit.end == "blow-up":
-        return layer.orbit.pole
     risk = expansion.series[k][expansion.observables["risk"]]
     first, last = layer.orbit.sample(risk, np.array([layer.orbit.first, layer.orbit.last]))
     if np.isclose(first, last):
@@ -108,8 +109,13 @@ def _compute_drops(setting: Setting) -> xr.Dataset:
         )
         if setting.progress:
             setting.progress(done / len(scales))
+    blow_up = context.numbers.evaluate(expansion.layers[-1].entry.shift, {context.small: scales})
     return xr.Dataset(
-        {"measured": (("eps", "degree"), measured), "derived": (("degree", "eps"), derived)},
+        {
+            "measured": (("eps", "degree"), measured),
+            "derived": (("degree", "eps"), derived),
+            "blow_up": ("eps", blow_up),
+        },
         {"eps": scales, "degree": np.arange(len(derived))},
     )
 
@@ -121,6 +127,9 @@ def _draw_drops(data: xr.Dataset) -> Figure:
             left.loglog(run.eps, run.derived, color=colour)
             left.loglog(run.eps, run.measured, "o", ms=3.5, color=colour, label=f"degree {degree}")
             right.semilogx(run.eps, run.measured / run.derived, "o-", ms=3.5, color=colour)
+        ratio = data.measured.isel(degree=-1) / data.blow_up
+        right.semilogx(data.eps, ratio, "--", color=colour, label="against the blow-up alone")
+        right.legend()
         right.axhline(1, color="0.7", lw=0.8, zorder=0)
         left.set(
             xlabel=r"$\varepsilon$", ylabel="half-drop time", title="measured, and derived (lines)"

@@ -8,11 +8,13 @@ from scipy.integrate import solve_ivp
 
 import symdyn
 from symdyn.asymptotics.code import evaluate_composite, load_composite
-from symdyn.asymptotics.composite import derive_expansion
+from symdyn.asymptotics.composite import derive_expansion, expand_problem
+from symdyn.asymptotics.reading import read_problem
 from symdyn.asymptotics.report import Asymptotics
 from symdyn.core.errors import SymdynWarning
 from symdyn.model.build import declare
 from symdyn.model.instance import instantiate
+from symdyn.model.reader import read_model
 from symdyn.pipeline import Pipeline, solve_model
 
 
@@ -47,7 +49,10 @@ def compile_composite(declaration):
 
 def unchecked_values(declaration, eps, times):
     """The composite alone, for which the full equations need not be compiled."""
-    composite = compile_composite(declaration)
+    return evaluate_by_name(compile_composite(declaration), eps, times)
+
+
+def evaluate_by_name(composite, eps, times):
     rows = evaluate_composite(composite, np.asarray(times, dtype=float), eps)
     return {name: rows[:, place] for name, _, place in composite.places}
 
@@ -77,3 +82,8 @@ def slopes(scales, errors):
 
 def network(**settings):
     return symdyn.load("single_index_mean_field", **settings)
+
+
+def compile_network(layers=None, **settings):
+    formulation = Pipeline(instantiate(read_model("single_index_mean_field"), settings)).formulation
+    return load_composite(expand_problem(read_problem(formulation), None, {}, layers))

@@ -9,7 +9,7 @@ import pytest
 import sympy as sp
 from scipy.integrate import solve_ivp
 from scipy.special import hyp2f1
-from small_problems import exponents, network, slopes
+from small_problems import compile_network, evaluate_by_name, exponents, network, slopes
 
 from symdyn.asymptotics.units import Centred, Mean, PerUnit
 
@@ -32,7 +32,7 @@ def derived(sign=-1):
 @pytest.mark.parametrize("sign", [-1, 1])
 def test_the_layers_for_both_signs(sign):
     found = derived(sign)
-    assert exponents(found) == ["1", "1/2", "1/2", "1/4"]
+    assert exponents(found) == ["1", "1/2", "1/2", "1/4", "1/3"]
     third, rate = found.layers[2], sign * sigma_1 * phi_1
     assert sp.simplify(third.shift - sp.sqrt(eps) * sp.log(1 / eps) / (4 * rate)) == 0
     assert (third.exponents["a_perp"], third.exponents["s_perp"]) == (-sp.S(1) / 4, sp.S(1) / 4)
@@ -47,17 +47,38 @@ def test_degree_two_has_its_limit_and_its_constant():
     found = derived()
     assert found.constants[found.layers[3].blow_up] == pytest.approx(3.7479, abs=5e-5)
     assert len(found.layers[3].constraints) == 2
-    beyond = found.beyond
-    assert (beyond.time_exponent, beyond.exponents["s_perp"]) == (sp.S(1) / 3, sp.S(1) / 6)
+    drop = found.layers[4].exponents
+    assert (drop["a_perp"], drop["s_perp"]) == (-sp.S(1) / 3, sp.S(1) / 6)
+    assert found.error_order == sp.S(1) / 6
+
+
+def test_the_profile_of_the_blow_up():
+    """Two units escape and a share 1 - p merges. With g = sigma_2 phi_2, the two have
+    a = 1/(2 g tau) and 2 g^2 s^2 (1 - p) = 1/tau^2, and the mean of a is zero."""
+    profile, g, p = derived().layers[4].profile, 2 / 3 / np.sqrt(4 * np.pi), 0.2
+    a, s = 1 / (2 * g), 1 / (g * np.sqrt(2 * (1 - p)))
+    found = sorted((*group.amplitudes.values(), group.share) for group in profile.groups)
+    expected = [(-s, a, p / 2), (0, -a * p / (1 - p), 1 - p), (s, a, p / 2)]
+    assert np.array(found) == pytest.approx(np.array(expected), rel=1e-5)
+    assert (profile.approach, profile.departure) == (1, sp.S(1) / 12)
+
+
+def test_the_drop_and_the_fates_are_set_out():
+    found = derived()
+    data, document = json.loads(json.dumps(found.to_dict())), found.latex()
+    assert data["bridge"]["observables"]["risk"] == "r_1**2/2"
+    assert data["single_degree"]["separatrices"] == ["Eq(C, 0)"]
+    assert {"definitions", "fates", "conserved"} <= data["single_degree"].keys()
+    assert all(step in document for step in ("Layers 4 and 5", "Phase plane", "separatrix"))
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_the_composite_risk(name):
+def test_the_composite_risk_before_degree_two(name):
     case = CASES[name]
     settings = {"sigma": ACTIVATIONS[case["activation"]], "phi": case["target_hermite"]}
-    model = network(**settings, a0=case["a_init"], eps=case["eps"])
-    found = model.solve(case["times"], method="composite")
-    assert np.asarray(found["risk"]) == pytest.approx(case["composite_risk"], abs=1e-8)
+    composite = compile_network(4, **settings, a0=case["a_init"])
+    found = evaluate_by_name(composite, case["eps"], case["times"])
+    assert found["risk"] == pytest.approx(case["composite_risk"], abs=1e-8)
     assert np.isfinite(found["a"]).all() and np.isfinite(found["s"]).all()
 
 
@@ -65,12 +86,13 @@ def test_the_errors_over_seven_decades():
     """Up to a little past the drop of degree 1, against the solver of the whole Hermite series."""
     scales = 10.0 ** -np.arange(3, 11)
     spread = np.var(CASES["relu_quadratic_eps1e-3"]["a_init"])
-    errors = []
+    errors, composite = [], compile_network(4)
     for small in scales:
         root = np.sqrt(small)
         end = root * np.log((np.sqrt(2) - 1) / (spread / 8 * root)) + 4 * root
         times = np.concatenate([np.geomspace(small / 10, end, 100), np.linspace(0, end, 200)])
-        a, b = (network(eps=small).solve(np.unique(times), method=m) for m in ("composite", "ode"))
+        times = np.unique(times)
+        a, b = evaluate_by_name(composite, small, times), network(eps=small).solve(times)
         gaps = [np.abs(np.asarray(a[x]) - np.asarray(b[x])).max() for x in ("risk", "a", "s")]
         errors.append(np.array(gaps) / [1, small**-0.25, small**0.25])
     risk, a, s = np.transpose(errors)

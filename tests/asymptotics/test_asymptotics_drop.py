@@ -1,0 +1,121 @@
+"""The composite through a blow-up and after it, against the full equations."""
+
+import runpy
+import warnings
+from fractions import Fraction
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+from small_problems import (
+    compile_network,
+    derive,
+    error,
+    evaluate_by_name,
+    exponents,
+    network,
+    plain,
+    slopes,
+)
+
+import symdyn
+
+pytestmark = pytest.mark.filterwarnings("ignore::symdyn.SymdynWarning")
+
+NETWORKS = {
+    "default": {},
+    "three units and degree 3": {
+        "sigma": "exp(z)",
+        "phi": [1, 1, -0.7, 0.5],
+        "a0": [-0.8, 0.1, 0.9],
+    },
+    "many skewed units and no mean in the target": {
+        "sigma": "gelu(z)",
+        "phi": [0, -1, 1],
+        "a0": (np.linspace(0, 1.4, 24) ** 2).round(3).tolist(),
+    },
+    "unequal masses": {
+        "sigma": [0, 1, 0.5],
+        "phi": [0, 1, 0.5],
+        "a0": [-0.9, -0.5, -0.1, 0.2, 0.6, 1.0],
+        "mass": [0.1, 0.25, 0.3, 0.15, 0.12, 0.08],
+    },
+}
+
+
+@cache
+def compiled(name):
+    return compile_network(**NETWORKS[name])
+
+
+def measure_risk_error(name, eps, last):
+    """The largest up to ``last``, on a grid that is refined wherever the risk falls."""
+    composite, times = compiled(name), np.geomspace(eps / 10, last, 200)
+    for _ in range(3):
+        risk = evaluate_by_name(composite, eps, times)["risk"]
+        fallen = np.cumsum(np.abs(np.diff(risk, prepend=risk[0])))
+        times = np.union1d(times, np.interp(np.linspace(0, fallen[-1], 100), fallen, times))
+    full = network(**NETWORKS[name], eps=eps).solve(times).risk.values
+    return np.abs(evaluate_by_name(composite, eps, times)["risk"] - full).max()
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_the_risk_has_the_stated_order_through_the_drop(name):
+    composite, scales = compiled(name), [1e-20, 1e-25, 1e-30]
+    ends = [min(composite.valid_until(eps), 20 * eps**0.25) for eps in scales]
+    errors = [measure_risk_error(name, eps, end) for eps, end in zip(scales, ends, strict=True)]
+    assert composite.error_order == "1/6"
+    assert slopes(scales, errors) == pytest.approx(Fraction(composite.error_order), abs=0.02)
+
+
+def test_the_whole_risk_curve_is_in_range_and_keeps_its_start():
+    times = np.append(0, np.geomspace(1e-8, 1, 200))
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        found = network(eps=1e-6).solve(times, method="composite")
+    assert not [each for each in caught if "no prediction" in str(each.message)]
+    gaps = np.abs(found.risk.values - network(eps=1e-6).solve(times).risk.values)
+    assert gaps[0] < 1e-6 and gaps.max() < 0.02 and gaps[-1] < 1e-3
+
+
+def test_the_plateau_after_the_drop_lasts_as_long_as_is_said():
+    eps = 1e-12
+    times = [100 * eps**0.25, compiled("default").valid_until(eps)]
+    found, full = evaluate_by_name(compiled("default"), eps, times), network(eps=eps).solve(times)
+    assert times[-1] > 1
+    for name in "as":
+        assert np.abs(found[name] - full[name].values).max() < 0.02 * np.abs(found[name]).max()
+
+
+def test_with_degree_three_it_ends_on_the_plateau_and_says_so():
+    composite, eps = compiled("three units and degree 3"), 1e-24
+    assert "plateau that lasts at least until t ~ eps**(1/6)" in composite.obstacle
+    assert composite.valid_until(eps) < 0.1 * eps ** (1 / 6)
+    assert evaluate_by_name(composite, eps, [1.0])["risk"] == pytest.approx(0.5**2 / 2)
+
+
+def test_a_blow_up_without_units_is_bridged_too():
+    """y - x is conserved, and is what keeps the two from their profile."""
+    rate = "x*y*(1 - (eps*x)^3)"
+    declaration = plain({"x": rate, "y": rate}, {"x": 1, "y": 2})
+    found, scales = derive(declaration), [1e-2, 1e-3]
+    assert exponents(found) == ["0", "1"] and found.layers[1].profile.approach == 1
+
+    def rates(t, eps, x, y):
+        return [x * y * (1 - (eps * x) ** 3)] * 2
+
+    errors = [
+        error(declaration, rates, [1, 2], eps, np.log(2) + eps * np.linspace(-30, 10, 200))
+        for eps in scales
+    ]
+    assert max(errors) < 1e-6  # both layers together have every term
+
+
+def test_degree_three_comes_later_than_a_pure_power():
+    """The times are those of the limit systems, solved one after another."""
+    script = runpy.run_path(str(Path(symdyn.__file__).parents[1] / "benchmarks/degree_three.py"))
+    times = np.array([script["measure_scaled_time"]("exp", 10.0**-n) for n in (48, 60, 72)])
+    assert times == pytest.approx([4.984, 5.820, 6.593], rel=1e-3)
+    misfits = [script["measure_misfit"](np.array([48.0, 60, 72]), times, q) for q in (0, 2)]
+    assert misfits[1] < misfits[0] / 3
