@@ -35,6 +35,8 @@ DECADES = 12
 """By how many decades the time scales may differ for a solution in double precision."""
 DEEP_DECADES = 18
 """The same, if errors as large as a millionth will do."""
+SHARPEST = 3
+"""By how many decades a blow-up's end may be shorter than its run-up, if it is to be timed."""
 
 
 class MeasuredError(NamedTuple):
@@ -76,10 +78,12 @@ def _choose_trial_values(expansion: Expansion) -> list[float]:
     """At each value the error should be a tenth of that at the last."""
     times = [layer.time_exponent for layer in expansion.layers]
     span = max([max(times) - min(times), *(layer.balance.theta for layer in expansion.layers[1:])])
-    # After a blow-up the order is low, and shows only where the time scales are far apart.
-    steps, decades = (3, DEEP_DECADES) if expansion.bridge else (2, DECADES)
-    unit = max(expansion.error_order or Fraction(1), span / steps)
-    return [10.0 ** float(-k / unit) for k in range(2, decades + 1) if k * span / unit <= decades]
+    unit, decades = max(expansion.error_order or Fraction(1), span / 2), Fraction(DECADES)
+    if expansion.bridge:  # its order is low, and shows only where the time scales are far apart
+        unit = max(expansion.error_order or Fraction(1), span / 3)
+        sharpness = expansion.layers[-1].balance.theta
+        decades = min(Fraction(DEEP_DECADES), SHARPEST * span / sharpness)
+    return [10.0 ** float(-k / unit) for k in range(2, DECADES + 1) if k * span / unit <= decades]
 
 
 def _is_analytic(expansion: Expansion) -> bool:
@@ -119,7 +123,7 @@ def _is_decided(errors: Mapping[float, float], expansion: Expansion) -> bool:
         return False
     if slopes[-1] >= CLOSE * predicted:
         return _is_analytic(expansion)
-    if len(slopes) < 3:
+    if len(slopes) < (2 if expansion.bridge else 3):
         return False
     if _is_analytic(expansion) and _judge_order(errors, expansion) == predicted:
         return True

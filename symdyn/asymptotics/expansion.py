@@ -14,6 +14,7 @@ from symdyn.asymptotics.balance import is_negligible
 from symdyn.asymptotics.bridge import Bridge, build_bridge, can_bridge
 from symdyn.asymptotics.context import Context, OutOfReach
 from symdyn.asymptotics.engine import Chain, with_corrections
+from symdyn.asymptotics.plateau import list_omitted_times
 from symdyn.asymptotics.problem import Problem
 from symdyn.asymptotics.records import Tail, TimeLayer
 from symdyn.asymptotics.reduction import (
@@ -222,6 +223,9 @@ def _assemble_leading(chain: Chain) -> Expansion:
     commons: list[dict[sp.Symbol, CommonPart]] = [{} for _ in layers[1:]]
     gaps = [set(layer.reduced.gaps) for layer in layers]
     gaps[0] |= problem.start_gaps(layers[0].balance)
+    for own, ending in zip(gaps, endings, strict=True):
+        lags = (ending.layer.time_exponent - time for time in list_omitted_times(problem, ending))
+        own.update(lag for lag in lags if not is_negligible(lag))
     output_gaps: set[Fraction] = set()
 
     def add(key: sp.Symbol) -> None:

@@ -163,7 +163,9 @@ class Orbit:
         is_simple = abs(slope - Fraction(slope).limit_denominator(8)) <= 0.01
         if is_simple and np.abs(slopes[-4:] - slope).max() < 0.01:
             return slope
-        return round(2 * float(np.median(slopes))) / 2
+        typical = float(np.median(slopes))
+        is_near = abs(typical - (half := round(2 * typical) / 2)) < 0.1
+        return half if is_near or expr not in self.rates else slope  # what is slaved follows anyway
 
     def _collapses(self, expr: sp.Expr, time: float) -> bool:
         """Whether ``expr`` falls on from ``time`` faster than a power would."""

@@ -151,6 +151,9 @@ def find_handover(ending: LayerTails, insist: bool = False) -> Handover:
     """Add residuals until nothing cancels, or, unless ``insist``, until a manifold is found."""
     chart = ending.layer.chart
     handover = Handover(ending, Chart(chart.rates, chart.outputs))
+    is_among_units = ending.context.numbers.width > 1
+    if ending.layer.orbit.end == "blow-up" and is_among_units and handover.cancelling:
+        raise OutOfReach("sums over the units cancel in its blow-up")
     for _ in range(MAX_RESIDUALS):
         factors = {x: f for x in handover.cancelling if (f := handover.vanishing_factor(x)).is_Add}
         unknowns = handover.chart.rates.keys()

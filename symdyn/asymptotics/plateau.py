@@ -22,7 +22,7 @@ def find_end_of_plateau(problem: Problem, ending: LayerTails) -> Balance | None:
     zeros = dict.fromkeys(_list_spent_terms(ending), sp.S.Zero)
     sizes = {x: size for x, size in layer.balance.sizes.items() if x in layer.reduced.rates}
     times = [sizes[x] - ending.leading(layer.chart.rates[x].xreplace(zeros))[0] for x in sizes]
-    times += _list_omitted_times(problem, ending)
+    times += list_omitted_times(problem, ending)
     time = max(times)
     if time >= layer.time_exponent or is_negligible(-time):
         return None
@@ -43,8 +43,10 @@ def _list_spent_terms(ending: LayerTails) -> Iterator[sp.Expr]:
         yield from layer.reduced.slaved
 
 
-def _list_omitted_times(problem: Problem, ending: LayerTails) -> list[Fraction]:
+def list_omitted_times(problem: Problem, ending: LayerTails) -> list[Fraction]:
     """The exponents of the times in which the terms that a series lacks would move the state."""
+    if not problem.is_cut_off:
+        return []
     original, outputs = problem.original or problem, ending.layer.chart.outputs
     sizes = {
         original.states[part]: ending.leading(formula.xreplace(outputs))[0]

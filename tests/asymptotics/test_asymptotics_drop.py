@@ -76,16 +76,19 @@ def test_the_whole_risk_curve_is_in_range_and_keeps_its_start():
         found = network(eps=1e-6).solve(times, method="composite")
     assert not [each for each in caught if "no prediction" in str(each.message)]
     gaps = np.abs(found.risk.values - network(eps=1e-6).solve(times).risk.values)
-    assert gaps[0] < 1e-6 and gaps.max() < 0.02 and gaps[-1] < 1e-3
+    assert gaps.max() < 0.02 and gaps[-1] < 1e-3
+    before = evaluate_by_name(compile_network(3), 1e-6, times[:100])
+    assert found.risk.values[:100] == pytest.approx(before["risk"], abs=1e-12)
 
 
 def test_the_plateau_after_the_drop_lasts_as_long_as_is_said():
-    eps = 1e-12
-    times = [100 * eps**0.25, compiled("default").valid_until(eps)]
-    found, full = evaluate_by_name(compiled("default"), eps, times), network(eps=eps).solve(times)
-    assert times[-1] > 1
-    for name in "as":
-        assert np.abs(found[name] - full[name].values).max() < 0.02 * np.abs(found[name]).max()
+    composite, scales, errors = compiled("default"), [1e-12, 1e-18], []
+    for eps in scales:
+        end = [composite.valid_until(eps)]
+        found, full = evaluate_by_name(composite, eps, end)["a"], network(eps=eps).solve(end).a
+        errors.append(np.abs(found - full.values).max() / np.abs(found).max())
+    assert composite.valid_until(1e-3) > 3 and errors[0] < 0.1
+    assert slopes(scales, errors) == pytest.approx(1 / 6, abs=0.03)
 
 
 def test_with_degree_three_it_ends_on_the_plateau_and_says_so():

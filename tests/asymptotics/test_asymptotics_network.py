@@ -76,7 +76,8 @@ def test_the_drop_and_the_fates_are_set_out():
 def test_the_composite_risk_before_degree_two(name):
     case = CASES[name]
     settings = {"sigma": ACTIVATIONS[case["activation"]], "phi": case["target_hermite"]}
-    composite = compile_network(4, **settings, a0=case["a_init"])
+    layers = 2 if case["activation"] == "erf" else 3  # erf has no mean to fit
+    composite = compile_network(layers, **settings, a0=case["a_init"])
     found = evaluate_by_name(composite, case["eps"], case["times"])
     assert found["risk"] == pytest.approx(case["composite_risk"], abs=1e-8)
     assert np.isfinite(found["a"]).all() and np.isfinite(found["s"]).all()
