@@ -9,7 +9,7 @@ import symdyn
 from symdyn.asymptotics.composite import measure_error
 
 TARGET = 120.0
-SCALES = {"enzyme": (1e-2, 1e-3, 1e-4), "single_index_mean_field": (1e-6, 1e-8, 1e-10)}
+SCALES = {"enzyme": (1e-2, 1e-3, 1e-4), "single_index_mean_field": (1e-8, 1e-12, 1e-16)}
 
 
 def main() -> None:

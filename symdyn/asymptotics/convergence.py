@@ -35,6 +35,8 @@ DECADES = 12
 """By how many decades the time scales may differ for a solution in double precision."""
 DEEP_DECADES = 18
 """The same, if errors as large as a millionth will do."""
+CHEAP_WIDTH = 64
+"""The most units for which the check goes straight to such values, whose equations are stiffer."""
 SHARPEST = 3
 """By how many decades a blow-up's end may be shorter than its run-up, if it is to be timed."""
 
@@ -80,7 +82,8 @@ def _choose_trial_values(expansion: Expansion) -> list[float]:
     span = max([max(times) - min(times), *(layer.balance.theta for layer in expansion.layers[1:])])
     unit, decades = max(expansion.error_order or Fraction(1), span / 2), Fraction(DECADES)
     if expansion.bridge:  # its order is low, and shows only where the time scales are far apart
-        unit = max(expansion.error_order or Fraction(1), span / 3)
+        if expansion.context.numbers.width <= CHEAP_WIDTH:
+            unit = max(expansion.error_order or Fraction(1), span / 3)
         sharpness = expansion.layers[-1].balance.theta
         decades = min(Fraction(DEEP_DECADES), SHARPEST * span / sharpness)
     return [10.0 ** float(-k / unit) for k in range(2, DECADES + 1) if k * span / unit <= decades]

@@ -62,8 +62,11 @@ class Signs:
 
     def sort(self, values: list[sp.Expr]) -> list[sp.Expr]:
         """The distinct values, rising."""
-        rising = sorted(values, key=cmp_to_key(lambda a, b: self.decide(a - b)))
-        return [a for k, a in enumerate(rising) if not k or self.decide(a - rising[k - 1])]
+        rising = sorted(values, key=cmp_to_key(self._compare))
+        return [a for k, a in enumerate(rising) if not k or self._compare(a, rising[k - 1])]
+
+    def _compare(self, a: sp.Expr, b: sp.Expr) -> int:
+        return self.decide(a - b)
 
 
 class root_between(sp.Function):

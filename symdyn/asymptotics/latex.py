@@ -239,10 +239,15 @@ def _list_system_rows(system: LayerSummary | BridgeSummary) -> list[Row]:
 
 def _write_profile(page: _Page, profile: ProfileSummary, small: sp.Symbol) -> None:
     tau = sp.Symbol("tau")
-    forms = ", ".join(page.math(x * tau**power) for x, power in profile.powers.items())
     page.step(
-        f"With a time {page.math(tau)} left to the blow-up, put the unknowns of the last layer "
-        f"equal to {forms}. Its dominant terms then ask that",
+        f"With a time {page.math(tau)} left to the blow-up, the last layer's unknowns tend to",
+        [
+            (sp.Symbol(x.name.replace("^(*)", "^(0)")), r"\sim", x * tau**power)
+            for x, power in profile.powers.items()
+        ],
+    )
+    page.step(
+        "The dominant terms of its equations then ask that",
         [(sp.S.Zero, equation) for equation in profile.equations.values()],
     )
     if not profile.is_reached:
@@ -298,11 +303,14 @@ def _write_composite(page: _Page, expansion: Expansion, check: RangeCheck | None
     else:
         page.step(f"{limit}, it holds while", [(TIME, r"\lesssim", expansion.valid_until)])
     if chain.obstacle:
-        page.text(f"The last layer is not continued: {escape_text(chain.obstacle)}.")
-    if chain.beyond:
-        scale = context.small ** describe_scaling(chain.beyond).time_exponent
-        if not expansion.bridge:  # or the obstacle has said so
-            page.text(f"The next one would last a time of order {page.math(scale)}.", False)
+        sentences = f"The last layer is not continued: {escape_text(chain.obstacle)}."
+        if chain.beyond:
+            scale = context.small ** describe_scaling(chain.beyond).time_exponent
+            if (named := escape_text(f"t ~ {scale}")) in sentences:
+                sentences = sentences.replace(named, f"$t \\sim {page.printer(scale)}$")
+            else:
+                sentences += f" The next one would last a time of order {page.math(scale)}."
+        page.text(sentences)
     if expansion.error_order:
         order = page.math(context.small ** as_rational(expansion.error_order))
         page.text(f"Up to logarithms, the composite's relative error is of order {order}.", False)

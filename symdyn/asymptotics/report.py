@@ -122,7 +122,7 @@ class Asymptotics(Report):
 
     @property
     def beyond(self) -> Scaling | None:
-        """The scaling of a further layer that was found, but could not be matched."""
+        """The scaling of a further layer that was not matched; after a blow-up, its earliest."""
         beyond = self.expansion.chain.beyond
         return describe_scaling(beyond) if beyond else None
 

@@ -77,7 +77,8 @@ def _draw_layers(data: xr.Dataset) -> Figure:
             bottom.set_xlabel("$t$")
         for panel in axes[:, 0]:
             panel.set_ylabel("risk")
-            panel.legend(loc="lower left")
+        for panel in axes[:, -1]:
+            panel.legend(loc="upper right", ncols=2, columnspacing=0.8, fontsize="small")
     return figure
 
 
