@@ -36,7 +36,7 @@ DECADES = 12
 DEEP_DECADES = 18
 """The same, if errors as large as a millionth will do."""
 CHEAP_WIDTH = 64
-"""The most units for which the check goes straight to such values, whose equations are stiffer."""
+"""With more units than this, the check approaches such stiff equations in shorter steps."""
 SHARPEST = 3
 """By how many decades a blow-up's end may be shorter than its run-up, if it is to be timed."""
 
@@ -80,13 +80,14 @@ def _choose_trial_values(expansion: Expansion) -> list[float]:
     """At each value the error should be a tenth of that at the last."""
     times = [layer.time_exponent for layer in expansion.layers]
     span = max([max(times) - min(times), *(layer.balance.theta for layer in expansion.layers[1:])])
-    unit, decades = max(expansion.error_order or Fraction(1), span / 2), Fraction(DECADES)
+    order = expansion.error_order or Fraction(1)
     if expansion.bridge:  # its order is low, and shows only where the time scales are far apart
-        if expansion.context.numbers.width <= CHEAP_WIDTH:
-            unit = max(expansion.error_order or Fraction(1), span / 3)
-        sharpness = expansion.layers[-1].balance.theta
-        decades = min(Fraction(DEEP_DECADES), SHARPEST * span / sharpness)
-    return [10.0 ** float(-k / unit) for k in range(2, DECADES + 1) if k * span / unit <= decades]
+        most = min(DEEP_DECADES, SHARPEST * span / expansion.layers[-1].balance.theta)
+        is_cheap = expansion.context.numbers.width <= CHEAP_WIDTH
+        unit, first = (max(order, span / 3), 2) if is_cheap else (max(order, span), 5)
+    else:
+        most, unit, first = DECADES, max(order, span / 2), 2
+    return [10.0 ** float(-k / unit) for k in range(first, DECADES + 1) if k * span / unit <= most]
 
 
 def _is_analytic(expansion: Expansion) -> bool:

@@ -98,6 +98,20 @@ def test_with_degree_three_it_ends_on_the_plateau_and_says_so():
     assert evaluate_by_name(composite, eps, [1.0])["risk"] == pytest.approx(0.5**2 / 2)
 
 
+def test_an_odd_activation_has_its_drop_of_degree_three_matched():
+    settings = {"sigma": "erf(z)", "phi": [0.5, 1, 0, -0.4], "a0": [-0.9, -0.45, 0.25, 0.6, 0.8]}
+    composite, eps = compile_network(**settings), 1e-12
+    times = composite.valid_until(eps) - np.linspace(0, 0.1, 400)
+    full = network(**settings, eps=eps).solve(times).risk.values
+    assert composite.error_order == "1/4" and np.ptp(full) > 0.07
+    assert evaluate_by_name(composite, eps, times)["risk"] == pytest.approx(full, abs=5 * eps**0.25)
+
+
+def test_a_blow_up_in_which_sums_cancel_is_not_matched():
+    composite = compile_network(sigma="exp(z)", phi=[1, 1, 0, 0.5], a0=[-0.85, -0.3, 0.2, 0.4, 1])
+    assert "cancel in its blow-up" in composite.obstacle
+
+
 def test_a_blow_up_without_units_is_bridged_too():
     """y - x is conserved, and is what keeps the two from their profile."""
     rate = "x*y*(1 - (eps*x)^3)"
