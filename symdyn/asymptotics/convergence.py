@@ -82,11 +82,11 @@ def _choose_trial_values(expansion: Expansion) -> list[float]:
     span = max([max(times) - min(times), *(layer.balance.theta for layer in expansion.layers[1:])])
     order = expansion.error_order or Fraction(1)
     if expansion.bridge:  # its order is low, and shows only where the time scales are far apart
-        most = min(DEEP_DECADES, SHARPEST * span / expansion.layers[-1].balance.theta)
+        most = min(Fraction(DEEP_DECADES), SHARPEST * span / expansion.layers[-1].balance.theta)
         is_cheap = expansion.context.numbers.width <= CHEAP_WIDTH
         unit, first = (max(order, span / 3), 2) if is_cheap else (max(order, span), 5)
     else:
-        most, unit, first = DECADES, max(order, span / 2), 2
+        most, unit, first = Fraction(DECADES), max(order, span / 2), 2
     return [10.0 ** float(-k / unit) for k in range(first, DECADES + 1) if k * span / unit <= most]
 
 
