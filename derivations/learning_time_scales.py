@@ -11,7 +11,6 @@ CASES: dict[str, dict[str, Any]] = {
     "ReLU, with sigma_1 phi_1 < 0": {},
     "ReLU, with sigma_1 phi_1 > 0": {"phi": [1, 1, "2/3"]},
     "erf, with sigma_0 = 0": {"sigma": "erf(z)", "phi": [0.5, 1, 0, -0.4]},
-    "exp, where degree 3 is still to come": {"sigma": "exp(z)", "phi": [1, 1, 0.7, 0.5]},
 }
 
 if __name__ == "__main__":
