@@ -44,7 +44,11 @@ class Formulation:
         if isinstance(declaration, SymmetricProblem):  # whose own defaults may break the symmetry
             declared = ArrayFormulas(declaration.problem.parameters).numbers
             return self.numbers | {name: x for name, x in declared.items() if not np.ndim(x)}
-        return instantiate(declaration).numbers
+        numbers = instantiate(declaration).numbers
+        # Rounded, so that the module's text does not depend on the machine's last bits.
+        for name in (self.spectrum.name, self.spectrum.share_name) if self.spectrum else ():
+            numbers[name] = np.array([float(f"{value:.10g}") for value in numbers[name]])
+        return numbers
 
     def improve_ode(self, ode: Ode, horizon: float, from_own_start: bool) -> Ode:
         """A form of ``ode`` that is better conditioned, or quicker to integrate."""
