@@ -32,6 +32,11 @@ def use_precision(bits: int) -> Iterator[mpmath.MPContext]:
         yield _thread.context
 
 
+def get_context() -> mpmath.MPContext:
+    """This thread's own mpmath, at the precision that an enclosing `use_precision` has set."""
+    return _thread.context
+
+
 def _evaluate_function(call: sp.Function, bits: int) -> sp.Expr | None:
     name = type(call).__name__
     is_elementary = str(type(call).__module__).startswith("sympy.functions.elementary")

@@ -1,0 +1,1 @@
+"""Asymptotic series whose coefficients are worked out as numbers, and written only on demand."""
