@@ -16,6 +16,7 @@ from .core.errors import (
 from .forecasting.forecast import forecast
 from .forecasting.report import Forecast
 from .forecasting.spectrum import Spectrum, forecast_spectrum
+from .formulas.late_times.law import LateLaw
 from .gaussian.hermite.expansion import HermiteExpansion
 from .papers.catalogue import reproduce
 from .result import Result, open_result
@@ -29,6 +30,7 @@ __all__ = [
     "DivergenceError",
     "Forecast",
     "HermiteExpansion",
+    "LateLaw",
     "Model",
     "ModelError",
     "Result",

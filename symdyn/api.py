@@ -1,5 +1,6 @@
 """The Python front door: a `Model`, and the `System` that deriving it gives."""
 
+import numbers
 import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
@@ -18,14 +19,13 @@ from symdyn.model.formula import Scope, parse_formula
 from symdyn.model.instance import Instance, instantiate
 from symdyn.model.reader import list_builtin_models, read_model
 from symdyn.model.spelling import as_data
-from symdyn.pipeline import Pipeline, analyze_model, solve_model, typeset_model
+from symdyn.pipeline import Pipeline, analyze_model, derive_model_law, solve_model, typeset_model
 from symdyn.theory.constants import configure
 from symdyn.theory.diffusion import Diffusion, derive_diffusion
 from symdyn.theory.equations import Equations
 
 if TYPE_CHECKING:
     from symdyn.analysis.report import Analysis
-    from symdyn.asymptotics.report import Asymptotics
     from symdyn.check.verdict import Verdict
     from symdyn.result import Result  # xarray is slow to import
 
@@ -191,6 +191,14 @@ class Model:
             return self._pipeline
         current = self._instance
         return Pipeline(configure(current.declaration, parameters, current.settings))
+
+    def _keep_parameter(self, name: str, value: Any, parameters: dict[str, Any]) -> Any:
+        """An option's value. A number for a parameter of the same name joins the ``parameters``."""
+        is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+        if is_number and name in self._instance.declaration.parameters:
+            parameters[name] = value
+            return None
+        return value
 
     def __repr__(self) -> str:
         return f"<symdyn.{type(self).__name__} {self.name!r}>"
@@ -621,6 +629,8 @@ class Model:
         learning_rate_name: str | None = None,
         until: float | None = None,
         seconds: float = 10.0,
+        formulas: bool = False,
+        small: str | None = None,
         **parameters: Any,
     ) -> "Analysis":
         """Find fixed points, plateaus, timescales, the critical learning rate and crossings.
@@ -639,6 +649,11 @@ class Model:
             Follow training no further than this.
         seconds : float
             The most CPU time for each search.
+        formulas : bool
+            Also derive the fixed points, their eigenvalues and the critical rate as formulas.
+        small : str, optional
+            The parameter in which a point without an exact formula is expanded. By default it is
+            the model's small parameter, or else its learning rate.
         **parameters
             Other values for the model's parameters or functions.
 
@@ -651,6 +666,8 @@ class Model:
         >>> symdyn.load("teacher_mixture").analyze().favoured["loss"]
         {'first': 'minus', 'last': 'plus'}
         """
+        formulas = self._keep_parameter("formulas", formulas, parameters)
+        small = self._keep_parameter("small", small, parameters)
         return analyze_model(
             self._with(parameters),
             compare=compare,
@@ -659,6 +676,8 @@ class Model:
             learning_rate_name=learning_rate_name,
             until=until,
             seconds=seconds,
+            formulas=formulas,
+            small=small,
         )
 
     @with_default_settings
@@ -670,9 +689,10 @@ class Model:
         order: int | None = None,
         balances: Mapping[int, int] | None = None,
         layers: int | None = None,
+        late: str | None = None,
         **parameters: Any,
-    ) -> "Asymptotics":
-        """Derive the matched asymptotic expansion in a small parameter.
+    ) -> Any:
+        """Derive the matched asymptotic expansion in a small parameter, or a late-time law.
 
         Parameters
         ----------
@@ -684,23 +704,33 @@ class Model:
             For a layer's number, which of its listed balances to take. Both count from 1.
         layers : int, optional
             Stop after this many layers.
+        late : str, optional
+            A state or an observable, such as ``"loss"`` or ``"Q[0,1]"``. How it approaches its
+            limit is then derived in place of the layers, and no parameter need be small.
         **parameters
             Other values for the model's parameters or functions.
 
         Returns
         -------
-        Asymptotics
+        Asymptotics or LateLaw
 
         Raises
         ------
         UnsupportedError
-            If the problem needs another method, such as multiple scales.
+            If the problem needs another method, such as multiple scales, or if the integrated
+            equations do not confirm a law.
 
         Examples
         --------
         >>> [layer.time_exponent for layer in symdyn.load("enzyme").asymptotics().layers]
         [1, 0]
+        >>> symdyn.load("phase_retrieval").asymptotics(late="loss").formulas["rate"]
+        4*eta*(1 - 3*eta)
         """
+        if (late := self._keep_parameter("late", late, parameters)) is not None:
+            if not isinstance(late, str) or balances or {small, order, layers} != {None}:
+                raise ArgumentError("late takes one name, and no small, order, balances or layers")
+            return derive_model_law(self._with(parameters), late)
         from symdyn.asymptotics.report import Asymptotics
 
         return Asymptotics.of(self._with(parameters).formulation, small, order, balances, layers)

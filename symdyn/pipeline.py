@@ -17,7 +17,7 @@ from symdyn.codegen.parameters import pack_parameters
 from symdyn.core.arguments import check_choice, check_times
 from symdyn.core.caveats import warn
 from symdyn.core.dataset import TimeSeries
-from symdyn.core.errors import ArgumentError, RunError, UnsupportedError
+from symdyn.core.errors import ArgumentError, RunError, UnsupportedError, check_known
 from symdyn.core.progress import Progress
 from symdyn.model.instance import Instance
 from symdyn.model.regime import list_regime_caveats
@@ -30,6 +30,7 @@ from symdyn.solve.sampled import RuleChoice
 from symdyn.solve.solution import METHODS
 from symdyn.theory.code.loading import CompiledEquations, load_equations
 from symdyn.theory.code.sensitivity import has_quick_jacobian
+from symdyn.theory.constants import list_continuous_parameters
 from symdyn.theory.equations import Equations
 from symdyn.theory.sensitivity import Sensitivity, differentiate_equations
 
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
 
     from symdyn.analysis.report import Analysis
     from symdyn.closed_form.solution import ClosedForm
+    from symdyn.formulas.late_times.law import LateLaw
 
 T = TypeVar("T")
 _log = logging.getLogger(__name__)
@@ -166,13 +168,34 @@ def solve_model(
     return with_spread(data, pipeline.dynamics, dim, progress)
 
 
-def analyze_model(pipeline: Pipeline, **options: Any) -> "Analysis":
+def check_small_parameter(instance: Instance, small: str) -> None:
+    check_known([small], list_continuous_parameters(instance), "parameter")
+    if not instance.numbers[small]:
+        raise ArgumentError(f"small: give {small} a value that is not 0, to start the series from")
+
+
+def analyze_model(
+    pipeline: Pipeline, formulas: bool = False, small: str | None = None, **options: Any
+) -> "Analysis":
+    """Naming a ``small`` parameter asks for the ``formulas`` too."""
     from symdyn.analysis.analyze import analyze_dynamics
 
     dynamics = pipeline.dynamics
-    return analyze_dynamics(
-        dynamics, pipeline.closed_form if dynamics.has_closed_form else None, **options
-    )
+    if small is not None:
+        check_small_parameter(pipeline.instance, small)
+    solution = pipeline.closed_form if dynamics.has_closed_form else None
+    analysis = analyze_dynamics(dynamics, solution, **options)
+    if not (formulas or small):
+        return analysis
+    from symdyn.analysis.formulas import add_formulas
+
+    return add_formulas(analysis, dynamics, pipeline.equations, small)
+
+
+def derive_model_law(pipeline: Pipeline, name: str) -> "LateLaw":
+    from symdyn.formulas.late_times.derivation import derive_late_law
+
+    return derive_late_law(pipeline.dynamics, pipeline.equations, name)
 
 
 def typeset_model(pipeline: Pipeline, names: Sequence[str] = (), width: float | None = None) -> str:

@@ -26,9 +26,11 @@ ALLOWED = {
     "closed_form": "model gaussian codegen theory latex",
     "networks": "model gaussian codegen theory latex solve",
     "asymptotics": "model gaussian codegen theory latex solve closed_form networks",
-    "analysis": "model codegen theory solve closed_form",
+    "formulas": "model gaussian codegen theory latex solve plots",
+    "analysis": "model codegen theory solve closed_form formulas",
     "check": "model gaussian theory solve simulator",
-    "pipeline": "model codegen theory latex solve closed_form networks asymptotics analysis",
+    "pipeline": "model codegen theory latex solve closed_form networks asymptotics formulas "
+    "analysis",
     "sweep": "model codegen theory solve simulator pipeline",
     "forecasting": "model latex closed_form pipeline plots",
     "papers": "model codegen theory simulator closed_form networks asymptotics analysis pipeline "

@@ -2,7 +2,7 @@
 
 import textwrap
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,16 @@ from symdyn.analysis.bifurcation import MEANINGS, Bifurcation
 from symdyn.analysis.groups import Phase
 from symdyn.analysis.points import FixedPoint
 from symdyn.analysis.rates import BestRate
+from symdyn.core.errors import ArgumentError
 from symdyn.core.report import Report
+from symdyn.core.settings import with_default_settings
+from symdyn.formulas.records import (
+    CriticalFormula,
+    PointFormulas,
+    describe_conditions,
+    describe_constants,
+)
+from symdyn.model.declaration import Declaration
 from symdyn.version import __version__
 
 _SHOWN = 8  # entries of a list in the text
@@ -20,13 +29,30 @@ _SHOWN = 8  # entries of a list in the text
 
 @dataclass(frozen=True)
 class Formulas:
-    """Results in the parameters, for a model with a closed form. They use ``definitions``."""
+    """Results in the parameters. Those of a closed form use ``definitions``.
+
+    Without one they are derived on request: ``points`` has each fixed point that has a formula,
+    ``fixed_point`` the state of the end among them, and ``critical`` says how the rate was found.
+    """
 
     fixed_point: dict[str, sp.Expr] = field(default_factory=dict)
     timescales: dict[str, sp.Expr] = field(default_factory=dict)
     critical_learning_rate: sp.Expr | None = None
     initial_slopes: dict[str, sp.Expr] = field(default_factory=dict)
     definitions: dict[str, sp.Expr] = field(default_factory=dict)
+    points: list[PointFormulas] = field(default_factory=list)
+    critical: CriticalFormula | None = None
+
+    def write_lines(self) -> Iterator[str]:
+        """The text, a line at a time."""
+        shown = replace(self, fixed_point={}) if self.points else self
+        yield from (f"{name} = {formula}" for name, formula in shown.items())
+        if self.critical:
+            yield from (f"  where {line}" for line in describe_constants(self.critical.constants))
+            if self.critical.conditions:
+                yield f"  if {describe_conditions(self.critical.conditions)}"
+        for point in self.points:
+            yield from point.write_lines()
 
     def items(self) -> Iterator[tuple[str, sp.Expr]]:
         """Every formula, with a caption."""
@@ -97,6 +123,7 @@ class Analysis(Report):
     initial_slopes: dict[str, float]
     formulas: Formulas
     notes: list[str]
+    _declaration: Declaration | None = field(default=None, compare=False)
 
     @property
     def end(self) -> FixedPoint | None:
@@ -118,7 +145,10 @@ class Analysis(Report):
 
     def _collect_content(self) -> dict[str, Any]:
         """An eigenvalue is [real, imaginary]."""
-        content = asdict(self)
+        content = asdict(replace(self, _declaration=None))
+        del content["_declaration"]
+        for point in content["formulas"]["points"]:
+            del point["steps"]
         content.update(favoured=self.favoured, symdyn_version=__version__)
         for point in content["fixed_points"]:
             if (values := point["eigenvalues"]) is not None:
@@ -156,7 +186,7 @@ class Analysis(Report):
                 "Initial slopes",
                 [_format_values(self.initial_slopes)] if self.initial_slopes else [],
             ),
-            ("Formulas", [f"{name} = {x}" for name, x in self.formulas.items() if formulas]),
+            ("Formulas", list(self.formulas.write_lines()) if formulas else []),
             ("Notes", self.notes),
         ):
             if body:
@@ -167,6 +197,33 @@ class Analysis(Report):
                 )
                 lines += [part.replace(_GLUE, " ") for part in wrapped]
         return "\n".join(line if line.isprintable() else repr(line) for line in lines)
+
+    @with_default_settings
+    def latex(self) -> str:
+        """Set out how the formulas of the fixed points and the critical rate were derived.
+
+        Returns
+        -------
+        str
+            A document for pdflatex.
+
+        Examples
+        --------
+        >>> "Eigenvalues" in symdyn.load("oja").analyze(formulas=True).latex()
+        True
+        """
+        from symdyn.formulas.latex import write_analysis_document
+
+        formulas = self.formulas
+        if self._declaration is None:
+            raise ArgumentError(
+                "no formulas were derived: ask the analysis for them, or, for a model with a "
+                "closed form, typeset the model itself"
+            )
+        notes = [note for note in self.notes if note.startswith("No formula")]
+        return write_analysis_document(
+            self._declaration, formulas.points, formulas.critical, self.learning_rate_name, notes
+        )
 
     def _rates(self) -> Iterator[str]:
         if self.critical_learning_rate is not None:

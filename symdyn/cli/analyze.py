@@ -36,11 +36,18 @@ def analyze(
         float, typer.Option(help="Scales the steps that each search may take; no clock is read.")
     ] = 10.0,
     formulas: Annotated[
-        bool, typer.Option("--formulas", help="Print the formulas too, if there is a closed form.")
+        bool, typer.Option("--formulas", help="Derive what is found as formulas too.")
     ] = False,
+    small: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Where no formula is exact, expand in this parameter."),
+    ] = None,
+    latex: common.Latex = None,
     as_json: common.AsJson = False,
 ) -> None:
     """Find fixed points, plateaus, timescales, the critical learning rate and crossings."""
+    common.check_targets(latex=latex)
+    formulas = formulas or small is not None or latex is not None
     pairs = [re.split(r"\s*[-−]\s*", pair.strip()) for pair in compare or ()]
     analysis = common.load_model(model, settings).analyze(
         compare=pairs,
@@ -49,7 +56,11 @@ def analyze(
         learning_rate_name=learning_rate_name,
         until=until,
         seconds=seconds,
+        formulas=formulas,
+        small=small,
     )
+    if latex:
+        common.write_latex(latex, analysis.latex())
     if as_json:
         common.print_json(analysis.to_dict())
     else:

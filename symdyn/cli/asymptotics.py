@@ -1,4 +1,4 @@
-"""``symdyn asymptotics``: a model's layers and their composite."""
+"""``symdyn asymptotics``: a model's layers and their composite, or a late-time law."""
 
 from typing import Annotated
 
@@ -19,6 +19,12 @@ Balances = Annotated[
     typer.Option("--balance", metavar="LAYER=N", help="Take a layer's N-th listed balance."),
 ]
 Layers = Annotated[int | None, typer.Option("--layers", help="Stop after this many layers.")]
+Late = Annotated[
+    str | None,
+    typer.Option(
+        "--late", metavar="NAME", help="Derive how this quantity nears its limit instead."
+    ),
+]
 
 
 def asymptotics(
@@ -28,19 +34,25 @@ def asymptotics(
     order: Order = None,
     balances: Balances = None,
     layers: Layers = None,
+    late: Late = None,
+    plot: common.Plot = None,
     latex: Latex = None,
     as_json: AsJson = False,
 ) -> None:
-    """Derive the time scales of a model with a small parameter, solve each, and match them."""
+    """Derive the time scales of a model with a small parameter, and match them; or a late law."""
     try:
         choices = {int(a): int(b) for a, b in parse_assignments(balances, "--balance").items()}
     except ValueError:
         raise ArgumentError("--balance takes two whole numbers, as in --balance 1=2") from None
-    common.check_targets(latex=latex)
+    if plot and late is None:
+        raise ArgumentError("--plot draws a --late law; `solve --method composite` draws layers")
+    common.check_targets(plot=plot, latex=latex)
     loaded = common.load_model(model, settings)
-    found = loaded.asymptotics(small=small, order=order, balances=choices, layers=layers)
+    found = loaded.asymptotics(small=small, order=order, balances=choices, layers=layers, late=late)
     if latex:
         common.write_latex(latex, found.latex())
+    if plot:
+        common.write_plot(plot, found.plot())
     if as_json:
         common.print_json(found.to_dict())
     else:

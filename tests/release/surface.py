@@ -25,8 +25,8 @@ STORED = Path(__file__).parent / "stored"
 # These classes have further members, which are private.
 MEMBERS = {
     "Analysis": "best_learning_rate critical_learning_rate crossings end fate favoured "
-    "fixed_points formulas horizon initial_slopes learning_rate_name notes phases plateaus "
-    "timescales to_dict",
+    "fixed_points formulas horizon initial_slopes latex learning_rate_name notes phases "
+    "plateaus timescales to_dict",
     "Asymptotics": "assumptions composite constants error_order latex layers single_degree small "
     "times to_dict valid_until",
     "ClosedForm": "critical_learning_rate definitions evaluate explicit exponentials frequency "
@@ -36,6 +36,8 @@ MEMBERS = {
     "mixture plot save to_dict verification",
     "HermiteExpansion": "coefficients exact general_term information_exponent k kernel "
     "mean_square remainder values",
+    "LateLaw": "check coefficient conditions constants exponent formula formulas frequency "
+    "is_measured latex limit log_power notes plot rate to_dict",
     "Spectrum": "eigenvalues marchenko_pastur noise power_law teacher",
     "Verdict": "agrees conclusive differences to_dict",
 }
@@ -52,6 +54,8 @@ JSON_OF = (
     "hermite relu --target relu",
     "degrees single_index_mean_field --times 1",
     "asymptotics enzyme",
+    "asymptotics perceptron --late error",
+    "analyze oja --formulas",
     "forecast table.csv --label y --group g --lr 0.001 --steps 0,900 --verify --explain",
     "forecast-spectrum power-law --lr 0.01 --dim 10 --steps 0,10",
 )

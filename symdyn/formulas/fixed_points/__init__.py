@@ -1,0 +1,1 @@
+"""Fixed points, their eigenvalues and the critical learning rate."""

@@ -1,0 +1,1 @@
+"""How a quantity approaches its limit as t grows."""

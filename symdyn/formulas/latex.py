@@ -1,0 +1,195 @@
+"""The derivation of a late-time law, or of an analysis' formulas, set out step by step."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import sympy as sp
+
+from symdyn.formulas.records import BalanceSteps, Constant, CriticalFormula, PointFormulas
+from symdyn.latex.frame import Document
+from symdyn.latex.model import make_printer
+from symdyn.latex.text import escape_text
+from symdyn.model.axes import make_entry
+from symdyn.model.declaration import TIME, Declaration
+
+if TYPE_CHECKING:
+    from symdyn.formulas.late_times.law import LateLaw
+    from symdyn.formulas.steps import LawSteps
+
+_RELATIONS = {"==": "=", ">": ">", "<": "<"}
+
+
+def _name_output(name: str) -> sp.Expr:
+    stem, _, index = name.replace(" ", "").partition("[")
+    return make_entry(stem, *(sp.Integer(k) for k in index[:-1].split(",") if k))
+
+
+def _round_number(value: float, digits: int) -> sp.Expr:
+    return sp.Float(float(f"{value:.{digits}g}"))
+
+
+def _round_floats(formula: sp.Expr) -> sp.Expr:
+    """To the digits that each is known to."""
+    return formula.xreplace({x: sp.Float(float(str(x))) for x in formula.atoms(sp.Float)})
+
+
+def _list_symbols(page: Document, symbols: Sequence[sp.Expr]) -> str:
+    return ", ".join(map(page.math, symbols))
+
+
+def _write_constants(page: Document, constants: Sequence[Constant], with_values: bool) -> None:
+    rows: list[tuple[object, ...]] = []
+    for constant in constants:
+        rows += [(constant.symbol, constant.definition)] if constant.kind == "integral" else []
+        if with_values:
+            rows.append((constant.symbol, r"\approx", _round_number(constant.value, 8)))
+    page.where(rows)
+    if measured := [each.symbol for each in constants if each.kind == "measured"]:
+        page.text(f"Only the whole path decides {_list_symbols(page, measured)}.")
+    for equations in dict.fromkeys(each.definition for each in constants if each.kind == "root"):
+        roots = [x.symbol for x in constants if x.kind == "root" and x.definition == equations]
+        if equations is None:
+            page.text(f"The equations for {_list_symbols(page, roots)} are solved numerically.")
+        else:
+            page.text(f"The equations that define {_list_symbols(page, roots)} are")
+            page.equations((sp.S.Zero, equation) for equation in equations)
+
+
+def _write_conditions(page: Document, conditions: Sequence[sp.Rel], notes: Sequence[str]) -> None:
+    if conditions:
+        page.text("No parameter may change its sign, and the conditions are")
+        page.compact((x.lhs, _RELATIONS[x.rel_op], x.rhs) for x in conditions)
+    if notes:
+        page.text(escape_text(" ".join(notes)))
+
+
+def _write_unknowns(page: Document, steps: BalanceSteps) -> None:
+    if steps.definitions:
+        page.text("The change of unknowns is")
+        page.equations(steps.definitions.items())
+    if steps.rates:
+        page.text("The equations of motion are" + (" then" if steps.definitions else ""))
+        page.equations(
+            (sp.Derivative(y, TIME, evaluate=False), rate) for y, rate in steps.rates.items()
+        )
+    if missing := [y for y in steps.powers if y not in steps.rates]:
+        page.text(f"The rates of {_list_symbols(page, missing)} follow from the model's equations.")
+
+
+def _write_factors(page: Document, steps: BalanceSteps) -> None:
+    if steps.equations:
+        page.equations((sp.S.Zero, equation) for equation in steps.equations)
+    rows = [(steps.amplitudes[y], x) for y, x in steps.factors.items() if x != steps.amplitudes[y]]
+    if rows:
+        page.text("The solution that the numerical one points to has")
+        page.equations(rows)
+    if missing := [x for y, x in steps.amplitudes.items() if y not in steps.factors]:
+        page.text(f"The formulas of {_list_symbols(page, missing)} are too long to set out.")
+    _write_constants(page, steps.constants, with_values=False)
+
+
+def write_law_document(law: "LateLaw", steps: "LawSteps", declaration: Declaration) -> str:
+    page = Document(f"{law.model}: {law.name} at late times", "", make_printer(declaration))
+    balance, name = steps.balance, _name_output(law.name)
+    page.section("Unknowns")
+    _write_unknowns(page, balance)
+    page.section("Leading order")
+    page.text(f"The slopes of the integrated path suggest, as ${page.printer(TIME)} \\to \\infty$,")
+    page.compact((y, r"\sim", balance.amplitudes[y] * x) for y, x in balance.powers.items())
+    slaved = (
+        f"The rates of {_list_symbols(page, balance.slaved)} are larger than the derivatives, so "
+        "their leading terms must vanish. "
+    )
+    matched = "In the other equations, rate and derivative are matched. "
+    page.text(
+        (slaved if balance.slaved else "Rates and derivatives are of one order, and are matched. ")
+        + (matched if 0 < len(balance.slaved) < len(balance.powers) else "")
+        + ("This gives" if balance.equations else ""),
+        new_paragraph=False,
+    )
+    _write_factors(page, balance)
+    page.section("Modes and corrections")
+    if steps.modes:
+        page.text("Relative to the leading order, the linearised equations have modes that go as")
+        page.compact(
+            (page.printer.special("m", str(k)), r"\sim", balance.variable**exponent)
+            for k, exponent in enumerate(steps.modes, 1)
+        )
+        page.text("Their amplitudes depend on the whole path.", new_paragraph=False)
+    page.text("As far as the law needs it, the solution is")
+    page.equations((y, r"\approx", series) for y, series in steps.series.items())
+    page.section("The law")
+    limit = law.formulas["limit"]
+    left = name if limit == 0 or limit.is_infinite else sp.Add(name, -limit, evaluate=False)
+    page.text("Put into its formula, this gives")
+    page.equations([(left, r"\sim", _round_floats(law.formula))])
+    _write_constants(page, law.constants, with_values=True)
+    measured = ["The coefficient depends on the whole path, and is measured."]
+    _write_conditions(page, law.conditions, (measured if law.is_measured else []) + law.notes)
+    page.text(
+        "As a check, the equations were integrated. Their ratio to the law tends to "
+        f"{page.math(_round_number(law.check.extrapolated, 7))}, with an error of "
+        f"{page.math(_round_number(law.check.error, 1))}."
+    )
+    return str(page)
+
+
+def write_analysis_document(
+    declaration: Declaration,
+    points: Sequence[PointFormulas],
+    critical: CriticalFormula | None,
+    rate: str | None,
+    notes: Sequence[str],
+) -> str:
+    page = Document(f"{declaration.name}: fixed points", "", make_printer(declaration))
+    page.text("Each formula was substituted into its equations, and compared with numbers.")
+    for point in points:
+        _write_point(page, point)
+    if critical and rate:
+        page.section("Critical learning rate")
+        page.text(f"The end point is lost where {critical.criterion} vanishes. Its factor is")
+        page.equations([(sp.S.Zero, critical.equation)])
+        page.text("The root that slow training meets first is")
+        page.equations([(sp.Symbol(f"{rate}_c"), critical.rate)])
+        _write_constants(page, critical.constants, with_values=True)
+        _write_conditions(page, critical.conditions, [])
+    if notes:
+        page.text(escape_text(" ".join(notes)))
+    return str(page)
+
+
+def _write_point(page: Document, point: PointFormulas) -> None:
+    steps, where = point.steps, {"elsewhere": "point not passed"}.get(point.role, point.role)
+    page.section(
+        escape_text(where.capitalize() + (f" with {point.branch}" if point.branch else ""))
+    )
+    _write_unknowns(page, steps)
+    small = sp.Symbol(point.small or "")
+    if point.small:
+        page.text(f"Followed to ${page.printer(small)} \\to 0$, the point shows the orders")
+        page.compact((y, r"\sim", steps.amplitudes[y] * x) for y, x in steps.powers.items())
+    lead = (
+        "The leading terms of the rates vanish there" if point.small else "The rates vanish there"
+    )
+    page.text(lead + (":" if steps.equations else "."))
+    _write_factors(page, steps)
+    further = "Each further order is a linear equation. " if point.small else ""
+    page.text(f"{further}In the model's terms,")
+    page.equations(
+        (_name_output(name), r"\approx" if name in point.orders else "=", formula)
+        for name, formula in (point.state | point.observables).items()
+    )
+    for order in dict.fromkeys(point.orders.values()):
+        names = [_name_output(name) for name, own in point.orders.items() if own == order]
+        error = f"The error of {_list_symbols(page, names)} is of order {page.math(small**order)}."
+        page.text(error, new_paragraph=False)
+    if values := list(dict.fromkeys(x for x in point.eigenvalues if x is not None)):
+        page.subsection("Eigenvalues")
+        page.text("The Jacobian there has" + (", at the leading order," if point.small else ""))
+        page.equations(
+            (page.printer.special(r"\lambda", str(k)), value) for k, value in enumerate(values, 1)
+        )
+    if point.escape_rate is not None:
+        page.text("The real part of the first is the rate of escape.", new_paragraph=False)
+    _write_constants(page, point.constants, with_values=True)
+    _write_conditions(page, point.conditions, point.notes)

@@ -1,0 +1,234 @@
+"""Finding unknowns and powers of X whose leading order decides the rest. The path is the guide.
+
+Unknowns are first taken as they are. If the leading order is then degenerate, as on a centre
+manifold, their limits are subtracted, and after that the slaved equations become unknowns.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import Any, TypeVar
+
+import numpy as np
+import sympy as sp
+
+from symdyn.core.errors import UnsupportedError
+from symdyn.formulas.balance import Ansatz, Clock, LeadingBalance, Scale, solve_ansatz
+from symdyn.formulas.implicit import move_point
+from symdyn.formulas.names import add_suffix, claim_symbol
+from symdyn.formulas.polynomials import (
+    NoPolynomial,
+    extract_polynomials,
+    normalise_polynomial,
+    write_polynomial,
+)
+from symdyn.formulas.roots import Guess
+from symdyn.formulas.samples import SampledSolution
+from symdyn.formulas.series.coefficient import BITS, ROUNDING
+from symdyn.formulas.series.linear import pick_block, reduce_rows
+from symdyn.formulas.series.point import OutOfWork, TrialPoint
+from symdyn.formulas.series.series import TooFewTerms
+from symdyn.formulas.series.tidy import FormulaTooLong
+from symdyn.formulas.system import Formulas, ScalarSystem
+from symdyn.formulas.trend import PathReading, Trend, find_trend
+from symdyn.model.declaration import TIME
+from symdyn.model.functions import sigmoid, softplus
+
+T = TypeVar("T")
+
+MAX_CHANGES = 4
+_FAINT = Fraction(-8)  # the power that stands for any faster decay
+
+
+@dataclass(frozen=True, eq=False)
+class Guide:
+    """A path of the system at the user's own ``values`` of the parameters."""
+
+    path: SampledSolution
+    clock: Clock
+    values: Formulas
+
+    @property
+    def places(self) -> np.ndarray:
+        return np.array([self.clock.find_place(moment) for moment in self.path.moments])
+
+    def read_unknown(self, y: sp.Symbol, system: ScalarSystem, point: TrialPoint) -> PathReading:
+        formula = y
+        while newer := formula.free_symbols & (system.definitions.keys() - self.path.unknowns):
+            formula = formula.xreplace({x: system.definitions[x] for x in newer})
+        named = formula.free_symbols - {*self.path.unknowns, *self.values, self.path.variable}
+        here = move_point(point, self.list_values(system), ROUNDING, named)
+        constants = {x: sp.Expr._from_mpmath(here.evaluate(x).value, BITS) for x in named}
+        reading = self.path.read_formula(formula, {**self.values, **constants})
+        doubt = sum(here.evaluate(x).error * abs(here.find_float(x)) for x in named)
+        return reading.subtract(0, doubt)
+
+    def list_values(self, system: ScalarSystem) -> dict[sp.Symbol, Any]:
+        """Those of the parameters that are symbols, and that the path does not vary."""
+        return {x: value._to_mpmath(BITS) for x, value in system.parameters.items()}
+
+    def find_trends(self, system: ScalarSystem, point: TrialPoint) -> dict[sp.Symbol, Trend | None]:
+        places = self.places
+        return {y: find_trend(places, self.read_unknown(y, system, point)) for y in system.rates}
+
+
+def use_balances(
+    system: ScalarSystem, guide: Guide, point: TrialPoint, use: Callable[[LeadingBalance], T]
+) -> T:
+    """``use`` the first balance for which that succeeds."""
+    failures, assumed = list[Exception](), []
+    for changed in _list_starting_systems(system, guide.find_trends(system, point), point):
+        for balance in _list_balances(changed, guide, point):
+            try:
+                return use(balance)
+            except (FormulaTooLong, OutOfWork):
+                raise
+            except (UnsupportedError, ArithmeticError) as failure:
+                failures.append(failure)
+                assumed += point.positives
+    point.positives += assumed  # one of them may be the cause
+    if failures:
+        raise failures[-1]
+    raise UnsupportedError("no powers of the unknowns balance the equations")
+
+
+def _find_exponential_unit(
+    system: ScalarSystem, y: sp.Symbol, trend: Trend, point: TrialPoint
+) -> sp.Expr:
+    """What to multiply an unknown that grows as a logarithm by, for its exponential to vanish."""
+    calls = sp.Tuple(*system.rates.values()).atoms(sp.exp, sigmoid, softplus)
+    slopes = [call.args[0].diff(y) for call in sorted(calls, key=sp.default_sort_key)]
+    unit = next((x for x in slopes if x != 0 and not x.has(*system.rates, TIME)), sp.S.One)
+    return unit * point.evaluate(unit).sign * (-1 if trend.values[-1] > 0 else 1)
+
+
+def _list_starting_systems(
+    system: ScalarSystem, trends: dict[sp.Symbol, Trend | None], point: TrialPoint
+) -> Iterator[ScalarSystem]:
+    """What grows, but as no rational power, is replaced by something that tends to zero."""
+    known = {y: trend for y, trend in trends.items() if trend}
+    slow = {
+        y: _find_exponential_unit(system, y, trend, point)
+        for y, trend in known.items()
+        if trend.is_logarithmic
+    }
+    growing = [y for y, trend in known.items() if trend.direction > 0 and y not in slow]
+    irregular = [y for y in growing if known[y].round_slope() is None]
+    for inverted in (irregular, growing) if irregular != growing else (growing,):
+        taken = set(system.taken)
+        names = {y: claim_symbol(add_suffix(y, "inv"), taken) for y in (*slow, *inverted)}
+        new = {names[y]: sp.exp(slow[y] * y) if y in slow else 1 / y for y in names}
+        old = {y: sp.log(x) / slow[y] if y in slow else 1 / x for y, x in names.items()}
+        yield system.change_unknowns(new, old) if names else system
+
+
+def _list_balances(
+    system: ScalarSystem, guide: Guide, point: TrialPoint
+) -> Iterator[LeadingBalance]:
+    """Each comes with only its own assumptions in the point."""
+    for changes in range(MAX_CHANGES + 1):
+        trends, last = guide.find_trends(system, point), None
+        tried = []
+        is_bounded = not any(trend and trend.direction > 0 for trend in trends.values())
+        kinds = ("zero", "power", "less") if is_bounded else ("power", "zero", "less")
+        for decays in ("power", "less") if changes else kinds:
+            scales = _choose_scales(trends, guide, system, point, decays)
+            powers = [scale.power for scale in scales.values()]
+            if powers in tried or (last and (decays == "less" or _find_limits(last))):
+                continue
+            tried.append(powers)
+            point.positives.clear()
+            balance = None
+            with suppress(ArithmeticError, TooFewTerms):
+                balance = solve_ansatz(Ansatz(system, guide.clock, scales, point))
+            if balance and balance.reduced is not None:
+                yield balance
+            last = balance if balance and decays != "less" else last
+        if last is None or not (changed := _subtract_limits(last) or _promote_constraints(last)):
+            return
+        system = changed
+
+
+def _choose_scales(
+    trends: dict[sp.Symbol, Trend | None],
+    guide: Guide,
+    system: ScalarSystem,
+    point: TrialPoint,
+    decays: str,
+) -> dict[sp.Symbol, Scale]:
+    """What tends to zero is taken as "zero", as the "power" that it shows, or as "less"."""
+    scales = {}
+    for y, trend in trends.items():
+        if trend is None:
+            scales[y] = Scale(Fraction() if decays == "zero" else _FAINT, None, 1)
+            continue
+        side = 1 if trend.values[-1] > 0 else -1
+        power = trend.round_slope() if trend.direction else Fraction()
+        if trend.direction < 0 and decays == "zero":
+            scales[y] = Scale(Fraction(), None, side)
+        elif power is None or power < _FAINT or (power < 0 and decays == "less"):
+            above = Fraction(math.ceil(4 * trend.slopes[1] + 0.1), 4)
+            scales[y] = Scale(max(above, _FAINT), None, side)
+        else:
+            name = add_suffix(y, "bar" if power else "inf")
+            guess = Guess(*trend.estimate_amplitude(power), name, bool(power))
+            side = side if power else _find_approach(guide.read_unknown(y, system, point))
+            scales[y] = Scale(power, guess, side)
+    return scales
+
+
+def _find_approach(reading: PathReading) -> int:
+    """The side from which a quantity nears its limit."""
+    distance = reading.subtract(reading.values[-1], reading.errors[-1])
+    resolved = distance.list_resolved()
+    return -1 if len(resolved) and distance.values[resolved[-1]] < 0 else 1
+
+
+def _find_limits(balance: LeadingBalance) -> Formulas:
+    """Where fixed points form a family, the unknowns that run along it are left as they are."""
+    scales, measured = balance.ansatz.scales, balance.ansatz.point.measured
+    limits = {y: x for y, x in balance.factors.items() if x != 0 and not scales[y].power}
+    along = {x: y for y, x in limits.items() if x in measured}
+    return {y: x.xreplace(along) for y, x in limits.items() if y not in along.values()}
+
+
+def _subtract_limits(balance: LeadingBalance) -> ScalarSystem | None:
+    system, point = balance.ansatz.system, balance.ansatz.point
+    if not (limits := _find_limits(balance)):
+        return None
+    names = {y: claim_symbol(f"delta_{y}", point.taken) for y in limits}
+    changed = system.change_unknowns(
+        {names[y]: y - limit for y, limit in limits.items()},
+        {y: names[y] + limit for y, limit in limits.items()},
+    )
+    return replace(changed, squares=system.squares - limits.keys())
+
+
+def _promote_constraints(balance: LeadingBalance) -> ScalarSystem | None:
+    """Take the leading terms of slaved equations as unknowns, which are then of a higher order."""
+    if balance.reduced is not None:
+        return None
+    ansatz, point = balance.ansatz, balance.ansatz.point
+    system, unknowns, slaved = ansatz.system, list(ansatz.scales), ansatz.slaved
+    vanishing = [y for y in unknowns if ansatz.scales[y].power or not ansatz.scales[y].guess]
+    marks, rows = ansatz.read_general_rows(balance.values, unknowns)
+    across = pick_block(balance.slopes, slaved, range(len(unknowns)))
+    independent = reduce_rows([list(x) for x in zip(*across, strict=True)], len(slaved))[0]
+    new, old = dict[sp.Symbol, sp.Expr](), dict[sp.Symbol, sp.Expr]()
+    for k in (slaved[position] for position in independent):
+        with suppress(NoPolynomial):
+            (row,) = extract_polynomials([rows[k]], list(marks.values()), point)
+            constraint = write_polynomial(normalise_polynomial(row), unknowns, point)
+            rest = sp.expand_mul(constraint.xreplace(old))
+            for y in (y for y in (unknowns[k], *vanishing) if y in vanishing and rest.is_Add):
+                if (slope := rest.diff(y)) != 0 and not slope.has(*vanishing):
+                    unknown = claim_symbol(f"e_{len(new) + 1}", point.taken)
+                    value = {y: (unknown - rest.xreplace({y: 0})) / slope}
+                    old = {x: formula.xreplace(value) for x, formula in old.items()} | value
+                    new[unknown] = constraint
+                    break
+    if not new:
+        return None
+    return replace(system.change_unknowns(new, old), squares=system.squares - old.keys())
