@@ -20,7 +20,7 @@ from symdyn.formulas.roots import make_generic
 from symdyn.formulas.series.coefficient import BITS, ROUNDING, Coefficient
 from symdyn.formulas.series.integrals import GaussianMean, TailIntegral
 from symdyn.formulas.series.linear import Matrix, split_blocks
-from symdyn.formulas.series.point import WRITING, TrialPoint, WorkBudget
+from symdyn.formulas.series.point import WRITING, OutOfWork, TrialPoint, WorkBudget
 from symdyn.formulas.series.tidy import FormulaTooLong
 from symdyn.formulas.system import Formulas, ScalarSystem
 from symdyn.model.limits import count_nodes
@@ -31,7 +31,6 @@ BESIDE = 5e-5
 """How far, relatively, each parameter is moved."""
 LONGEST_SHOWN = 700  # nodes of a formula
 _LONGEST_CONDITION = 100
-_RESERVED = 900_000  # work, for a last derivation with numbers for all parameters
 _TYPED = 1e-14  # the error of a value that a user gives
 
 
@@ -65,22 +64,19 @@ def derive_generically(
             x: value._to_mpmath(BITS) * (1 + beside * make_generic(40 + k))
             for k, (x, value) in enumerate(sorted(system.parameters.items(), key=str))
         }
-        point, work.reserved = (
-            TrialPoint(values, set(system.taken), work),
-            _RESERVED if values and may_fix_all else 0,
-        )
+        point = TrialPoint(values, set(system.taken), work)
         try:
             try:
                 return derive(system, point)
             except (UnsupportedError, ArithmeticError) as failure:
-                if not system.parameters:
+                if not system.parameters or isinstance(failure, OutOfWork):
                     raise
                 with suppress(UnsupportedError, ArithmeticError):
                     if not isinstance(failure, FormulaTooLong):
                         state_conditions(system, point)  # which may find the cause
                 if not may_fix_all:
                     raise
-                fixed = _choose_fallback(system, work)
+                fixed = _choose_fallback(system)
         except Coincidence as found:
             fixed = _solve_coincidence(found.factor, system)
             if not fixed and beside == BESIDE:  # an edge lies between the two points
@@ -95,12 +91,14 @@ def _round_if_long(value: sp.Expr) -> sp.Expr:
     return sp.Float(value, 60) if value.is_Rational and value.q > 10**4 else value
 
 
-def _choose_fallback(system: ScalarSystem, work: WorkBudget) -> Formulas:
-    """Parameters in exponents are given up first."""
+def _choose_fallback(system: ScalarSystem) -> Formulas:
+    """Parameters in exponents and entries of arrays are given up first."""
     parts = list_parts(list(system.rates.values()))
     exponents = sp.Tuple(*{part.exp for part in parts if isinstance(part, sp.Pow | sp.exp)})
-    chosen = {x: value for x, value in system.parameters.items() if exponents.has(x)}
-    return chosen if chosen and work.left > _RESERVED else system.parameters
+    chosen = {
+        x: value for x, value in system.parameters.items() if exponents.has(x) or "[" in x.name
+    }
+    return chosen or system.parameters
 
 
 def _solve_coincidence(factor: sp.Expr, system: ScalarSystem) -> Formulas:

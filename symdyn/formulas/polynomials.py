@@ -5,7 +5,7 @@ In a large system the formulas are far longer than those of the few coefficients
 
 import operator
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from fractions import Fraction
 from functools import reduce
 
@@ -103,12 +103,11 @@ def differentiate_polynomial(
 
 
 def write_polynomial(
-    polynomial: Polynomial, unknowns: Sequence[sp.Symbol], point: TrialPoint
+    polynomial: Polynomial, unknowns: Sequence[sp.Symbol], write: Callable[[Coefficient], sp.Expr]
 ) -> sp.Expr:
-    """Each coefficient that is not brief stands for itself under a name."""
     return sp.Add(
         *(
-            point.abbreviate(coefficient) * sp.Mul(*map(sp.Pow, unknowns, map(sp.Rational, powers)))
+            write(coefficient) * sp.Mul(*map(sp.Pow, unknowns, map(sp.Rational, powers)))
             for powers, coefficient in polynomial.items()
         )
     )
@@ -127,12 +126,14 @@ def solve_polynomials(
             (k, root)
             for equation in equations
             for k in range(len(values))
-            if (root := _isolate(equation, k, values[k]))
+            if (root := isolate_unknown(equation, k, values[k].sign))
         )
         for k, root in steps:
             try:
-                changed = [_substitute(each, k, root) for each in equations]
-                solved = {j: _substitute(each, k, root) for j, each in solved.items()} | {k: root}
+                changed = [substitute_root(each, k, root) for each in equations]
+                solved = {j: substitute_root(each, k, root) for j, each in solved.items()} | {
+                    k: root
+                }
                 break
             except NoPolynomial:
                 continue
@@ -142,8 +143,8 @@ def solve_polynomials(
     return solved
 
 
-def _isolate(equation: Polynomial, k: int, value: Coefficient) -> Polynomial | None:
-    """The unknown, if it has two powers, and one of those stands in a single term."""
+def isolate_unknown(equation: Polynomial, k: int, sign: int) -> Polynomial | None:
+    """The unknown of this sign, if it has two powers, and one of those stands in a single term."""
     if len(degrees := {powers[k] for powers in equation}) != 2:
         return None
     for own, other in (sorted(degrees, reverse=True), sorted(degrees)):
@@ -156,11 +157,11 @@ def _isolate(equation: Polynomial, k: int, value: Coefficient) -> Polynomial | N
             return ratio
         if len(ratio) == 1 and not any(powers := next(iter(ratio))):
             size = ratio[powers] * ratio[powers].sign
-            return {powers: size ** (1 / Fraction(own - other)) * value.sign}
+            return {powers: size ** (1 / Fraction(own - other)) * sign}
     return None
 
 
-def _substitute(polynomial: Polynomial, k: int, root: Polynomial) -> Polynomial:
+def substitute_root(polynomial: Polynomial, k: int, root: Polynomial) -> Polynomial:
     return _add(
         _multiply({(*p[:k], 0, *p[k + 1 :]): x}, _raise_to(root, p[k], len(p)))
         for p, x in polynomial.items()

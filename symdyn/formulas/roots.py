@@ -110,7 +110,7 @@ def _find_tolerance(guess: Guess) -> float:
 
 def _is_close(found: Coefficient, guess: Guess) -> bool:
     """The point may be a little off the one at which the guess was made."""
-    return bool(abs(found.value / guess.value - 1) < 0.2)
+    return bool(abs(found.value / guess.value - 1) < max(0.2, 2 * guess.error))
 
 
 def _tie_equal(marks: Assignment, guesses: Mapping[sp.Symbol, Guess]) -> Assignment:
@@ -168,7 +168,8 @@ def _solve_by_algebra(
             found := solve_polynomials(extract_polynomials(residuals, amplitudes, point), values)
         ):
             solved = {
-                amplitudes[k]: write_polynomial(x, amplitudes, point) for k, x in found.items()
+                amplitudes[k]: write_polynomial(x, amplitudes, point.abbreviate)
+                for k, x in found.items()
             }
             if all(_is_close(point.evaluate(x), origins[mark]) for mark, x in solved.items()):
                 return _Progress(assignment, residuals, solved, [])

@@ -36,8 +36,9 @@ class SampledSolution:
         moment, y, errors = self.moments[k], self.states[k], self.errors[k]
         try:
             (value,) = function(moment, y)
-            steps = np.vstack([np.diag(errors), -np.diag(errors)])  # one side may be out of bounds
-            moved = [(function(moment, y + step)[0] - value) / 2 for step in steps]
+            # In both senses, since one may be out of bounds, and in two unrelated directions.
+            uneven = errors * np.cos(np.arange(len(y)) * 2.4)
+            moved = [function(moment, y + step)[0] - value for step in (errors, -errors, uneven)]
         except ArithmeticError:
             return get_context().nan, math.inf
         return value, float(sum(map(abs, moved)) + 1e-50 * abs(value)) + rounding

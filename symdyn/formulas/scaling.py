@@ -16,21 +16,16 @@ import sympy as sp
 
 from symdyn.core.errors import UnsupportedError
 from symdyn.formulas.balance import Ansatz, Clock, LeadingBalance, Scale, solve_ansatz
+from symdyn.formulas.constraints import promote_constraints
+from symdyn.formulas.evaluation import list_parts
 from symdyn.formulas.implicit import move_point
 from symdyn.formulas.names import add_suffix, claim_symbol
-from symdyn.formulas.polynomials import (
-    NoPolynomial,
-    extract_polynomials,
-    normalise_polynomial,
-    write_polynomial,
-)
 from symdyn.formulas.roots import Guess
 from symdyn.formulas.samples import SampledSolution
 from symdyn.formulas.series.coefficient import BITS, ROUNDING
-from symdyn.formulas.series.linear import pick_block, reduce_rows
 from symdyn.formulas.series.point import OutOfWork, TrialPoint
 from symdyn.formulas.series.series import TooFewTerms
-from symdyn.formulas.series.tidy import FormulaTooLong
+from symdyn.formulas.series.tidy import FormulaTooLong, list_symbols, substitute
 from symdyn.formulas.system import Formulas, ScalarSystem
 from symdyn.formulas.trend import PathReading, Trend, find_trend
 from symdyn.model.declaration import TIME
@@ -56,11 +51,12 @@ class Guide:
 
     def read_unknown(self, y: sp.Symbol, system: ScalarSystem, point: TrialPoint) -> PathReading:
         formula = y
-        while newer := formula.free_symbols & (system.definitions.keys() - self.path.unknowns):
-            formula = formula.xreplace({x: system.definitions[x] for x in newer})
-        named = formula.free_symbols - {*self.path.unknowns, *self.values, self.path.variable}
+        while newer := list_symbols(formula) & (system.definitions.keys() - self.path.unknowns):
+            formula = substitute(formula, {x: system.definitions[x] for x in newer})
+        named = list_symbols(formula) - {*self.path.unknowns, *self.values, self.path.variable}
         here = move_point(point, self.list_values(system), ROUNDING, named)
         constants = {x: sp.Expr._from_mpmath(here.evaluate(x).value, BITS) for x in named}
+        point.work.spend(2 * len(self.path.moments) * sum(1 for _ in list_parts([formula])))
         reading = self.path.read_formula(formula, {**self.values, **constants})
         doubt = sum(here.evaluate(x).error * abs(here.find_float(x)) for x in named)
         return reading.subtract(0, doubt)
@@ -146,7 +142,7 @@ def _list_balances(
             if balance and balance.reduced is not None:
                 yield balance
             last = balance if balance and decays != "less" else last
-        if last is None or not (changed := _subtract_limits(last) or _promote_constraints(last)):
+        if last is None or not (changed := _subtract_limits(last) or promote_constraints(last)):
             return
         system = changed
 
@@ -159,13 +155,16 @@ def _choose_scales(
     decays: str,
 ) -> dict[sp.Symbol, Scale]:
     """What tends to zero is taken as "zero", as the "power" that it shows, or as "less"."""
-    scales = {}
+    moving = [trend for trend in trends.values() if trend and trend.direction]
+    steadiest = min(moving, key=lambda trend: trend.drift, default=None)
+    plain = [trend.round_slope() for trend in moving if trend.drift < 0.01 or trend is steadiest]
+    scales, unit = {}, math.lcm(*(slope.denominator for slope in plain if slope))
     for y, trend in trends.items():
         if trend is None:
             scales[y] = Scale(Fraction() if decays == "zero" else _FAINT, None, 1)
             continue
         side = 1 if trend.values[-1] > 0 else -1
-        power = trend.round_slope() if trend.direction else Fraction()
+        power = trend.round_slope(unit) if trend.direction else Fraction()
         if trend.direction < 0 and decays == "zero":
             scales[y] = Scale(Fraction(), None, side)
         elif power is None or power < _FAINT or (power < 0 and decays == "less"):
@@ -204,31 +203,3 @@ def _subtract_limits(balance: LeadingBalance) -> ScalarSystem | None:
         {y: names[y] + limit for y, limit in limits.items()},
     )
     return replace(changed, squares=system.squares - limits.keys())
-
-
-def _promote_constraints(balance: LeadingBalance) -> ScalarSystem | None:
-    """Take the leading terms of slaved equations as unknowns, which are then of a higher order."""
-    if balance.reduced is not None:
-        return None
-    ansatz, point = balance.ansatz, balance.ansatz.point
-    system, unknowns, slaved = ansatz.system, list(ansatz.scales), ansatz.slaved
-    vanishing = [y for y in unknowns if ansatz.scales[y].power or not ansatz.scales[y].guess]
-    marks, rows = ansatz.read_general_rows(balance.values, unknowns)
-    across = pick_block(balance.slopes, slaved, range(len(unknowns)))
-    independent = reduce_rows([list(x) for x in zip(*across, strict=True)], len(slaved))[0]
-    new, old = dict[sp.Symbol, sp.Expr](), dict[sp.Symbol, sp.Expr]()
-    for k in (slaved[position] for position in independent):
-        with suppress(NoPolynomial):
-            (row,) = extract_polynomials([rows[k]], list(marks.values()), point)
-            constraint = write_polynomial(normalise_polynomial(row), unknowns, point)
-            rest = sp.expand_mul(constraint.xreplace(old))
-            for y in (y for y in (unknowns[k], *vanishing) if y in vanishing and rest.is_Add):
-                if (slope := rest.diff(y)) != 0 and not slope.has(*vanishing):
-                    unknown = claim_symbol(f"e_{len(new) + 1}", point.taken)
-                    value = {y: (unknown - rest.xreplace({y: 0})) / slope}
-                    old = {x: formula.xreplace(value) for x, formula in old.items()} | value
-                    new[unknown] = constraint
-                    break
-    if not new:
-        return None
-    return replace(system.change_unknowns(new, old), squares=system.squares - old.keys())

@@ -47,12 +47,18 @@ def record_balance(balance: LeadingBalance, variable: sp.Expr) -> tuple[BalanceS
     names = {y: add_suffix(y, "bar" if x.power else "inf") for y, x in ansatz.scales.items()}
     amplitudes = {y: claim_symbol(name, set(system.taken)) for y, name in names.items()}
     rates = {y: x.doit() for y, x in system.rates.items() if count_nodes(x) <= _LONGEST}
-    rates = {y: rate for y, rate in rates.items() if not rate.has(GaussianMean)}
+    rates = {
+        y: rate for y, rate in rates.items() if not rate.has(GaussianMean, *point.abbreviations)
+    }
     presenter = Presenter(system, point, stem="L")
     factors = {
         y: _try_writing(partial(ansatz.point.write, x), point) for y, x in balance.values.items()
     }
-    definitions = {y: x for y, x in system.definitions.items() if not x.has(*point.abbreviations)}
+    definitions = {
+        y: x
+        for y, x in system.definitions.items()
+        if count_nodes(x) <= _LONGEST and not x.has(*point.abbreviations)
+    }
     equations = _write_leading_equations(balance, amplitudes, presenter)
     steps = BalanceSteps(
         variable,

@@ -12,6 +12,7 @@ from symdyn.core.errors import ArgumentError, UnsupportedError, quote, suggest_n
 from symdyn.formulas.names import claim_symbol, name_entry
 from symdyn.formulas.series.tidy import list_symbols, substitute
 from symdyn.formulas.writing import EntryWriter
+from symdyn.model.calculus import take_derivative
 from symdyn.model.declaration import TIME
 from symdyn.solve.formulation import Formulation
 from symdyn.theory.constants import list_continuous_parameters
@@ -45,7 +46,7 @@ class ScalarSystem:
     def change_unknowns(self, new: Formulas, old: Formulas) -> "ScalarSystem":
         """``new`` defines some unknowns, and ``old`` writes those that they replace in them."""
         chained = {
-            y: sp.Add(*(formula.diff(x) * rate for x, rate in self.rates.items()))
+            y: sp.Add(*(take_derivative(formula, x) * rate for x, rate in self.rates.items()))
             for y, formula in new.items()
         }
         kept = {x: rate for x, rate in self.rates.items() if x not in old}

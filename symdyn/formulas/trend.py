@@ -57,12 +57,22 @@ class Trend(NamedTuple):
         before, last = np.diff(self.values) / np.diff(self.places)
         return bool(abs(last - before) < 1e-3 * abs(last) and abs(self.changes[1]) > 1e-3)
 
-    def round_slope(self) -> Fraction | None:
-        """The simplest fraction that its slope may be tending to."""
-        slope = self.slopes[1]
-        tolerance = min(max(5 * abs(slope - self.slopes[0]), 1e-6), 0.05)
+    @property
+    def drift(self) -> float:
+        return float(abs(self.slopes[1] - self.slopes[0]))
+
+    def round_slope(self, denominator: int = 0) -> Fraction | None:
+        """The simplest fraction that its slope may be tending to.
+
+        A slope that still drifts is given the benefit of the doubt with this ``denominator``.
+        """
+        slope, tolerance = self.slopes[1], max(5 * self.drift, 1e-6)
+        if denominator:
+            nearest = Fraction(round(slope * denominator), denominator)
+            if nearest and abs(nearest - slope) <= min(tolerance + 0.01, 0.3 / denominator):
+                return nearest
         candidates = (Fraction(round(slope * q), q) for q in range(1, _MOST_DENOMINATOR + 1))
-        return next((x for x in candidates if x and abs(x - slope) <= tolerance), None)
+        return next((x for x in candidates if x and abs(x - slope) <= min(tolerance, 0.05)), None)
 
     def estimate_amplitude(self, power: Fraction) -> tuple[Any, float]:
         """The factor of X^power, and its relative error."""

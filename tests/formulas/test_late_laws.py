@@ -187,6 +187,15 @@ def test_plain_systems(equations, formula):
     assert_same(model.asymptotics(late="x").formula, formula)
 
 
+@pytest.mark.parametrize("overlap", [0, 0.1])
+def test_a_spare_quadratic_unit_dies_on_a_centre_manifold(overlap):
+    start = [[0.2], [overlap]]
+    model = symdyn.load("committee", K=2, M=1, g="z^2", eta=0.02, R0=start)
+    law = model.asymptotics(late="loss")
+    assert law.formulas["exponent"] == 2
+    assert law.coefficient == pytest.approx(float(model.solve([1e6]).loss[0]) * 1e12, rel=1e-2)
+
+
 def test_a_parameter_on_a_bifurcation_is_put_in():
     law = declare_system({"x": "(a - 1)*x - k*x^3"}, {"x": 1}, a=1, k=3).asymptotics(late="x")
     assert_same(law.formula, 1 / sp.sqrt(2 * k * t))

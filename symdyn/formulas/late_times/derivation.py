@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any
 
@@ -29,8 +29,9 @@ from symdyn.formulas.local import (
 from symdyn.formulas.scaling import Guide, use_balances
 from symdyn.formulas.series.coefficient import BITS
 from symdyn.formulas.series.expander import LOGARITHMIC
-from symdyn.formulas.series.point import TrialPoint, WorkBudget
+from symdyn.formulas.series.point import OutOfWork, TrialPoint, WorkBudget
 from symdyn.formulas.series.series import CutSeries, Order, SeriesTerm
+from symdyn.formulas.series.tidy import FormulaTooLong
 from symdyn.formulas.system import ScalarSystem, write_scalar_system
 from symdyn.formulas.trend import PathReading, find_trend
 from symdyn.model.declaration import TIME
@@ -103,7 +104,18 @@ class _LawSearch:
     equations: Equations
 
     def derive(self, system: ScalarSystem, point: TrialPoint) -> LateLaw:
-        return use_balances(system, self.guide, point, self._derive_from)
+        """Unknowns that this start keeps at zero are left out if they stand in the way."""
+        try:
+            return use_balances(system, self.guide, point, self._derive_from)
+        except UnsupportedError as failure:
+            zeros = _find_resting_unknowns(system, self.guide, point)
+            if not zeros or isinstance(failure, FormulaTooLong | OutOfWork):
+                raise
+        rates = {y: rate for y, rate in system.rates.items() if y not in zeros}
+        smaller = replace(system, rates=rates).substitute(dict.fromkeys(zeros, sp.S.Zero))
+        law = use_balances(smaller, self.guide, point, self._derive_from)
+        note = f"This start keeps {', '.join(map(str, zeros))} at 0. Others may have another law."
+        return replace(law, notes=[*law.notes, note])
 
     def _derive_from(self, balance: LeadingBalance) -> LateLaw:
         point = balance.ansatz.point
@@ -132,6 +144,22 @@ class _LawSearch:
                 "it nears its limit faster than every power of t, yet not as exp(-rate t)"
             )
         )
+
+
+def _find_resting_unknowns(
+    system: ScalarSystem, guide: Guide, point: TrialPoint
+) -> list[sp.Symbol]:
+    """Those that are zero all along the path, if their rates then vanish identically."""
+    zeros = [y for y, trend in guide.find_trends(system, point).items() if trend is None]
+    path, middle = guide.path, len(guide.path.moments) // 4
+    values = dict(zip(path.unknowns, path.states[middle] * (1 + 1e-9), strict=True))
+    there = point.move({**values, **dict.fromkeys(zeros, 0), TIME: path.moments[middle]})
+    with suppress(ArithmeticError):
+        if len(zeros) < len(system.rates) and not any(
+            there.evaluate(system.rates[y]) for y in zeros
+        ):
+            return zeros
+    return []
 
 
 def _list_derivations(

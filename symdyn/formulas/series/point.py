@@ -37,7 +37,7 @@ from symdyn.gaussian.orthants import Orthant, orthant2
 from symdyn.model.functions import FUNCTIONS
 from symdyn.model.limits import count_nodes
 
-MAX_WORK = 4_000_000
+MAX_WORK = 3_000_000
 """Products of two terms. A step of algebra counts for more."""
 _ALGEBRA = 30
 WRITING = 250_000
@@ -56,12 +56,12 @@ class WorkBudget:
     """Counts steps, so that whether a formula is found does not depend on the processor."""
 
     def __init__(self) -> None:
-        self.left, self.reserved = MAX_WORK, 0
+        self.left = MAX_WORK
         self._writing_ends = -math.inf
 
     def spend(self, work: int) -> None:
         self.left -= work
-        if self.left < self.reserved:
+        if self.left < 0:
             raise OutOfWork
         if self.left < self._writing_ends:
             raise FormulaTooLong
@@ -70,7 +70,7 @@ class WorkBudget:
     def limit_writing(self, work: int) -> Iterator[None]:
         """Within this, a formula that takes more work is too long."""
         outer = self._writing_ends
-        self._writing_ends = max(outer, self.left - work, self.reserved + work // 2)
+        self._writing_ends = max(outer, self.left - work, work // 2)
         try:
             yield
         finally:
@@ -112,6 +112,8 @@ class TrialPoint:
         self._known[symbol] = number if value else as_coefficient(0)
 
     def name_constant(self, wish: str, value: Any, error: float = ROUNDING) -> sp.Symbol:
+        if (symbol := sp.Symbol(wish)) in self.measured and self.evaluate(symbol).value == value:
+            return symbol
         self.place(symbol := claim_symbol(wish, self.taken), value, error)
         return symbol
 
@@ -191,9 +193,11 @@ class TrialPoint:
     def abbreviations(self) -> set[sp.Symbol]:
         return set(self._abbreviated)
 
-    def abbreviate(self, coefficient: Coefficient) -> sp.Expr:
-        """Its formula if that is brief, and else a symbol that stands for it."""
-        with suppress(FormulaTooLong), self.work.limit_writing(WRITING // 50):
+    def abbreviate(self, coefficient: Coefficient, work: int = WRITING // 50) -> sp.Expr:
+        """Its formula if that is brief and takes little ``work``, and else a symbol for it."""
+        if coefficient.fraction is not None:
+            return coefficient.formula
+        with suppress(FormulaTooLong), self.work.limit_writing(work):
             if count_nodes(formula := self.write(coefficient)) <= _BRIEF:
                 return formula
         symbol = claim_symbol(f"k_{len(self._abbreviated) + 1}", self.taken)
