@@ -49,8 +49,14 @@ class LateLaw(Report):
 
     Attributes
     ----------
-    limit, coefficient, exponent, log_power : float
-        Their values at the model's parameters.
+    limit : float
+        Its value at the model's parameters, as for the next five.
+    coefficient : float
+        It is negative if the limit is approached from below.
+    exponent : float
+        It is negative for a power that grows.
+    log_power : float
+        The power of the logarithm.
     rate : float or None
         That of an exponential approach.
     frequency : float or None
