@@ -59,6 +59,11 @@ class Clock:
             else scaled ** round(self.order.rank.real)
         )
 
+    def write_power(self, exponent: Fraction) -> sp.Expr:
+        """A power of X, if X is a power of the variable."""
+        power = sp.Rational(exponent) * round(self.order.rank.real)
+        return (self.variable / sp.Rational(self.factor)) ** power
+
     @property
     def series(self) -> CutSeries:
         return CutSeries.of(self.factor, self.order)

@@ -36,7 +36,7 @@ def promote_constraints(balance: LeadingBalance) -> ScalarSystem | None:
     marks, rows = ansatz.read_general_rows(balance.values, unknowns)
     across = pick_block(balance.slopes, ansatz.slaved, range(len(unknowns)))
     independent = reduce_rows([list(x) for x in zip(*across, strict=True)], len(across))[0]
-    constraints = []
+    constraints: list[Polynomial] = []
     for position in independent:
         with suppress(NoPolynomial):
             row, varied = rows[ansatz.slaved[position]], [marks[y] for y in vanishing]
@@ -72,7 +72,7 @@ def _solve_constraints(
             for k, root in solved.items():
                 equation = substitute_root(equation, k, root)
             for k in order:
-                is_plain = [sum(map(abs, p)) for p in equation if p[k]] == [1]
+                is_plain = [[x for x in p if x] for p in equation if p[k]] == [[1]]
                 if is_plain and (found := isolate_unknown(equation, k, 1)):
                     solved = {j: substitute_root(x, k, found) for j, x in solved.items()}
                     solved[k] = found

@@ -11,6 +11,7 @@ from symdyn.core.precision import get_context
 
 _RESOLVED = 1e3  # times its error
 _WIDEST = 1e120
+_SHRINKING = 0.75  # of the changes of a ratio that settles; a slow drift shrinks less
 _WINDOWS = 6  # the last two of so many equal stretches of a path are compared
 _MOST_DENOMINATOR = 120
 
@@ -116,7 +117,7 @@ def _extrapolate_window(
     estimates = [(last, changes[-1] / (1 - shrinking))]
     if changes[-1] < 1e-6 * abs(last):
         estimates.append((last, changes[-1]))
-    elif not changes[-1] < changes[-2] < changes[-3]:
+    elif not (changes[-2:] < (1 if logs else _SHRINKING) * changes[-3:-1]).all():
         return last, math.inf
     for count in (3, 5, 7):
         guesses = [

@@ -269,6 +269,20 @@ def test_refusals(model, name, reason):
         model().asymptotics(late=name)
 
 
+@pytest.mark.parametrize(
+    "equations",
+    [
+        {"x": "-x^2", "y": "-y*(1 + 0.03*x)"},
+        {"x": "-x^2", "y": "-y*(1 + x^(3/2))"},
+        {"x": "-x", "y": "-1.00001*y - x/10^5"},
+    ],
+    ids=["hidden power", "slow factor", "near tie"],
+)
+def test_a_ratio_that_only_seems_to_settle_gives_no_law(equations):
+    with pytest.raises(symdyn.UnsupportedError, match="no late-time law"):
+        declare_system(equations, {"x": 1, "y": 2}).asymptotics(late="y")
+
+
 def test_the_command(command, tmp_path):
     plot = tmp_path / "law.png"
     found = command(

@@ -80,6 +80,7 @@ def derive_formulas(
                 end = next((locate(x.state) for x in points if x.role == "end"), None)
                 last = locate(critical.state) if critical.state else None
                 formula = _derive_rate(system, critical, last, end, work)
+                notes += [_SAME_WAY] if formula.rate.free_symbols else []
             except (UnsupportedError, ArithmeticError) as error:
                 notes.append(f"No formula for the critical learning rate: {_explain(error)}.")
         states = [name for name in system.outputs if name not in dynamics.observable_names]
@@ -96,6 +97,10 @@ def derive_formulas(
     return AnalysisFormulas(sorted(derived, key=lambda point: point.number), formula, notes)
 
 
+_SAME_WAY = (
+    "The critical rate's formula holds as long as the point is lost in the same way. At other "
+    "values of the parameters another mode may be lost first; analyse the model there too."
+)
 _ROLES = ("end", "plateau", "elsewhere")
 
 

@@ -196,6 +196,10 @@ class _PointWriter:
         notes = presenter.list_notes(validity)
         if missing := [name for name in written if name not in shown]:
             notes.append(f"The formula of {', '.join(missing)} is too long to write.")
+        if self.sample and 0 in eigenvalues:
+            notes.append(
+                "An eigenvalue that is given as 0 is of a higher order, and of either sign."
+            )
         if None in eigenvalues or not eigenvalues:
             notes.append("Not every eigenvalue has a formula that can be written.")
         return PointFormulas(
@@ -222,7 +226,7 @@ class _PointWriter:
             if factor is None or order.exponent.fraction is None or order.logs:
                 bound = order.level
                 break
-            terms.append(factor * ansatz.clock.formula ** sp.Rational(order.exponent.fraction))
+            terms.append(factor * ansatz.clock.write_power(order.exponent.fraction))
         if series.terms and not terms:
             return None, None
         is_exact = bound == NOTHING or not self.sample
@@ -237,7 +241,7 @@ class _PointWriter:
         for speed, block in self.linear.split_by_speed():
             if block is None or speed.exponent.fraction is None:
                 return [], None
-            scale = self.linear.ansatz.clock.formula ** sp.Rational(speed.exponent.fraction)
+            scale = self.linear.ansatz.clock.write_power(speed.exponent.fraction)
             for value, count in find_eigenvalues(block, point):
                 formula = write_briefly(value, system, point)
                 size = value.sign, value.sign * speed.rank.real, value.value.real

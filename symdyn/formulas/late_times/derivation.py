@@ -73,7 +73,9 @@ def _list_clocks(path: LatePath, name: str) -> Iterator[Clock]:
         np.diff(values) / np.diff(logs), (errors[1:] + errors[:-1]) / np.diff(logs)
     )
     if len(resolved := changes.list_resolved()) < 6:
-        raise UnsupportedError(f"{name} stays at {float(values[-1]):.10g}, as far as can be told")
+        raise UnsupportedError(
+            f"once any schedule has had its last break, {name} changes in no digit that is known"
+        )
     power = Clock(TIME, Order.of(1), TIME, lambda t: float(mp.log(t)))
     last = resolved[-1]
     if logs[last] > 1e4:
@@ -120,6 +122,11 @@ class _LawSearch:
     def _derive_from(self, balance: LeadingBalance) -> LateLaw:
         point = balance.ansatz.point
         modes, lasting = find_modes(balance)
+        free = sp.Tuple(*balance.factors.values()).free_symbols & point.measured
+        if sum(each.multiplicity for each in lasting if not each.value) > len(free):
+            raise UnsupportedError(
+                "one unknown settles far more slowly than another that it drives"
+            )
         if lasting:
             point.positives += [-mode.exponent for mode in modes]
         else:
@@ -141,7 +148,7 @@ class _LawSearch:
             failures[0]
             if failures
             else UnsupportedError(
-                "it nears its limit faster than every power of t, yet not as exp(-rate t)"
+                "it nears its limit faster than every power of t, and no exponential law was found"
             )
         )
 

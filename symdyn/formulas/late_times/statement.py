@@ -80,6 +80,8 @@ def state_law(
         measured = measure_factor(places, distance, shape)
         if formulas.factor is not None:
             compare_factors(here.find_float(formulas.factor), measured)
+        elif _has_close_rival(derivation, places[measured.last]):
+            raise Unconfirmed("it cannot yet be told from the next term, which is nearly as large")
         elif order.level < CONSTANT and 0 < path.coarse < len(places):
             last = [path.coarse - 1]
             if abs(measured.value * shape.evaluate(places[last])[0]) < path.reading.errors[last][0]:
@@ -138,6 +140,15 @@ def state_law(
         ),
         _declaration=equations.declaration,
     )
+
+
+def _has_close_rival(derivation: LateDerivation, span: float) -> bool:
+    """Whether a smaller term has not fallen behind within this much of log X."""
+    rank, terms = (
+        derivation.terms[0].order.rank,
+        derivation.solution.outputs[0].drop_constant().terms,
+    )
+    return any(1e-9 < (rank - order.rank).real < 0.5 / span for order, _ in terms)
 
 
 def _write_formulas(derivation: LateDerivation, path: LatePath) -> _Formulas:
@@ -217,9 +228,12 @@ def _list_notes(derivation: LateDerivation, formulas: _Formulas) -> list[str]:
     if formulas.factor is None and not derivation.terms[0].coefficient.modes:
         notes.append("The coefficient's formula is too long to write, so its value is measured.")
     if derivation.resting:
-        notes.append("This start leaves a slower mode at rest. Other starts may have a slower law.")
+        notes.append(
+            "A slower mode is at rest from this start, or too weak to be told from rounding. If it "
+            "is excited at all, it takes over in the end, and this law holds only until then."
+        )
     if derivation.is_unstable:
-        notes.append("A mode grows about this solution, so a start nearby may have another law.")
+        notes.append("A mode grows about this solution: the law needs a start as special as this.")
     return notes
 
 

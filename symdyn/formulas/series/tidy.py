@@ -43,7 +43,7 @@ def substitute(expr: sp.Basic, values: Mapping[sp.Basic, sp.Basic]) -> sp.Expr:
 
 def rebuild_node(node: sp.Basic, parts: tuple[sp.Basic, ...]) -> sp.Expr:
     """The same operation on other parts. SymPy would ask a long argument slow questions."""
-    is_operation = node.is_Function or node.is_Pow or node.is_Mul or node.is_Add
+    is_operation = isinstance(node, sp.Function | sp.Pow | sp.Mul | sp.Add)
     if is_operation and 0 not in parts and max(map(count_nodes, parts)) > _LONGEST_EVALUATED:
         return node.func(*parts, evaluate=False)
     return node.func(*parts)
