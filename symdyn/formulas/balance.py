@@ -14,8 +14,9 @@ from typing import Any, NamedTuple, TypeVar
 import sympy as sp
 
 from symdyn.core.errors import UnsupportedError
+from symdyn.formulas.elimination import Assignment
 from symdyn.formulas.polynomials import differentiate_polynomial, extract_polynomials
-from symdyn.formulas.roots import Assignment, Guess, make_generic, solve_near
+from symdyn.formulas.roots import Guess, make_generic, solve_near
 from symdyn.formulas.series.coefficient import Coefficient, as_coefficient
 from symdyn.formulas.series.expander import LOGARITHMIC, SeriesExpander
 from symdyn.formulas.series.linear import Matrix, eliminate_unknowns, pick_block

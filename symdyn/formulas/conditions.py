@@ -29,7 +29,6 @@ T = TypeVar("T")
 
 BESIDE = 5e-5
 """How far, relatively, each parameter is moved."""
-LONGEST_SHOWN = 700  # nodes of a formula
 _LONGEST_CONDITION = 100
 _TYPED = 1e-14  # the error of a value that a user gives
 

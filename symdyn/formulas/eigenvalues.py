@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import sympy as sp
 
 from symdyn.core.precision import get_context
+from symdyn.formulas.elimination import pick_vanishing_factor, solve_for
 from symdyn.formulas.implicit import bind_equations, define_root
-from symdyn.formulas.roots import pick_vanishing_factor, solve_for
 from symdyn.formulas.series.coefficient import Coefficient, add_up, as_coefficient, make_inexact
 from symdyn.formulas.series.linear import (
     Matrix,

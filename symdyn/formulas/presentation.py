@@ -9,18 +9,19 @@ from fractions import Fraction
 
 import sympy as sp
 
-from symdyn.formulas.conditions import LONGEST_SHOWN, Validity
+from symdyn.formulas.conditions import Validity
 from symdyn.formulas.names import claim_symbol, restore_indices
 from symdyn.formulas.records import Constant
 from symdyn.formulas.series.coefficient import Coefficient
 from symdyn.formulas.series.integrals import DISTANCE, GaussianMean, TailIntegral
-from symdyn.formulas.series.linear import factor_covariance
+from symdyn.formulas.series.linear import factor_covariance, split_moments
 from symdyn.formulas.series.point import WRITING, TrialPoint
 from symdyn.formulas.series.tidy import FormulaTooLong, list_terms, shorten_numbers
 from symdyn.formulas.system import Formulas, ScalarSystem
 from symdyn.model.functions import Phi, step
 from symdyn.model.limits import bound_term_count, count_nodes
 
+LONGEST_SHOWN = 700  # nodes of a formula
 _INTEGRALS = (GaussianMean, TailIntegral)
 
 
@@ -128,8 +129,8 @@ class Presenter:
         if isinstance(integral, TailIntegral):
             m = claim_symbol("m", taken)
             return sp.Integral(integral.integrand.xreplace({DISTANCE: m}), (m, 0, sp.oo))
-        size, moments = len(integral.fields), list(map(here.evaluate, integral.moments))
-        rows = [moments[size * k : size * (k + 1)] for k in range(1, size + 1)]
+        size = len(integral.fields)
+        _, rows = split_moments(list(map(here.evaluate, integral.moments)), size)
         columns = factor_covariance(rows, range(size))
         names = [claim_symbol(f"z_{k}" if len(columns) > 1 else "z", taken) for k in columns]
         fields = sp.Matrix(integral.moments[:size])

@@ -16,11 +16,11 @@ from symdyn.formulas.eigenvalues import (
     find_eigenvalues,
     reduce_by_symmetry,
 )
+from symdyn.formulas.elimination import pick_vanishing_factor, solve_for
 from symdyn.formulas.fixed_points.points import solve_exactly
 from symdyn.formulas.implicit import bind_equations, define_root
 from symdyn.formulas.presentation import Presenter
 from symdyn.formulas.records import CriticalFormula
-from symdyn.formulas.roots import pick_vanishing_factor, solve_for
 from symdyn.formulas.series.coefficient import Coefficient, add_up, as_coefficient
 from symdyn.formulas.series.linear import Matrix, pick_block, split_blocks
 from symdyn.formulas.series.point import TrialPoint, WorkBudget

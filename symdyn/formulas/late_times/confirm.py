@@ -58,7 +58,8 @@ def measure_factor(places: np.ndarray, distance: PathReading, shape: LawShape) -
         if shape.frequency:
             value, error, wave = _fit_wave(places[kept], ratios, shape)
         else:
-            (value, error), wave = _extrapolate(places[kept], ratios, shape), (0.0, 0.0)
+            value, error = extrapolate_ratio(places[kept], ratios, bool(shape.logs))
+            wave = (0.0, 0.0)
         noise = float(distance.errors[kept[-1]] / abs(distance.values[kept[-1]]))
         if value:
             relative = abs(error / value) + noise + _INTEGRATION
@@ -67,10 +68,6 @@ def measure_factor(places: np.ndarray, distance: PathReading, shape: LawShape) -
     if best is None or not best.error < _LOOSEST:
         raise Unconfirmed("their ratio to it does not settle")
     return best
-
-
-def _extrapolate(places: np.ndarray, ratios: np.ndarray, shape: LawShape) -> tuple[float, float]:
-    return extrapolate_ratio(places, ratios, bool(shape.logs))
 
 
 def _fit_wave(

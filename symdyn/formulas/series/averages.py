@@ -16,7 +16,7 @@ import sympy as sp
 from symdyn.formulas.series.boundary_layer import expand_boundary_layer
 from symdyn.formulas.series.coefficient import Coefficient
 from symdyn.formulas.series.integrals import FIELDS, GaussianMean
-from symdyn.formulas.series.linear import factor_covariance
+from symdyn.formulas.series.linear import factor_covariance, split_moments
 from symdyn.formulas.series.series import NOTHING, CutSeries, SeriesTerm
 from symdyn.model.calculus import take_derivative
 
@@ -35,7 +35,7 @@ def expand_average(expander: "SeriesExpander", mean: GaussianMean) -> CutSeries:
     limits = [limit for limit in map(expander.find_limit, moments) if limit is not None]
     if len(limits) < len(moments):
         return expand_boundary_layer(expander, mean)
-    rows = [limits[size * k : size * (k + 1)] for k in range(1, size + 1)]
+    _, rows = split_moments(limits, size)
     is_singular = len(factor_covariance(rows, mean.list_kinked())) < len(mean.list_kinked())
     changes = [series.drop_constant() for series in moments]
     if is_singular and not all(change.is_zero for change in changes):

@@ -38,8 +38,9 @@ def solve_linear(matrix: Matrix, target: Vector) -> Vector | None:
     return [pivots[k][-1] if k in pivots else as_coefficient(0) for k in range(width)]
 
 
-def count_rank(matrix: Matrix) -> int:
-    return len(reduce_rows(matrix, len(matrix[0]))[0]) if matrix else 0
+def split_moments(moments: Vector, size: int) -> tuple[Vector, Matrix]:
+    """The means of so many fields, and their covariances, which follow row by row."""
+    return moments[:size], [moments[size * k : size * (k + 1)] for k in range(1, size + 1)]
 
 
 def multiply_vector(matrix: Matrix, vector: Vector) -> Vector:

@@ -31,7 +31,7 @@ from symdyn.formulas.series.integrals import (
     integrate_normal,
     integrate_tail,
 )
-from symdyn.formulas.series.linear import factor_covariance
+from symdyn.formulas.series.linear import factor_covariance, split_moments
 from symdyn.formulas.series.tidy import FormulaTooLong, Tidier
 from symdyn.gaussian.orthants import Orthant, orthant2
 from symdyn.model.functions import FUNCTIONS
@@ -111,10 +111,10 @@ class TrialPoint:
         number = Coefficient(get_context().convert(value), error, formula=symbol)
         self._known[symbol] = number if value else as_coefficient(0)
 
-    def name_constant(self, wish: str, value: Any, error: float = ROUNDING) -> sp.Symbol:
+    def name_constant(self, wish: str, value: Any) -> sp.Symbol:
         if (symbol := sp.Symbol(wish)) in self.measured and self.evaluate(symbol).value == value:
             return symbol
-        self.place(symbol := claim_symbol(wish, self.taken), value, error)
+        self.place(symbol := claim_symbol(wish, self.taken), value)
         return symbol
 
     def move(self, values: Mapping[sp.Symbol, Any], error: float = ROUNDING) -> "TrialPoint":
@@ -205,14 +205,15 @@ class TrialPoint:
         return symbol
 
     def _integrate_normal(self, mean: GaussianMean) -> Coefficient:
-        size, moments = len(mean.fields), [self.evaluate(each) for each in mean.moments]
-        rows = [moments[size * k : size * (k + 1)] for k in range(1, size + 1)]
+        means, rows = split_moments(
+            [self.evaluate(each) for each in mean.moments], len(mean.fields)
+        )
         directions = {
             k: np.array([float(x.value / column[k].value ** 0.5) for x in column])
             for k, column in factor_covariance(rows, mean.order_fields()).items()
         }
         self.work.spend(20 * _ALGEBRA * len(directions))
-        centre = np.array([float(each.value) for each in moments[:size]])
+        centre = np.array([float(each.value) for each in means])
         return make_inexact(*integrate_normal(mean, centre, directions, self.find_float), mean)
 
     def apply(self, function: Any, arguments: Sequence[Coefficient]) -> Coefficient:
