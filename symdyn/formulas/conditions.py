@@ -155,6 +155,7 @@ def state_conditions(
                 is_complete = False
     others = [x for formula in nonzero for x in _list_signed_factors(formula, point)]
     written = (x for root in point.implicit if root.equations for x in root.symbols)
+    unwieldy = [x for root in point.implicit if _is_long(root.equations) for x in root.symbols]
     known = {*system.parameters, *point.measured, *written}
     needed = [x for x in (*factors, *others) if x.free_symbols <= known]
     here = move_to_users_values(system, point, needed, _TYPED)
@@ -169,14 +170,22 @@ def state_conditions(
             raise Coincidence(factor)
         crossed |= sign < 0 and factor in factors
         if factor in factors and not _is_surely_positive(factor, system, point):
-            is_short = count_nodes(factor) <= _LONGEST_CONDITION
-            if is_short and not factor.has(GaussianMean, TailIntegral):
+            if not _is_long([factor]) and not factor.has(*unwieldy):
                 relations.append(_solve_inequality(factor, system, point))
             else:
                 is_complete = False
     if crossed:
         raise Coincidence(sp.S.Zero)
     return Validity(_drop_implied(relations, system, point), is_complete)
+
+
+def _is_long(formulas: Sequence[sp.Expr] | None) -> bool:
+    """An integral counts as one part, since it is shown under a name."""
+    if formulas is None:
+        return True
+    whole = sp.Tuple(*formulas)
+    named = {x: sp.Dummy() for x in whole.atoms(GaussianMean, TailIntegral)}
+    return count_nodes(whole.xreplace(named)) > _LONGEST_CONDITION
 
 
 def _list_signed_factors(formula: sp.Expr, point: TrialPoint) -> list[sp.Expr]:
@@ -201,11 +210,16 @@ def _square_root_away(factor: sp.Expr, point: TrialPoint) -> list[sp.Expr]:
 
 
 def _is_surely_positive(expr: sp.Expr, system: ScalarSystem, point: TrialPoint) -> bool:
-    """Given that each symbol keeps its sign."""
-    signed = {x: point.evaluate(x).sign * sp.Dummy(positive=True) for x in expr.free_symbols}
-    if count_nodes(expr) > _LONGEST_CONDITION or expr.has(GaussianMean, TailIntegral):
+    """Given that each symbol and each integral keeps its sign."""
+    integrals, symbols = expr.atoms(GaussianMean, TailIntegral), list(expr.free_symbols)
+    signed = {x: point.evaluate(x).sign * sp.Dummy(positive=True) for x in (*symbols, *integrals)}
+    if not symbols:
+        return point.evaluate(expr).sign > 0
+    if _is_long([expr]):
         return False
-    if len(symbols := list(expr.free_symbols)) == 1 and expr.is_polynomial(*symbols):
+    if integrals:
+        return bool(expr.xreplace(signed).is_positive)
+    if len(symbols) == 1 and expr.is_polynomial(*symbols):
         zeros = np.roots([float(x) for x in sp.Poly(expr, *symbols).all_coeffs()])
         least = 2 if symbols[0] in system.widths and point.find_float(*symbols) > 1.5 else 0
         zeros = zeros[np.abs(zeros.imag) < 1e-7].real * point.evaluate(*symbols).sign

@@ -11,10 +11,9 @@ from sympy.core.function import AppliedUndef
 
 from symdyn.core.errors import UnsupportedError
 from symdyn.formulas.names import name_entry
-from symdyn.formulas.series.integrals import FIELDS, GaussianMean
-from symdyn.formulas.series.tidy import rebuild_node, substitute
+from symdyn.formulas.series.tidy import rebuild_node
+from symdyn.formulas.written_averages import write_average
 from symdyn.gaussian.average import Average
-from symdyn.gaussian.methods import build_average, describe_law, make_slots
 from symdyn.model.axes import axes_of, indices_of, move_to_indices, name_of
 from symdyn.model.declaration import TIME, LearningProblem
 from symdyn.model.functions import erfc
@@ -42,27 +41,6 @@ def convert_to_fraction(value: float) -> sp.Rational:
 @lru_cache(maxsize=50_000)
 def _is_undefined(expr: sp.Basic) -> bool:
     return expr is sp.nan or expr is sp.zoo or any(map(_is_undefined, expr.args))
-
-
-def _merge_equal_fields(
-    average: Average, values: dict[sp.Symbol, sp.Expr]
-) -> tuple[Average, dict[sp.Symbol, sp.Expr]]:
-    """The same average over distinct fields. With kinks, one that is met twice may give 0/0."""
-    size = len(average.fields)
-    means, covariance = (x.xreplace(values) for x in describe_law(size, average.centred))
-    rows = [(means[k], *covariance.row(k)) for k in range(size)]
-    kept = sorted(set(map(rows.index, rows)))
-    if len(kept) == size or average.integrand.has(sp.Derivative):
-        return average, values
-    slots = make_slots("z", len(kept))
-    merged = {z: slots[kept.index(rows.index(rows[k]))] for k, z in enumerate(average.fields)}
-    fewer = build_average(
-        average.integrand.xreplace(merged), len(kept), len(average.extras), average.centred
-    )
-    names = describe_law(len(kept), average.centred)
-    moments = [*means.extract(kept, [0]), *covariance.extract(kept, kept)]
-    renamed = zip([*names[0], *names[1]], moments, strict=True)
-    return fewer, values | {name: value for name, value in renamed if name != 0}
 
 
 class EntryWriter:
@@ -158,21 +136,7 @@ class EntryWriter:
     def _write_average(self, average: Average, call: sp.Expr) -> sp.Expr:
         arguments = map(self._visit, self.equations.arguments(call))
         values = dict(zip((*average.moments, *average.extras), arguments, strict=True))
-        average, values = _merge_equal_fields(average, values)
-        if average.exact:
-            return substitute(average.formula, values)
-        terms = []
-        for rule in average.quadratures:
-            fields = dict(zip(rule.variables, FIELDS, strict=False))
-            integrand = remove_patches(rule.integrand).xreplace(fields | values)
-            means, covariances = (
-                [sp.sympify(each).xreplace(values) for each in moments]
-                for moments in (rule.means, rule.covariances)
-            )
-            terms.append(
-                rule.weight.xreplace(values) * GaussianMean.of(integrand, means, covariances)
-            )
-        return sp.Add(*terms)
+        return write_average(average, values, {TIME, *self.states.values()})
 
     def list_gram_matrices(self) -> list[tuple[sp.Matrix, int]]:
         """That of each block, and how many of its first rows belong to trained vectors."""

@@ -1,5 +1,7 @@
 """Preparing an average that no rule reaches for quadrature over as few variables as possible."""
 
+from collections.abc import Callable
+
 import sympy as sp
 
 from symdyn.gaussian.average import Quadrature
@@ -36,7 +38,11 @@ def count_tangled_variables(quadrature: Quadrature) -> int:
 
 
 def prepare_quadrature(
-    integrand: sp.Expr, fields: Fields, means: sp.Matrix, covs: sp.Matrix
+    integrand: sp.Expr,
+    fields: Fields,
+    means: sp.Matrix,
+    covs: sp.Matrix,
+    rewrite: Callable[[sp.Expr], sp.Expr] = stabilize,
 ) -> Quadrature:
     """Make each affine argument of a function a variable, so that its features lie at zero."""
     forms: dict[sp.Expr, sp.Dummy] = {}
@@ -54,7 +60,7 @@ def prepare_quadrature(
             arguments[0] = sign * variable
         return expr.func(*map(rewritten, arguments))
 
-    integrand = rewritten(stabilize(integrand))
+    integrand = rewritten(rewrite(integrand))
     values = {variable: form for form, variable in forms.items()}
     single = {v: form for v, form in values.items() if len(find_slopes(form, fields)) == 1}
     integrand = integrand.xreplace(write_in_forms(single | values, fields))

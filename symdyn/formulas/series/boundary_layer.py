@@ -19,6 +19,7 @@ import sympy as sp
 
 from symdyn.core.errors import UnsupportedError
 from symdyn.formulas.series.integrals import DISTANCE, FIELDS, GaussianMean, TailIntegral
+from symdyn.formulas.series.point import choose_branch
 from symdyn.formulas.series.series import CONSTANT, NOTHING, CutSeries, Order, TermLevel
 from symdyn.gaussian.methods import derive_expectation
 from symdyn.model.calculus import take_derivative
@@ -114,7 +115,10 @@ def _expand_quadrant(layer: _Layer, degree: int, factor: sp.Expr) -> Iterator[Cu
         density = sp.exp(-(DISTANCE**2) / (2 * layer.width)) / sp.sqrt(2 * sp.pi * layer.width)
         yield from _expand_sharp(layer, degree, factor * density, factor)
         return
-    polynomial = _find_asymptote(expander, factor)
+    if (polynomial := _find_asymptote(expander, factor)) is None:
+        if not _is_wrong_side(layer):
+            _refuse("its integrand has a tail that falls only as a power")
+        polynomial = sp.S.Zero
     for (power,), coefficient in sp.Poly(polynomial, DISTANCE).terms():
         law = {_WIDTH: layer.width, _SLOPE: layer.slope, _SCATTER: layer.scatter}
         if coefficient != 0:
@@ -131,12 +135,21 @@ def _expand_quadrant(layer: _Layer, degree: int, factor: sp.Expr) -> Iterator[Cu
     yield CutSeries((), remainder.multiply(scale.raise_to(degree) if degree else CONSTANT))
 
 
-def _find_asymptote(expander: "SeriesExpander", factor: sp.Expr) -> sp.Expr:
-    """The polynomial from which a function of m differs by less than every power."""
+def _is_wrong_side(layer: _Layer) -> bool:
+    """Whether x is positive only for a moderate m. Then G decays, and B need not."""
+    expander = layer.expander
+    if expander.find_sign(expander.expand(layer.slope)) >= 0:
+        return False
+    steepness = layer.find_level(layer.slope).raise_to(2)
+    return steepness >= layer.find_level(layer.scatter)
+
+
+def _find_asymptote(expander: "SeriesExpander", factor: sp.Expr) -> sp.Expr | None:
+    """The polynomial from which a function of m differs by less than every power, if any."""
     series = expander.with_values({DISTANCE: CutSeries.of(1, Order.of(1))}).expand(factor)
     powers = [order.exponent.fraction for order, _ in series.terms]
     if series.bound != NOTHING or any(p is None or p < 0 or p.denominator > 1 for p in powers):
-        _refuse("its integrand has a tail that falls only as a power")
+        return None
     write = expander.point.write
     return sp.Add(*(write(c) * DISTANCE ** write(order.exponent) for order, c in series.terms))
 
@@ -196,8 +209,7 @@ def _expand_sharp(
 def _take_side(expander: "SeriesExpander", call: Kinked) -> sp.Expr:
     """A kinked function as it is just above m = 0."""
     near = expander.with_values({DISTANCE: CutSeries.of(1, Order.of(-1))})
-    side = near.find_sign(near.expand(call.kink))
-    return call.in_steps().xreplace({step(call.kink): sp.Rational(1 + side, 2)})
+    return choose_branch(call, near.find_sign(near.expand(call.kink)))
 
 
 @lru_cache(maxsize=256)

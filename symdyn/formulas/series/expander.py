@@ -12,6 +12,7 @@ from symdyn.core.errors import UnsupportedError
 from symdyn.formulas.series.averages import expand_average
 from symdyn.formulas.series.coefficient import Coefficient, as_coefficient
 from symdyn.formulas.series.integrals import GaussianMean
+from symdyn.formulas.series.point import choose_branch
 from symdyn.formulas.series.series import CONSTANT, CutSeries, Order, SeriesAlgebra, TooFewTerms
 from symdyn.formulas.series.tidy import list_symbols
 from symdyn.gaussian.orthants import Orthant, list_pairs, make_orthant
@@ -23,8 +24,6 @@ from symdyn.model.functions import (
     log1p,
     sigmoid,
     softplus,
-    step,
-    where,
 )
 
 LOGARITHMIC = 1000
@@ -88,7 +87,7 @@ class SeriesExpander:
         if isinstance(expr, GaussianMean):
             return expand_average(self, expr)
         if isinstance(expr, Kinked):
-            return self._expand_kinked(expr)
+            return self.expand(choose_branch(expr, self.find_sign(self.expand(expr.kink))))
         if isinstance(expr, Orthant):
             return self._expand_orthant(expr)
         if len(expr.args) != 1 or not expr.is_Function:
@@ -107,13 +106,6 @@ class SeriesExpander:
             self.point.require_sign(series.leading.order.exponent)
             return None
         return series.find_coefficient(Order.of(0))
-
-    def _expand_kinked(self, call: Kinked) -> CutSeries:
-        side = self.find_sign(self.expand(call.kink))
-        if isinstance(call, where):
-            return self.expand(call.args[1 if side > 0 else 2])
-        spelling = call.func(_X).in_steps().xreplace({step(_X): sp.Rational(1 + side, 2)})
-        return self.expand(spelling.xreplace({_X: call.kink}))
 
     def _expand_product(self, factors: Sequence[sp.Expr]) -> CutSeries:
         """Exponentials are joined first, since a huge one may stand beside a tiny one."""

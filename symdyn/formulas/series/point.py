@@ -34,7 +34,7 @@ from symdyn.formulas.series.integrals import (
 from symdyn.formulas.series.linear import factor_covariance, split_moments
 from symdyn.formulas.series.tidy import FormulaTooLong, Tidier
 from symdyn.gaussian.orthants import Orthant, orthant2
-from symdyn.model.functions import FUNCTIONS
+from symdyn.model.functions import FUNCTIONS, Kinked, step, where
 from symdyn.model.limits import count_nodes
 
 MAX_WORK = 3_000_000
@@ -169,6 +169,8 @@ class TrialPoint:
             return self._integrate_normal(expr)
         if expr in self._abbreviated:
             return self.replay([self._abbreviated[expr]])[0]
+        if isinstance(expr, Kinked):
+            return self.evaluate(choose_branch(expr, self.require_sign(self.evaluate(expr.kink))))
         return self._operate(expr.func, [self.evaluate(part) for part in expr.args])
 
     def _operate(self, operation: Any, parts: list[Coefficient]) -> Coefficient:
@@ -181,10 +183,10 @@ class TrialPoint:
     def replay(self, coefficients: Sequence[Coefficient]) -> list[Coefficient]:
         """Coefficients that were made at another point, by the same steps at this one."""
         here: dict[int, Coefficient] = {}
-        for step in list_steps(coefficients, lambda _: False):
-            parts = [here[id(part)] for part in step.parts]
-            here[id(step)] = (
-                self._operate(step.operation, parts) if parts else self.evaluate(step.formula)
+        for made in list_steps(coefficients, lambda _: False):
+            parts = [here[id(part)] for part in made.parts]
+            here[id(made)] = (
+                self._operate(made.operation, parts) if parts else self.evaluate(made.formula)
             )
         self.work.spend(len(here))
         return [here[id(each)] for each in coefficients]
@@ -244,14 +246,23 @@ class TrialPoint:
         unwritten = list_steps([coefficient], lambda part: part.formula is not None)
         if len(steps := list(itertools.islice(unwritten, _MOST_STEPS))) == _MOST_STEPS:
             raise FormulaTooLong
-        for step in steps:
-            assert step.operation, "a free mode has no formula"
-            formulas = [part.formula for part in step.parts]
+        for made in steps:
+            assert made.operation, "a free mode has no formula"
+            formulas = [part.formula for part in made.parts]
             if (size := sum(map(count_nodes, formulas))) > _LONGEST:
                 raise FormulaTooLong
             self.work.spend(_ALGEBRA + size)
-            step.formula = self.tidier.combine(step.operation, *formulas)
+            made.formula = self.tidier.combine(made.operation, *formulas)
         return self.tidier.factor(coefficient.formula)
+
+
+def choose_branch(call: Kinked, side: int) -> sp.Expr:
+    """What a kinked function is on one side of its kink."""
+    if isinstance(call, where):
+        return call.args[1 if side > 0 else 2]
+    kink = sp.Dummy()
+    spelling = call.func(kink).in_steps().xreplace({step(kink): sp.Rational(1 + side, 2)})
+    return spelling.xreplace({kink: call.kink})
 
 
 def _recognise_special(coefficient: Coefficient) -> Coefficient:
