@@ -3,7 +3,7 @@
 import numbers
 import os
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, overload
 
 import sympy as sp
 
@@ -26,7 +26,9 @@ from symdyn.theory.equations import Equations
 
 if TYPE_CHECKING:
     from symdyn.analysis.report import Analysis
+    from symdyn.asymptotics.report import Asymptotics
     from symdyn.check.verdict import Verdict
+    from symdyn.formulas.late_times.law import LateLaw
     from symdyn.result import Result  # xarray is slow to import
 
 
@@ -680,6 +682,10 @@ class Model:
             small=small,
         )
 
+    @overload
+    def asymptotics(self, *, late: str, **parameters: Any) -> "LateLaw": ...
+    @overload
+    def asymptotics(self, *, late: None = None, **options: Any) -> "Asymptotics": ...
     @with_default_settings
     @shows_work("expanding")
     def asymptotics(
@@ -691,7 +697,7 @@ class Model:
         layers: int | None = None,
         late: str | None = None,
         **parameters: Any,
-    ) -> Any:
+    ) -> "Asymptotics | LateLaw":
         """Derive the matched asymptotic expansion in a small parameter, or a late-time law.
 
         Parameters

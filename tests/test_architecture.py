@@ -36,12 +36,12 @@ ALLOWED = {
     "papers": "model codegen theory simulator closed_form networks asymptotics analysis pipeline "
     "plots",
     "result": "plots",
-    "api": "model gaussian theory simulator closed_form asymptotics analysis check pipeline sweep "
-    "result",
+    "api": "model gaussian theory simulator closed_form asymptotics formulas analysis check "
+    "pipeline sweep result",
     "single_index": "networks result api",
     "experiments": "papers",
     "testing": "check api",
-    "cli": "model gaussian theory simulator pipeline sweep forecasting papers plots api "
+    "cli": "model gaussian theory simulator formulas pipeline sweep forecasting papers plots api "
     "single_index",
     "derive": "model pipeline cli",
     "__main__": "cli",

@@ -46,12 +46,14 @@ def asymptotics(
         raise ArgumentError("--balance takes two whole numbers, as in --balance 1=2") from None
     if plot and late is None:
         raise ArgumentError("--plot draws a --late law; `solve --method composite` draws layers")
+    from symdyn.formulas.late_times.law import LateLaw
+
     common.check_targets(plot=plot, latex=latex)
     loaded = common.load_model(model, settings)
     found = loaded.asymptotics(small=small, order=order, balances=choices, layers=layers, late=late)
     if latex:
         common.write_latex(latex, found.latex())
-    if plot:
+    if plot and isinstance(found, LateLaw):
         common.write_plot(plot, found.plot())
     if as_json:
         common.print_json(found.to_dict())

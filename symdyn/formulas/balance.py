@@ -49,10 +49,14 @@ class Clock:
     factor: Fraction = Fraction(1)
 
     @property
+    def is_exponential(self) -> bool:
+        return bool(self.order.logs)
+
+    @property
     def formula(self) -> sp.Expr:
         """X in terms of the variable."""
         scaled = self.variable / sp.Rational(self.factor)
-        if self.order.logs:
+        if self.is_exponential:
             return sp.exp(scaled)
         return (
             sp.log(scaled)

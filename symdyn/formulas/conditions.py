@@ -16,6 +16,7 @@ from symdyn.core.errors import UnsupportedError
 from symdyn.formulas.eigenvalues import expand_determinant, find_eigenvalues
 from symdyn.formulas.evaluation import list_parts
 from symdyn.formulas.implicit import move_point
+from symdyn.formulas.intervals import reduce_to_interval
 from symdyn.formulas.roots import make_generic
 from symdyn.formulas.series.coefficient import BITS, ROUNDING, Coefficient
 from symdyn.formulas.series.integrals import GaussianMean, TailIntegral
@@ -176,7 +177,25 @@ def state_conditions(
                 is_complete = False
     if crossed:
         raise Coincidence(sp.S.Zero)
-    return Validity(_drop_implied(relations, system, point), is_complete)
+    return Validity(_shorten_conditions(relations, system, point), is_complete)
+
+
+def _shorten_conditions(
+    relations: Sequence[sp.Rel], system: ScalarSystem, point: TrialPoint
+) -> list[sp.Rel]:
+    """Those with roots and powers of one parameter alone become bounds on it."""
+    kept = _drop_implied(relations, system, point)
+    for x in sorted(system.parameters.keys() - system.widths, key=str):
+        own = [each for each in kept if each.free_symbols == {x} and _is_algebraic(each, x)]
+        if any(each.lhs != x for each in own):
+            bounds = reduce_to_interval(own, x, float(system.parameters[x]))
+            kept = [*(each for each in kept if each not in own), *bounds]
+    return kept
+
+
+def _is_algebraic(relation: sp.Rel, x: sp.Symbol) -> bool:
+    has_calls = relation.has(sp.Function, GaussianMean, TailIntegral)
+    return not has_calls and bool((relation.lhs - relation.rhs).is_algebraic_expr(x))
 
 
 def _is_long(formulas: Sequence[sp.Expr] | None) -> bool:

@@ -67,7 +67,18 @@ def _write_unknowns(page: Document, steps: BalanceSteps) -> None:
     if steps.definitions:
         page.text("The change of unknowns is")
         page.equations(steps.definitions.items())
-    if steps.rates:
+    if steps.manifold:
+        page.section("Centre manifold")
+        page.text(
+            "The Jacobian at the limit is singular. The path nears a surface on which the fast "
+            f"unknowns follow {_list_symbols(page, list(steps.powers))}. Order by order, the "
+            "condition that the equations keep to this surface gives"
+        )
+        page.equations((y, r"\approx", x) for y, x in steps.manifold.items())
+        page.text("The largest terms of the equations on it are")
+        rates = ((sp.Derivative(y, TIME, evaluate=False), x) for y, x in steps.rates.items())
+        page.equations((slope, r"\approx", x) for slope, x in rates)
+    elif steps.rates:
         page.text("The equations of motion are" + (" then" if steps.definitions else ""))
         page.equations(
             (sp.Derivative(y, TIME, evaluate=False), rate) for y, rate in steps.rates.items()

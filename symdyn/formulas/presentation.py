@@ -30,7 +30,8 @@ def write_briefly(
 ) -> sp.Expr | None:
     """Its formula, or None if that is too long. Without parameters, its value then stands in."""
     unwritten = [x for root in point.implicit if root.equations is None for x in root.symbols]
-    with suppress(FormulaTooLong), point.work.limit_writing(WRITING // (5 if unwritten else 1)):
+    work = WRITING // 5 if unwritten else WRITING * 3 // 2
+    with suppress(FormulaTooLong), point.work.limit_writing(work):
         formula = point.write(coefficient)
         if count_nodes(_hide_integrals(formula)) <= LONGEST_SHOWN and not formula.has(*unwritten):
             return formula
@@ -117,8 +118,9 @@ class Presenter:
         if integral not in self._constants:
             plain = restore_indices(self._write_plainly(integral).xreplace(names))
             known = {x.definition: x.symbol for x in self.constants if x.kind == "integral"}
-            if plain in known:
-                return known[plain]
+            for other, name in known.items():
+                if (ratio := _divide_integrals(plain, other)).is_Number:
+                    return ratio * name
             symbol = claim_symbol(f"{self.stem}_{len(known) + 1}", self.here.taken)
             value = self.here.find_float(integral)
             self._constants[integral] = Constant(symbol, "integral", value, plain)
@@ -131,28 +133,32 @@ class Presenter:
             return sp.Integral(integral.integrand.xreplace({DISTANCE: m}), (m, 0, sp.oo))
         size = len(integral.fields)
         _, rows = split_moments(list(map(here.evaluate, integral.moments)), size)
-        columns = factor_covariance(rows, range(size))
-        names = [claim_symbol(f"z_{k}" if len(columns) > 1 else "z", taken) for k in columns]
+        columns = factor_covariance(rows, integral.order_fields())
+        normals = [sp.Dummy() for _ in columns]
         fields = sp.Matrix(integral.moments[:size])
-        for z, (k, column) in zip(names, columns.items(), strict=True):
+        for z, (k, column) in zip(normals, columns.items(), strict=True):
             spread = column[k] ** here.evaluate(sp.S.Half)
             fields += z * sp.Matrix([here.write(entry / spread) for entry in column])
-        density = sp.Mul(*(sp.exp(-(z**2) / 2) / sp.sqrt(2 * sp.pi) for z in names))
         integrand = integral.integrand.xreplace(dict(zip(integral.fields, fields, strict=True)))
-        if not names:
+        integrand = _average_powers(integrand, normals)
+        if not (left := [z for z in normals if integrand.has(z)]):
             return integrand
-        return sp.Integral(
-            density * sp.factor_terms(integrand), *((z, -sp.oo, sp.oo) for z in names)
-        )
+        wishes = ["z"] if len(left) == 1 else [f"z_{k + 1}" for k in range(len(left))]
+        names = [claim_symbol(wish, taken) for wish in wishes]
+        density = sp.Mul(*(sp.exp(-(z**2) / 2) / sp.sqrt(2 * sp.pi) for z in names))
+        integrand = sp.factor_terms(integrand.xreplace(dict(zip(left, names, strict=True))))
+        return sp.Integral(density * integrand, *((z, -sp.oo, sp.oo) for z in names))
 
     def list_conditions(self, validity: Validity) -> list[sp.Rel]:
         """The equalities that were put in, and then the inequalities."""
         fixed = self.system.fixed.items()
         equalities = [sp.Eq(sp.Symbol(x), value) for x, value in fixed if value is not None]
-        return [
+        shown = dict.fromkeys(
             each.func(*map(self.show, each.args), evaluate=False)
             for each in (*equalities, *validity.conditions)
-        ]
+        )
+        names = {x.symbol for x in self.constants if x.kind == "integral"}
+        return [x for x in shown if x.rhs != 0 or x.lhs.as_coeff_Mul()[1] not in names]
 
     def list_notes(self, validity: Validity) -> list[str]:
         notes = []
@@ -165,6 +171,22 @@ class Presenter:
                 "Further conditions are too long to write. They hold at and near the given values."
             )
         return notes
+
+
+def _divide_integrals(a: sp.Expr, b: sp.Expr) -> sp.Expr:
+    """A number, if their integrands differ by that factor alone."""
+    if isinstance(a, sp.Integral) and isinstance(b, sp.Integral) and a.limits == b.limits:
+        return a.function / b.function
+    return a / b
+
+
+def _average_powers(integrand: sp.Expr, normals: list[sp.Symbol]) -> sp.Expr:
+    """Its mean over those of the standard ``normals`` in which it is a polynomial."""
+    for z in normals:
+        if integrand.has(z) and integrand.is_polynomial(z):
+            terms = sp.Poly(integrand, z, domain="EX").terms()
+            integrand = sp.Add(*(sp.factorial2(n - 1) * x for (n,), x in terms if n % 2 == 0))
+    return integrand
 
 
 def _is_integral(node: sp.Basic) -> bool:

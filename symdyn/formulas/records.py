@@ -49,6 +49,7 @@ class BalanceSteps:
 
     variable: sp.Expr
     definitions: dict[sp.Expr, sp.Expr]
+    manifold: dict[sp.Expr, sp.Expr]
     rates: dict[sp.Expr, sp.Expr]
     powers: dict[sp.Expr, sp.Expr]
     amplitudes: dict[sp.Expr, sp.Expr]

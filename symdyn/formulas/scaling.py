@@ -1,12 +1,12 @@
 """Finding unknowns and powers of X whose leading order decides the rest. The path is the guide.
 
 Unknowns are first taken as they are. If the leading order is then degenerate, as on a centre
-manifold, their limits are subtracted, and after that the slaved equations become unknowns.
+manifold, the fast ones are eliminated. Where that cannot be done, the limits are subtracted, and
+after that the slaved equations become unknowns.
 """
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any, TypeVar
@@ -16,13 +16,14 @@ import sympy as sp
 
 from symdyn.core.errors import UnsupportedError
 from symdyn.formulas.balance import Ansatz, Clock, LeadingBalance, Scale, solve_ansatz
+from symdyn.formulas.centre_manifold import reduce_to_centre_manifold
 from symdyn.formulas.constraints import promote_constraints
 from symdyn.formulas.evaluation import list_parts
 from symdyn.formulas.implicit import move_point
 from symdyn.formulas.names import add_suffix, claim_symbol
 from symdyn.formulas.roots import Guess
 from symdyn.formulas.samples import SampledSolution
-from symdyn.formulas.series.coefficient import BITS, ROUNDING
+from symdyn.formulas.series.coefficient import BITS, ROUNDING, Coefficient
 from symdyn.formulas.series.point import OutOfWork, TrialPoint
 from symdyn.formulas.series.series import TooFewTerms
 from symdyn.formulas.series.tidy import FormulaTooLong, list_symbols, substitute
@@ -32,9 +33,15 @@ from symdyn.model.declaration import TIME
 from symdyn.model.functions import sigmoid, softplus
 
 T = TypeVar("T")
+Trends = dict[sp.Symbol, Trend | None]
 
 MAX_CHANGES = 4
+_MOST_DOUBTED = 2  # readings in which only some unknowns are smaller than they look
 _FAINT = Fraction(-8)  # the power that stands for any faster decay
+
+
+class NoBalance(UnsupportedError):
+    pass
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +72,7 @@ class Guide:
         """Those of the parameters that are symbols, and that the path does not vary."""
         return {x: value._to_mpmath(BITS) for x, value in system.parameters.items()}
 
-    def find_trends(self, system: ScalarSystem, point: TrialPoint) -> dict[sp.Symbol, Trend | None]:
+    def find_trends(self, system: ScalarSystem, point: TrialPoint) -> Trends:
         places = self.places
         return {y: find_trend(places, self.read_unknown(y, system, point)) for y in system.rates}
 
@@ -87,7 +94,7 @@ def use_balances(
     point.positives += assumed  # one of them may be the cause
     if failures:
         raise failures[-1]
-    raise UnsupportedError("no powers of the unknowns balance the equations")
+    raise NoBalance("no powers of the unknowns balance the equations")
 
 
 def _find_exponential_unit(
@@ -101,7 +108,7 @@ def _find_exponential_unit(
 
 
 def _list_starting_systems(
-    system: ScalarSystem, trends: dict[sp.Symbol, Trend | None], point: TrialPoint
+    system: ScalarSystem, trends: Trends, point: TrialPoint
 ) -> Iterator[ScalarSystem]:
     """What grows, but as no rational power, is replaced by something that tends to zero."""
     known = {y: trend for y, trend in trends.items() if trend}
@@ -121,53 +128,97 @@ def _list_starting_systems(
 
 
 def _list_balances(
-    system: ScalarSystem, guide: Guide, point: TrialPoint
+    system: ScalarSystem, guide: Guide, point: TrialPoint, assumed: Sequence[Coefficient] = ()
 ) -> Iterator[LeadingBalance]:
-    """Each comes with only its own assumptions in the point."""
+    """Each comes with only its own assumptions in the point, after those already ``assumed``."""
+    is_decided = False
     for changes in range(MAX_CHANGES + 1):
-        trends, last = guide.find_trends(system, point), None
-        tried = []
-        is_bounded = not any(trend and trend.direction > 0 for trend in trends.values())
-        kinds = ("zero", "power", "less") if is_bounded else ("power", "zero", "less")
-        for decays in ("power", "less") if changes else kinds:
-            scales = _choose_scales(trends, guide, system, point, decays)
+        trends, tried = guide.find_trends(system, point), []
+        balances: dict[str, LeadingBalance | None] = {}
+        for kind, smaller in _list_readings(trends, bool(changes or system.manifold)):
+            scales = _choose_scales(trends, guide, system, point, smaller, kind == "zero")
             powers = [scale.power for scale in scales.values()]
-            if powers in tried or (last and (decays == "less" or _find_limits(last))):
+            if powers in tried or not _is_worth_trying(kind, balances):
                 continue
             tried.append(powers)
-            point.positives.clear()
-            balance = None
-            with suppress(ArithmeticError, TooFewTerms):
+            point.positives[:] = assumed
+            try:
                 balance = solve_ansatz(Ansatz(system, guide.clock, scales, point))
+            except (ArithmeticError, TooFewTerms):
+                continue
+            if kind in ("zero", "power"):
+                balances[kind] = balance
             if balance and balance.reduced is not None:
                 yield balance
-            last = balance if balance and decays != "less" else last
-        if last is None or not (changed := _subtract_limits(last) or promote_constraints(last)):
+                is_decided |= kind == "zero" and guide.clock.is_exponential
+            elif balance and kind == "zero" and guide.clock.speed == TIME:
+                for reduced in reduce_to_centre_manifold(balance):
+                    is_decided, known = True, list(point.positives)
+                    yield from _list_balances(reduced, guide, point, known)
+                    point.positives[:] = known
+        if is_decided or (last := _get_last_balance(balances)) is None:
+            return
+        if not (changed := _subtract_limits(last) or promote_constraints(last)):
             return
         system = changed
 
 
+def _list_readings(trends: Trends, is_changed: bool) -> Iterator[tuple[str, list[sp.Symbol]]]:
+    """Ways to read the path, each with the unknowns that are taken as smaller than they look.
+
+    What tends to zero is taken as "zero", or as the "power" that it shows. A slope may also hide a
+    logarithm or a free mode, so "some" of them, the least plain first, or "all" may be smaller.
+    """
+    known = {y: trend for y, trend in trends.items() if trend}
+    decaying = [y for y, trend in known.items() if trend.direction < 0]
+    if is_changed:
+        kinds = ["power"]
+    elif any(trend.direction > 0 for trend in known.values()):
+        kinds = ["power", "zero"]
+    else:
+        kinds = ["zero", "power"]
+    yield from ((kind, []) for kind in kinds)
+    decaying.sort(key=lambda y: known[y].measure_oddness(), reverse=True)
+    for count in range(max(len(decaying) - _MOST_DOUBTED, 1), len(decaying)):
+        yield "some", decaying[:count]
+    yield "all", decaying
+
+
+def _get_last_balance(balances: dict[str, LeadingBalance | None]) -> LeadingBalance | None:
+    return next(filter(None, reversed(balances.values())), None)
+
+
+def _is_worth_trying(kind: str, balances: dict[str, LeadingBalance | None]) -> bool:
+    """Given what other readings gave. Limits are subtracted before anything else is tried."""
+    has_lost_limit = "zero" in balances and balances["zero"] is None
+    if kind == "some" and (has_lost_limit or balances.get("power")):
+        return False
+    if (last := _get_last_balance(balances)) is None:
+        return True
+    return kind != "all" and not _find_limits(last)
+
+
 def _choose_scales(
-    trends: dict[sp.Symbol, Trend | None],
+    trends: Trends,
     guide: Guide,
     system: ScalarSystem,
     point: TrialPoint,
-    decays: str,
+    smaller: Sequence[sp.Symbol],
+    is_at_rest: bool,
 ) -> dict[sp.Symbol, Scale]:
-    """What tends to zero is taken as "zero", as the "power" that it shows, or as "less"."""
-    moving = [trend for trend in trends.values() if trend and trend.direction]
+    moving = [x for y, x in trends.items() if x and x.direction and y not in smaller]
     steadiest = min(moving, key=lambda trend: trend.drift, default=None)
     plain = [trend.round_slope() for trend in moving if trend.drift < 0.01 or trend is steadiest]
     scales, unit = {}, math.lcm(*(slope.denominator for slope in plain if slope))
     for y, trend in trends.items():
         if trend is None:
-            scales[y] = Scale(Fraction() if decays == "zero" else _FAINT, None, 1)
+            scales[y] = Scale(Fraction() if is_at_rest else _FAINT, None, 1)
             continue
         side = 1 if trend.values[-1] > 0 else -1
         power = trend.round_slope(unit) if trend.direction else Fraction()
-        if trend.direction < 0 and decays == "zero":
+        if trend.direction < 0 and is_at_rest:
             scales[y] = Scale(Fraction(), None, side)
-        elif power is None or power < _FAINT or (power < 0 and decays == "less"):
+        elif power is None or power < _FAINT or y in smaller:
             above = Fraction(math.ceil(4 * trend.slopes[1] + 0.1), 4)
             scales[y] = Scale(max(above, _FAINT), None, side)
         else:

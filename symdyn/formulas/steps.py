@@ -4,17 +4,19 @@ import itertools
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from functools import partial
 
 import sympy as sp
 
 from symdyn.core.errors import UnsupportedError
-from symdyn.formulas.balance import LeadingBalance
+from symdyn.formulas.balance import Ansatz, LeadingBalance
 from symdyn.formulas.local import FreeMode, LocalSolution
 from symdyn.formulas.names import add_suffix, claim_symbol, restore_indices
 from symdyn.formulas.presentation import Presenter
 from symdyn.formulas.records import BalanceSteps
 from symdyn.formulas.series.coefficient import Coefficient
+from symdyn.formulas.series.expander import Remainder
 from symdyn.formulas.series.integrals import GaussianMean
 from symdyn.formulas.series.point import WRITING, TrialPoint
 from symdyn.formulas.series.series import CutSeries
@@ -46,11 +48,10 @@ def record_balance(balance: LeadingBalance, variable: sp.Expr) -> tuple[BalanceS
     system, point = ansatz.system, ansatz.point.move({})
     names = {y: add_suffix(y, "bar" if x.power else "inf") for y, x in ansatz.scales.items()}
     amplitudes = {y: claim_symbol(name, set(system.taken)) for y, name in names.items()}
-    rates = {y: x.doit() for y, x in system.rates.items() if count_nodes(x) <= _LONGEST}
-    rates = {
-        y: rate for y, rate in rates.items() if not rate.has(GaussianMean, *point.abbreviations)
-    }
     presenter = Presenter(system, point, stem="L")
+    manifold = {
+        y: _spell_terms(sp.Add.make_args(x), ansatz.point) for y, x in system.manifold.items()
+    }
     factors = {
         y: _try_writing(partial(ansatz.point.write, x), point) for y, x in balance.values.items()
     }
@@ -63,7 +64,8 @@ def record_balance(balance: LeadingBalance, variable: sp.Expr) -> tuple[BalanceS
     steps = BalanceSteps(
         variable,
         {restore_indices(y): presenter.show(x) for y, x in definitions.items()},
-        {restore_indices(y): restore_indices(rate) for y, rate in rates.items()},
+        {restore_indices(y): presenter.show(x) for y, x in manifold.items()},
+        {restore_indices(y): restore_indices(x) for y, x in _write_rates(ansatz).items()},
         {restore_indices(y): variable ** sp.Rational(x.power) for y, x in ansatz.scales.items()},
         {restore_indices(y): restore_indices(x) for y, x in amplitudes.items()},
         [restore_indices(list(ansatz.scales)[k]) for k in ansatz.slaved],
@@ -72,6 +74,34 @@ def record_balance(balance: LeadingBalance, variable: sp.Expr) -> tuple[BalanceS
         presenter.constants,
     )
     return steps, presenter
+
+
+def _write_rates(ansatz: Ansatz) -> dict[sp.Symbol, sp.Expr]:
+    """Those that are short. On a centre manifold, the terms of each that count most."""
+    rates, point = ansatz.system.rates, ansatz.point
+    if not ansatz.system.manifold:
+        short = {y: x.doit() for y, x in rates.items() if count_nodes(x) <= _LONGEST}
+        return {y: x for y, x in short.items() if not x.has(GaussianMean, *point.abbreviations)}
+
+    def find_power(term: sp.Expr) -> Fraction:
+        powers = term.as_powers_dict()
+        return sum((x.power * int(powers.get(y, 0)) for y, x in ansatz.scales.items()), Fraction())
+
+    written = {}
+    for y, rate in rates.items():
+        terms = [x for x in sp.Add.make_args(rate) if not x.has(Remainder, *point.measured)]
+        largest = max(map(find_power, terms), default=None)
+        written[y] = _spell_terms([x for x in terms if find_power(x) == largest], point)
+    return written
+
+
+def _spell_terms(terms: Sequence[sp.Expr], point: TrialPoint) -> sp.Expr:
+    """Their sum, with a number for each coefficient whose formula is long."""
+    total, spelt = sp.Add(*(x for x in terms if not x.has(Remainder))), {}
+    for name in sorted(total.free_symbols & point.abbreviations, key=str):
+        formula = _try_writing(partial(point.write, point.evaluate(name)), point)
+        spelt[name] = formula or sp.Float(float(f"{point.find_float(name):.3g}"))
+    return total.xreplace(spelt)
 
 
 def _write_leading_equations(

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import sympy as sp
@@ -42,6 +42,8 @@ class ScalarSystem:
     widths: frozenset[sp.Symbol]
     """Those of the parameters that count units."""
     squares: frozenset[sp.Symbol] = frozenset()
+    manifold: Formulas = field(default_factory=dict)
+    """The first terms of the unknowns that were eliminated on a centre manifold."""
 
     def change_unknowns(self, new: Formulas, old: Formulas) -> "ScalarSystem":
         """``new`` defines some unknowns, and ``old`` writes those that they replace in them."""

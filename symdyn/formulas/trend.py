@@ -75,6 +75,11 @@ class Trend(NamedTuple):
         candidates = (Fraction(round(slope * q), q) for q in range(1, _MOST_DENOMINATOR + 1))
         return next((x for x in candidates if x and abs(x - slope) <= min(tolerance, 0.05)), None)
 
+    def measure_oddness(self) -> float:
+        """How far its slope is from a simple fraction."""
+        slope = float(self.slopes[1])
+        return abs(float(Fraction(slope).limit_denominator(6)) - slope)
+
     def estimate_amplitude(self, power: Fraction) -> tuple[Any, float]:
         """The factor of X^power, and its relative error."""
         mp = get_context()

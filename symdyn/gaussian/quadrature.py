@@ -26,6 +26,20 @@ def _classify_function(call: sp.Function) -> int:
     return BEND if FUNCTIONS[type(call).__name__].bends else OTHER
 
 
+def _find_squared_form(expr: sp.Expr, fields: Fields) -> sp.Pow | None:
+    """(y - w)^2 in a root, a divisor or a smooth function that reads the fields in no other way."""
+    is_polynomial = (
+        expr.is_Add or expr.is_Mul or (expr.is_Pow and expr.exp.is_positive and expr.exp.is_Integer)
+    )
+    if is_polynomial or expr.has(Kinked):
+        return None
+    for power in expr.atoms(sp.Pow):
+        is_form = power.exp == 2 and bound_degree(power.base, fields) == 1
+        if is_form and len(find_slopes(power.base, fields)) > 1:
+            return None if expr.xreplace({power: sp.Dummy()}).has(*fields) else power
+    return None
+
+
 def count_tangled_variables(quadrature: Quadrature) -> int:
     """The most variables that stand together in one function, whose integral does not factorise."""
 
@@ -48,16 +62,20 @@ def prepare_quadrature(
     forms: dict[sp.Expr, sp.Dummy] = {}
     kinds: dict[sp.Symbol, int] = {}
 
+    def name_form(argument: sp.Expr, kind: int) -> sp.Expr:
+        sign, form = orient_form(argument, fields)
+        variable = forms.setdefault(form, sp.Dummy())
+        kinds[variable] = max(kind, kinds.get(variable, OTHER))
+        return sign * variable
+
     def rewritten(expr: sp.Expr) -> sp.Expr:
         if expr.is_Atom or not expr.has(*fields):
             return expr
+        if square := _find_squared_form(expr, fields):
+            expr = expr.xreplace({square: name_form(square.base, BEND) ** square.exp})
         arguments = list(expr.args)
         if _has_feature(expr) and bound_degree(arguments[0], fields) == 1:
-            sign, form = orient_form(arguments[0], fields)
-            variable = forms.setdefault(form, sp.Dummy())
-            kind = _classify_function(expr)
-            kinds[variable] = max(kind, kinds.get(variable, OTHER))
-            arguments[0] = sign * variable
+            arguments[0] = name_form(arguments[0], _classify_function(expr))
         return expr.func(*map(rewritten, arguments))
 
     integrand = rewritten(rewrite(integrand))

@@ -17,6 +17,7 @@ from formulas.learning_rules import (
 from scipy.integrate import quad
 from scipy.optimize import brentq
 from scipy.special import expit
+from scipy.stats import norm
 
 import symdyn
 from symdyn.formulas.late_times import statement
@@ -194,6 +195,70 @@ def test_a_spare_quadratic_unit_dies_on_a_centre_manifold(overlap):
     law = model.asymptotics(late="loss")
     assert law.formulas["exponent"] == 2
     assert law.coefficient == pytest.approx(float(model.solve([1e6]).loss[0]) * 1e12, rel=1e-2)
+
+
+def test_two_erf_units_share_one_teacher_on_a_centre_manifold():
+    halves = {"a0": "0.5*ones(K)", "R0": [[0.45], [-0.1]]}
+    model = symdyn.load("committee", K=2, M=1, eta=0.5, **halves)
+    law = model.asymptotics(late="loss")
+    assert law.formulas["exponent"] == 2 and law.formulas["coefficient"].free_symbols == {eta}
+    assert law.check.extrapolated == pytest.approx(1, abs=1e-5)
+    assert "Centre manifold" in law.latex()
+
+
+def test_a_family_of_fixed_points_has_a_centre_manifold_too():
+    equations = {"x": "-x*y", "y": "-k*z*y + a*x^2", "z": "x^4"}
+    model = declare_system(equations, {"x": 0.6, "y": 0.3, "z": 1}, k=2.0, a=0.7)
+    law, end = model.asymptotics(late="x"), model.solve([1e7])
+    assert law.is_measured and law.formulas["exponent"] == sp.S.Half
+    assert law.coefficient == pytest.approx(math.sqrt(2.0 * end.z[0] / 1.4), rel=1e-5)
+
+
+def test_logarithms_pile_up_along_a_chain():
+    equations = {"x": "-x^2", "y": "-x*y + x^2", "z": "-x*z + x*y"}
+    law = declare_system(equations, dict.fromkeys("xyz", 1)).asymptotics(late="z")
+    assert_same(law.formula, sp.log(t) ** 2 / (2 * t))
+
+
+def test_an_exponent_may_be_a_ratio_of_parameters():
+    model = declare_system({"x": "-a*x^2", "y": "-k*x*y"}, {"x": 1, "y": 1}, a=2.0, k=0.7)
+    law = model.asymptotics(late="y")
+    assert law.formulas["exponent"] == k / a
+    assert law.coefficient == pytest.approx(2**-0.35, rel=1e-5)
+
+
+def average_over_normal(function):
+    return quad(lambda z: function(z) * norm.pdf(z), -12, 12, points=[-1.4, 1.4])[0]
+
+
+@pytest.mark.parametrize(
+    ("rule", "influence"),
+    [
+        ({"update": "max(-0.7, min(0.7, y - w))"}, lambda r: np.clip(r, -0.7, 0.7)),
+        ({"loss": "sqrt(1 + (y - w)^2)"}, lambda r: r / math.hypot(1, r)),
+        ({"loss": "log(cosh(y - w))"}, math.tanh),
+    ],
+    ids=["Huber", "pseudo-Huber", "log-cosh"],
+)
+def test_robust_regression_has_the_variance_of_stochastic_approximation(rule, influence):
+    model = declare_unit("u + xi/2", "c/(t + 5)", "(u - w)^2/2", parameters={"c": 2}, **rule)
+    law = model.asymptotics(late="error")
+    square = average_over_normal(lambda z: influence(z / 2) ** 2)
+    slope = average_over_normal(lambda z: 2 * z * influence(z / 2))
+    assert law.formulas["exponent"] == 1
+    assert law.coefficient == pytest.approx(2 * square / (4 * slope - 1), rel=1e-7)
+    values = {each.symbol: each.value for each in law.constants}
+    holds = [all(x.subs(values).subs(c, n / slope) for x in law.conditions) for n in (0.49, 0.51)]
+    assert holds == [False, True]
+
+
+def test_the_optimal_rule_of_kinouchi_and_caticha():
+    margin = "(y*w*R/sqrt(Q*(Q - R^2)))"
+    update = f"y*sqrt(Q*(Q - R^2))/R*exp(-{margin}^2/2)/sqrt(2*pi)/Phi({margin})"
+    law = declare_classifier(1, update).asymptotics(late="error")
+    information = average_over_normal(lambda z: math.exp(-z * z / 2) / norm.cdf(z))
+    assert law.formulas["exponent"] == 1
+    assert law.coefficient == pytest.approx(2 / information, rel=1e-7)
 
 
 def test_a_parameter_on_a_bifurcation_is_put_in():

@@ -41,6 +41,15 @@ def test_critical_rates(model, rate):
     assert analyze(model).formulas.critical_learning_rate == rate
 
 
+def test_a_critical_rate_holds_until_the_point_is_lost_in_another_way():
+    critical = symdyn.load("phase_retrieval", noise=0.5).analyze(formulas=True).formulas.critical
+    noise = sp.Symbol("noise")
+    assert critical.conditions == [noise < 2]
+    for level, holds in ((1.9, True), (2.5, False)):
+        found = symdyn.load("phase_retrieval", noise=level).analyze().critical_learning_rate
+        assert (found == pytest.approx(float(critical.rate.subs(noise, level)))) == holds
+
+
 @pytest.mark.parametrize(
     ("equations", "rate"),
     [

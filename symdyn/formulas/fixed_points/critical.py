@@ -1,6 +1,7 @@
 """The critical learning rate as a formula: the root of what decides a fixed point's stability."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from itertools import combinations
 from typing import Literal
@@ -9,7 +10,12 @@ import sympy as sp
 
 from symdyn.core.errors import UnsupportedError
 from symdyn.formulas.balance import LeadingBalance
-from symdyn.formulas.conditions import derive_generically, move_to_users_values, state_conditions
+from symdyn.formulas.conditions import (
+    derive_generically,
+    move_to_users_values,
+    require_stability,
+    state_conditions,
+)
 from symdyn.formulas.eigenvalues import (
     MOST_ROWS,
     expand_determinant,
@@ -63,6 +69,8 @@ def derive_critical_rate(
         others = replace(
             system, parameters={x: v for x, v in system.parameters.items() if x != rate}
         )
+        if place == "critical" and not root.is_Symbol:
+            near.positives += _list_conditions_at_root(balance, near, {rate: near.evaluate(root)})
         validity = state_conditions(others, near, [root])
         here = move_to_users_values(others, near, [root])
         if abs(here.find_float(root) / critical - 1) > 1e-5:
@@ -75,6 +83,19 @@ def derive_critical_rate(
     below = {rate: sp.Rational(critical * _BELOW)} if place == "critical" else {}
     moved = replace(system, parameters={**system.parameters, **below})
     return derive_generically(moved, derive, work, may_fix_all=False)
+
+
+def _list_conditions_at_root(
+    balance: LeadingBalance, near: TrialPoint, root: dict[sp.Symbol, Coefficient]
+) -> list[Coefficient]:
+    """What is positive if, at the critical rate, the point exists and its other modes decay."""
+    there = near.move({})
+    there.replace_values(root)
+    with suppress(ArithmeticError):
+        require_stability(list(map(there.replay, balance.slopes)), there)
+        for y in balance.ansatz.system.squares & balance.factors.keys():
+            there.require_sign(there.evaluate(balance.factors[y]))
+    return there.positives
 
 
 def _write_divisor(balance: LeadingBalance) -> sp.Expr:

@@ -26,7 +26,7 @@ from symdyn.formulas.local import (
     expand_solution,
     find_modes,
 )
-from symdyn.formulas.scaling import Guide, use_balances
+from symdyn.formulas.scaling import Guide, NoBalance, use_balances
 from symdyn.formulas.series.coefficient import BITS
 from symdyn.formulas.series.expander import LOGARITHMIC
 from symdyn.formulas.series.point import OutOfWork, TrialPoint, WorkBudget
@@ -60,8 +60,18 @@ def derive_late_law(dynamics: Dynamics, equations: Equations, name: str) -> Late
                 failures.append(error)
     failure = next((each for each in failures if isinstance(each, Unconfirmed)), failures[-1])
     reason = failure if isinstance(failure, UnsupportedError) else "its limit is too singular"
+    if isinstance(failure, NoBalance | OutOfWork) and _is_crossing(search.guide):
+        last = get_context().nstr(path.samples.moments[-1], 3)
+        reason = f"the powers of t that the unknowns follow are still changing at t = {last}"
     stopped = f"{path.obstacle}, and up to there " if path.obstacle else ""
     raise UnsupportedError(f"no late-time law for {name}: {stopped}{reason}")
+
+
+def _is_crossing(guide: Guide) -> bool:
+    """Whether an unknown falls or grows as a power of the large variable that has not settled."""
+    readings = (guide.path.read_formula(y, {}) for y in guide.path.unknowns)
+    trends = filter(None, (find_trend(guide.places, each) for each in readings))
+    return any(x.direction and 0.05 < x.drift / abs(x.slopes[1]) < 0.3 for x in trends)
 
 
 def _list_clocks(path: LatePath, name: str) -> Iterator[Clock]:

@@ -25,6 +25,7 @@ from symdyn.formulas.local import FreeMode, LocalSolution
 from symdyn.formulas.names import add_suffix
 from symdyn.formulas.presentation import Presenter, write_briefly, write_or_evaluate
 from symdyn.formulas.scaling import Guide
+from symdyn.formulas.series.coefficient import list_steps
 from symdyn.formulas.series.point import TrialPoint
 from symdyn.formulas.series.series import CONSTANT, Order, SeriesTerm
 from symdyn.formulas.steps import record_steps
@@ -76,6 +77,9 @@ def state_law(
     distance = _subtract_limit(path.reading, formulas.limit, here)
     if derivation.resting and path.coarse:  # rounding wakes those modes
         distance = distance.subtract(0, path.reading.errors[path.coarse - 1])
+    is_unwritten = formulas.factor is None and not derivation.terms[0].coefficient.modes
+    if is_unwritten:
+        formulas = formulas._replace(factor=_evaluate_factor(derivation))
     try:
         measured = measure_factor(places, distance, shape)
         if formulas.factor is not None:
@@ -102,7 +106,7 @@ def state_law(
     limit = infinity if formulas.limit is None else formulas.limit
     law = _join_parts(parts) * _write_wave(guide.clock, parts, measured, shape)
     derived = here.find_float(factor)
-    is_exponential = bool(guide.clock.order.logs)
+    is_exponential = guide.clock.is_exponential
     if not is_exponential:
         del parts["rate"]
     if not shape.frequency:
@@ -110,9 +114,12 @@ def state_law(
     shown = {key: presenter.show(x) for key, x in ({"limit": limit} | parts).items()}
     formula, conditions = presenter.show(law), presenter.list_conditions(validity)
     constants = presenter.constants
-    is_measured = bool(derivation.terms[0].coefficient.modes) or any(
-        x.kind == "measured" and shown["coefficient"].has(x.symbol) for x in constants
-    )
+    if shown["coefficient"].is_Float:
+        is_measured = _depends_on_path(derivation)
+    else:
+        is_measured = shown["coefficient"].has(
+            *(x.symbol for x in constants if x.kind == "measured")
+        )
     return LateLaw(
         model=equations.declaration.name,
         name=derivation.name,
@@ -133,7 +140,7 @@ def state_law(
             measured.value / derived,
             measured.error,
         ),
-        notes=[*presenter.list_notes(validity), *_list_notes(derivation, formulas)],
+        notes=[*presenter.list_notes(validity), *_list_notes(derivation, is_unwritten)],
         _curves=_trace_curves(path, places, distance, shape, derived, measured),
         _steps=record_steps(
             derivation.balance, derivation.modes, derivation.solution, guide.clock.formula
@@ -173,6 +180,25 @@ def _write_formulas(derivation: LateDerivation, path: LatePath) -> _Formulas:
     )
 
 
+def _evaluate_factor(derivation: LateDerivation) -> sp.Expr | None:
+    """Its value at the user's parameters, by the same steps. None unless those can be repeated."""
+    system, point = derivation.balance.ansatz.system, derivation.balance.ansatz.point
+    coefficient = derivation.terms[0].coefficient
+    steps = list_steps([coefficient], lambda _: False)
+    sources = [step.formula for step in steps if not step.parts]
+    if None in sources:
+        return None
+    (here,) = move_to_users_values(system, point, sources).replay([coefficient])
+    return sp.Float(float(here.value), 6 if _depends_on_path(derivation) else 12)
+
+
+def _depends_on_path(derivation: LateDerivation) -> bool:
+    """Whether a mode's amplitude, or a limit that is measured, went into the coefficient."""
+    coefficient, point = derivation.terms[0].coefficient, derivation.balance.ansatz.point
+    sources = (step.formula for step in list_steps([coefficient], lambda _: False))
+    return bool(coefficient.modes) or not point.measured.isdisjoint(sources)
+
+
 def _subtract_limit(reading: PathReading, limit: sp.Expr | None, here: TrialPoint) -> PathReading:
     if limit is None:
         return reading
@@ -192,7 +218,7 @@ def _convert_to_time(
     logs, zero, exponent = sp.Rational(order.logs), sp.S.Zero, formulas.exponent
     parts = {"coefficient": factor, "exponent": -exponent, "log_power": logs, "rate": zero}
     parts["frequency"] = formulas.frequency
-    if clock.order.logs:  # X = exp(t/clock.factor)
+    if clock.is_exponential:  # X = exp(t/clock.factor)
         rate = 1 / sp.Rational(clock.factor)
         parts |= {"coefficient": factor * rate**logs, "exponent": -logs, "log_power": zero}
         parts |= {"rate": -exponent * rate, "frequency": formulas.frequency * rate}
@@ -217,16 +243,16 @@ def _write_wave(
     if not shape.frequency:
         return sp.S.One
     cosine, sine = measured.wave
-    phase = parts["frequency"] * (TIME if clock.order.logs else sp.log(TIME))
+    phase = parts["frequency"] * (TIME if clock.is_exponential else sp.log(TIME))
     wave = sp.cos(phase - sp.Float(math.atan2(sine, cosine), 6))
     depth = sp.Float(math.hypot(cosine, sine) / measured.value, 6)
     return 1 + depth * wave if shape.has_mean else wave
 
 
-def _list_notes(derivation: LateDerivation, formulas: _Formulas) -> list[str]:
+def _list_notes(derivation: LateDerivation, is_unwritten: bool) -> list[str]:
     notes = []
-    if formulas.factor is None and not derivation.terms[0].coefficient.modes:
-        notes.append("The coefficient's formula is too long to write, so its value is measured.")
+    if is_unwritten:
+        notes.append("The coefficient's formula is too long to write, so only its value is given.")
     if derivation.resting:
         notes.append(
             "A slower mode is at rest from this start, or too weak to be told from rounding. If it "

@@ -48,6 +48,10 @@ _WHEN_LARGE = {
 _BRANCHING = (sp.asin, sp.acos, sp.acosh)  # at 1 and -1
 
 
+class Remainder(sp.Function):
+    """``Remainder(x, p)`` stands for terms that are not known, and no larger than x^p."""
+
+
 @lru_cache(maxsize=1024)
 def _take_derivative(function: Any, order: int) -> sp.Expr:
     return sp.expand(_take_derivative(function, order - 1).diff(_X)) if order else function(_X)
@@ -88,6 +92,9 @@ class SeriesExpander:
             return expand_average(self, expr)
         if isinstance(expr, Kinked):
             return self.expand(choose_branch(expr, self.find_sign(self.expand(expr.kink))))
+        if isinstance(expr, Remainder):
+            small, power = expr.args
+            return CutSeries((), self.expand(small).level.raise_to(Fraction(power.p, power.q)))
         if isinstance(expr, Orthant):
             return self._expand_orthant(expr)
         if len(expr.args) != 1 or not expr.is_Function:

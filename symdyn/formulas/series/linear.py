@@ -38,6 +38,15 @@ def solve_linear(matrix: Matrix, target: Vector) -> Vector | None:
     return [pivots[k][-1] if k in pivots else as_coefficient(0) for k in range(width)]
 
 
+def invert_matrix(matrix: Matrix) -> Matrix:
+    size = len(matrix)
+    rows = [[*row, *(as_coefficient(i == j) for j in range(size))] for i, row in enumerate(matrix)]
+    pivots, left = reduce_rows(rows, size)
+    if left:
+        raise ZeroDivisionError("a matrix is singular")
+    return [pivots[k][size:] for k in range(size)]
+
+
 def split_moments(moments: Vector, size: int) -> tuple[Vector, Matrix]:
     """The means of so many fields, and their covariances, which follow row by row."""
     return moments[:size], [moments[size * k : size * (k + 1)] for k in range(1, size + 1)]
