@@ -7,7 +7,7 @@ one that cannot be negated to have its sign.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,8 @@ from symdyn.core.errors import SymdynError
 SHIFTS = (0.004, 0.012)
 """A parameter is moved by a share in this range: far above rounding, yet not to other layers."""
 NEWTON_STEPS = 8
+PROBE_WORK = 560_000
+"""The work of all further derivations. What they leave untested is assumed."""
 
 
 def complete_assumptions(
@@ -39,10 +41,10 @@ def complete_assumptions(
     context = expansion.context
     for layer in expansion.layers:
         _assume_directions(layer)
-    parameters = sorted(problem.context.numbers.values, key=str)
-    if not parameters:
+    if not (parameters := _list_used_parameters(problem)):
         return []
-    probe = _Probe(expansion, problem, balances, _list_formulas(expansion))
+    work = WorkLimit(max(PROBE_WORK, context.work.spent))
+    probe = _Probe(expansion, problem, balances, _list_formulas(expansion), work)
     if (other := probe.derive_nearby(parameters)) is None:
         free: list[sp.Symbol] = []
         for symbol in parameters:
@@ -64,6 +66,14 @@ def complete_assumptions(
     steering = sp.Tuple(*_list_steering_formulas(expansion))
     values = (state_value(x, context.numbers.values[x]) for x in parameters if steering.has(x))
     return [value for value in values if value not in context.log.assumptions]
+
+
+def _list_used_parameters(problem: Problem) -> list[sp.Symbol]:
+    tables = problem.chart.rates, problem.chart.outputs, problem.start, problem.omitted
+    used = sp.Tuple(*(formula for table in tables for formula in table.values())).free_symbols
+    for formula in (*problem.definitions.values(), *problem.context.log.assumptions):
+        used |= formula.free_symbols
+    return sorted(used & problem.context.numbers.values.keys(), key=str)
 
 
 def _meets_assumptions(context: Context, values: Mapping[sp.Symbol, Any]) -> bool:
@@ -147,7 +157,7 @@ class _Probe:
     problem: Problem
     balances: Mapping[int, int]
     formulas: Mapping[tuple[Any, ...], sp.Expr]
-    work: WorkLimit = field(default_factory=WorkLimit)
+    work: WorkLimit
 
     def derive_nearby(self, moved: Sequence[sp.Symbol]) -> Expansion | None:
         """The expansion with these parameters moved a little, if its formulas are the same."""
@@ -155,8 +165,10 @@ class _Probe:
 
     def derive_if_alike(self, values: Mapping[sp.Symbol, Any]) -> Expansion | None:
         problem = self.problem.at_values(values, self.work)
+        own = self.expansion.chain
+        dead_end = None if own.beyond else own.obstacle  # which claims nothing about what follows
         try:
-            chain = find_layers(problem, self.balances, len(self.expansion.layers))
+            chain = find_layers(problem, self.balances, len(own.layers), dead_end)
             other = assemble_expansion(chain, self.expansion.order)
             formulas = _list_formulas(other)
         except SymdynError:

@@ -15,10 +15,7 @@ import sympy as sp
 from scipy.optimize import linprog
 
 from symdyn.asymptotics.context import Context, OutOfReach
-from symdyn.asymptotics.terms import Degrees, Expander, Sizes
-
-NEGLIGIBLE = Fraction(1000)
-"""The exponent that stands for being smaller than every power."""
+from symdyn.asymptotics.terms import NEGLIGIBLE, Degrees, Expander, Sizes
 
 FAR = 100
 """A distance along a ray that stands for infinity."""

@@ -12,7 +12,7 @@ from fractions import Fraction
 
 import sympy as sp
 
-from symdyn.asymptotics.balance import NEGLIGIBLE, is_negligible
+from symdyn.asymptotics.balance import is_negligible
 from symdyn.asymptotics.records import Formulas, TimeLayer
 from symdyn.asymptotics.reduction import eliminate_constraints, make_expander, tidy_formula
 from symdyn.asymptotics.terms import Expander, Sizes, as_rational
@@ -114,23 +114,10 @@ def _keep_leading_terms(
         return _keep_leading_terms(expr.base, expanders, margins) ** expr.exp
     if not expr.is_Add:
         return expr
-    limits = [_find_order(expr, each) + m for each, m in zip(expanders, margins, strict=True)]
+    limits = [each.find_order(expr) + m for each, m in zip(expanders, margins, strict=True)]
     kept = []
     for term in expr.args:
-        room = [top - _find_order(term, each) for each, top in zip(expanders, limits, strict=True)]
+        room = [top - each.find_order(term) for each, top in zip(expanders, limits, strict=True)]
         if max(room) >= 0:
             kept.append(_keep_leading_terms(term, expanders, [max(r, Fraction()) for r in room]))
     return sp.Add(*kept)
-
-
-def _find_order(expr: sp.Expr, expander: Expander) -> Fraction:
-    """Only what can cancel is expanded: an average, and a sum with several leading terms."""
-    if expr.is_Mul:
-        return sum((_find_order(factor, expander) for factor in expr.args), Fraction())
-    if expr.is_Pow and expr.exp.is_Integer and expr.exp > 0:
-        return int(expr.exp) * _find_order(expr.base, expander)
-    if expr.is_Add:
-        least, second, *_ = sorted(_find_order(term, expander) for term in expr.args)
-        if least < second:
-            return least
-    return min((term.order(expander.sizes) for term in expander.terms(expr)), default=NEGLIGIBLE)

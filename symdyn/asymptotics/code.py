@@ -66,6 +66,7 @@ def write_composite_module(expansion: Expansion) -> str:
         f"WIDTH = {context.numbers.width}",
         f"WEIGHTS = {_write_array(context.numbers.weights)}",
         f"PLACES = {[(name, tuple(index), at) for (name, index), at in places]!a}",
+        f"CORRECTIONS = {expansion.order}",
         f"ERROR_ORDER = {_write_order(expansion.error_order)}",
         f"ORDER_BETWEEN_KINKS = {_write_order(expansion.order_between_kinks)}",
         f"OBSTACLE = {expansion.chain.obstacle!a}",
@@ -180,6 +181,7 @@ class CompiledComposite:
     checked_until: Callable[[float], float]
     first_scale: Callable[[float], float]
     sizing_time: Callable[[float], float]
+    corrections: int
     error_order: str | None
     order_between_kinks: str | None
     obstacle: str | None
@@ -195,6 +197,7 @@ class CompiledComposite:
             module.checked_until,
             module.first_scale,
             module.sizing_time,
+            module.CORRECTIONS,
             module.ERROR_ORDER,
             module.ORDER_BETWEEN_KINKS,
             module.OBSTACLE,

@@ -30,7 +30,7 @@ DRIFT = 100
 class Curves(NamedTuple):
     """One quantity at increasing ``times``, with a column for each of its entries.
 
-    ``slack`` is how far the ``full`` solution is itself in doubt, as its timing is.
+    ``slack`` is how far the ``full`` solution is itself in doubt, by its timing or by rounding.
     """
 
     times: np.ndarray
@@ -49,13 +49,19 @@ class Curves(NamedTuple):
 
 
 def pair_curves(
-    times: np.ndarray, composite: np.ndarray, full: np.ndarray, tolerance: float
+    times: np.ndarray,
+    composite: np.ndarray,
+    full: np.ndarray,
+    tolerance: float,
+    rounding: np.ndarray | None = None,
 ) -> Curves:
-    """``tolerance`` is that of the full solution. Where that is not finite, it is left out."""
+    """``tolerance`` and ``rounding`` are the full solution's. What is not finite is left out."""
     composite, full = composite.reshape(len(times), -1), full.reshape(len(times), -1)
     is_finite = np.isfinite(full)
     composite, full = np.where(is_finite, composite, 0.0), np.where(is_finite, full, 0.0)
     slack = np.zeros(len(times))
+    if rounding is not None:
+        slack = np.nan_to_num(rounding, posinf=0).reshape(len(times), -1).max(axis=1)
     for factor in (1 - DRIFT * tolerance, 1 + DRIFT * tolerance):
         shifted = np.transpose([np.interp(times * factor, times, column) for column in full.T])
         slack = np.maximum(slack, np.abs(shifted - full).max(axis=1))
@@ -140,9 +146,13 @@ def check_expansion(expansion: Expansion, small: float) -> RangeCheck:
 
 
 class Verdicts(NamedTuple):
-    """At each time, whether a value is off, and whether the full solution is too steep to tell."""
+    """At each time, whether a value is off, and whether the full solution is too unsure to tell.
+
+    One that ``is_drowned`` is within the stated error, but is too small to be right against itself.
+    """
 
     is_off: np.ndarray
+    is_drowned: np.ndarray
     is_unresolved: np.ndarray
 
 
@@ -164,12 +174,16 @@ def measure_largest_errors(curves: Curves, rows: np.ndarray, first_scale: float)
     return np.array([errors, relative]).max(axis=1, initial=0)
 
 
-def judge_values(curves: Curves, promised: float, first_scale: float) -> Verdicts:
+def judge_values(
+    curves: Curves, promised: float, first_scale: float, is_corrected: bool
+) -> Verdicts:
     """Hold each value to its own size, so that a small quantity cannot hide behind its past.
 
     ``promised`` is the small parameter to the power of the error's order between kinks. Where a
     quantity only passes through zero no approximation has a small relative error, so there an
-    error of that order is allowed.
+    error of that order is allowed. So it is where a quantity has fallen below that error, or has
+    not yet risen from zero to it, unless the composite ``is_corrected``: a leading order alone has
+    no term for what is left there.
     """
     sizes, usual = curves.sizes, USUAL_CONSTANT * promised
     risen, after = (
@@ -179,4 +193,7 @@ def judge_values(curves: Curves, promised: float, first_scale: float) -> Verdict
     relative = np.clip(usual, STRICTEST, OFF)
     passing = min(usual, STRICTEST) * np.minimum(risen, after)
     allowed = np.maximum(relative * sizes, np.maximum(passing, NOISE * risen))
-    return Verdicts(curves.errors > allowed, curves.slack > relative * risen)
+    is_inexact = curves.errors > allowed
+    stated = min(promised, OFF) * (sizes.max() if sizes[0] == 0 else risen)
+    is_drowned = is_inexact & (curves.errors <= stated) & (not is_corrected)
+    return Verdicts(is_inexact & ~is_drowned, is_drowned, curves.slack > relative * risen)

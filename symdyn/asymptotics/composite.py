@@ -68,6 +68,8 @@ def solve_composite(
         "validity": _describe_validity(composite, name, until, overall, objections),
         "error_estimate": checked.summarise_errors(),
     }
+    if note := checked.describe_drowned():
+        details["note"] = note
     return Prediction(observe(times), details)
 
 
@@ -124,6 +126,8 @@ def _describe_validity(
         text += f"; as {name} -> 0 the relative error is of order {name}^({composite.error_order})"
         if composite.order_between_kinks:
             text += ", which is set by a kink"
+        else:
+            text += ", up to logarithms"
     return text
 
 

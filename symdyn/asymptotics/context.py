@@ -22,6 +22,8 @@ MAX_WORK = 2_000_000
 """The units of work after which a derivation is given up. One is an evaluation of the rates."""
 ALGEBRA = 100
 """The units that one step of algebra counts for."""
+PRODUCT = 4
+"""The units that a product of two terms counts for."""
 TIME_LIMIT = 600.0
 """A last stop, in seconds of processor time, for single steps that are very slow."""
 
@@ -33,18 +35,21 @@ class OutOfReach(UnsupportedError):
 class WorkLimit:
     """Counts steps, so that whether an expansion is found does not depend on the processor."""
 
-    def __init__(self) -> None:
-        self.left, self._deadline = float(MAX_WORK), time.thread_time() + TIME_LIMIT
+    def __init__(self, units: int | None = None) -> None:
+        self.spent = 0
+        self._most: float = MAX_WORK if units is None else units
+        self._deadline = time.thread_time() + TIME_LIMIT
 
     def spend(self, work: int = ALGEBRA) -> None:
-        self.left -= work
-        if self.left < 0 or time.thread_time() > self._deadline:
-            limit = f"{MAX_WORK:,} units of work" if self.left < 0 else f"{TIME_LIMIT:g} s"
+        self.spent += work
+        is_used_up = self.spent > self._most
+        if is_used_up or time.thread_time() > self._deadline:
+            limit = f"{self._most:,} units of work" if is_used_up else f"{TIME_LIMIT:g} s"
             raise UnsupportedError(f"no expansion was found in {limit}; the system is too large")
 
     def lift(self) -> None:
         """The limit is on deriving an expansion, and not on using it."""
-        self.left = self._deadline = math.inf
+        self._most = self._deadline = math.inf
 
 
 def state_value(symbol: sp.Symbol, value: Any) -> sp.Rel:

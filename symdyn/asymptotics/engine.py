@@ -10,7 +10,6 @@ import sympy as sp
 
 from symdyn.asymptotics.balance import (
     FAR,
-    NEGLIGIBLE,
     AffineExponent,
     Balance,
     Ray,
@@ -27,7 +26,7 @@ from symdyn.asymptotics.problem import Problem
 from symdyn.asymptotics.records import Chart, Entry, LayerEquations, TimeLayer
 from symdyn.asymptotics.reduction import find_common_step, reduce_layer
 from symdyn.asymptotics.tails import LayerTails, is_stable
-from symdyn.asymptotics.terms import as_rational
+from symdyn.asymptotics.terms import NEGLIGIBLE, as_rational
 from symdyn.core.errors import ArgumentError, UnsupportedError
 
 MAX_LAYERS = 8
@@ -39,7 +38,7 @@ MAX_STEPS = 6
 class Chain:
     """The layers of a problem, fastest first.
 
-    If more would ``obstacle`` says why they do not, and ``beyond`` is the scaling of the
+    If more should follow, ``obstacle`` says why they do not, and ``beyond`` is the scaling of the
     next one if that much is known.
     """
 
@@ -49,8 +48,16 @@ class Chain:
     beyond: Balance | None = None
 
 
-def find_layers(problem: Problem, choices: Mapping[int, int], limit: int | None = None) -> Chain:
-    """The leading order of every layer. ``choices`` picks a layer's balance; both count from 1."""
+def find_layers(
+    problem: Problem,
+    choices: Mapping[int, int],
+    limit: int | None = None,
+    known_obstacle: str | None = None,
+) -> Chain:
+    """The leading order of every layer. ``choices`` picks a layer's balance; both count from 1.
+
+    With a ``known_obstacle``, not even the scaling after the first ``limit`` layers is looked for.
+    """
     problem, first = _find_first_layer(problem, choices)
     layers, obstacle = [first], None
     found: list[Balance] = []
@@ -58,6 +65,9 @@ def find_layers(problem: Problem, choices: Mapping[int, int], limit: int | None 
     while True:
         found.clear()
         forget = problem.context.log.make_checkpoint()
+        if known_obstacle and len(layers) == limit:
+            obstacle = known_obstacle
+            break
         try:
             if (following := _find_next_layer(problem, layers, choices, found, limit)) is None:
                 break
@@ -128,7 +138,7 @@ def _find_first_layer(problem: Problem, choices: Mapping[int, int]) -> tuple[Pro
         ]
         options.sort(key=lambda option: option.time != 0)  # the model's own time, if it will do
         balance = _choose_balance(options, choices, 1)
-        problem.check_reach(problem.chart, balance)
+        problem.check_reach(problem.chart, balance, "from this start, even the first layer")
         starts = {x: series[x][size] for x, size in balance.sizes.items() if size in series[x]}
         entry = Entry("start", sp.S.Zero, {}, 0.0, starts)
         reduced = reduce_layer(problem.chart, balance, context)

@@ -8,7 +8,7 @@ import numpy as np
 import sympy as sp
 from scipy.optimize import root
 
-from symdyn.asymptotics.balance import NEGLIGIBLE, Balance, is_negligible
+from symdyn.asymptotics.balance import Balance, is_negligible
 from symdyn.asymptotics.closed import integrate_rational
 from symdyn.asymptotics.context import Context, OutOfReach
 from symdyn.asymptotics.passage import Handover
@@ -16,7 +16,7 @@ from symdyn.asymptotics.records import Entry, Formulas, LayerEquations, Tail, Ti
 from symdyn.asymptotics.reduction import make_expander
 from symdyn.asymptotics.similarity import Similarity
 from symdyn.asymptotics.tails import LayerTails
-from symdyn.asymptotics.terms import Expander, as_rational
+from symdyn.asymptotics.terms import NEGLIGIBLE, Expander, as_rational
 from symdyn.model.functions import absolute
 
 FAINT = 1e-11

@@ -141,17 +141,17 @@ class Orbit:
         k = alive[-1]
         slope = float(np.log(sizes[k] / sizes[k - 1]) / np.log(clock[k] / clock[k - 1]))
         if self.end == "exponential" and abs(slope) > 4 and k == len(times) - 1:
-            return self._exponential(expr) if slope > 0 else None
+            return self._measure_exponential_growth(expr) if slope > 0 else None
         if k < len(times) - 1 and (self.end != "power" or self._collapses(expr, times[k])):
             return None
         if self.end == "blow-up" and self.context.numbers.width > 1:
-            slope = self._steady_slope(expr, slope)
+            slope = self._find_steady_slope(expr, slope)
         power = Fraction(slope).limit_denominator(1 if self.end == "exponential" else 8)
         if abs(slope - power) > (0.3 if self.end == "exponential" else 0.01):
             raise OutOfReach(f"{quote(expr)} ends neither as a power nor as an exponential")
         return Growth(values[k] / clock[k] ** float(power), power)
 
-    def _steady_slope(self, expr: sp.Expr, slope: float) -> float:
+    def _find_steady_slope(self, expr: sp.Expr, slope: float) -> float:
         """The power of a blow-up, to the nearest half if its last ``slope`` is not yet steady.
 
         Among many units the rivals of the first to blow up fall behind one by one, and each makes
@@ -172,7 +172,7 @@ class Orbit:
         now, later = (np.abs(value).max() for value in self.sample(expr, time * np.array([1, 3])))
         return bool(later < now / 3**5 or later < 1e-12)
 
-    def _exponential(self, expr: sp.Expr) -> Growth:
+    def _measure_exponential_growth(self, expr: sp.Expr) -> Growth:
         times = self.last * np.array([0.6, 0.8, 1.0])
         values = self.sample(expr, times)
         logs = np.log(np.abs(values).reshape(3, -1).max(axis=1))

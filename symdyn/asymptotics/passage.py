@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from symdyn.asymptotics.balance import NEGLIGIBLE, AffineExponent, Ray
+from symdyn.asymptotics.balance import AffineExponent, Ray
 from symdyn.asymptotics.context import OutOfReach
 from symdyn.asymptotics.records import Chart, Formulas
 from symdyn.asymptotics.reduction import list_factors
 from symdyn.asymptotics.tails import LayerTails, is_stable
-from symdyn.asymptotics.terms import Expander, ExpansionTerm, as_rational
+from symdyn.asymptotics.terms import NEGLIGIBLE, Expander, ExpansionTerm, as_rational
 from symdyn.asymptotics.units import Mean, differentiate_along, varies_by_unit
 
 MAX_RESIDUALS = 8
@@ -77,7 +77,7 @@ class Handover:
         context, point = self.ending.context, self.ending.point(self.ending.layer.orbit.late)
         return {x: context.numbers.evaluate(self.formula(x), point) for x in self.chart.rates}
 
-    def _slope(self, term: ExpansionTerm, without: sp.Symbol | None = None) -> Fraction | None:
+    def _find_slope(self, term: ExpansionTerm, without: sp.Symbol | None = None) -> Fraction | None:
         """How a monomial's exponent changes along the ray; None if it has died out."""
         degrees = {x: n - (x == without) for x, n in term.degrees if x in self.lines}
         if any(n and self.lines[x].start == NEGLIGIBLE for x, n in degrees.items()):
@@ -105,7 +105,7 @@ class Handover:
         """The other unknowns that change more slowly than their monomials would have them."""
 
         def cancels(x: sp.Symbol) -> bool:
-            slopes = [slope for t in self._terms[x] if (slope := self._slope(t)) is not None]
+            slopes = [slope for t in self._terms[x] if (slope := self._find_slope(t)) is not None]
             if self.lines[x].start == NEGLIGIBLE:
                 return bool(slopes)
             return bool(slopes) and min(slopes) + self.ending.time.slope < self.lines[x].slope
@@ -132,19 +132,21 @@ class Handover:
     def ray(self) -> Ray:
         response = {}
         for x in (*self._followers, *self.cancelling):
-            own = (self._slope(term, x) for term in self._terms[x] if term.body.has(x))
+            own = (self._find_slope(term, x) for term in self._terms[x] if term.body.has(x))
             slope = min((slope for slope in own if slope is not None), default=Fraction())
             response[x] = AffineExponent(self.speeds[x], -slope)
         return Ray(self.ending.time, self.lines, response)
 
-    def vanishing_factor(self, x: sp.Symbol) -> sp.Expr:
-        def remainder(factor: sp.Expr) -> float:
-            terms = np.broadcast_arrays(*(value(term, self.point) for term in factor.args))
+    def find_vanishing_factor(self, x: sp.Symbol) -> sp.Expr:
+        """The factor of the leading rate of ``x`` whose terms cancel most nearly."""
+        evaluate = self.ending.context.numbers.evaluate
+
+        def measure_remainder(factor: sp.Expr) -> float:
+            terms = np.broadcast_arrays(*(evaluate(term, self.point) for term in factor.args))
             return float(np.abs(np.sum(terms, axis=0)).max() / (np.abs(terms).max() + 1e-300))
 
-        value = self.ending.context.numbers.evaluate
         sums = [factor for factor in list_factors(self.sides[x]) if factor.is_Add]
-        return min(sums, key=remainder, default=self.sides[x])
+        return min(sums, key=measure_remainder, default=self.sides[x])
 
 
 def find_handover(ending: LayerTails, insist: bool = False) -> Handover:
@@ -155,7 +157,9 @@ def find_handover(ending: LayerTails, insist: bool = False) -> Handover:
     if ending.layer.orbit.end == "blow-up" and is_among_units and handover.cancelling:
         raise OutOfReach("sums over the units cancel in its blow-up")
     for _ in range(MAX_RESIDUALS):
-        factors = {x: f for x in handover.cancelling if (f := handover.vanishing_factor(x)).is_Add}
+        factors = {
+            x: f for x in handover.cancelling if (f := handover.find_vanishing_factor(x)).is_Add
+        }
         unknowns = handover.chart.rates.keys()
         alone = [
             x
@@ -164,10 +168,12 @@ def find_handover(ending: LayerTails, insist: bool = False) -> Handover:
         ]
         alone = [x for x in alone if x not in handover.chart.residuals]
         if alone:
-            changed = _with_residual(handover, _from_root(handover, alone[0], factors[alone[0]]))
+            changed = _add_residual(
+                handover, _linearise_at_root(handover, alone[0], factors[alone[0]])
+            )
         elif factors and (insist or not handover.is_attracted):
             changed = next(
-                filter(None, (_with_residual(handover, f) for f in factors.values())), None
+                filter(None, (_add_residual(handover, f) for f in factors.values())), None
             )
         else:
             changed = None
@@ -179,7 +185,7 @@ def find_handover(ending: LayerTails, insist: bool = False) -> Handover:
     return handover
 
 
-def _from_root(handover: Handover, x: sp.Symbol, factor: sp.Expr) -> sp.Expr:
+def _linearise_at_root(handover: Handover, x: sp.Symbol, factor: sp.Expr) -> sp.Expr:
     """A sum that is linear in ``x`` and vanishes where ``factor`` does."""
     slope, context = factor.diff(x), handover.ending.context
     if not slope.has(x):
@@ -198,7 +204,7 @@ def _from_root(handover: Handover, x: sp.Symbol, factor: sp.Expr) -> sp.Expr:
     return x - context.name_number(root, 1e-13)
 
 
-def _with_residual(handover: Handover, factor: sp.Expr) -> Chart | None:
+def _add_residual(handover: Handover, factor: sp.Expr) -> Chart | None:
     """The chart in which a sum with the leading part ``factor`` is an unknown.
 
     It takes the place of an unknown in which it is linear. If there is none it is added, and
@@ -226,16 +232,16 @@ def _with_residual(handover: Handover, factor: sp.Expr) -> Chart | None:
         count += 1
     new = sp.Symbol(context.log.claim_name(f"e_{count}"))
 
-    def rewritten(expr: sp.Expr) -> sp.Expr:
+    def rewrite(expr: sp.Expr) -> sp.Expr:
         expr = expr.xreplace({residual: new, pivot: (new - rest) / slope})
         divided = slope.has(*chart.rates) and not expr.has(sp.Function)
         return sp.factor(expr) if divided and sp.count_ops(expr) < 300 else expr
 
-    rates = {x: rewritten(rate) for x, rate in chart.rates.items()}
-    rates[new] = rewritten(differentiate_along(residual, dict(chart.rates)))
+    rates = {x: rewrite(rate) for x, rate in chart.rates.items()}
+    rates[new] = rewrite(differentiate_along(residual, dict(chart.rates)))
     if rates.pop(pivot, None) is None:
         context.log.identities[pivot] = (new - rest) / slope
-    outputs = {key: rewritten(formula) for key, formula in chart.outputs.items()}
+    outputs = {key: rewrite(formula) for key, formula in chart.outputs.items()}
     return Chart(rates, outputs, {**chart.residuals, new: residual.xreplace(chart.residuals)})
 
 

@@ -178,7 +178,9 @@ def _list_halves(
     """The cases that differ: their conditions, the way that x goes, and the sign of the curve."""
     is_symmetric = sp.expand(form.polynomial - form.polynomial.xreplace({form.x: -form.x})) == 0
     for sides in [(1,), (-1,)] if form.order % 2 else [(1, -1)]:
-        facts = [(sp.Gt if sides[0] > 0 else sp.Lt)(_name_start(form.y), 0)] * (form.order % 2)
+        facts: list[sp.Basic] = []
+        if form.order % 2:
+            facts.append((sp.Gt if sides[0] > 0 else sp.Lt)(_name_start(form.y), 0))
         known = {signs.find(form.gain * sp.Integer(side) ** form.power) for side in sides}
         if is_symmetric or known in ({1}, {-1}):
             yield facts, -1 if known == {-1} else 1, sides[0]

@@ -69,7 +69,9 @@ class Problem:
         """Whether the equations lack terms of a series."""
         return self.series_in is not None and self.chart.outputs[self.series_in] != 0
 
-    def check_reach(self, chart: Chart, balance: Balance | None) -> None:
+    def check_reach(
+        self, chart: Chart, balance: Balance | None, subject: str = "what follows"
+    ) -> None:
         """Refuse a layer, or the claim that there is none, if omitted terms could matter."""
         if not self.is_cut_off:
             return
@@ -77,7 +79,7 @@ class Problem:
             orders = make_expander(balance, self.context).series(chart.outputs[self.series_in])
             if min(orders, default=1) > 0:
                 return
-        raise OutOfReach(f"what follows depends on every term of the series in {self.series_in}")
+        raise OutOfReach(f"{subject} depends on every term of the series in {self.series_in}")
 
     def _substitute(
         self, old: Formulas, new: Formulas, rates: Formulas, start: Formulas

@@ -275,7 +275,9 @@ class Asymptotics(Report):
             yield _format_line("beyond", self._scaling(self.beyond))
         errors = list(self.expansion.errors.items())[-3:]
         measured = ", ".join(f"{error:.2g} at {self.small} = {x:.2g}" for x, error in errors)
-        order = "none" if self.error_order == sp.oo else f"O({self.small**self.error_order})"
+        order = "none"
+        if self.error_order != sp.oo:
+            order = f"O({self.small**self.error_order}) up to logarithms"
         yield _format_line("error", f"{order}; measured {measured}")
         for remark in qualify_error_order(self.expansion):
             yield _format_line("", remark)

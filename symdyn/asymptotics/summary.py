@@ -256,6 +256,12 @@ def qualify_error_order(expansion: Expansion) -> Iterator[str]:
             at_kink = "the error does not shrink where the path crosses a jump"
         yield f"{at_kink}; at other times the order is {between}"
     order, beyond = expansion.error_order, expansion.chain.beyond
+    if expansion.bridge and order in expansion.layers[-1].reduced.gaps:
+        # Such a term moves the blow-up equally in every decade of the time that is left.
+        yield (
+            "terms that are neglected in the last layer have that order too; if they add up "
+            "towards the blow-up, the error has a factor of the small parameter's logarithm"
+        )
     drifts = order and expansion.bridge and beyond and beyond.theta < 2 * order
     if drifts or (order and expansion.layers[-1].orbit.end in ("blow-up", "exponential")):
         yield "the order holds at a fixed time of the last layer, and is lost towards its end"

@@ -10,12 +10,12 @@ import numpy as np
 import sympy as sp
 
 from symdyn.asymptotics.amplitudes import solve_amplitudes
-from symdyn.asymptotics.balance import NEGLIGIBLE, AffineExponent, is_negligible
+from symdyn.asymptotics.balance import AffineExponent, is_negligible
 from symdyn.asymptotics.context import Context, OutOfReach
 from symdyn.asymptotics.orbit import Growth
 from symdyn.asymptotics.records import Formulas, Tail, TimeLayer
 from symdyn.asymptotics.reduction import make_expander, tidy_formula
-from symdyn.asymptotics.terms import Expander, as_rational
+from symdyn.asymptotics.terms import NEGLIGIBLE, Expander, as_rational
 
 MAX_DEGREE = 6
 """The highest degree of a polynomial that is fitted to the end of a correction."""

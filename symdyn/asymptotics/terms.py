@@ -9,7 +9,7 @@ from itertools import product
 
 import sympy as sp
 
-from symdyn.asymptotics.context import Context, OutOfReach
+from symdyn.asymptotics.context import PRODUCT, Context, OutOfReach
 from symdyn.asymptotics.units import Mean, varies_by_unit
 from symdyn.core.errors import quote
 from symdyn.model.functions import Kinked
@@ -20,12 +20,17 @@ Sizes = Mapping[sp.Symbol, Fraction]
 Degrees = frozenset[tuple[sp.Symbol, Fraction]]
 """The power of each unknown, and of the small parameter, with which a monomial scales."""
 
+NEGLIGIBLE = Fraction(1000)
+"""The exponent that stands for being smaller than every power."""
+
 MAX_TERMS = 20_000
+"""The most products of two terms that are formed for one scaling, in all equations together."""
 TAYLOR_TERMS = 3
 """How many terms that are not zero are kept of a function's series."""
 
-Polynomial = dict[tuple[sp.Expr, Degrees], sp.Expr]
-_ONE: tuple[sp.Expr, Degrees] = (sp.S.One, frozenset())
+Monomial = tuple[sp.Expr, Degrees]
+Polynomial = dict[Monomial, sp.Expr]
+_ONE: Monomial = (sp.S.One, frozenset())
 
 
 def compute_order(degrees: Degrees, sizes: Sizes) -> Fraction:
@@ -70,6 +75,8 @@ class Expander:
     small: set[Degrees] = field(default_factory=set)
     level: set[Degrees] = field(default_factory=set)
     _known: dict[sp.Expr, Polynomial] = field(default_factory=dict)
+    _orders: dict[sp.Expr, Fraction] = field(default_factory=dict)
+    _products: int = 0
 
     def terms(self, expr: sp.Expr) -> list[ExpansionTerm]:
         key = expr, frozenset(self.sizes), frozenset(self.context.log.identities.items())
@@ -93,6 +100,24 @@ class Expander:
         for term in self.terms(expr):
             groups[term.order(self.sizes)].append(term.coefficient * term.body)
         return {order: sp.Add(*groups[order]) for order in sorted(groups)}
+
+    def find_order(self, expr: sp.Expr) -> Fraction:
+        """The least order in the `series` of ``expr``."""
+        if expr not in self._orders:
+            self._orders[expr] = self._find_order_by_parts(expr)
+        return self._orders[expr]
+
+    def _find_order_by_parts(self, expr: sp.Expr) -> Fraction:
+        """Only what can cancel is expanded: an average, and a sum with several leading terms."""
+        if expr.is_Mul:
+            return sum(map(self.find_order, expr.args), Fraction())
+        if expr.is_Pow and expr.exp.is_Integer and expr.exp > 0:
+            return int(expr.exp) * self.find_order(expr.base)
+        if expr.is_Add:
+            least, second, *_ = sorted(map(self.find_order, expr.args))
+            if least < second:
+                return least
+        return min((term.order(self.sizes) for term in self.terms(expr)), default=NEGLIGIBLE)
 
     def _drop_zeros(self, polynomial: Polynomial) -> Polynomial:
         kept = {}
@@ -123,7 +148,7 @@ class Expander:
         if expr.is_Mul:
             total = {_ONE: sp.S.One}
             for factor in expr.args:
-                total = _multiply_polynomials(total, self._expand(factor))
+                total = self._multiply(total, self._expand(factor))
             return total
         if isinstance(expr, Mean):
             return self._average(self._expand(expr.args[0]))
@@ -132,6 +157,14 @@ class Expander:
         if expr.is_Pow:
             return self._function(sp.exp(expr.exp * sp.log(expr.base), evaluate=False))
         return self._function(expr)
+
+    def _multiply(self, left: Polynomial, right: Polynomial) -> Polynomial:
+        count = len(left) * len(right)
+        self._products += count
+        if self._products > MAX_TERMS:
+            raise OutOfReach(f"the equations have more than {MAX_TERMS:,} terms once expanded")
+        self.context.work.spend(PRODUCT * count)
+        return _multiply_polynomials(left, right)
 
     def _average(self, inside: Polynomial) -> Polynomial:
         parts = []
@@ -146,7 +179,7 @@ class Expander:
                     others = {
                         (sp.S.One, combine_degrees(degrees, own[1], -1)): coefficient * constant
                     }
-                    part = _multiply_polynomials(others, self._expand(same))
+                    part = self._multiply(others, self._expand(same))
                 parts.append(part)
         return _add_polynomials(parts)
 
@@ -183,7 +216,7 @@ class Expander:
             total = {_ONE: sp.S.One}
             for _ in range(exponent):
                 self.context.work.spend()
-                total = _multiply_polynomials(total, self._expand(base))
+                total = self._multiply(total, self._expand(base))
             return total
         lead, scale, rest = self._split(base)
         if lead == 0 and exponent < 0:
@@ -226,7 +259,7 @@ class Expander:
         total: Polynomial = {}
         for weight in reversed(weights):
             self.context.work.spend()
-            total = _add_polynomials([_multiply_polynomials(total, variable), weight])
+            total = _add_polynomials([self._multiply(total, variable), weight])
         return total
 
 
@@ -247,12 +280,21 @@ def _add_polynomials(parts: list[Polynomial]) -> Polynomial:
     return {key: total for key, total in sums.items() if total != 0}
 
 
+@lru_cache(maxsize=MAX_TERMS)
+def _multiply_monomials(left: Monomial, right: Monomial) -> Monomial:
+    """Remembered, since a derivation is repeated at other values with the same products."""
+    return left[0] * right[0], combine_degrees(left[1], right[1])
+
+
+@lru_cache(maxsize=MAX_TERMS)
+def _multiply_coefficients(left: sp.Expr, right: sp.Expr) -> sp.Expr:
+    return left * right
+
+
 def _multiply_polynomials(left: Polynomial, right: Polynomial) -> Polynomial:
-    if len(left) * len(right) > MAX_TERMS:
-        raise OutOfReach(f"an equation has more than {MAX_TERMS:,} terms once it is expanded")
     return _add_polynomials(
         [
-            {(a * b, combine_degrees(m, n)): c * d}
-            for ((a, m), c), ((b, n), d) in product(left.items(), right.items())
+            {_multiply_monomials(a, b): _multiply_coefficients(c, d)}
+            for (a, c), (b, d) in product(left.items(), right.items())
         ]
     )

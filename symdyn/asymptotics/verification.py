@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import cached_property
 
 import numpy as np
 
@@ -10,12 +11,14 @@ from symdyn.asymptotics.code import CompiledComposite
 from symdyn.asymptotics.comparison import (
     Curves,
     RangeCheck,
+    Verdicts,
     check_range,
     judge_values,
     measure_largest_errors,
     pair_curves,
 )
 from symdyn.asymptotics.composite_reference import follow_full_path
+from symdyn.solve.accuracy import shake_numbers
 from symdyn.solve.dynamics import Dynamics
 
 LISTED = 3
@@ -23,7 +26,8 @@ LISTED = 3
 LOOK_AHEAD = 1.25
 """The full solution is followed to this multiple of a time, to see whether a quantity recovers."""
 ROUNDING = 1e-13
-"""What stays below this share of the state is a zero, if it is computed from larger numbers."""
+"""The share of the state that a long integration blurs. What stays below it is a zero, if it is
+computed from larger numbers."""
 
 Entry = tuple[str, tuple[int, ...]]
 """A quantity's name and an index into it. The units of a network are judged together."""
@@ -53,6 +57,17 @@ class Verification:
             if (name, index) not in self.zeros
         }
 
+    @cached_property
+    def _verdicts(self) -> dict[str, Verdicts]:
+        composite = self.composite
+        order = composite.order_between_kinks or composite.error_order
+        promised = self.small ** float(Fraction(order)) if order else 0.0
+        first_scale, is_corrected = composite.first_scale(self.small), composite.corrections > 0
+        return {
+            label: judge_values(curves, promised, first_scale, is_corrected)
+            for label, curves in self._judged.items()
+        }
+
     def check_range(self) -> RangeCheck:
         horizon = max(self.composite.checked_until(self.small), 0.0)
         sizing_time = self.composite.sizing_time(self.small)
@@ -74,15 +89,25 @@ class Verification:
             for name, (absolute, relative) in largest.items()
         }
 
+    def describe_drowned(self) -> str | None:
+        """Name what is within the stated error at the asked times, yet not right against itself."""
+        is_asked = np.isin(self.sampled, self.asked)
+        labels = [label for label, x in self._verdicts.items() if x.is_drowned[is_asked].any()]
+        if not labels:
+            return None
+        listed = ", ".join(labels[:LISTED]) + (", ..." if len(labels) > LISTED else "")
+        return (
+            f"small values of {listed} are right only to the composite's absolute error, which is "
+            "in error_estimate; for their digits use the method ode"
+        )
+
     def list_objections(self) -> Iterator[str]:
         """What is wrong with the composite at the times that were asked for, or in doubt."""
-        order = self.composite.order_between_kinks or self.composite.error_order
-        promised = self.small ** float(Fraction(order)) if order else 0.0
         sampled, is_asked = self.sampled, np.isin(self.sampled, self.asked)
         is_off, is_unresolved = np.zeros((2, len(sampled)), bool)
         faults = []
         for label, curves in self._judged.items():
-            verdicts = judge_values(curves, promised, self.composite.first_scale(self.small))
+            verdicts = self._verdicts[label]
             is_off |= is_asked & verdicts.is_off
             is_unresolved |= is_asked & verdicts.is_unresolved
             if len(wrong := np.flatnonzero(is_asked & verdicts.is_off)):
@@ -97,7 +122,7 @@ class Verification:
         if is_unresolved.any():
             yield (
                 f"could not be checked at t = {sampled[is_unresolved][0]:.7g}, where the solution "
-                "changes faster than a numerical one can be timed"
+                "changes faster than a numerical one can be timed, or is lost in its rounding"
             )
         if len(unreached := self.asked[self.asked > sampled[-1]]):
             yield (
@@ -125,12 +150,16 @@ def verify_composite(
     sampled = path.times[rows]
     expanded = observe(sampled)
     rounding = ROUNDING * min(np.abs(path.states).max(), 1.0)
+    observed = dynamics.observe_path(sampled, path.states[rows])
+    shaken = [dynamics.observe_path(sampled, x) for x in shake_numbers(path.states[rows], ROUNDING)]
     curves, zeros = {}, set()
-    for name, full in dynamics.observe_path(sampled, path.states[rows]).items():
+    for name, full in observed.items():
+        with np.errstate(invalid="ignore"):
+            blur = np.abs([each[name] - full for each in shaken]).max(axis=0)
         is_own_scale = name in dynamics.positions and full.ndim == 1
         for index in np.ndindex(full.shape[1:] if composite.width == 1 else ()):
             pair = expanded[name][:, *index], full[:, *index]
-            curves[name, index] = pair_curves(sampled, *pair, ode.rtol)
+            curves[name, index] = pair_curves(sampled, *pair, ode.rtol, blur[:, *index])
             if not is_own_scale and np.abs(pair).max() < rounding:
                 zeros.add((name, index))
     return Verification(composite, small, times, sampled, curves, frozenset(zeros), path.failure)

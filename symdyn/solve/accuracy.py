@@ -15,6 +15,8 @@ SIX_DIGITS = 5e-7
 """The largest relative error that goes without a warning."""
 _NEGLIGIBLE = 1e-9  # of its natural size: the error of a quantity that has at most two digits
 _ROUNDING = 1e-11  # the same, of one that keeps the few digits that it has
+_SWELLING = 10  # of the terms within a quantity, up to which their rounding is excused
+_BLUR = 1e-13  # of the largest unknown: a change of the state that a sure value withstands
 _TURNS = 1.0, 2.3
 _MAX_NAMED = 3  # further quantities in a warning
 
@@ -84,12 +86,33 @@ def shake_numbers(numbers: np.ndarray, amount: float) -> Iterator[np.ndarray]:
         yield numbers * (1 + amount * _make_pattern(numbers.shape[-1], turn))
 
 
-def measure_natural_sizes(read: Reader, times: np.ndarray, states: np.ndarray) -> np.ndarray:
-    """For each column, the largest of its values at these points, and of the terms within it."""
-    with np.errstate(all="ignore"):
-        values = read(times, states)
-        terms = [100 * np.abs(read(times, each) - values) for each in shake_numbers(states, -0.01)]
-    return np.nan_to_num(np.vstack([np.abs(values), *terms]), posinf=0).max(axis=0)
+class PathSizes(NamedTuple):
+    """For each column, along a path: the size of the terms within it, and its largest value.
+
+    ``sure_peaks`` counts only the values that stand out of rounding, and is 0 if none does.
+    """
+
+    natural: np.ndarray
+    peaks: np.ndarray
+    sure_peaks: np.ndarray
+
+
+@np.errstate(all="ignore")
+def measure_path_sizes(read: Reader, times: np.ndarray, states: np.ndarray) -> PathSizes:
+    """From some points of a path, the first of which is its start.
+
+    Terms that swell far beyond their start and beyond the quantity itself only drown it in
+    rounding. So they do not set its natural size, which would excuse any error.
+    """
+    values = read(times, states)
+    sizes = np.nan_to_num(np.abs(values), posinf=0)
+    changes = [100 * np.abs(read(times, each) - values) for each in shake_numbers(states, -0.01)]
+    terms = np.nan_to_num([sizes, *changes], posinf=0).max(axis=0)
+    blur = _BLUR * np.abs(states).max(axis=1, keepdims=True) * _make_pattern(states.shape[1], 1.0)
+    is_sure = np.abs(read(times, states + blur) - values) < 1e-3 * sizes
+    sure_peaks = np.where(is_sure, sizes, 0).max(axis=0)
+    most = np.where(sure_peaks > 0, _SWELLING * np.maximum(sure_peaks, terms[0]), np.inf)
+    return PathSizes(np.minimum(terms.max(axis=0), most), sizes.max(axis=0), sure_peaks)
 
 
 def compare_routes(

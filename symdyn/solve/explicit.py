@@ -12,7 +12,7 @@ from symdyn.core.errors import RunError, UnsupportedError
 from symdyn.core.roots import bisect
 from symdyn.model.functions import Kinked
 from symdyn.model.schedule import find_breaks, find_schedules
-from symdyn.solve.accuracy import compare_routes, measure_natural_sizes, shake_numbers
+from symdyn.solve.accuracy import compare_routes, measure_path_sizes, shake_numbers
 from symdyn.solve.dynamics import Dynamics
 from symdyn.solve.integrate import HUGE, report_divergence
 from symdyn.solve.loops import load_loops
@@ -38,17 +38,16 @@ def solve_by_closed_form(dynamics: Dynamics, times: np.ndarray, with_rates: bool
     others = [_evaluate_states(replace(dynamics, p=p), moments) for p, moments in shaken]
     along = times.max(initial=0) * np.append(0, 0.01 ** np.arange(8))
     samples = along, _evaluate_states(dynamics, along)
-    natural = measure_natural_sizes(read, *samples)
+    sizes = measure_path_sizes(read, *samples)
 
     def find_earlier(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         fastest = np.abs(dynamics.decay_rates()).max(initial=1e-300) if len(rows) else 1.0
         earlier = times[rows] - 0.1 * np.minimum(times[rows], 1 / fastest)
         return earlier, _evaluate_states(dynamics, earlier)
 
-    estimate = compare_routes(read, times, states, others, natural, find_earlier)
+    estimate = compare_routes(read, times, states, others, sizes.natural, find_earlier)
     estimate.rounding[:] = estimate.errors
-    peaks = np.nan_to_num(np.abs(read(*samples))).max(axis=0)
-    return Solved(estimate, natural, peaks, list(zip(*samples, strict=True)), failure)
+    return Solved(estimate, sizes, list(zip(*samples, strict=True)), failure)
 
 
 def shake_arguments(

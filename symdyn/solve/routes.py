@@ -14,7 +14,7 @@ import numpy as np
 
 from symdyn.core.errors import RunError
 from symdyn.core.progress import Progress
-from symdyn.solve.accuracy import Estimate, Reader, compare_routes, measure_natural_sizes
+from symdyn.solve.accuracy import Estimate, PathSizes, Reader, compare_routes, measure_path_sizes
 from symdyn.solve.dynamics import Dynamics
 from symdyn.solve.instability import GapWatch, LostGap
 from symdyn.solve.integrate import pair_steps_with_times
@@ -30,13 +30,11 @@ _LONGEST_REPEATED = 300_000  # steps of an integration that is still done a thir
 class Solved(NamedTuple):
     """``estimate`` has a row for each time before any ``failure``.
 
-    ``natural`` is the size of each column's terms, and ``peaks`` its largest value, along the path.
-    ``samples`` are a few of its times and states.
+    ``samples`` are a few times and states of the path.
     """
 
     estimate: Estimate
-    natural: np.ndarray
-    peaks: np.ndarray
+    sizes: PathSizes
     samples: list[tuple[float, np.ndarray]]
     failure: RunError | None = None
     lost: LostGap | None = None
@@ -164,13 +162,11 @@ def solve_by_integration(
 
     read = make_reader(dynamics, find_rates)
     samples = tuple(map(np.array, zip(*first.samples, strict=True)))
-    natural = measure_natural_sizes(read, *samples)
-    peaks = np.nan_to_num(np.abs(read(*samples)), posinf=0).max(axis=0)
-    size = len(first.peaks)
-    natural[:size] = peaks[:size] = first.peaks
+    sizes, size = measure_path_sizes(read, *samples), len(first.peaks)
+    sizes.natural[:size] = sizes.peaks[:size] = first.peaks
     if not len(times):
-        nothing = Estimate(*np.zeros((4, 0, len(peaks))))
-        return Solved(nothing, natural, peaks, first.samples, first.failure)
+        nothing = Estimate(*np.zeros((4, 0, len(sizes.peaks))))
+        return Solved(nothing, sizes, first.samples, first.failure)
 
     def compare(rows: np.ndarray, fine: _Run, coarse_states: np.ndarray) -> Estimate:
         at = times[rows[: len(fine.states)]]
@@ -187,7 +183,7 @@ def solve_by_integration(
         routes = [others]
         if (leaps := np.reshape(fine.leaps, states.shape)).any():
             routes.append(states - leaps * (np.abs(leaps) > _LEAP * first.peaks))
-        return compare_routes(read, at, states, routes, natural, find_earlier, floors)
+        return compare_routes(read, at, states, routes, sizes.natural, find_earlier, floors)
 
     rows, most_steps = np.arange(len(times)), min(most_steps, 10 * first.steps + 20_000)
     looser = dynamics.make_ode(times[-1], _RATIO * ode.rtol)
@@ -204,7 +200,7 @@ def solve_by_integration(
         if not estimate.improve(rows, compare(rows, finer, latest)):
             break
         rows, latest = rows[: len(finer.states)], finer.states
-    return Solved(estimate, natural, peaks, first.samples, first.failure, lost, first.steps)
+    return Solved(estimate, sizes, first.samples, first.failure, lost, first.steps)
 
 
 def solve_along_one_route(

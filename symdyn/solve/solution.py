@@ -13,6 +13,7 @@ from symdyn.core.progress import Progress
 from symdyn.model.schedule import find_breaks
 from symdyn.solve.accuracy import (
     Column,
+    PathSizes,
     describe_doubt,
     describe_rounding,
     settle_small_values,
@@ -120,9 +121,8 @@ def _solve_quickly(dynamics: Dynamics, times: np.ndarray) -> Solved | None:
         return None
     rows = range(0, len(wanted), len(wanted) // 8 + 1)
     samples = [(wanted[k], found.estimate.values[0, k, : dynamics.size]) for k in rows]
-    return Solved(
-        found.estimate.select((0, slice(added, None))), found.natural[0], found.peaks[0], samples
-    )
+    sizes = PathSizes(found.natural[0], found.peaks[0], np.zeros_like(found.peaks[0]))
+    return Solved(found.estimate.select((0, slice(added, None))), sizes, samples)
 
 
 def _mend_rounding(
@@ -184,7 +184,7 @@ def split_columns(dynamics: Dynamics, table: np.ndarray) -> dict[str, np.ndarray
 def _find_never_resolved(solved: Solved) -> np.ndarray:
     """The columns that are zero but for rounding, as by a symmetry."""
     rounding = np.nan_to_num(solved.estimate.rounding, posinf=0).max(axis=0, initial=0)
-    return solved.peaks <= 1e3 * rounding
+    return (solved.sizes.peaks <= 1e3 * rounding) & (solved.sizes.sure_peaks == 0)
 
 
 def _settle_small_values(dynamics: Dynamics, solved: Solved) -> None:
@@ -192,13 +192,14 @@ def _settle_small_values(dynamics: Dynamics, solved: Solved) -> None:
 
     Nor has what was never above it. In a plain system nothing is known to be that harmless.
     """
-    estimate, natural = solved.estimate, solved.natural.copy()
+    estimate, natural = solved.estimate, solved.sizes.natural.copy()
     size = dynamics.size
     may_vanish = _find_never_resolved(solved)
     natural[may_vanish] = np.inf
     may_vanish[size + len(dynamics.observable_names) :] = True
     if dynamics.instance.declaration.learning:
-        natural[:size] = np.maximum(natural[:size], dynamics.geometry.sizes(solved.peaks[:size]))
+        largest = dynamics.geometry.sizes(solved.sizes.peaks[:size])
+        natural[:size] = np.maximum(natural[:size], largest)
         may_vanish[:] = True
     settle_small_values(estimate, natural, may_vanish | (estimate.errors <= 1e3 * LOWEST))
 

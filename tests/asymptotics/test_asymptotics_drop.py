@@ -49,24 +49,69 @@ def compiled(name):
     return compile_network(**NETWORKS[name])
 
 
-def measure_risk_error(name, eps, last):
-    """The largest up to ``last``, on a grid that is refined wherever the risk falls."""
-    composite, times = compiled(name), np.geomspace(eps / 10, last, 200)
+def measure_risk_error(composite, settings, eps):
+    """The largest until just after the drop, on a grid that is refined wherever the risk falls."""
+    times = np.geomspace(eps / 10, min(composite.valid_until(eps), 20 * eps**0.25), 200)
     for _ in range(3):
         risk = evaluate_by_name(composite, eps, times)["risk"]
         fallen = np.cumsum(np.abs(np.diff(risk, prepend=risk[0])))
         times = np.union1d(times, np.interp(np.linspace(0, fallen[-1], 100), fallen, times))
-    full = network(**NETWORKS[name], eps=eps).solve(times).risk.values
+    full = network(**settings, eps=eps).solve(times).risk.values
     return np.abs(evaluate_by_name(composite, eps, times)["risk"] - full).max()
 
 
 @pytest.mark.parametrize("name", NETWORKS)
 def test_the_risk_has_the_stated_order_through_the_drop(name):
     composite, scales = compiled(name), [1e-20, 1e-30]
-    ends = [min(composite.valid_until(eps), 20 * eps**0.25) for eps in scales]
-    errors = [measure_risk_error(name, eps, end) for eps, end in zip(scales, ends, strict=True)]
+    errors = [measure_risk_error(composite, NETWORKS[name], eps) for eps in scales]
     assert composite.error_order == "1/6"
     assert slopes(scales, errors) == pytest.approx(Fraction(composite.error_order), abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("mass", "rise"),
+    [([0.1, 0.25, 0.3, 0.15, 0.12, 0.08], 0.12), ([0.15, 0.1, 0.24, 0.18, 0.15, 0.18], 0)],
+)
+def test_degree_three_brings_a_logarithm_if_the_escaping_units_differ_in_mass(mass, rise):
+    a0 = [-0.9, -0.5, -0.1, 0.2, 0.6, 1.0]
+    settings = {"sigma": "exp(z)", "phi": [1, 1, 0.7, 0.5], "a0": a0, "mass": mass}
+    composite, scales = compile_network(**settings), [1e-20, 1e-25, 1e-30]
+    constants = [measure_risk_error(composite, settings, eps) / eps ** (1 / 6) for eps in scales]
+    assert np.diff(constants) == pytest.approx(rise, abs=0.015)
+
+
+def solve_and_listen(times, **settings):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        found = network(**settings).solve(times, method="composite")
+    return found, " ".join(str(each.message) for each in caught)
+
+
+@pytest.mark.parametrize("eps", [1e-9, 1e-12])
+def test_a_tail_within_the_stated_error_is_noted_and_not_warned_of(eps):
+    found, said = solve_and_listen(np.geomspace(eps, 1, 200), eps=eps)
+    assert not said
+    assert "small values of s, loss, risk" in found.attrs["note"]
+
+
+def test_a_composite_that_is_only_a_sketch_is_warned_of():
+    assert "loss = 0.6" in solve_and_listen([0.125], eps=1e-3)[1]
+
+
+def test_the_composite_is_not_blamed_for_the_rounding_of_the_full_equations():
+    found, said = solve_and_listen([1], eps=1e-45)
+    assert found.risk.item() < 1e-9
+    assert "lost in its rounding" in said and "is off" not in said
+
+
+def test_equations_that_swell_end_the_expansion_with_the_reason():
+    composite = compile_network(sigma=[1, 1, 0, 1, 1], phi=[1, 1, 0, -1, 1])
+    assert "more than 20,000 terms" in composite.obstacle and composite.error_order == "1/4"
+
+
+def test_a_start_with_large_overlaps_is_refused():
+    with pytest.raises(symdyn.UnsupportedError, match="from this start, even the first layer"):
+        compile_network(a0=[-1, 0.2, 0.9], s0=[0.1, -0.2, 0.05])
 
 
 def test_the_whole_risk_curve_is_in_range_and_keeps_its_start():

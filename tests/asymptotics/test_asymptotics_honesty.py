@@ -7,6 +7,8 @@ import pytest
 import sympy as sp
 
 import symdyn
+from symdyn.asymptotics import assumptions
+from symdyn.asymptotics.context import WorkLimit
 
 pytestmark = pytest.mark.filterwarnings("error::symdyn.SymdynWarning")
 
@@ -100,3 +102,10 @@ def test_two_equal_rates_are_assumed_to_be_equal():
     equations = {"x": "-a*x/eps", "y": "(x - b*y)/eps", "z": "y - z"}
     chain = plain(equations, {"x": 1, "y": 0, "z": 0}, a=1, b=1)
     assert "a == 1, b == 1" in str(chain.asymptotics())
+
+
+def test_what_is_left_untested_is_assumed(monkeypatch):
+    model = plain({"x": "(a*y - x)/eps", "y": "-y"}, {"x": 0, "y": 1}, a=2)
+    assert not model.asymptotics().assumptions
+    monkeypatch.setattr(assumptions, "WorkLimit", lambda units: WorkLimit(0))
+    assert "a == 2" in str(model.asymptotics())

@@ -197,3 +197,22 @@ def test_a_value_that_is_not_finite_is_never_taken_for_zero():
         symdyn.Model(
             equations={"x": "-x^3"}, initial={"x": 1}, observables={"f": "exp(1000*x)"}
         ).solve(0)
+
+
+@pytest.mark.parametrize("eps", [1e-28, 1e-36, 1e-48, 1e-60])
+def test_a_risk_that_drowns_in_large_weights_is_right_or_warned_of(eps):
+    """The true risk is near eps^(2/3)."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        found = symdyn.load("single_index_mean_field", eps=eps).solve(1)
+    if not any("fewer than six digits" in str(each.message) for each in caught):
+        assert found.risk.item() < 1e-9
+        assert json.loads(found.attrs["error_estimate"])["risk"]["absolute"] < 1e-7
+
+
+def test_an_observable_that_drowns_in_growing_terms_is_not_taken_for_zero():
+    equations, initial = {"x": "x", "y": "x"}, {"x": 1, "y": 2}
+    model = symdyn.Model(equations=equations, initial=initial, observables={"gap": "y - x"})
+    for method in ("ode", "closed-form"):
+        with pytest.raises(symdyn.SymdynWarning, match="fewer than six digits of gap"):
+            model.solve(50, method=method)
