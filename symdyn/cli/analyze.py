@@ -49,7 +49,8 @@ def analyze(
     common.check_targets(latex=latex)
     formulas = formulas or small is not None or latex is not None
     pairs = [re.split(r"\s*[-−]\s*", pair.strip()) for pair in compare or ()]
-    analysis = common.load_model(model, settings).analyze(
+    loaded = common.load_model(model, settings)
+    analysis = loaded.analyze(
         compare=pairs,
         minimize=minimize,
         at=at,
@@ -60,7 +61,8 @@ def analyze(
         small=small,
     )
     if latex:
-        common.write_latex(latex, analysis.latex())
+        is_closed = analysis.formulas.fixed_point and not analysis.formulas.points
+        common.write_latex(latex, loaded.derive().latex() if is_closed else analysis.latex())
     if as_json:
         common.print_json(analysis.to_dict())
     else:

@@ -14,12 +14,11 @@ import sympy as sp
 
 from symdyn.core.errors import UnsupportedError
 from symdyn.formulas.eigenvalues import expand_determinant, find_eigenvalues
-from symdyn.formulas.evaluation import list_parts
 from symdyn.formulas.implicit import move_point
 from symdyn.formulas.intervals import reduce_to_interval
 from symdyn.formulas.roots import make_generic
 from symdyn.formulas.series.coefficient import BITS, ROUNDING, Coefficient
-from symdyn.formulas.series.integrals import GaussianMean, TailIntegral
+from symdyn.formulas.series.integrals import GaussianMean, TailIntegral, list_parts
 from symdyn.formulas.series.linear import Matrix, split_blocks
 from symdyn.formulas.series.point import WRITING, OutOfWork, TrialPoint, WorkBudget
 from symdyn.formulas.series.tidy import FormulaTooLong

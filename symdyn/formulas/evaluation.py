@@ -1,7 +1,7 @@
 """A scalar system's formulas as functions of its unknowns, with many digits where that can be."""
 
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 import sympy as sp
 
 from symdyn.core.precision import get_context
-from symdyn.formulas.series.integrals import GaussianMean
+from symdyn.formulas.series.integrals import GaussianMean, list_parts
 from symdyn.formulas.system import Formulas, ScalarSystem
 from symdyn.gaussian.orthants import Orthant
 from symdyn.model.declaration import TIME
@@ -18,20 +18,6 @@ from symdyn.solve.dynamics import Dynamics
 
 Function = Callable[[Any, np.ndarray], np.ndarray]
 """Of the time and the unknowns. All numbers are mpmath's."""
-
-
-def list_parts(formulas: Sequence[sp.Expr]) -> Iterator[sp.Basic]:
-    """Each distinct part once, after its own parts. An average by quadrature counts as one."""
-    seen: set[sp.Basic] = set()
-
-    def visit(node: sp.Basic) -> Iterator[sp.Basic]:
-        if node not in seen:
-            seen.add(node)
-            for part in () if isinstance(node, GaussianMean) else node.args:
-                yield from visit(part)
-            yield node
-
-    return (part for formula in formulas for part in visit(formula))
 
 
 def is_elementary(formulas: Sequence[sp.Expr]) -> bool:

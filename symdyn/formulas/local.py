@@ -6,7 +6,7 @@ logarithm if it has the exponent of a mode.
 """
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -36,6 +36,7 @@ from symdyn.formulas.series.series import (
 MAX_CORRECTIONS = 14
 _MOST_LOGS = 3  # that one resonance adds
 _ANY_LOGS = 99
+_BARELY_SMALLER = -0.0307
 
 
 class FreeMode(NamedTuple):
@@ -157,6 +158,32 @@ def expand_solution(
         except TooFewTerms:
             if not (length := next(lengths, 0)):
                 raise
+
+
+def list_forced_rivals(
+    balance: LeadingBalance, solution: LocalSolution, output: sp.Expr
+) -> Iterator[Coefficient]:
+    """The exponents of the output's later forced terms.
+
+    Some come from the terms that the solution has. Each residual that is left gives another, and
+    is followed alone, as if it were barely smaller than the leading order.
+    """
+    unknowns = {
+        y: CutSeries(tuple(x for x in series.terms if not x.coefficient.modes))
+        for y, series in solution.unknowns.items()
+    }
+    known = balance.ansatz.make_expander(unknowns, LENGTHS[2]).expand(output)
+    yield from (term.order.exponent for term in known.drop_constant().terms)
+    residuals, mark = _expand_residuals(balance, unknowns, LENGTHS[1]), Coefficient(1)
+    mark.modes = 1
+    for row, series in enumerate(residuals):
+        target = [mark * (k == row) for k in range(len(residuals))]
+        for order, _ in series.terms:
+            if vectors := _solve_with_logs(balance, order.exponent, [target], 1):
+                slow = Order(order.exponent, complex(_BARELY_SMALLER))
+                varied = _add_terms(balance, unknowns, slow, vectors)
+                terms = balance.ansatz.make_expander(varied, LENGTHS[2]).expand(output).terms
+                yield from [x.order.exponent for x in terms if x.coefficient.modes][:1]
 
 
 def _expand_outputs(

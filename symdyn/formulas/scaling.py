@@ -18,12 +18,12 @@ from symdyn.core.errors import UnsupportedError
 from symdyn.formulas.balance import Ansatz, Clock, LeadingBalance, Scale, solve_ansatz
 from symdyn.formulas.centre_manifold import reduce_to_centre_manifold
 from symdyn.formulas.constraints import promote_constraints
-from symdyn.formulas.evaluation import list_parts
 from symdyn.formulas.implicit import move_point
 from symdyn.formulas.names import add_suffix, claim_symbol
 from symdyn.formulas.roots import Guess
 from symdyn.formulas.samples import SampledSolution
 from symdyn.formulas.series.coefficient import BITS, ROUNDING, Coefficient
+from symdyn.formulas.series.integrals import list_parts
 from symdyn.formulas.series.point import OutOfWork, TrialPoint
 from symdyn.formulas.series.series import TooFewTerms
 from symdyn.formulas.series.tidy import FormulaTooLong, list_symbols, substitute

@@ -4,12 +4,14 @@ import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 import sympy as sp
 
 from symdyn.core.errors import ArgumentError, UnsupportedError, quote, suggest_name
 from symdyn.formulas.names import claim_symbol, name_entry
+from symdyn.formulas.series.integrals import list_parts
 from symdyn.formulas.series.tidy import list_symbols, substitute
 from symdyn.formulas.writing import EntryWriter
 from symdyn.model.calculus import take_derivative
@@ -44,6 +46,12 @@ class ScalarSystem:
     squares: frozenset[sp.Symbol] = frozenset()
     manifold: Formulas = field(default_factory=dict)
     """The first terms of the unknowns that were eliminated on a centre manifold."""
+
+    @cached_property
+    def parameters_in_powers(self) -> set[sp.Symbol]:
+        """Those that stand in an exponent."""
+        parts = list_parts([*self.rates.values(), *self.outputs.values()])
+        return sp.Tuple(*(x.exp for x in parts if x.is_Pow)).free_symbols & self.parameters.keys()
 
     def change_unknowns(self, new: Formulas, old: Formulas) -> "ScalarSystem":
         """``new`` defines some unknowns, and ``old`` writes those that they replace in them."""

@@ -19,7 +19,7 @@ from symdyn.model.declaration import TIME, LearningProblem
 from symdyn.model.functions import erfc
 from symdyn.model.inputs import BLOCK
 from symdyn.model.limits import count_nodes
-from symdyn.model.stable.identities import apply_identities
+from symdyn.model.stable.identities import apply_identities, take_logarithm
 from symdyn.model.stable.rewriting import remove_patches
 from symdyn.model.symmetric.declaration import SymmetricProblem
 from symdyn.model.values import resolve_shape
@@ -77,6 +77,8 @@ class EntryWriter:
         if count_nodes(written) < _MOST_REWRITTEN and written.has(sp.exp) and written.has(sp.erf):
             joined = remove_patches(apply_identities(written))
             written = joined if joined.has(erfc) else written
+        if count_nodes(written) < _MOST_REWRITTEN:  # log(1 + x) loses every digit in the end
+            written = written.replace(sp.log, lambda x: remove_patches(take_logarithm(x)))
         if _is_undefined(written):
             raise UnsupportedError("written out entry by entry, the equations hold a 0/0")
         return written

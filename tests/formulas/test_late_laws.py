@@ -227,6 +227,45 @@ def test_an_exponent_may_be_a_ratio_of_parameters():
     assert law.coefficient == pytest.approx(2**-0.35, rel=1e-5)
 
 
+def test_a_centre_manifold_whose_cubic_terms_cancel():
+    equations = {"x": "x*y - x^3", "y": "-y + x^2 - x^2*y"}
+    law = declare_system(equations, {"x": 0.3, "y": 0.1}).asymptotics(late="x")
+    assert_same(law.formula, (4 * t) ** -sp.Rational(1, 4))
+
+
+@pytest.mark.parametrize(("values", "exponent"), [((0.6, 0.2), 2 * k), ((0.5, 0.4), a)])
+def test_the_conditions_say_which_of_two_schedules_decides(values, exponent):
+    """The online ridge of Tarres and Yao: bias t^(-2k) against variance t^(-a)."""
+    model = declare_unit(
+        "u + xi/2",
+        "1/(2*(t + 1)^a)",
+        "(u - w)^2/2",
+        "y - w",
+        training={"weight_decay": "1/(t + 1)^k"},
+        parameters=dict(zip("ak", values, strict=True)),
+    )
+    law = model.asymptotics(late="error")
+    assert law.formulas["exponent"] == exponent
+    holds = [all(x.subs({a: 0.5, k: each}) for x in law.conditions) for each in (0.24, 0.26)]
+    assert holds == [exponent != a, exponent == a]
+
+
+def test_a_special_start_is_among_the_conditions():
+    model = declare_system({"x": "-x*y", "y": "-x*y"}, {"x": "a", "y": "k"}, a=1, k=1)
+    assert model.asymptotics(late="x").conditions == [sp.Eq(a, 1), sp.Eq(k, 1)]
+
+
+def test_a_logarithm_near_one_keeps_its_digits():
+    model = declare_system({"x": "a/(1 + exp(a*x))"}, {"x": 0}, "log(1 + exp(-a*x))", a=2)
+    assert_same(model.asymptotics(late="output").formula, 1 / (a**2 * t))
+
+
+def test_a_lasting_oscillation_is_named_as_the_reason():
+    model = declare_system({"x": "v", "v": "-3*v/(t + 1) - x"}, {"x": 1, "v": 0})
+    with pytest.raises(symdyn.UnsupportedError, match="still oscillates"):
+        model.asymptotics(late="x")
+
+
 def average_over_normal(function):
     return quad(lambda z: function(z) * norm.pdf(z), -12, 12, points=[-1.4, 1.4])[0]
 

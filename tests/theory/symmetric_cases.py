@@ -65,6 +65,10 @@ CASES = {
         _BIASES | output("sum(a[i]*g(w[i] + c[i]) for i in range(K))"),
         {"g": RELU, "K": 2},
     ),
+    "the other units": (
+        {"training": {"update": {"w[i]": "y - w[i] - sum(w[j] for j in range(K) if j != i)/10"}}},
+        {},
+    ),
     "jumps": (
         {"training": {"update": {"w[i]": "(y - yhat)*step(w[i])", "a[i]": "0"}}},
         {"g": "sign(z)"},

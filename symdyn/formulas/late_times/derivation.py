@@ -25,7 +25,9 @@ from symdyn.formulas.local import (
     expand_at_leading_order,
     expand_solution,
     find_modes,
+    list_forced_rivals,
 )
+from symdyn.formulas.samples import SampledSolution
 from symdyn.formulas.scaling import Guide, NoBalance, use_balances
 from symdyn.formulas.series.coefficient import BITS
 from symdyn.formulas.series.expander import LOGARITHMIC
@@ -34,6 +36,8 @@ from symdyn.formulas.series.series import CutSeries, Order, SeriesTerm
 from symdyn.formulas.series.tidy import FormulaTooLong
 from symdyn.formulas.system import ScalarSystem, write_scalar_system
 from symdyn.formulas.trend import PathReading, find_trend
+from symdyn.formulas.writing import convert_to_fraction
+from symdyn.model.axes import find_atoms_named
 from symdyn.model.declaration import TIME
 from symdyn.model.limits import count_nodes
 from symdyn.solve.dynamics import Dynamics
@@ -50,21 +54,46 @@ def derive_late_law(dynamics: Dynamics, equations: Equations, name: str) -> Late
             raise UnsupportedError(f"{name} depends on nothing that is trained")
         path = follow_late_path(system, name, CompiledRoute(system, places, dynamics))
         failures, work = list[Exception](), WorkBudget()
-        for clock in _list_clocks(path, name):
-            search = _LawSearch(
-                name, path, Guide(path.samples, clock, system.parameters), equations
-            )
+        readings = (
+            (x, clock) for x in path.list_trusted_parts() for clock in _list_clocks(x, name)
+        )
+        for part, clock in readings:
+            guide = Guide(part.samples, clock, system.parameters)
+            search = _LawSearch(name, part, guide, equations)
             try:
-                return derive_generically(needed, search.derive, work)
+                law = derive_generically(needed, search.derive, work)
+                return _pin_start(law, dynamics) if law._needs_start else law
             except (UnsupportedError, ArithmeticError) as error:
                 failures.append(error)
-    failure = next((each for each in failures if isinstance(each, Unconfirmed)), failures[-1])
-    reason = failure if isinstance(failure, UnsupportedError) else "its limit is too singular"
-    if isinstance(failure, NoBalance | OutOfWork) and _is_crossing(search.guide):
-        last = get_context().nstr(path.samples.moments[-1], 3)
-        reason = f"the powers of t that the unknowns follow are still changing at t = {last}"
+    reason = _explain_failure(failures, guide)
     stopped = f"{path.obstacle}, and up to there " if path.obstacle else ""
     raise UnsupportedError(f"no late-time law for {name}: {stopped}{reason}")
+
+
+def _pin_start(law: LateLaw, dynamics: Dynamics) -> LateLaw:
+    """The numbers that set a special start become conditions."""
+    numbers, starts = dynamics.instance.numbers, sp.Tuple(*(x.start for x in dynamics.variables))
+    read = sorted(find_atoms_named(starts, numbers), key=str)
+    pins = [sp.Eq(x, convert_to_fraction(numbers[x.name])) for x in read if x.is_Symbol]
+    return replace(law, conditions=list(dict.fromkeys([*pins, *law.conditions])))
+
+
+def _explain_failure(failures: list[Exception], guide: Guide) -> str:
+    failure = next((each for each in failures if isinstance(each, Unconfirmed)), failures[-1])
+    last = get_context().nstr(guide.path.moments[-1], 3)
+    if not isinstance(failure, Unconfirmed) and _keeps_oscillating(guide.path):
+        return f"the state still oscillates at t = {last}, with no exponential envelope"
+    if isinstance(failure, NoBalance | OutOfWork) and _is_crossing(guide):
+        return f"the powers of t that the unknowns follow are still changing at t = {last}"
+    return str(failure) if isinstance(failure, UnsupportedError) else "its limit is too singular"
+
+
+def _keeps_oscillating(path: SampledSolution) -> bool:
+    """Whether an unknown turns often in the later half of the samples, by more than its error."""
+    half = len(path.states) // 2
+    changes = np.diff(path.states[half:], axis=0).astype(float)
+    signs = np.sign(changes) * (np.abs(changes) > 1e3 * np.array(path.errors[half + 1 :]))
+    return bool(((signs[1:] * signs[:-1] < 0).sum(axis=0) > 10).any())
 
 
 def _is_crossing(guide: Guide) -> bool:
@@ -127,7 +156,7 @@ class _LawSearch:
         smaller = replace(system, rates=rates).substitute(dict.fromkeys(zeros, sp.S.Zero))
         law = use_balances(smaller, self.guide, point, self._derive_from)
         note = f"This start keeps {', '.join(map(str, zeros))} at 0. Others may have another law."
-        return replace(law, notes=[*law.notes, note])
+        return replace(law, notes=[*law.notes, note], _needs_start=True)
 
     def _derive_from(self, balance: LeadingBalance) -> LateLaw:
         point = balance.ansatz.point
@@ -239,6 +268,11 @@ def _require_leading(derivation: LateDerivation, forced: list[SeriesTerm]) -> No
         return
     rivals = [term.order.exponent for term in derivation.solution.outputs[0].drop_constant().terms]
     rivals += [term.order.exponent for term in forced]
+    if system.parameters_in_powers:
+        with suppress(UnsupportedError, ArithmeticError):
+            rivals += list_forced_rivals(
+                balance, derivation.solution, system.outputs[derivation.name]
+            )
     is_small = sum(map(count_nodes, system.rates.values())) <= _MOST_PRETENDED
     for mode in derivation.modes:
         found = _find_mode_in_output(balance, mode, derivation.name) if is_small else None

@@ -33,6 +33,7 @@ _SHRINKING = 1e-15  # with many digits, errors follow an array that shrinks as a
 _FADED = 1e-4  # a change so small, relative, calls for more digits
 _LAST_BREAK = 1e15
 _LATEST, _LATEST_FLOAT = 1e7, 600.0  # in s
+_LATEST_SOUND = 1e8  # a time up to which the steps' floats resolve any stiffness
 _LARGEST = 1e40
 _MOST_FAILURES, _MOST_STEPS = 30, 2000
 
@@ -89,6 +90,18 @@ class LatePath:
     @property
     def last(self) -> Any:
         return self.reading.values[-1]
+
+    def list_trusted_parts(self) -> Iterator["LatePath"]:
+        """The whole, and then ever shorter parts if its digits may have run out unnoticed."""
+        yield self
+        samples, end = self.samples, get_context().sqrt(self.samples.moments[-1])
+        if self.obstacle and end > _LATEST_SOUND:
+            kept = slice(sum(t <= end for t in samples.moments))
+            lists = (samples.moments[kept], samples.states[kept], samples.errors[kept])
+            reading = PathReading(self.reading.values[kept], self.reading.errors[kept])
+            shorter = SampledSolution(samples.variable, samples.unknowns, *lists)
+            half = LatePath(shorter, reading, self.obstacle, min(self.coarse, kept.stop))
+            yield from half.list_trusted_parts() if kept.stop > 8 else ()
 
 
 def follow_late_path(system: ScalarSystem, name: str, route: CompiledRoute) -> LatePath:

@@ -66,6 +66,8 @@ def state_law(
     order, formulas = derivation.terms[0].order, _write_formulas(derivation, path)
     nonzero = [x for x in (formulas.factor, formulas.exponent, formulas.frequency) if x]
     validity = state_conditions(system, point, nonzero)
+    if system.parameters_in_powers - sp.Tuple(*nonzero, *validity.conditions).free_symbols:
+        validity = validity._replace(is_complete=False)  # its term lies beyond all that were taken
     here = move_to_users_values(system, point, [x for x in formulas if x is not None])
     shape = LawShape(
         here.evaluate(formulas.exponent).value,
@@ -81,6 +83,8 @@ def state_law(
     if is_unwritten:
         formulas = formulas._replace(factor=_evaluate_factor(derivation))
     try:
+        if path.obstacle and derivation.is_unstable:
+            raise Unconfirmed("they come to an end, and a mode that grows may be the cause")
         measured = measure_factor(places, distance, shape)
         if formulas.factor is not None:
             compare_factors(here.find_float(formulas.factor), measured)
@@ -146,6 +150,7 @@ def state_law(
             derivation.balance, derivation.modes, derivation.solution, guide.clock.formula
         ),
         _declaration=equations.declaration,
+        _needs_start=derivation.is_unstable or bool(derivation.resting),
     )
 
 

@@ -1,7 +1,7 @@
 """The two kinds of integral that a formula may hold, and their values."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -79,6 +79,20 @@ class TailIntegral(sp.Expr):
     @property
     def integrand(self) -> sp.Expr:
         return self.args[0].expr
+
+
+def list_parts(formulas: Sequence[sp.Expr]) -> Iterator[sp.Basic]:
+    """Each distinct part once, after its own parts. An average by quadrature counts as one."""
+    seen: set[sp.Basic] = set()
+
+    def visit(node: sp.Basic) -> Iterator[sp.Basic]:
+        if node not in seen:
+            seen.add(node)
+            for part in () if isinstance(node, GaussianMean) else node.args:
+                yield from visit(part)
+            yield node
+
+    return (part for formula in formulas for part in visit(formula))
 
 
 @lru_cache(maxsize=1024)

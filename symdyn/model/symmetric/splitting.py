@@ -52,11 +52,16 @@ def find_compared_indices(node: sp.Basic) -> tuple[sp.Expr, sp.Expr, sp.Expr, sp
     """If ``node`` asks whether two indices are equal: both, and its values if so and if not."""
     if isinstance(node, sp.KroneckerDelta):
         return *node.args, sp.S.One, sp.S.Zero
-    if isinstance(node, where) and isinstance(node.kink, absolute):
-        indices = tuple(sp.ordered(find_free_indices(node.kink)))
-        if len(indices) == 2 and node.kink.kink in (x := indices[0] - indices[1], -x):
-            return *indices, node.args[2], node.args[1]
+    if isinstance(node, where) and (indices := _find_distant_indices(node.kink)):
+        return *indices, node.args[2], node.args[1]
     return None
+
+
+def _find_distant_indices(node: sp.Basic) -> tuple[sp.Expr, sp.Expr] | None:
+    """Both, if ``node`` is the distance between two indices."""
+    indices = tuple(sp.ordered(find_free_indices(node))) if isinstance(node, absolute) else ()
+    is_distance = len(indices) == 2 and node.kink in (x := indices[0] - indices[1], -x)
+    return indices if is_distance else None
 
 
 def keep_real(formula: sp.Expr) -> sp.Expr:
@@ -104,7 +109,10 @@ class Splitter:
         if isinstance(expr, sp.Indexed):
             values = tuple(labels.get(index, index) for index in expr.indices)
             return self._look_up(name_of(expr), self.find_place(values))
-        if compared := find_compared_indices(expr):
+        compared = find_compared_indices(expr)
+        if indices := _find_distant_indices(expr):  # which an average takes only to compare with 0
+            compared = *indices, sp.S.Zero, sp.S.One
+        if compared and (not indices or labels.get(indices[0]) in self._widths):
             left, right = (labels.get(index, index) for index in compared[:2])
             if self._widths.get(left) == self._widths.get(right):
                 return self.split(compared[2 if left == right else 3], labels)
