@@ -19,6 +19,7 @@ from .forecasting.spectrum import Spectrum, forecast_spectrum
 from .formulas.late_times.law import LateLaw
 from .gaussian.hermite.expansion import HermiteExpansion
 from .papers.catalogue import reproduce
+from .protocol import Protocol, open_protocol
 from .result import Result, open_result
 from .version import __version__
 
@@ -33,6 +34,7 @@ __all__ = [
     "LateLaw",
     "Model",
     "ModelError",
+    "Protocol",
     "Result",
     "RunError",
     "Spectrum",
@@ -49,6 +51,7 @@ __all__ = [
     "hermite",
     "load",
     "models",
+    "open_protocol",
     "open_result",
     "reproduce",
     "single_index",

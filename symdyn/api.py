@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from symdyn.asymptotics.report import Asymptotics
     from symdyn.check.verdict import Verdict
     from symdyn.formulas.late_times.law import LateLaw
+    from symdyn.protocol import Protocol
     from symdyn.result import Result  # xarray is slow to import
 
 
@@ -216,13 +217,16 @@ class Model:
         return self._instance.parameters
 
     @with_default_settings
-    def set(self, values: Mapping[str, Any] | None = None, /, **parameters: Any) -> Self:
+    def set(
+        self, values: "Mapping[str, Any] | Protocol | None" = None, /, **parameters: Any
+    ) -> Self:
         """Give the same model with other parameters or functions.
 
         Parameters
         ----------
-        values : mapping, optional
-            New values by name. Use this for names that cannot be keywords.
+        values : mapping or Protocol, optional
+            New values by name. Use this for names that cannot be keywords. A value such as
+            ``{"edges": [0, 5, 9], "values": [1, 0.1]}`` is a schedule, constant between its edges.
         **parameters
             Further new values.
 
@@ -270,6 +274,7 @@ class Model:
         rates: bool = False,
         dim: int | None = None,
         tolerance: float | None = None,
+        gradient: str | Sequence[str] = (),
         progress: Progress | None = None,
         **parameters: Any,
     ) -> "Result":
@@ -288,6 +293,9 @@ class Model:
             Add the spread between runs in this dimension, as ``Q_std``.
         tolerance : float, optional
             The relative error allowed in a step of the integrator.
+        gradient : str or sequence of str, optional
+            Parameters, such as ``"eta"`` or ``"R0[0,1]"``. The exact derivative of every state and
+            observable by each is added, as ``dQ/deta`` and so on.
         progress : callable, optional
             Is told the fraction of the work that is done.
         **parameters
@@ -317,6 +325,7 @@ class Model:
         """
         from symdyn.result import Result, as_result, convert_partial_result
 
+        gradient = self._keep_parameter("gradient", gradient, parameters) or ()
         with convert_partial_result():
             data = solve_model(
                 self._with(parameters),
@@ -326,6 +335,7 @@ class Model:
                 dim=dim,
                 tolerance=tolerance,
                 progress=progress,
+                gradient=gradient,
                 kind=Result,
             )
         return as_result(data)
@@ -681,6 +691,83 @@ class Model:
             formulas=formulas,
             small=small,
         )
+
+    @with_default_settings
+    @shows_work("optimising")
+    def optimize(
+        self,
+        /,
+        until: float,
+        controls: Mapping[str, tuple[float, float]],
+        *,
+        minimize: str | sp.Expr | None = None,
+        running: str | sp.Expr | None = None,
+        mean: Mapping[str, Any] | None = None,
+        at_end: str | Sequence[str] = (),
+        throughout: str | Sequence[str] = (),
+        pieces: int | None = None,
+        mesh: str = "cosine",
+        starts: int = 6,
+        seed: int = 0,
+        progress: Progress | None = None,
+        **parameters: Any,
+    ) -> "Protocol":
+        """Find the functions of time for some parameters that make an objective least.
+
+        Formulas may read the state, the observables, the parameters and ``t``.
+
+        Parameters
+        ----------
+        until : float
+            The time at which training ends.
+        controls : mapping
+            For each parameter that may change in time, its lower and its upper bound.
+        minimize : str, optional
+            The objective at the end, such as ``"max(loss_plus, loss_minus)"``.
+        running : str, optional
+            A cost whose integral over time is added.
+        mean : mapping, optional
+            For some controls, the mean that they must have over time.
+        at_end, throughout : str or sequence of str, optional
+            Constraints such as ``"Q <= 2"``, at the end or at all times.
+        pieces : int, optional
+            Take so many constant pieces. By default they are halved until the value settles.
+        mesh : {"cosine", "uniform"}
+            The first has its shortest pieces at both ends.
+        starts : int
+            How many scattered protocols to start from, besides the best constants.
+        seed : int
+            Fixes those.
+        progress : callable, optional
+            Is told the fraction of the work that is done.
+        **parameters
+            Other values for the model's parameters or functions.
+
+        Returns
+        -------
+        Protocol
+
+        Raises
+        ------
+        ArgumentError
+            If a control cannot change in time or has no effect, or if no protocol is found that
+            meets the constraints.
+
+        Examples
+        --------
+        >>> model = symdyn.load("teacher_mixture")
+        >>> worst = "max(loss_plus, loss_minus)"
+        >>> round(model.optimize(100, {"rho": (0, 1)}, minimize=worst, mean={"rho": 0.8}).value, 5)
+        0.56645
+        """
+        from symdyn.control.optimize import optimize_protocol
+        from symdyn.control.request import read_request
+        from symdyn.control.search import read_plan
+        from symdyn.protocol import Protocol
+
+        request = read_request(until, controls, minimize, running, mean, at_end, throughout)
+        plan, pipeline = read_plan(pieces, mesh, starts, seed), self._with(parameters)
+        return Protocol(optimize_protocol(pipeline.dynamics, request, plan, progress), pipeline)
 
     @overload
     def asymptotics(self, *, late: str, **parameters: Any) -> "LateLaw": ...

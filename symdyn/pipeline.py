@@ -24,6 +24,7 @@ from symdyn.model.regime import list_regime_caveats
 from symdyn.networks.reduction import NetworkFormulation, reduce_network
 from symdyn.solve.dynamics import Dynamics, check_state_size
 from symdyn.solve.formulation import Formulation
+from symdyn.solve.gradient_check import differentiate_solution, read_varied_parameters
 from symdyn.solve.labelling import collect_series, label_solution
 from symdyn.solve.refinement import predict_dynamics
 from symdyn.solve.sampled import RuleChoice
@@ -127,6 +128,7 @@ def predict_series(
     tolerance: float | None = None,
     progress: Progress | None = None,
     dim: int | None = None,
+    gradient: str | Sequence[str] = (),
 ) -> tuple[TimeSeries, RunError | None]:
     """The state and the observables at ``times``, as far as they go, and what stopped them."""
     times, method = check_times(times), check_choice(method, "method", METHODS)
@@ -135,12 +137,20 @@ def predict_series(
     if method == "composite":
         from symdyn.asymptotics.composite import solve_composite  # the engine is slow to import
 
-        if rates:
-            raise ArgumentError("a composite expansion gives no rates; use the method ode")
+        if rates or gradient:
+            raise ArgumentError(
+                "a composite expansion gives no rates or gradient; use the method ode"
+            )
         solved = solve_composite(pipeline.formulation, times, lambda: pipeline.dynamics, progress)
-    else:
-        solved = predict_dynamics(pipeline.dynamics, times, method, rates, tolerance, progress)
-    return collect_series(pipeline.formulation, times, solved)
+        return collect_series(pipeline.formulation, times, solved)
+    dynamics = pipeline.dynamics
+    varied = read_varied_parameters(dynamics, gradient)
+    solved = predict_dynamics(dynamics, times, method, rates, tolerance, progress)
+    series, failure = collect_series(pipeline.formulation, times, solved)
+    if varied and len(series.times):
+        derivatives = differentiate_solution(dynamics, series.times, series.values, varied)
+        series = series._replace(values={**series.values, **derivatives})
+    return series, failure
 
 
 def solve_model(
@@ -152,19 +162,17 @@ def solve_model(
     dim: int | None = None,
     tolerance: float | None = None,
     progress: Progress | None = None,
+    gradient: str | Sequence[str] = (),
     kind: "type[xr.Dataset] | None" = None,
 ) -> "xr.Dataset":
     """`predict_series` as a Dataset of this ``kind``; ``dim`` adds the spread between runs."""
+    options = method, rates, tolerance, progress, dim, gradient
     if dim is None:
-        return label_solution(
-            *predict_series(pipeline, times, method, rates, tolerance, progress), kind
-        )
+        return label_solution(*predict_series(pipeline, times, *options), kind)
     from symdyn.solve.spread import check_spread, with_spread
 
     check_spread(pipeline.instance, dim)
-    data = label_solution(
-        *predict_series(pipeline, times, method, rates, tolerance, progress, dim), kind
-    )
+    data = label_solution(*predict_series(pipeline, times, *options), kind)
     return with_spread(data, pipeline.dynamics, dim, progress)
 
 

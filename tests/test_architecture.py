@@ -28,6 +28,7 @@ ALLOWED = {
     "asymptotics": "model gaussian codegen theory latex solve closed_form networks",
     "formulas": "model gaussian codegen theory latex solve plots",
     "analysis": "model codegen theory solve closed_form formulas",
+    "control": "model codegen theory latex solve plots",
     "check": "model gaussian theory solve simulator",
     "pipeline": "model codegen theory latex solve closed_form networks asymptotics formulas "
     "analysis",
@@ -37,12 +38,13 @@ ALLOWED = {
     "plots",
     "result": "plots",
     "api": "model gaussian theory simulator closed_form asymptotics formulas analysis check "
-    "pipeline sweep result",
+    "control pipeline sweep result protocol",
+    "protocol": "control pipeline plots api",
     "single_index": "networks result api",
     "experiments": "papers",
     "testing": "check api",
-    "cli": "model gaussian theory simulator formulas pipeline sweep forecasting papers plots api "
-    "single_index",
+    "cli": "model gaussian theory simulator formulas control pipeline sweep forecasting papers "
+    "plots api single_index",
     "derive": "model pipeline cli",
     "__main__": "cli",
     "__init__": "",

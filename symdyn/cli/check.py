@@ -14,6 +14,7 @@ _COLUMNS = ("entry", "t", "theory", "sgd", "standard_error", "p", "detectable")
 def check(
     model: common.ModelName,
     settings: common.Settings = None,
+    protocol: common.ProtocolFile = None,
     equations: Annotated[
         Path | None, typer.Option(help="A TOML file of your own [equations], to compare.")
     ] = None,
@@ -35,7 +36,7 @@ def check(
     as_json: common.AsJson = False,
 ) -> None:
     """Test a model's theory against SGD. The exit status is 1 if they disagree."""
-    loaded = common.load_model(model, settings)
+    loaded = common.load_model(model, settings, protocol)
     with show_work(f"checking {loaded.name}") as progress:
         verdict = loaded.check(
             None if times is None else common.parse_numbers(times),

@@ -32,6 +32,9 @@ Settings = Annotated[
         help="Change a parameter or a function: a number, a JSON array or a formula. May repeat.",
     ),
 ]
+ProtocolFile = Annotated[
+    Path | None, typer.Option("--protocol", help="Train under a protocol that optimize has saved.")
+]
 RANGE_HELP = "A list 0,1,10, a range 0:100:51, or a logarithmic one log:0.01:100:41."
 Times = Annotated[str, typer.Option("--times", help=RANGE_HELP)]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
@@ -65,18 +68,27 @@ def parse_axes(grid: Sequence[str]) -> dict[str, str]:
     return ranges
 
 
-def load_model(model: str, settings: Sequence[str] | None) -> "Model":
-    from symdyn.api import load
+def load_model(model: str, settings: Sequence[str] | None, protocol: Path | None = None) -> "Model":
+    from symdyn.api import Model
+    from symdyn.core.settings import with_default_settings
+    from symdyn.pipeline import Pipeline
 
-    return load(model, **parse_assignments(settings))
+    return Model._of(Pipeline(with_default_settings(load_instance)(model, settings, protocol)))
 
 
-def load_instance(model: str, settings: Sequence[str] | None) -> "Instance":
+def load_instance(
+    model: str, settings: Sequence[str] | None, protocol: Path | None = None
+) -> "Instance":
     """The part of `load_model` that a command needs if it only prints, which imports far less."""
     from symdyn.model.reader import read_model
     from symdyn.theory.constants import configure
 
-    return configure(read_model(model), parse_assignments(settings))
+    declaration, changes = read_model(model), parse_assignments(settings)
+    if protocol is None:
+        return configure(declaration, changes)
+    from symdyn.control.storage import apply_saved_protocol
+
+    return apply_saved_protocol(protocol, declaration, changes)
 
 
 def parse_numbers(text: str, flag: str = "--times") -> "np.ndarray":

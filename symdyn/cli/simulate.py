@@ -28,6 +28,7 @@ def simulate(
     runs: RunCount = 32,
     seed: common.Seed = 0,
     settings: common.Settings = None,
+    protocol: common.ProtocolFile = None,
     engine: EngineName = "auto",
     jobs: common.Jobs = None,
     random_start: common.RandomStart = False,
@@ -50,12 +51,14 @@ def simulate(
     wanted = common.parse_numbers(times)
     with common.deliver_partial_result(as_json, out, plot):
         if out or plot or each_run:
-            data = common.load_model(model, settings).simulate(wanted, each_run=each_run, **options)
+            data = common.load_model(model, settings, protocol).simulate(
+                wanted, each_run=each_run, **options
+            )
             common.deliver_trajectory(data, as_json, out, plot)
             return
         from symdyn.simulator.simulate import sample_runs, summarise_runs
 
         with show_work("simulating") as progress:
-            instance = common.load_instance(model, settings)
+            instance = common.load_instance(model, settings, protocol)
             sampled = sample_runs(instance, wanted, progress=progress, **options)
     common.print_series(summarise_runs(sampled), as_json)

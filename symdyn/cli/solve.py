@@ -12,6 +12,7 @@ def solve(
     model: common.ModelName,
     times: common.Times = "0:10:11",
     settings: common.Settings = None,
+    protocol: common.ProtocolFile = None,
     method: Annotated[str, typer.Option(help="auto, closed-form, ode or composite.")] = "auto",
     rates: Annotated[bool, typer.Option("--rates", help="Add the time derivatives.")] = False,
     dim: Annotated[
@@ -19,6 +20,10 @@ def solve(
     ] = None,
     tolerance: Annotated[
         float | None, typer.Option(help="The integrator's relative error per step.")
+    ] = None,
+    gradient: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PARAMETER", help="Add dQ/dPARAMETER and so on. May repeat."),
     ] = None,
     as_json: common.AsJson = False,
     out: common.Out = None,
@@ -29,16 +34,23 @@ def solve(
     wanted = common.parse_numbers(times)
     if out or plot or dim is not None:
         with common.deliver_partial_result(as_json, out, plot):
-            data = common.load_model(model, settings).solve(
-                wanted, method=method, rates=rates, dim=dim, tolerance=tolerance
+            data = common.load_model(model, settings, protocol).solve(
+                wanted,
+                method=method,
+                rates=rates,
+                dim=dim,
+                tolerance=tolerance,
+                gradient=gradient or (),
             )
         common.deliver_trajectory(data, as_json, out, plot)
         return
     from symdyn.pipeline import Pipeline, predict_series
 
     with show_work("solving") as progress:
-        pipeline = Pipeline(common.load_instance(model, settings))
-        series, failure = predict_series(pipeline, wanted, method, rates, tolerance, progress)
+        pipeline = Pipeline(common.load_instance(model, settings, protocol))
+        series, failure = predict_series(
+            pipeline, wanted, method, rates, tolerance, progress, gradient=gradient or ()
+        )
     common.print_series(series, as_json)
     if failure:
         raise failure

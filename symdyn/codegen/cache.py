@@ -36,6 +36,7 @@ _GENERATING_FOLDERS = (
     "closed_form",
     "networks",
     "asymptotics",
+    "control",
 )
 MAX_IDLE_MODULES = 64
 """The most recently used modules stay in memory even if no model holds them. A model has 1 to 4."""

@@ -58,6 +58,10 @@ class Routine:
         with np.errstate(all="ignore"):
             return (self.compiled if is_compiled else self.plain)(*arguments)
 
+    @property
+    def identity(self) -> str:
+        return f"{self._module.identity}.{self.name}"
+
     @cached_property
     def plain(self) -> Callable[..., Any]:
         return self._module.define_plainly(self.name)

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 1
 SUFFIXES = (".csv", ".nc")
+_SLASH = "\N{DIVISION SLASH}"  # NetCDF allows no plain one in a name
 
 
 def as_plain_data(value: Any) -> Any:
@@ -87,7 +88,12 @@ def make_time_series(
 
     variables = {}
     for name, array in values.items():
-        axes = name_axes(name, array.ndim - 1 - len(shared))
+        count = array.ndim - 1 - len(shared)
+        axes = name_axes(name, count)
+        if "/" in name:  # a derivative has the axes of its quantity, and then of its parameter
+            quantity, parameter = (part[1:] for part in name.split("/"))
+            own = values[quantity].ndim - 1 - len(shared)
+            axes = (*name_axes(quantity, own), *name_axes(f"d{parameter}", count - own))
         variables[name] = xr.Variable(("t", *shared, *axes), array, fastpath=True)
     # Given plain arrays, xarray imports Dask to ask whether they are its own.
     return (kind or xr.Dataset)(variables, coords={"t": pd.Index(times)}, attrs=attrs)
@@ -143,6 +149,8 @@ def save_dataset(data: xr.Dataset, path: str | os.PathLike[str]) -> None:
 
 def _encode_netcdf(data: xr.Dataset, path: str | os.PathLike[str]) -> memoryview:
     """The file is made in memory, since HDF5 crashes the process after a write of its own fails."""
+    if derivatives := {name: name.replace("/", _SLASH) for name in map(str, data) if "/" in name}:
+        data = data.rename_vars(derivatives).assign_attrs(has_derivatives=1)
     try:
         return data.to_netcdf(engine="h5netcdf")
     except (ValueError, TypeError) as error:  # a name or an attribute that the format cannot hold
@@ -162,4 +170,6 @@ def open_stored(path: str | os.PathLike[str]) -> xr.Dataset:
         raise ArgumentError(f"{path} is not a symdyn result: it has no format version")
     if version > FORMAT_VERSION:
         raise ArgumentError(f"{path} has format version {version}; upgrade symdyn to read it")
+    if data.attrs.pop("has_derivatives", None):
+        data = data.rename_vars({name: str(name).replace(_SLASH, "/") for name in data})
     return data

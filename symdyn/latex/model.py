@@ -169,7 +169,7 @@ def _typeset_average(average: Average, printer: LatexPrinter) -> tuple[list[Row]
     return rows, list(steps)
 
 
-def _write_averages(page: Document, equations: Equations) -> None:
+def write_averages(page: Document, equations: Equations) -> None:
     page.section("Named averages")
     declaration = equations.declaration.learning
     assert declaration
@@ -233,8 +233,12 @@ def _write_glossary(page: Document, formulas: Iterable[sp.Expr]) -> None:
         page.text(f"In this document, {' '.join(notes)}", new_paragraph=False)
 
 
-def _write_rates(page: Document, equations: Equations) -> None:
-    page.equations(typeset_quantities(equations, page.printer, equations.rates))
+def write_quantities(page: Document, equations: Equations, quantities: Iterable[Quantity]) -> None:
+    page.equations(typeset_quantities(equations, page.printer, quantities))
+
+
+def write_rates(page: Document, equations: Equations) -> None:
+    write_quantities(page, equations, equations.rates)
     page.where(_typeset_definitions(equations, page.printer))
 
 
@@ -249,7 +253,7 @@ def _write_reduction(page: Document, equations: Equations, whole: Equations) -> 
         page.equations(rows, numbered=False)
     page.section("The symmetric equations")
     page.text("With every sum split in this way, and like terms gathered,")
-    _write_rates(page, equations)
+    write_rates(page, equations)
     if equations.averages:
         page.text(_CALLS_BY_MOMENTS)
     problem.write_start(page, equations)
@@ -270,7 +274,7 @@ def write_document(equations: Equations, solution: Solution | None = None) -> st
     page.section("Equations of motion")
     if isinstance(declaration, LearningProblem):
         page.text(f"As ${printer.special('d')} \\to \\infty$, the state follows")
-    _write_rates(page, whole)
+    write_rates(page, whole)
     if isinstance(declaration, LearningProblem):
         _explain_moments(page, whole, declaration)
     if whole is not equations:
@@ -301,7 +305,7 @@ def write_document(equations: Equations, solution: Solution | None = None) -> st
     formulas += [f for a in equations.averages for f in (a.integrand, *dict(a.steps).values())]
     _write_glossary(page, [*formulas, *declaration.formulas()])
     if equations.averages:
-        _write_averages(page, equations)
+        write_averages(page, equations)
     if solution:
         solution.write_sections(page)
     problem.write_parameters(page, equations)

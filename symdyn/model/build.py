@@ -1,6 +1,6 @@
 """From the tables of a model file to a `Declaration`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from symdyn.core.errors import ModelError, suggest_name
@@ -16,18 +16,23 @@ from symdyn.model.learning import LearningBuilder
 from symdyn.model.spelling import as_data
 
 
-def declare(source: Mapping[str, Any]) -> Declaration:
-    """Check and parse the content of a model file, or the same given in Python."""
+def declare(source: Mapping[str, Any], moving: Sequence[str] = ()) -> Declaration:
+    """Check and parse the content of a model file, or the same given in Python.
+
+    The parameters that are ``moving`` become staircases in time.
+    """
     data = as_data(dict(source))
     file = schema.validate_tables(data)
     if isinstance(file, schema.EquationsFile):
-        return _PlainBuilder(data, file).build()
-    return LearningBuilder(data, file).build()
+        return _PlainBuilder(data, file, moving).build()
+    return LearningBuilder(data, file, moving).build()
 
 
 class _PlainBuilder(Builder):
-    def __init__(self, data: dict[str, Any], file: schema.EquationsFile) -> None:
-        super().__init__(data, file)
+    def __init__(
+        self, data: dict[str, Any], file: schema.EquationsFile, moving: Sequence[str]
+    ) -> None:
+        super().__init__(data, file, moving)
         self.file = file
 
     def build(self) -> Declaration:

@@ -24,6 +24,7 @@ from symdyn.model.axes import (
 )
 from symdyn.model.declaration import TIME, Declaration, Table, Value, Variable
 from symdyn.model.formula import Scope, parse_formula
+from symdyn.model.staircase import Staircases
 from symdyn.model.symmetric.arrays import ArrayFormulas
 from symdyn.model.values import convert_to_number, decode_array, read_value, resolve_parameters
 
@@ -56,7 +57,10 @@ def write_function_text(value: Any, scope: Scope, where: str) -> str:
 class Builder:
     reserved: tuple[str, ...] = ("t",)
 
-    def __init__(self, data: dict[str, Any], file: schema.CommonTables) -> None:
+    def __init__(
+        self, data: dict[str, Any], file: schema.CommonTables, moving: Sequence[str] = ()
+    ) -> None:
+        """The parameters that are ``moving`` are staircases in time."""
         self.data, self.common = data, file
         self.taken = dict.fromkeys(self.reserved, "reserved")
         self.tables: dict[str, Table] = {}
@@ -80,8 +84,13 @@ class Builder:
         bodies = {
             n: write_function_text(v, unread, f"functions.{n}") for n, v in file.functions.items()
         }
+        if moving:
+            words = set(re.findall(r"\w+", str(data)))
+            staircases = Staircases.name_arrays(moving, lambda x: self.fresh(choose_name(x, words)))
+            self.parameters |= dict.fromkeys(staircases.names, np.ones(1))
+            self.plain = replace(self.plain, staircases=staircases)
         self.constant = replace(self.plain, functions=bodies)
-        self.timed = self.constant.plus({"t": TIME})
+        self.timed = replace(self.constant, is_timed=True).plus({"t": TIME})
 
     def claim(self, name: str, where: str) -> None:
         if not re.fullmatch(r"[^\W\d]\w*", name) or len(name) > limits.MAX_NAME:
@@ -168,7 +177,7 @@ class Builder:
                 raise ModelError(f"symbols.{name}: expected a name such as Delta_plus")
         argument = {"z": sp.Symbol("z")}
         functions = {
-            name: parse_formula(f"{name}(z)", self.constant.plus(argument), f"functions.{name}")
+            name: parse_formula(f"{name}(z)", self.timed.plus(argument), f"functions.{name}")
             for name in file.functions
         }
         return {
@@ -183,6 +192,7 @@ class Builder:
             "symbols": file.symbols,
             "variables": tuple(variables),
             "observables": observables,
+            "staircases": self.plain.staircases,
         }
 
     def check_declaration(self, declaration: Declaration) -> Declaration:

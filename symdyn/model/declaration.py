@@ -28,6 +28,7 @@ from symdyn.model.axes import (
 )
 from symdyn.model.formula import Use
 from symdyn.model.inputs import BLOCK, Blocks, Cluster, InputLaw
+from symdyn.model.staircase import Staircases
 from symdyn.model.step import Gradient, Layer, Step
 
 TIME = sp.Symbol("t")
@@ -173,10 +174,12 @@ class Declaration:
     symbols: Mapping[str, str]
     variables: tuple[Variable, ...]
     observables: Mapping[str, sp.Expr]
+    staircases: Staircases | None
 
     @cached_property
     def fingerprint(self) -> str:
-        return compute_fingerprint(self.source)
+        moving = list(self.staircases.values) if self.staircases else None
+        return compute_fingerprint([self.source, moving] if moving else self.source)
 
     @cached_property
     def layout(self) -> ParameterLayout:

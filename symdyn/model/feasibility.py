@@ -25,7 +25,7 @@ TOLERANCE = 1e-9
 """How far weights may be from summing to 1, and correlations from being possible."""
 
 
-class _Requirement(NamedTuple):
+class Requirement(NamedTuple):
     """``formula`` must be finite and from ``least`` to ``most``; ``rule`` says so in words.
 
     It must be so at every value of ``axes``.
@@ -50,76 +50,76 @@ class _Requirement(NamedTuple):
         return is_within & (values == np.round(values)) if self.is_whole else is_within
 
 
-def _require_unit_sum(entry: str, total: sp.Expr, parts: str) -> _Requirement:
-    return _Requirement(entry, total, f"the {parts} must sum to 1", 1 - TOLERANCE, 1 + TOLERANCE)
+def _require_unit_sum(entry: str, total: sp.Expr, parts: str) -> Requirement:
+    return Requirement(entry, total, f"the {parts} must sum to 1", 1 - TOLERANCE, 1 + TOLERANCE)
 
 
-def _list_input_requirements(inputs: InputLaw, optimizer: str) -> Iterator[_Requirement]:
+def _list_input_requirements(inputs: InputLaw, optimizer: str) -> Iterator[Requirement]:
     blocks = inputs.blocks
     if blocks and blocks.names:
         shares = blocks.list_values(blocks.share)
         for name, share in zip(blocks.names, shares, strict=True):
-            yield _Requirement(f"blocks.{name}", share, "a share cannot be negative", 0.0)
+            yield Requirement(f"blocks.{name}", share, "a share cannot be negative", 0.0)
         yield _require_unit_sum("blocks", sp.Add(*shares), "shares")
     rule, least = "a variance cannot be negative", 0.0
     if optimizer != "sgd":
         rule, least = f"the optimizer {optimizer} needs a positive variance", _TINY
     for cluster in inputs.clusters:
         where, variance = f"clusters.{cluster.name}", cluster.variance
-        yield _Requirement(
+        yield Requirement(
             f"{where}.weight", cluster.weight, "a weight cannot be negative", -TOLERANCE
         )
         if blocks and blocks.names and variance.has(BLOCK):
             for name, own in zip(blocks.names, blocks.list_values(variance), strict=True):
-                yield _Requirement(f"{where}.variance.{name}", own, rule, least)
+                yield Requirement(f"{where}.variance.{name}", own, rule, least)
         else:
             axes = tuple(Axis(BLOCK, count) for count in inputs.block_shape)
-            yield _Requirement(f"{where}.variance", variance, rule, least, axes=axes)
+            yield Requirement(f"{where}.variance", variance, rule, least, axes=axes)
     total = sp.Add(*(cluster.weight for cluster in inputs.clusters))
     yield _require_unit_sum("clusters", total, "weights")
     for variable in inputs.randoms:
         where, axes = f"random.{variable.name}", (Axis(OUTCOME, variable.count),)
         if variable.law == "uniform":
             width = variable.bounds[1] - variable.bounds[0]
-            yield _Requirement(where, width, "b - a cannot be negative in uniform(a, b)", 0.0)
+            yield Requirement(where, width, "b - a cannot be negative in uniform(a, b)", 0.0)
         if variable.law == "choice":
             for value, weight in variable.list_outcomes() or [(variable.value, variable.weight)]:
-                yield _Requirement(where, weight, "a probability is from 0 to 1", 0.0, 1.0, axes)
-                yield _Requirement(where, value, "a value must be finite", axes=axes)
+                yield Requirement(where, weight, "a probability is from 0 to 1", 0.0, 1.0, axes)
+                yield Requirement(where, value, "a value must be finite", axes=axes)
             yield _require_unit_sum(where, sum_over(variable.weight, axes), "probabilities")
 
 
-def _list_step_requirements(problem: LearningProblem) -> Iterator[_Requirement]:
+def _list_step_requirements(problem: LearningProblem) -> Iterator[Requirement]:
     step = problem.step
     for update in step.updates:
         name, axes = update.layer.name, update.layer.axes
-        yield _Requirement(
+        yield Requirement(
             f"learning_rate of {name}",
             update.rate,
             "a rate cannot be negative or infinite",
             0.0,
             axes=axes,
         )
-        yield _Requirement(f"weight_decay of {name}", update.decay, "it must be finite", axes=axes)
+        yield Requirement(f"weight_decay of {name}", update.decay, "it must be finite", axes=axes)
     rule = f"a batch is a whole number from 1 to {MAX_BATCH:,}"
-    yield _Requirement("training.batch", step.batch, rule, 1, MAX_BATCH, is_whole=True)
+    yield Requirement("training.batch", step.batch, rule, 1, MAX_BATCH, is_whole=True)
     rule = "it must be at least 0 and below 1"
-    yield _Requirement("training.momentum", step.momentum, rule, 0.0, math.nextafter(1, 0))
+    yield Requirement("training.momentum", step.momentum, rule, 0.0, math.nextafter(1, 0))
     if step.optimizer == "sign":
         rule = "the sign of a sum over inputs couples them, and does not close; it must be {}"
-        yield _Requirement("training.batch", step.batch, rule.format(1), 1, 1)
-        yield _Requirement("training.momentum", step.momentum, rule.format(0), 0, 0)
+        yield Requirement("training.batch", step.batch, rule.format(1), 1, 1)
+        yield Requirement("training.momentum", step.momentum, rule.format(0), 0, 0)
     elif step.optimizer != "sgd":
-        yield _Requirement("training.moment_rate", step.moment_rate, "it must be positive", _TINY)
-        yield _Requirement("training.epsilon", step.epsilon, "it cannot be negative", 0.0)
+        yield Requirement("training.moment_rate", step.moment_rate, "it must be positive", _TINY)
+        yield Requirement("training.epsilon", step.epsilon, "it cannot be negative", 0.0)
     if step.optimizer == "rmsprop":
         moments = {update.moment for update in step.updates}
         for start in {each.start for each in problem.variables if each.name in moments}:
-            yield _Requirement("training.moment_start", start, "it must be positive", _TINY)
+            yield Requirement("training.moment_start", start, "it must be positive", _TINY)
 
 
 @lru_cache(maxsize=64)
-def _list_requirements(declaration: Declaration) -> list[_Requirement]:
+def _list_requirements(declaration: Declaration) -> list[Requirement]:
     if not (problem := declaration.learning):
         return []
     inputs = _list_input_requirements(problem.inputs, problem.step.optimizer)
@@ -133,7 +133,7 @@ def _list_requirements(declaration: Declaration) -> list[_Requirement]:
     return [x for x in every if not (x.formula.is_Number and x.is_met(np.array(float(x.formula))))]
 
 
-def _select_requirements(problem: Declaration, numbers: Numbers) -> list[_Requirement]:
+def select_requirements(problem: Declaration, numbers: Numbers) -> list[Requirement]:
     """Those that read no part of the state which ``numbers`` lacks."""
     unknown = [variable.name for variable in problem.variables if variable.name not in numbers]
     return [x for x in _list_requirements(problem) if not find_atoms_named(x.formula, unknown)]
@@ -141,7 +141,7 @@ def _select_requirements(problem: Declaration, numbers: Numbers) -> list[_Requir
 
 def check_schedules(problem: Declaration, numbers: Numbers, times: np.ndarray) -> None:
     """Refuse weights, variances, rates and the like that are impossible at any of ``times``."""
-    for requirement in _select_requirements(problem, numbers):
+    for requirement in select_requirements(problem, numbers):
         entry, formula, rule, *_ = requirement
         for found in requirement.list_values(numbers | {"t": times}):
             values = np.broadcast_to(found, times.shape)
@@ -215,7 +215,7 @@ def _check_gram(names: list[str], gram: np.ndarray) -> None:
 
 def find_possible_schedules(problem: LearningProblem, numbers: Numbers) -> np.ndarray:
     """The test of `check_schedules`, for ``numbers`` that broadcast and include t."""
-    requirements = _select_requirements(problem, numbers)
+    requirements = select_requirements(problem, numbers)
     met = (x.is_met(values) for x in requirements for values in x.list_values(numbers))
     return reduce(np.logical_and, met, np.array(True))
 

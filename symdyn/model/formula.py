@@ -17,6 +17,7 @@ from symdyn.model import functions, limits
 from symdyn.model.axes import find_atoms_named
 from symdyn.model.evaluate import evaluate
 from symdyn.model.stable.nodes import peak_index
+from symdyn.model.staircase import Staircases
 from symdyn.model.step import Gradient
 
 _TYPOGRAPHY = str.maketrans({"−": "-", "–": "-", "×": "*", "·": "*", "⋅": "*", "^": "**"})
@@ -46,7 +47,8 @@ class Scope:
     """The names that a formula may use.
 
     ``classes`` are the values that may stand as an index, each with its extent as in a `Use`.
-    ``trained`` are the names by which `grad` may differentiate.
+    ``trained`` are the names by which `grad` may differentiate. A parameter among the
+    ``staircases`` may be read only if the scope ``is_timed``.
     """
 
     parameters: frozenset[str] = frozenset()
@@ -57,6 +59,8 @@ class Scope:
     classes: Mapping[str, sp.Expr | tuple[int]] = field(default_factory=dict)
     trained: frozenset[str] = frozenset()
     arrays: bool = False
+    staircases: Staircases | None = None
+    is_timed: bool = False
     uses: list[Use] = field(default_factory=list)
     counter: Iterator[int] = field(default_factory=itertools.count)
     budget: limits.FormulaBudget = field(default_factory=limits.FormulaBudget)
@@ -173,6 +177,11 @@ class _Parser:
             return scope.values[name]
         if name in scope.layers:
             self.fail(f"{name} has a width, so it needs an index, as in {name}[i]")
+        if scope.staircases and name in scope.staircases.values:
+            if not scope.is_timed:
+                self.fail(f"this is fixed from the start, so {name} cannot change in time")
+            scope.uses.extend(Use(self.entry, *x) for x in scope.staircases.list_extents(name))
+            return scope.staircases.write_formula(name)
         if name in scope.parameters:
             if not scope.arrays:
                 scope.uses.append(Use(self.entry, name, ()))
@@ -344,7 +353,7 @@ class _Parser:
                 and len(source.args) == 1
             ):
                 self.fail("a loop reads `for i in range(n)`")
-            count = self.visit(source.args[0], scope, depth)
+            count = self.visit(source.args[0], replace(scope, is_timed=False), depth)
             if not {str(symbol) for symbol in count.free_symbols} <= scope.parameters:
                 self.fail("the length of a range can depend on parameters only")
             if count.is_number and not (count.is_Integer and 1 <= count <= limits.MAX_WIDTH):
@@ -435,6 +444,10 @@ class _Parser:
             return functions.hermite(int(arguments[0]), arguments[1])
         if name in functions.CALLABLE:
             count, function = functions.CALLABLE[name]
+            if name in _EXTREMES and len(arguments) > count:
+                arguments = [arguments[0], self.apply(name, arguments[1:], scope)]
+                if cause := limits.find_violation(arguments[1]):
+                    self.fail(cause)
             expect(count, count)
             if function is sp.sqrt:
                 return self.power(arguments[0], sp.S.Half)

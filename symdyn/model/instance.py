@@ -11,7 +11,7 @@ import sympy as sp
 
 from symdyn.core.errors import ModelError, UnsupportedError, check_known, quote
 from symdyn.model import limits
-from symdyn.model.axes import I, J, NamedArray
+from symdyn.model.axes import I, J, NamedArray, find_atoms_named
 from symdyn.model.build import declare
 from symdyn.model.declaration import Declaration, LearningProblem, Value, put_block_first
 from symdyn.model.evaluate import Environment, count_passes, evaluate
@@ -20,7 +20,9 @@ from symdyn.model.formula import Use
 from symdyn.model.inputs import BLOCK
 from symdyn.model.parts import find_guarded_parts, locate_formulas
 from symdyn.model.spelling import as_data, spell_formula
+from symdyn.model.staircase import Staircase
 from symdyn.model.step import Layer
+from symdyn.model.symmetric.arrays import ArrayFormulas
 from symdyn.model.symmetric.declaration import SymmetricProblem
 from symdyn.model.symmetric.reduction import reduce_problem
 from symdyn.model.symmetric.sectors import check_sectors
@@ -28,6 +30,7 @@ from symdyn.model.values import (
     Numbers,
     check_extents,
     evaluate_entries,
+    list_followers,
     read_value,
     resolve_parameters,
     resolve_shape,
@@ -53,6 +56,9 @@ class Instance:
         given = {**source.get("parameters", {}), **self.settings}
         names = (self.declaration.learning or self.declaration).parameters
         values = {name: self.numbers.get(name, given.get(name)) for name in names}
+        if staircases := self.declaration.staircases:
+            values = {name: x for name, x in values.items() if name not in staircases.names}
+            values |= {name: given[name] for name in staircases.values}
         return values | dict(source.get("functions", {}))
 
     def restore_units(self) -> "Instance":
@@ -122,9 +128,11 @@ def evaluate_block_grams(problem: LearningProblem, numbers: Numbers, count: int)
 def instantiate(declaration: Declaration, settings: Mapping[str, Any] | None = None) -> Instance:
     """Apply ``settings``. One that replaces a function gives a new declaration.
 
-    So does a problem that asks for the symmetric reduction.
+    So do a staircase in time, and a problem that asks for the symmetric reduction.
     """
     declaration = declaration.learning or declaration
+    if declaration.staircases:
+        declaration = declare(declaration.source)
     settings = as_data(dict(settings or {}))
     known = [*declaration.parameters, *declaration.functions]
     check_known(settings, known, "parameter", ModelError)
@@ -132,10 +140,34 @@ def instantiate(declaration: Declaration, settings: Mapping[str, Any] | None = N
         source = declaration.source
         declaration = declare({**source, "functions": {**source["functions"], **functions}})
     settings = {name: value for name, value in settings.items() if name not in functions}
+    if leaders := [name for name, value in settings.items() if isinstance(value, dict)]:
+        declaration = _let_parameters_move(declaration, leaders, settings)
     values = _read_values(declaration, settings)
     if isinstance(declaration, LearningProblem) and declaration.is_symmetric:
         return _bind_symmetric(declaration, values, settings)
     return _bind_values(declaration, values, settings)
+
+
+def _let_parameters_move(
+    declaration: Declaration, leaders: list[str], settings: Mapping[str, Any]
+) -> Declaration:
+    """The declaration in which the ``leaders``, and all that follow them, change in time."""
+    values = _read_values(declaration, settings)
+    moving, shapes = list_followers(values, leaders), ArrayFormulas(values).shapes
+    fixed = {table.entry: table.value for table in declaration.tables.values()}
+    if isinstance(declaration, LearningProblem) and (spectrum := declaration.inputs.spectrum):
+        fixed[f"spectrum.{spectrum.name}"] = sp.Tuple(*map(sp.Symbol, spectrum.parameter_names))
+    for name in moving:
+        follows = "" if name in leaders else f", as it would with {', '.join(leaders)}"
+        for entry, value in fixed.items():
+            if isinstance(value, sp.Basic) and find_atoms_named(value, [name]):
+                raise ModelError(
+                    f"{entry}: this is fixed from the start, so {name} cannot change in time"
+                    + follows
+                )
+        if name in shapes or declaration.layout.ranks.get(name):
+            raise ModelError(f"{name} is an array, so it cannot change in time{follows}")
+    return declare(declaration.source, sorted(moving))
 
 
 def _read_values(declaration: Declaration, settings: Mapping[str, Any]) -> dict[str, Value]:
@@ -145,7 +177,17 @@ def _read_values(declaration: Declaration, settings: Mapping[str, Any]) -> dict[
         else read_value(value, declaration.parameters, f"parameters.{name}")
         for name, value in settings.items()
     }
-    return {**declaration.parameters, **changed}
+    return add_staircases(declaration, settings, {**declaration.parameters, **changed})
+
+
+def add_staircases(
+    declaration: Declaration, settings: Mapping[str, Any], values: Mapping[str, Value]
+) -> dict[str, Value]:
+    """``values``, with the arrays for the ``settings`` that change in time."""
+    if not (staircases := declaration.staircases):
+        return dict(values)
+    given = {name: Staircase.read(x, name) for name, x in settings.items() if isinstance(x, dict)}
+    return {**values, **staircases.fill_arrays(given, values)}
 
 
 def _bind_symmetric(

@@ -1,5 +1,6 @@
 """From the tables of a model file to a `LearningProblem`."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -29,8 +30,10 @@ from symdyn.model.training_tables import TrainingTables
 class LearningBuilder(Builder):
     reserved = ("t", "y", "yhat", "xi")
 
-    def __init__(self, data: dict[str, Any], file: schema.LearningFile) -> None:
-        super().__init__(data, file)
+    def __init__(
+        self, data: dict[str, Any], file: schema.LearningFile, moving: Sequence[str]
+    ) -> None:
+        super().__init__(data, file, moving)
         self.file = file
 
     def build(self) -> Declaration:

@@ -31,6 +31,9 @@ def find_schedules(instance: Instance) -> list[sp.Expr]:
     if isinstance(declaration, LearningProblem):
         moving |= declaration.field_names | {"y"}
 
+    staircases = declaration.staircases
+    stairs = set(map(staircases.write_formula, staircases.values)) if staircases else set()
+
     def copies(expr: sp.Expr, ranges: Ranges) -> list[sp.Expr]:
         """``expr`` at each value of its indices, or nothing if there are too many."""
         if isinstance(reduced, SymmetricProblem):
@@ -43,6 +46,8 @@ def find_schedules(instance: Instance) -> list[sp.Expr]:
     def parts(expr: sp.Expr, ranges: Ranges) -> list[sp.Expr]:
         if not expr.has(TIME):
             return []
+        if expr in stairs:  # whose edges are known
+            return [TIME]
         summed = any(total.has(TIME) for total in expr.atoms(sp.Sum)) or expr.has(Gradient)
         if not (summed or find_atoms_named(expr, moving)) and (whole := copies(expr, ranges)):
             return whole
@@ -87,6 +92,9 @@ def find_breaks(instance: Instance, horizon: float) -> np.ndarray:
     for part in parts:
         timeline.add(part)
     times = timeline.breaks
+    if staircases := instance.declaration.staircases:
+        edges = instance.numbers[staircases.starts][1:]
+        times = np.union1d(times, edges[edges < horizon])
     if len(times) > 2 * MAX_BREAKS:
         raise UnsupportedError(f"the schedules have more than {MAX_BREAKS:,} breaks; end sooner")
     middles = [(a + b) / 2 for a, b in itertools.pairwise([0, *times, horizon])]

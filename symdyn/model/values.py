@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
@@ -11,11 +11,12 @@ import sympy as sp
 
 from symdyn.core.errors import ModelError, quote
 from symdyn.model import functions
-from symdyn.model.axes import list_indices
+from symdyn.model.axes import find_atoms_named, list_indices
 from symdyn.model.declaration import Table, Value
 from symdyn.model.evaluate import Calls, as_width, evaluate
 from symdyn.model.formula import Scope, Use, parse_formula
 from symdyn.model.limits import FormulaBudget
+from symdyn.model.staircase import Staircase
 
 Numbers = dict[str, Any]
 """Floats and arrays, by name."""
@@ -34,7 +35,9 @@ def decode_array(value: Any) -> Any:
 def read_value(
     value: Any, parameters: Iterable[str], entry: str, budget: FormulaBudget | None = None
 ) -> Value:
-    """A number, an array, or a formula in the other parameters."""
+    """A number, an array, or a formula in the other parameters. Of a staircase, its first value."""
+    if isinstance(value, dict):
+        return np.array(Staircase.read(value, entry).values[0])
     value = decode_array(value)
     if isinstance(value, bool) or not isinstance(value, str | int | float | list):
         raise ModelError(f"{entry}: expected a number, an array or a formula, not {quote(value)}")
@@ -82,6 +85,16 @@ def order_parameters(parameters: Mapping[str, Value]) -> list[str]:
         raise ModelError(
             f"parameters.{circle[0]}: it is defined by itself ({' -> '.join(circle)})"
         ) from None
+
+
+def list_followers(parameters: Mapping[str, Value], leaders: Collection[str]) -> list[str]:
+    """The ``leaders`` and whatever is a formula in them, each after those that it reads."""
+    found: list[str] = []
+    for name in order_parameters(parameters):
+        value = parameters[name]
+        if name in leaders or (isinstance(value, sp.Basic) and find_atoms_named(value, found)):
+            found.append(name)
+    return found
 
 
 def resolve_parameters(parameters: Mapping[str, Value]) -> Numbers:
@@ -140,9 +153,14 @@ def stretch_tables(tables: Mapping[str, Table], numbers: Numbers) -> Numbers:
 
 def _stretch_table(table: Table, numbers: Numbers, budget: FormulaBudget) -> np.ndarray:
     value = convert_to_number(table.value, numbers, table.entry, budget)
+    if np.ndim(value) == 0:
+        budget.spend(table.entry, entries=math.prod(resolve_shape(table.shape, numbers)))
+    return stretch_value(table, value, numbers)
+
+
+def stretch_value(table: Table, value: Any, numbers: Numbers) -> np.ndarray:
     shape = resolve_shape(table.shape, numbers)
     if np.ndim(value) == 0:
-        budget.spend(table.entry, entries=math.prod(shape))
         return value * (np.eye(shape[0]) if table.diagonal else np.ones(shape))
     if np.squeeze(value).shape != tuple(size for size in shape if size != 1):
         raise table.report_shape(value.shape, shape)

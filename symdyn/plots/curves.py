@@ -25,9 +25,7 @@ def draw_curves(*results: xr.Dataset, names: Sequence[str] | None = None) -> Fig
         if name not in known:
             raise ArgumentError(f"there is no result named {name!r}{suggest_name(name, known)}")
     spreads = {f"{name}_std" for name in known}
-    groups = _group_names(
-        list(names or (name for name in known if name not in spreads | {"steps"}))
-    )
+    groups = group_names(list(names or (name for name in known if name not in spreads | {"steps"})))
     columns = min(len(groups), 2 if len(groups) == 4 else 3)
     with make_panels(math.ceil(len(groups) / columns), columns) as (figure, axes):
         for axis, (title, members) in zip(axes.flat, groups.items(), strict=False):
@@ -59,7 +57,7 @@ def _check_curves(result: object) -> None:
             raise ArgumentError(f"choose one point to draw, as in result.isel({axis}=0).plot()")
 
 
-def _group_names(names: list[str]) -> dict[str, list[str]]:
+def group_names(names: list[str]) -> dict[str, list[str]]:
     groups: dict[str, list[str]] = {}
     for name in names:
         stem = name.partition("_")[0]

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -177,7 +177,7 @@ class Dynamics:
             raise UnsupportedError(
                 f"{name} acts only through the data of a reduction, so it has no derivative"
             )
-        slopes = self._load_derivative(of, "parameters")(float(t), np.ascontiguousarray(y), self.p)
+        slopes = self.differentiate_by_all(t, y, of)
         shape, end = np.shape(numbers[name]), 0
         for other, rank in layout.ranks.items():
             end += rank + np.size(numbers[other])
@@ -185,9 +185,14 @@ class Dynamics:
                 return slopes[:, end - math.prod(shape) : end].reshape(len(slopes), *shape)
         return np.zeros((len(slopes), *shape))
 
-    def _load_derivative(self, of: Group, by: Variables) -> Compiled:
-        formulation = self.formulation
-        return load_derivative(formulation.signature, of, by, formulation.derive_equations)
+    def differentiate_by_all(self, t: float, y: np.ndarray, of: Group = "rates") -> np.ndarray:
+        """The same with a column for each entry of ``p``."""
+        return self._load_derivative(of, "parameters")(float(t), np.ascontiguousarray(y), self.p)
+
+    @cached_property
+    def _load_derivative(self) -> Callable[[Group, Variables], Compiled]:
+        signature, derive = self.formulation.signature, self.formulation.derive_equations
+        return cache(lambda of, by: load_derivative(signature, of, by, derive))
 
     def ode(
         self, horizon: float, tolerance: float | None = None, start: np.ndarray | None = None

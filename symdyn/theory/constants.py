@@ -12,10 +12,12 @@ from sympy.core.function import AppliedUndef
 from symdyn.core.errors import ModelError, UnsupportedError, quote, suggest_name
 from symdyn.core.roots import bisect
 from symdyn.gaussian.orthants import Orthant
+from symdyn.model.axes import find_atoms_named
 from symdyn.model.declaration import TIME, Declaration, LearningProblem, Value
 from symdyn.model.evaluate import evaluate
-from symdyn.model.instance import Instance, instantiate
+from symdyn.model.instance import Instance, add_staircases, instantiate
 from symdyn.model.spelling import as_data
+from symdyn.model.tangents import add_table_tangents, evaluate_tangent, spread_tangents
 from symdyn.model.values import Numbers, read_value, resolve_parameters
 from symdyn.theory.averager import derive_constants
 from symdyn.theory.derivation import derive_equations, find_fixed_widths
@@ -64,10 +66,57 @@ def configure(
             raise ModelError(f"{name} must be one number")
     solved = {parameter: numbers[parameter] for _, parameter in targets.values()}
     try:
-        return replace(instantiate(base.declaration, plain | solved), settings=given)
+        instance = instantiate(base.declaration, plain | solved)
     except ModelError as error:
         origin = ", ".join(f"{n} gives {p} = {solved[p]:.6g}" for n, (_, p) in targets.items())
         raise ModelError(f"{error} ({origin})") from None
+    moving = instance.declaration.staircases.values if instance.declaration.staircases else {}
+    for name, (formula, parameter) in targets.items():
+        if isinstance(given[name], dict) or find_atoms_named(formula, moving):
+            raise ModelError(f"{name} is set, and would change in time; set {parameter} instead")
+    return replace(instance, settings=given)
+
+
+def list_own_numbers(instance: Instance) -> Numbers:
+    """Its numbers, with each parameter as it was given and not as a table has stretched it."""
+    declaration, numbers = instance.declaration, instance.numbers
+    if not (stretched := declaration.tables.keys() & declaration.parameters.keys()):
+        return dict(numbers)
+    given = {name: x for name, x in instance.settings.items() if name in stretched}
+    values = {name: np.asarray(numbers[name]) for name in declaration.parameters}
+    values |= {name: declaration.parameters[name] for name in stretched}
+    values |= {name: read_value(x, values, name) for name, x in given.items()}
+    return numbers | resolve_parameters(values)
+
+
+def differentiate_numbers(instance: Instance, name: str, direction: Any) -> Numbers:
+    """The tangents of all numbers as a parameter or a constant is set to other values.
+
+    As in `configure`, formulas in it follow, and any constant that is set keeps its value.
+    """
+    declaration = instance.declaration.learning or instance.declaration
+    settings, numbers = instance.settings, list_own_numbers(instance)
+    targets = {}
+    if {name, *settings} - declaration.parameters.keys():
+        named = list_settable_constants(instantiate(declaration, {})).items()
+        targets = {x: each for x, each in named if x in (name, *settings) and each[1] != name}
+        numbers |= {x: evaluate(formula, numbers, x) for x, (formula, _) in targets.items()}
+    values = list_parameter_values(declaration, settings) | {name: np.array(0.0)}
+    values |= {parameter: np.array(0.0) for _, parameter in targets.values()}
+
+    def find_mismatches(seeds: Numbers) -> list[float]:
+        tangents = spread_tangents(values, numbers, seeds)
+        return [
+            evaluate_tangent(formula, numbers, tangents, x) - tangents.get(x, 0.0)
+            for x, (formula, _) in targets.items()
+        ]
+
+    seeds = {name: direction}
+    if solved := [parameter for _, parameter in targets.values()]:
+        slopes = np.transpose([find_mismatches({parameter: 1.0}) for parameter in solved])
+        seeds |= dict(zip(solved, -np.linalg.solve(slopes, find_mismatches(seeds)), strict=True))
+    tangents = spread_tangents(values, numbers, seeds)
+    return add_table_tangents(instance.declaration.tables, numbers, tangents)
 
 
 def list_settable_constants(instance: Instance) -> dict[str, tuple[sp.Expr, str]]:
@@ -137,7 +186,8 @@ def list_parameter_values(
 ) -> dict[str, Value]:
     """The number, array or formula of each parameter, and of each constant that is set."""
     known = (declaration.learning or declaration).parameters
-    return {**known, **{name: read_value(x, known, name) for name, x in settings.items()}}
+    values = {**known, **{name: read_value(x, known, name) for name, x in settings.items()}}
+    return add_staircases(declaration, settings, values)
 
 
 def solve_for_numbers(

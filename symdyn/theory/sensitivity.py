@@ -68,14 +68,19 @@ class Sensitivity:
         return [average for average in self.equations.averages if average.name in called]
 
 
-def differentiate_equations(equations: Equations, of: Group, by: Variables) -> Sensitivity:
-    """Raises `UnsupportedError` if an average has no exact derivative."""
+def differentiate_equations(
+    equations: Equations, of: Group, by: Variables, names: Collection[str] | None = None
+) -> Sensitivity:
+    """By all variables or parameters, or only by those with these ``names``.
+
+    Raises `UnsupportedError` if an average has no exact derivative.
+    """
     group = {"rates": "rhs"}.get(of, of)
     if any(sampling.group == group for sampling in equations.samplings):
         raise UnsupportedError(f"the {of} hold sampled averages, which have no exact derivative")
-    names = [variable.name for variable in equations.variables]
-    if by == "parameters":
-        names = list(equations.declaration.layout.ranks)
+    if names is None:
+        variables = [variable.name for variable in equations.variables]
+        names = equations.declaration.layout.ranks if by == "parameters" else variables
     chain_rule, quantities = _ChainRule(equations, names), getattr(equations, of)
     partials = tuple(chain_rule.list_partials(quantity.formula) for quantity in quantities)
     averages = (*equations.averages, *filter(None, chain_rule.derivatives.values()))

@@ -155,6 +155,7 @@ def _build_declaration(
         symbols=problem.symbols,
         variables=tuple(variables),
         observables=problem.observables,
+        staircases=problem.staircases,
         problem=problem,
         sets=sets,
         entries=entries,

@@ -1,0 +1,136 @@
+"""A control problem and Pontryagin's conditions for it, as a document."""
+
+from dataclasses import replace
+
+import sympy as sp
+from sympy.core.function import AppliedUndef
+
+from symdyn.control.hamiltonian import OptimalityConditions
+from symdyn.control.optimum import Optimum
+from symdyn.latex.frame import Document
+from symdyn.latex.layout import Row
+from symdyn.latex.model import make_printer, write_averages, write_quantities, write_rates
+from symdyn.latex.names import Glyph
+from symdyn.model.axes import find_atoms_named
+from symdyn.model.declaration import TIME
+from symdyn.theory.equations import Quantity
+
+
+def write_control_document(conditions: OptimalityConditions, optimum: Optimum) -> str:
+    model = conditions.model
+    printer = make_printer(model.declaration, model.definitions)
+    for name, costate in conditions.costate_names.items():
+        printer.notation.alias(costate, Glyph(r"\lambda", above=(str(printer.notation(name)),)))
+    page = Document(f"{model.declaration.name}: an optimal protocol", "", printer)
+    _write_problem(page, conditions, optimum)
+    _write_hamiltonian(page, conditions)
+    _write_controls(page, conditions)
+    _write_result(page, optimum)
+    formulas = [conditions.hamiltonian, *conditions.costate_rates.values()]
+    formulas += [*conditions.costate_ends.values(), *(x.formula for x in model.definitions)]
+    called = {call.name for call in sp.Tuple(*formulas).atoms(AppliedUndef)}
+    if averages := tuple(x for x in conditions.equations.averages if x.name in called):
+        write_averages(page, replace(conditions.equations, averages=averages))
+    return str(page)
+
+
+def _show_number(value: float) -> sp.Expr:
+    return sp.Float(float(f"{value:.7g}"))
+
+
+def _write_problem(page: Document, conditions: OptimalityConditions, optimum: Optimum) -> None:
+    model, goals, request = conditions.model, conditions.functions.goals, optimum.request
+    show, end = page.printer, page.printer.special("T")
+    page.section("The problem")
+    page.text(f"Up to ${end} = {show(_show_number(request.until))}$ the state follows")
+    write_rates(page, model)
+    ranges = ", ".join(
+        r"${1} \le {0}(t) \le {2}$".format(
+            show(sp.Symbol(x)), *map(show, map(_show_number, bounds))
+        )
+        for x, bounds in request.bounds.items()
+    )
+    final, running = show.special(r"\varphi"), show.special("L")
+    parts = {f"{final}({end})": goals.objective, f"\\int_0^{{{end}}} {running}\\,dt": goals.running}
+    total = " + ".join(text for text, formula in parts.items() if formula != 0)
+    page.text(f"Choose {ranges} so that ${total}$ is least, with")
+    costs = ((final, goals.objective), (running, goals.running))
+    page.equations((show.verbatim(name), formula) for name, formula in costs if formula != 0)
+    for kind, when in (("at_end", "At the end"), ("throughout", "At all times")):
+        if own := [each for each in goals.constraints if each.kind == kind]:
+            page.text(f"{when},")
+            page.compact((x.excess, "=" if x.is_equation else r"\le", sp.S.Zero) for x in own)
+    for name, mean in request.mean.items():
+        page.text(f"The mean of {page.math(sp.Symbol(name))} is {page.math(_show_number(mean))}.")
+    if read := [x for x in model.observables if find_atoms_named(goals.formulas, [x.name])]:
+        page.text("In terms of the state,")
+        write_quantities(page, model, read)
+
+
+def _write_hamiltonian(page: Document, conditions: OptimalityConditions) -> None:
+    model, show, multipliers = conditions.equations, page.printer, conditions.multipliers
+    page.section("Hamiltonian and costates")
+    rates = {x.name: sp.Derivative(x.symbol, TIME, evaluate=False) for x in model.variables}
+    page.text(r"With a costate $\lambda$ for each entry of the state, and the rates from above,")
+    hamiltonian = conditions.costs + conditions.pair_with_costates(rates)
+    page.equations([(show.verbatim(show.special("H")), hamiltonian)])
+    meanings = {
+        "mu": "depend on time, are not negative, and vanish where their constraint is slack",
+        "kappa": "are constant, and such that the means are met",
+        "omega": "add up to 1, and vanish unless their term of the maximum is the largest",
+        "nu": "vanish if their constraint at the end is slack",
+    }
+    for kind, meaning in meanings.items():
+        if names := ", ".join(map(page.math, multipliers[kind])):
+            page.text(f"The multipliers {names} {meaning}.", new_paragraph=False)
+    page.text("Each costate changes by minus the derivative of the Hamiltonian by its entry:")
+    shapes = {conditions.costate_names[x.name]: x.shape for x in model.variables}
+    costates = tuple(Quantity(x, rate, shapes[x]) for x, rate in conditions.costate_rates.items())
+    write_quantities(page, replace(model, rates=(*model.rates, *costates)), costates)
+    page.text(f"These run backwards from ${show.special('T')}$, where")
+    ends = [Quantity(name, end, shapes[name]) for name, end in conditions.costate_ends.items()]
+    write_quantities(page, model, ends)
+
+
+def _write_controls(page: Document, conditions: OptimalityConditions) -> None:
+    page.section("The controls")
+    page.text("At each time the controls make the Hamiltonian least within their bounds.")
+    for name in conditions.functions.controls.bounds:
+        u, powers = sp.Symbol(name), conditions.coefficients.get(name)
+        if not powers:
+            page.text(f"It is no polynomial in {page.math(u)}, and that is found numerically.")
+            continue
+        marks = {n: page.printer.verbatim(f"h^{{{page.printer(u)}}}_{{{n}}}") for n in powers}
+        part = page.math(sp.Add(*(x * u**n for n, x in marks.items())))
+        page.text(f"Its part that holds {page.math(u)} is {part}, with")
+        write_quantities(
+            page, conditions.equations, [Quantity(marks[n].name, x) for n, x in powers.items()]
+        )
+        if name in conditions.stationary and len(marks) == 2:
+            (m, a), (n, b) = marks.items()
+            page.text("So it is stationary at", new_paragraph=False)
+            rows: list[Row] = [(u, (-m * a / (n * b)) ** sp.Rational(1, n - m))]
+            page.equations(rows)
+            page.text("That is the control wherever it is a minimum within the bounds.", False)
+        elif list(marks) == [1]:
+            page.text(
+                f"So {page.math(u)} is at its lower bound where {page.math(marks[1])} is positive, "
+                "and at its upper bound where that is negative. It lies between them only on a "
+                "singular arc, along which that vanishes.",
+                new_paragraph=False,
+            )
+
+
+def _write_result(page: Document, optimum: Optimum) -> None:
+    page.section("The numerical result")
+    value, constant = page.math(_show_number(optimum.value)), optimum.constant_value
+    page.text(
+        f"The best protocol that was found, with {len(optimum.edges) - 1} constant pieces, gives "
+        f"{value}. "
+        + (
+            ""
+            if constant is None
+            else f"The best constants give {page.math(_show_number(constant))}. "
+        )
+        + "The conditions above are necessary, and a better protocol may exist."
+    )
