@@ -20,8 +20,6 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-    from symdyn.api import Model
-
 
 class Protocol(Report):
     """The best functions of time that `Model.optimize` has found for some parameters.
@@ -98,13 +96,6 @@ class Protocol(Report):
     def _collect_content(self) -> dict[str, Any]:
         model = {"model": self._pipeline.instance.declaration.name, "symdyn_version": __version__}
         return self._optimum.collect_content() | model
-
-    @property
-    def model(self) -> "Model":
-        """The model that it was found for, under this protocol."""
-        from symdyn.api import Model
-
-        return Model._of(self._pipeline).set(self._optimum.schedules)
 
     @cached_property
     def _conditions(self) -> OptimalityConditions:

@@ -39,7 +39,7 @@ ALLOWED = {
     "result": "plots",
     "api": "model gaussian theory simulator closed_form asymptotics formulas analysis check "
     "control pipeline sweep result protocol",
-    "protocol": "control pipeline plots api",
+    "protocol": "control pipeline plots",
     "single_index": "networks result api",
     "experiments": "papers",
     "testing": "check api",

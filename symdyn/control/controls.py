@@ -21,6 +21,8 @@ from symdyn.model.values import Numbers, list_followers
 from symdyn.solve.formulation import Formulation
 from symdyn.theory.constants import configure, list_parameter_values
 
+_ROOM = sp.Rational(1, 10**7)  # from a limit of the model, which allows less slack than the search
+
 
 @dataclass(frozen=True, eq=False)
 class Controls:
@@ -95,11 +97,11 @@ class Controls:
                 raise ArgumentError(
                     f"the bounds {ranges} are too wide for {each.entry}: {each.rule}"
                 )
-            text = f"{spell_formula(each.formula)}, where {each.rule}"
-            for bound, sign in ((each.least, -1), (each.most, 1)):
+            for bound, sign, relation in ((each.least, -1, ">="), (each.most, 1, "<=")):
                 if np.isfinite(bound):
-                    excess = sign * (each.formula - round(bound, 6))
-                    yield GoalConstraint(f"{each.entry} = {text}", "throughout", excess)
+                    limit = sp.Rational(round(bound))
+                    text = f"{spell_formula(each.formula)} {relation} {limit} ({each.entry})"
+                    yield GoalConstraint(text, "throughout", sign * (each.formula - limit) + _ROOM)
 
     def find_controls_in(self, formula: sp.Expr) -> list[str]:
         for name, value in reversed(self.followers.items()):
@@ -114,8 +116,10 @@ def read_controls(formulation: Formulation, bounds: Mapping[str, tuple[float, fl
     if declaration.staircases:
         names = ", ".join(declaration.staircases.values)
         raise ArgumentError(f"{names} already follows a protocol; optimize the model without it")
-    for name in bounds.keys() & declaration.functions.keys():
-        raise ArgumentError(f"control {name}: it is a function, and a control is a parameter")
+    if functions := sorted(bounds.keys() & declaration.functions.keys()):
+        raise ArgumentError(
+            f"control {functions[0]}: it is a function, and a control is a parameter"
+        )
     check_known(bounds, declaration.parameters, "parameter")
     for name in bounds:
         if np.ndim(value := instance.numbers.get(name, ())):

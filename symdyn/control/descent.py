@@ -8,7 +8,7 @@ import math
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from scipy.optimize import Bounds, minimize
@@ -17,15 +17,15 @@ from symdyn.control.shooting import Shooter, Shot
 
 FEASIBLE = 1e-7
 """The excess of a constraint, over its size, that counts as none."""
-_BOLDNESS = 1.0  # the length of the first step, as a share of the bounds' width
-_AT_BOUND = 1e-12  # of that width
-_PENALTY = 1e3  # what a protocol that diverges is worth, where others are worth about 1
+_AT_BOUND = 1e-12  # of the bounds' width
+_BREAKDOWNS = range(2, 8)  # SLSQP's statuses for a subproblem that it cannot solve
+_PENALTY = 1e3  # what a protocol that diverges is worth, where a first step gains about 1
 
 
 class Candidate(NamedTuple):
     """``excesses`` has the largest of each term of a constraint, and ``violation`` the worst.
 
-    It ``has_stopped`` if the optimiser found nothing better, and did not run out of iterations.
+    ``ending`` says whether the optimiser found nothing better, ran out of iterations, or broke down.
     """
 
     edges: np.ndarray
@@ -33,7 +33,7 @@ class Candidate(NamedTuple):
     value: float
     excesses: np.ndarray
     violation: float
-    has_stopped: bool = False
+    ending: Literal["stopped", "tired", "broken"] = "broken"
 
     @property
     def rank(self) -> tuple[float, float]:
@@ -51,6 +51,18 @@ class Yardsticks:
     sizes: np.ndarray
     means: Mapping[int, float]
     spans_decades: bool = False
+
+
+class Effort(NamedTuple):
+    """A descent ends after so many ``iterations``, or at gains of ``precision`` of the objective.
+
+    ``boldness`` is the length of its first step, in widths of the bounds. The optimisers soon learn
+    that it was too long, but only slowly that it was too short, as on a singular arc.
+    """
+
+    iterations: int
+    precision: float
+    boldness: float
 
 
 def judge_shot(shooter: Shooter, shot: Shot, results: np.ndarray, sticks: Yardsticks) -> Candidate:
@@ -73,8 +85,10 @@ class Descent:
     Lengths are then those of functions of time, whatever the mesh.
     """
 
-    def __init__(self, shooter: Shooter, start: np.ndarray, sticks: Yardsticks) -> None:
-        self.shooter, self.sticks = shooter, sticks
+    def __init__(
+        self, shooter: Shooter, start: np.ndarray, sticks: Yardsticks, effort: Effort
+    ) -> None:
+        self.shooter, self.sticks, self.effort = shooter, sticks, effort
         controls, self.goals = shooter.functions.controls, shooter.functions.goals
         self.shares = np.diff(shooter.edges) / shooter.edges[-1]
         self.units = (controls.highs - controls.lows) / np.sqrt(self.shares)[:, None]
@@ -123,7 +137,7 @@ class Descent:
         self._origin, self._softness = value, 10 * own
         if self.sticks.spans_decades and value > 0:
             self._origin, self._softness, own = 0.0, 1e-12 * value, own / value * 1e-12 * value
-        self._scales[: self.terms] = own / _BOLDNESS
+        self._scales[: self.terms] = own / self.effort.boldness
         self._first = self._soften(np.array(value))
         self._count = len(results)
 
@@ -133,7 +147,7 @@ class Descent:
 
     def _compute_scaled(self, x: np.ndarray) -> np.ndarray:
         if (results := self._move_to(x)) is None:
-            return np.full(self._count, _PENALTY)
+            return np.full(self._count, _PENALTY * self.effort.boldness)
         terms = self._soften(results[: self.terms]) - self._first
         return np.concatenate([terms, results[self.terms :]]) / self._scales
 
@@ -147,8 +161,9 @@ class Descent:
         )
         return gradients * factors[:, None]
 
-    def run(self, iterations: int, precision: float) -> Candidate | None:
-        """The best protocol that was met. It stops at gains of ``precision`` of the objective."""
+    def run(self) -> Candidate | None:
+        """The best protocol that was met."""
+        iterations, precision, boldness = self.effort
         results, gradients = self._move_to(self.start), self._differentiate(self.start)
         if results is None or gradients is None:
             return None
@@ -160,9 +175,11 @@ class Descent:
         with warnings.catch_warnings(), np.errstate(all="ignore"):
             warnings.filterwarnings("ignore", "Values in x were outside bounds")
             descend = self._descend_freely if is_free else self._descend_with_constraints
-            found = descend(tops, iterations, float(np.clip(least, 1e-15, 1e-6)))
+            found = descend(tops, iterations, float(np.clip(least, 1e-15, 1e-6 * boldness)))
         assert self.best
-        return self.best._replace(has_stopped=found.nit < iterations)
+        if not is_free and found.status in _BREAKDOWNS:
+            return self.best
+        return self.best._replace(ending="stopped" if found.nit < iterations else "tired")
 
     def _descend_freely(self, tops: np.ndarray, iterations: int, least: float) -> Any:
         return minimize(

@@ -37,7 +37,7 @@ class GoalConstraint(NamedTuple):
     is_equation: bool = False
 
 
-class Branch(NamedTuple):
+class SmoothTerm(NamedTuple):
     """A smooth term of the objective, or of a ``constraint``."""
 
     formula: sp.Expr
@@ -51,12 +51,12 @@ class Goals:
     constraints: tuple[GoalConstraint, ...]
 
     @cached_property
-    def final(self) -> list[Branch]:
+    def final(self) -> list[SmoothTerm]:
         """What is measured at the end: first the objective's terms."""
-        return [*map(Branch, split_maximum(self.objective)), *self._list_branches("at_end")]
+        return [*map(SmoothTerm, split_maximum(self.objective)), *self._list_branches("at_end")]
 
     @cached_property
-    def path(self) -> list[Branch]:
+    def path(self) -> list[SmoothTerm]:
         return list(self._list_branches("throughout"))
 
     def count_terms(self) -> int:
@@ -67,10 +67,10 @@ class Goals:
         """For each term of a constraint at the end."""
         return [each.constraint.is_equation for each in self.final if each.constraint]
 
-    def _list_branches(self, kind: str) -> Iterator[Branch]:
+    def _list_branches(self, kind: str) -> Iterator[SmoothTerm]:
         for each in (each for each in self.constraints if each.kind == kind):
             terms = [each.excess] if each.is_equation else split_maximum(each.excess)
-            yield from (Branch(term, each) for term in terms)
+            yield from (SmoothTerm(term, each) for term in terms)
 
     @property
     def formulas(self) -> sp.Tuple:

@@ -19,8 +19,9 @@ from symdyn.theory.equations import Quantity
 def write_control_document(conditions: OptimalityConditions, optimum: Optimum) -> str:
     model = conditions.model
     printer = make_printer(model.declaration, model.definitions)
+    letter = r"\lambda" if printer.special(r"\lambda") == r"\lambda" else r"\psi"
     for name, costate in conditions.costate_names.items():
-        printer.notation.alias(costate, Glyph(r"\lambda", above=(str(printer.notation(name)),)))
+        printer.notation.alias(costate, Glyph(letter, above=(str(printer.notation(name)),)))
     page = Document(f"{model.declaration.name}: an optimal protocol", "", printer)
     _write_problem(page, conditions, optimum)
     _write_hamiltonian(page, conditions)
@@ -40,7 +41,7 @@ def _show_number(value: float) -> sp.Expr:
 
 def _write_problem(page: Document, conditions: OptimalityConditions, optimum: Optimum) -> None:
     model, goals, request = conditions.model, conditions.functions.goals, optimum.request
-    show, end = page.printer, page.printer.special("T")
+    show, end = page.printer, page.printer.special("t", "f")
     page.section("The problem")
     page.text(f"Up to ${end} = {show(_show_number(request.until))}$ the state follows")
     write_rates(page, model)
@@ -71,23 +72,23 @@ def _write_hamiltonian(page: Document, conditions: OptimalityConditions) -> None
     model, show, multipliers = conditions.equations, page.printer, conditions.multipliers
     page.section("Hamiltonian and costates")
     rates = {x.name: sp.Derivative(x.symbol, TIME, evaluate=False) for x in model.variables}
-    page.text(r"With a costate $\lambda$ for each entry of the state, and the rates from above,")
+    page.text("With a costate for each entry of the state, and the rates from above,")
     hamiltonian = conditions.costs + conditions.pair_with_costates(rates)
     page.equations([(show.verbatim(show.special("H")), hamiltonian)])
     meanings = {
-        "mu": "depend on time, are not negative, and vanish where their constraint is slack",
-        "kappa": "are constant, and such that the means are met",
-        "omega": "add up to 1, and vanish unless their term of the maximum is the largest",
-        "nu": "vanish if their constraint at the end is slack",
+        "mu": r"Each $\mu$ varies in time, is not negative, and is 0 where its constraint is slack.",
+        "kappa": r"Each $\kappa$ is the constant for which its control has the given mean.",
+        "omega": r"The $\omega$ below add up to 1, and weigh those terms that are the largest.",
+        "nu": r"Each $\nu$ belongs to a constraint at the end, and is 0 if that is slack.",
     }
     for kind, meaning in meanings.items():
-        if names := ", ".join(map(page.math, multipliers[kind])):
-            page.text(f"The multipliers {names} {meaning}.", new_paragraph=False)
+        if multipliers[kind]:
+            page.text(meaning, new_paragraph=False)
     page.text("Each costate changes by minus the derivative of the Hamiltonian by its entry:")
     shapes = {conditions.costate_names[x.name]: x.shape for x in model.variables}
     costates = tuple(Quantity(x, rate, shapes[x]) for x, rate in conditions.costate_rates.items())
     write_quantities(page, replace(model, rates=(*model.rates, *costates)), costates)
-    page.text(f"These run backwards from ${show.special('T')}$, where")
+    page.text(f"These run backwards from ${show.special('t', 'f')}$, where")
     ends = [Quantity(name, end, shapes[name]) for name, end in conditions.costate_ends.items()]
     write_quantities(page, model, ends)
 

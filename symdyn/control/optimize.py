@@ -23,7 +23,7 @@ from symdyn.solve.dynamics import Dynamics
 MAX_STATE = 600
 _SHARE_OF_GAIN, _SHARE_OF_VALUE = 1e-3, 1e-2  # a change below both counts as converged
 _DIGITS = 1e-6
-_LEAK = 1e-3  # of a constraint's size, which is worth a warning
+_LEAK = 1e-2  # of a constraint's size, which is worth a warning
 
 
 class _Outcome(NamedTuple):
@@ -67,7 +67,9 @@ def optimize_protocol(
         len(each.edges) - 1: float(each.value) for each in levels if each.violation <= FEASIBLE
     }
     changes = np.abs(np.diff(list(values.values())))
-    has_settled = changes[-1] <= allowed if len(changes) else bool(plan.pieces and best.has_stopped)
+    has_settled = (
+        changes[-1] <= allowed if len(changes) else plan.pieces and best.ending == "stopped"
+    )
     return Optimum(
         request,
         found.value,
@@ -78,7 +80,7 @@ def optimize_protocol(
         best.edges,
         dict(zip(request.bounds, best.protocol.T.copy(), strict=True)),
         found.checks,
-        bool(has_settled and abs(found.value - best.value) <= allowed),
+        bool(has_settled and best.ending != "broken" and abs(found.value - best.value) <= allowed),
         values,
         caveats,
     )
@@ -152,7 +154,8 @@ def _list_moving_tests(functions: ControlFunctions) -> Iterator[str]:
             if groups and control in controls.find_controls_in(weights):
                 yield (
                     f"the test weights in {name} move with the share {control}, so the protocol "
-                    f"can gain by changing the test; weigh {' and '.join(groups)} with fixed numbers"
+                    "can gain by changing the test; "
+                    f"weigh {' and '.join(groups)} with fixed numbers"
                 )
             elif has_moved[names.index(name)]:
                 yield (
@@ -162,7 +165,7 @@ def _list_moving_tests(functions: ControlFunctions) -> Iterator[str]:
 
 
 def _describe_violations(search: ProtocolSearch, best: Candidate) -> str:
-    goals, misses = search.functions.goals, {}
+    goals, misses = search.functions.goals, dict[str, float]()
     branches = [*goals.final[goals.count_terms() :], *goals.path]
     for branch, excess, size in zip(branches, best.excesses, search.sticks.sizes, strict=True):
         if branch.constraint and excess > FEASIBLE * size:

@@ -99,7 +99,7 @@ class Optimum:
         }
         width = max(map(len, rows))
         for name, row in rows.items():
-            yield f"  {name:<{width}} " + "".join(f"{round(x, 12):>9.3g}" for x in row)
+            yield f"  {name:<{width}} " + "".join(f" {round(x, 9):>8.3g}" for x in row)
 
     def _describe_constants(self) -> str:
         if self.constants is None:

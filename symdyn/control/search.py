@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from symdyn.control.descent import FEASIBLE, Candidate, Descent, Yardsticks, judge_shot
+from symdyn.control.descent import FEASIBLE, Candidate, Descent, Effort, Yardsticks, judge_shot
 from symdyn.control.functions import ControlFunctions
 from symdyn.control.request import ControlRequest
 from symdyn.control.shooting import LEAST_CHECKPOINTS, Shooter, divide_evenly
@@ -23,7 +23,13 @@ MOST_VARIABLES = 256
 """Controls times pieces, if there are constraints. SLSQP's work grows as the cube of that."""
 SETTLED = 1e-7
 """The change of the value, relative, at which the pieces are no longer halved."""
+_FOR_CONSTANTS = Effort(100, 1e-13, 1.0)
+_FROM_AFAR = Effort(150, 1e-9, 30.0)
+_FROM_NEARBY = Effort(300, 1e-11, 3000.0)
+_MANY_VALUES, _FOR_MANY_VALUES = 128, Effort(120, 1e-11, 3000.0)
 _STEP_ERROR = 1e-6
+_MOST_REFITS = 3
+_SETBACK = 1e-3  # of the value: more than finer checks of the constraints should cost
 _PROBES = 12  # constants that are tried, for each control
 _MOST_ALIGNED = 16  # of the model's own breaks, which become edges
 
@@ -120,29 +126,44 @@ class ProtocolSearch:
         spans_decades = 0 < 30 * values.min() < values.max()
         return Yardsticks(np.where(sizes > 0, sizes, 1.0), self._means, spans_decades)
 
-    def descend(
-        self, edges: np.ndarray, protocol: np.ndarray, iterations: int, precision: float
-    ) -> Candidate | None:
+    def descend(self, edges: np.ndarray, protocol: np.ndarray, effort: Effort) -> Candidate | None:
         """An optimiser exploits the errors of the steps, so those are fitted again after it."""
-        best, shooter = None, self._fit_shooter(edges, protocol)
-        for _ in range(4):
-            found = shooter and Descent(shooter, protocol, self.sticks).run(iterations, precision)
-            if not (shooter and found):
+        sound = []
+        for attempt in range(_MOST_REFITS + 1):
+            if not (shooter := self._fit_shooter(edges, protocol)):
                 break
-            protocol = found.protocol
-            if shooter.shoot(protocol).measure_errors().max() < 30 * _STEP_ERROR:
-                return found
-            if shooter := self._fit_shooter(edges, protocol):
-                shot = shooter.shoot(protocol)
-                best = judge_shot(shooter, shot, shooter.measure_results(shot), self.sticks)
-        return best
+            shot = shooter.shoot(protocol)
+            if np.isfinite(results := shooter.measure_results(shot)).all():
+                sound.append(judge_shot(shooter, shot, results, self.sticks))
+            if attempt == _MOST_REFITS:
+                break
+            if not (found := self._descend_on_steps(shooter, protocol, effort)):
+                break
+            if shooter.suits(protocol := found.protocol, 30 * _STEP_ERROR):
+                sound.append(found)
+                break
+        return min(reversed(sound), key=lambda each: each.rank, default=None)
+
+    def _descend_on_steps(
+        self, shooter: Shooter, protocol: np.ndarray, effort: Effort
+    ) -> Candidate | None:
+        """An optimiser that breaks down, or cannot meet the constraints, tries again less boldly."""
+        found = Descent(shooter, protocol, self.sticks, effort).run()
+        if not found or effort.boldness <= 1 or (found.ending != "broken" and not found.rank[0]):
+            return found
+        other = self._descend_on_steps(
+            shooter, protocol, effort._replace(boldness=effort.boldness / 100)
+        )
+        return min(
+            filter(None, (other, found)), key=lambda each: (each.ending == "broken", each.rank)
+        )
 
     def find_best_constants(self) -> Candidate:
         def rank(probe: Candidate) -> tuple[float, float]:
             return max([0.0, *probe.excesses / self.sticks.sizes]), probe.value
 
         probes = sorted(self._probes, key=rank)
-        found = [self.descend(x.edges, x.protocol, 100, 1e-13) for x in probes[:3]]
+        found = [self.descend(x.edges, x.protocol, _FOR_CONSTANTS) for x in probes[:3]]
         first = probes[0]._replace(violation=rank(probes[0])[0])
         return min([*filter(None, found), first], key=lambda each: each.rank)
 
@@ -177,7 +198,7 @@ class ProtocolSearch:
         steady = constants._replace(edges=edges, protocol=np.repeat(constants.protocol, count, 0))
         starts, found = [steady.protocol, *self._scatter_protocols(edges, constants.protocol)], []
         for number, start in enumerate(starts, 1):
-            found.append(self.descend(edges, start, 150, 1e-9))
+            found.append(self.descend(edges, start, _FROM_AFAR))
             if progress:
                 progress(0.5 * number / len(starts))
         leaders = sorted([*filter(None, found), steady], key=lambda each: each.rank)[:2]
@@ -195,7 +216,12 @@ class ProtocolSearch:
     def _improve(self, coarse: Candidate, edges: np.ndarray) -> Candidate:
         middles = (edges[1:] + edges[:-1]) / 2
         protocol = Staircase(coarse.edges, coarse.protocol).sample(middles)
-        return self.descend(edges, protocol, 300, 1e-11) or coarse
+        effort = _FROM_NEARBY if protocol.size <= _MANY_VALUES else _FOR_MANY_VALUES
+        found = self.descend(edges, protocol, effort)
+        if found and found.value > coarse.value + _SETBACK * abs(coarse.value):
+            other = self.descend(edges, protocol, effort._replace(boldness=1.0))
+            found = min(filter(None, (found, other)), key=lambda each: each.rank)
+        return found or coarse._replace(ending="broken")
 
 
 def _has_settled(coarse: Candidate, fine: Candidate) -> bool:

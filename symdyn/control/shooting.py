@@ -17,6 +17,7 @@ from symdyn.core.errors import UnsupportedError
 MAX_STEPS = 40_000
 LEAST_CHECKPOINTS = 64
 MAX_STAGE_ENTRIES = 50_000_000
+_REACH = 0.2  # of the bounds' width, within which steps are kept stable
 _STABLE_STEP = 2.5  # times the fastest rate. The method's limit is 3.7.
 _MOST_HALVINGS, _MOST_FAILURES = 30, 4
 
@@ -139,6 +140,12 @@ class Shooter:
         chain = functions.controls.differentiate_moving(shot.protocol)
         return np.einsum("rpm,pmc->rpc", gradients, chain)
 
+    def suits(self, protocol: np.ndarray, tolerance: float) -> bool:
+        """Whether the steps are accurate for a protocol, and no instability has hemmed it in."""
+        shot = self.shoot(protocol)
+        is_stable = (self._count_stable_steps(shot, shot.taken, 0.0) == 1).all()
+        return bool(is_stable and shot.measure_errors().max() < tolerance)
+
     def fit_steps(self, protocol: np.ndarray, tolerance: float) -> "Shooter | None":
         """The same with steps that are stable and accurate for a protocol. None if it diverges."""
         shooter, failures, is_stable = self, 0, False
@@ -148,11 +155,11 @@ class Shooter:
             wild = int(np.append(errors > 1, True).argmax())
             counts = np.ones(len(shot.errors), int)
             if not (is_stable and shot.is_complete):
-                counts = shooter._count_stable_steps(shot, wild)
+                counts = shooter._count_stable_steps(shot, wild, _REACH)
             if is_stable := bool((counts == 1).all()):
                 counts[: shot.taken] = np.ceil((errors / tolerance) ** 0.2).clip(1, 4)
-            if not shot.is_complete:
-                counts[wild:] = np.maximum(counts[wild:] if not is_stable else 1, 2)
+            if is_stable and not shot.is_complete:
+                counts[wild:] = 2
                 if (failures := failures + 1) > _MOST_FAILURES or counts.sum() > MAX_STEPS:
                     return None
             if (counts == 1).all():
@@ -160,26 +167,31 @@ class Shooter:
             shooter = shooter._divide_steps(counts)
         return shooter if shooter.shoot(protocol).is_complete else None
 
-    def _count_stable_steps(self, shot: Shot, last: int) -> np.ndarray:
-        """For each step, so many that the fastest mode is stable at either end of the bounds.
+    def _count_stable_steps(self, shot: Shot, last: int, share: float) -> np.ndarray:
+        """For each step, up to four, so that the fastest mode is stable.
 
-        The modes are found at up to 32 nodes, none of them beyond the ``last`` that is sound.
+        The controls may move by a ``share`` of their range. The modes are found at up to 32 nodes,
+        none of them beyond the ``last`` that is sound.
         """
         functions, count = self.functions, len(self.pieces)
-        extremes = functions.pack_rows(
-            np.array([functions.controls.lows, functions.controls.highs])
+        controls, ends = (
+            functions.controls,
+            np.unique(np.linspace(1, count, 32).round().astype(int)),
         )
-        ends = np.unique(np.linspace(1, count, 32).round().astype(int))
-        matrices = []
-        for end in ends:
-            node = min(end, last)
-            t, y = self.nodes[node], shot.states[node, :-1]
-            rows = (*extremes, shot.rows[self.pieces[end - 1]])
-            matrices.append([functions.rates.by_state(t, y, p) for p in rows])
+        own, reach = shot.protocol[self.pieces[ends - 1]], share * (controls.highs - controls.lows)
+        nearby = (np.clip(own + k * reach, controls.lows, controls.highs) for k in (-1, 0, 1))
+        rows, sound = (
+            np.stack(list(map(functions.pack_rows, nearby)), axis=1),
+            np.minimum(ends, last),
+        )
+        matrices = [
+            [functions.rates.by_state(self.nodes[node], shot.states[node, :-1], p) for p in vectors]
+            for node, vectors in zip(sound, rows, strict=True)
+        ]
         finite = np.nan_to_num(matrices, posinf=0, neginf=0)
         fastest = np.abs(np.linalg.eigvals(finite)).max(axis=(1, 2))
         rates = fastest[np.searchsorted(ends, np.arange(1, count + 1))]
-        return np.ceil(np.diff(self.nodes) * rates / _STABLE_STEP).clip(1, 1024).astype(int)
+        return np.ceil(np.diff(self.nodes) * rates / _STABLE_STEP).clip(1, 4).astype(int)
 
     def _divide_steps(self, counts: np.ndarray) -> "Shooter":
         total = counts.sum()

@@ -69,7 +69,7 @@ def apply_saved_protocol(
     others = [
         x
         for x in theirs
-        if x not in optimum.controls and not np.array_equal(theirs[x], ours.get(x))
+        if x not in optimum.controls and not np.array_equal(theirs[x], ours.get(x, ()))
     ]
     if others:
         values = ", ".join(x if np.ndim(theirs[x]) else f"{x} = {theirs[x]}" for x in others[:6])

@@ -63,7 +63,12 @@ def make_printer(
         states += [variable.name for variable in learning.variables if variable.name not in states]
     order = [*leading, *(name for name in list_declared_names(declaration) if name not in states)]
     order += [definition.name for definition in definitions]
-    return LatexPrinter(choose_display_names(declaration), order, states, from_one=True, line=line)
+    printer = LatexPrinter(choose_display_names(declaration), order, states, True, line)
+    if staircases := declaration.staircases:
+        for name in staircases.values:
+            shown = printer.verbatim(f"{printer.notation(name)}({printer(TIME)})")
+            printer.staircases[staircases.write_formula(name)] = shown
+    return printer
 
 
 class _Partial(sp.Function):

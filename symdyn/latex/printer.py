@@ -89,6 +89,8 @@ class LatexPrinter(SympyPrinter):
         order, states = list(order), list(states)
         self.notation, self.ordering = Notation(display), Ordering(order, states)
         self.from_one, self.line = from_one, line
+        self.staircases: dict[sp.Expr, sp.Expr] = {}
+        """What is printed for each, such as eta(t)."""
         self._trials: dict[sp.Expr, str] = {}
         self._parts: dict[sp.Expr, str] | None = None
         for name in (*states, *order):
@@ -100,7 +102,9 @@ class LatexPrinter(SympyPrinter):
             if isinstance(expr, sp.MatrixBase)
             else sp.sympify(expr, strict=True)
         )
-        expr = remove_patches(expr).replace(expm1, lambda x: sp.exp(x) - 1)
+        expr = remove_patches(expr.xreplace(self.staircases)).replace(
+            expm1, lambda x: sp.exp(x) - 1
+        )
         expr = expr.replace(log1p, lambda x: sp.log(1 + x))
         return self._print(count_from_one(expr) if self.from_one else expr)
 

@@ -164,6 +164,8 @@ def write_parameters(page: Document, equations: Equations) -> None:
     given = declaration.source.get("parameters", {})
     rows = []
     for name, value in declaration.parameters.items():
+        if name in declaration.staircase_names:
+            continue
         shown = given.get(name, str(value))
         shown = shown if isinstance(shown, str) else json.dumps(shown)
         cut = shown[:LONGEST_VALUE] + "…" if len(shown) > LONGEST_VALUE else shown

@@ -186,6 +186,11 @@ class Declaration:
         return lay_out_parameters(self.parameters, self.uses, self.tables)
 
     @property
+    def staircase_names(self) -> list[str]:
+        """Those of the parameters that hold the staircases' pieces, and that no user has named."""
+        return self.staircases.names if self.staircases else []
+
+    @property
     def learning(self) -> "LearningProblem | None":
         """The learning problem that this is, or is a reduction of."""
         return None

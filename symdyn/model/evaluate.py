@@ -15,6 +15,7 @@ from symdyn.model import functions, limits
 from symdyn.model.stable.identities import apply_identities
 from symdyn.model.stable.nodes import peak_index, peak_term
 from symdyn.model.stable.rewriting import stabilize
+from symdyn.model.staircase import is_staircase
 
 Environment = Mapping[Any, Any]
 """Values by name; an index, whose name may be a parameter's too, by its symbol."""
@@ -98,6 +99,8 @@ class Evaluator:
         if expr.is_Atom:
             return complex(expr) if expr in (sp.I, sp.zoo) else float(expr)
         if isinstance(expr, sp.Sum):
+            if is_staircase(expr):
+                return self._look_up_piece(expr, known)
             return self._combine(operator.add, self._list_terms(expr, known))
         if isinstance(expr, peak_term):
             return self._combine(np.maximum, self._list_terms(expr.args[0], known, peak_term))
@@ -111,6 +114,12 @@ class Evaluator:
         if expr.is_Add or expr.is_Mul:
             return self._combine(np.add if expr.is_Add else np.multiply, arguments)
         return self._charge(self._find_function(type(expr).__name__)(*arguments))
+
+    def _look_up_piece(self, total: sp.Sum, known: Environment) -> Any:
+        """Of a staircase, only one term is not zero."""
+        (index,), (starts,) = total.variables, total.function.kink.atoms(sp.Indexed)
+        piece = np.searchsorted(known[starts.base.name], known["t"], side="right") - 1
+        return self.evaluate(total.function, {**known, index: np.maximum(piece, 0)})
 
     def _list_terms(
         self, total: sp.Sum, known: Environment, gather: Callable[[sp.Sum], sp.Expr] = sp.sympify

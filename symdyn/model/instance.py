@@ -152,6 +152,7 @@ def _let_parameters_move(
     declaration: Declaration, leaders: list[str], settings: Mapping[str, Any]
 ) -> Declaration:
     """The declaration in which the ``leaders``, and all that follow them, change in time."""
+    moved = declare(declaration.source, sorted(leaders))
     values = _read_values(declaration, settings)
     moving, shapes = list_followers(values, leaders), ArrayFormulas(values).shapes
     fixed = {table.entry: table.value for table in declaration.tables.values()}
@@ -167,7 +168,7 @@ def _let_parameters_move(
                 )
         if name in shapes or declaration.layout.ranks.get(name):
             raise ModelError(f"{name} is an array, so it cannot change in time{follows}")
-    return declare(declaration.source, sorted(moving))
+    return declare(declaration.source, sorted(moving)) if len(moving) > len(leaders) else moved
 
 
 def _read_values(declaration: Declaration, settings: Mapping[str, Any]) -> dict[str, Value]:

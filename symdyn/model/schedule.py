@@ -14,6 +14,7 @@ from symdyn.model.functions import Kinked, step
 from symdyn.model.inputs import BLOCK
 from symdyn.model.instance import Instance
 from symdyn.model.parts import Ranges, locate_formulas, narrow_ranges, select_used_ranges
+from symdyn.model.staircase import is_staircase
 from symdyn.model.step import Gradient
 from symdyn.model.symmetric.declaration import SymmetricProblem
 from symdyn.model.timeline import Timeline
@@ -31,9 +32,6 @@ def find_schedules(instance: Instance) -> list[sp.Expr]:
     if isinstance(declaration, LearningProblem):
         moving |= declaration.field_names | {"y"}
 
-    staircases = declaration.staircases
-    stairs = set(map(staircases.write_formula, staircases.values)) if staircases else set()
-
     def copies(expr: sp.Expr, ranges: Ranges) -> list[sp.Expr]:
         """``expr`` at each value of its indices, or nothing if there are too many."""
         if isinstance(reduced, SymmetricProblem):
@@ -46,8 +44,8 @@ def find_schedules(instance: Instance) -> list[sp.Expr]:
     def parts(expr: sp.Expr, ranges: Ranges) -> list[sp.Expr]:
         if not expr.has(TIME):
             return []
-        if expr in stairs:  # whose edges are known
-            return [TIME]
+        if is_staircase(expr):
+            return [expr]
         summed = any(total.has(TIME) for total in expr.atoms(sp.Sum)) or expr.has(Gradient)
         if not (summed or find_atoms_named(expr, moving)) and (whole := copies(expr, ranges)):
             return whole

@@ -18,6 +18,10 @@ from symdyn.model.functions import where
 _PIECE = sp.Symbol("i_piece", integer=True)
 
 
+def is_staircase(expr: sp.Basic) -> bool:
+    return isinstance(expr, sp.Sum) and expr.variables == [_PIECE]
+
+
 class Staircase(NamedTuple):
     """``values[k]`` holds from ``edges[k]`` to ``edges[k + 1]``, and the last one from then on."""
 

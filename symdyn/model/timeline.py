@@ -16,6 +16,7 @@ from symdyn.core.errors import UnsupportedError
 from symdyn.core.roots import bracket_switches
 from symdyn.model.declaration import TIME
 from symdyn.model.functions import Kinked
+from symdyn.model.staircase import is_staircase
 
 MAX_PERIODS = 20_000
 _PLAIN_PERIODS = 50  # of a wave that nothing sharpens, whose later periods hold nothing new
@@ -56,7 +57,7 @@ class Timeline:
 
     def _trace(self, expr: sp.Expr, is_sharpened: bool) -> _Trace:
         """``is_sharpened`` says whether something around ``expr`` may turn a wave into pulses."""
-        if expr == TIME or not expr.has(TIME):
+        if expr == TIME or not expr.has(TIME) or is_staircase(expr):  # whose edges are known
             return _Trace(self._first_grid, _NO_TIMES)
         if (expr, is_sharpened) not in self._traces:
             self._traces[expr, is_sharpened] = self._trace_anew(expr, is_sharpened)

@@ -14,7 +14,7 @@ class CurvePair(NamedTuple):
     """Under the protocol, and under the best constants if there are any."""
 
     optimal: np.ndarray
-    constant: np.ndarray | None
+    constant: np.ndarray | float | None
 
 
 def draw_protocol(

@@ -20,6 +20,7 @@ from symdyn.model.functions import Kinked
 from symdyn.model.inputs import BLOCK
 from symdyn.model.instance import Instance
 from symdyn.model.schedule import find_schedules
+from symdyn.model.staircase import is_staircase
 from symdyn.model.tangents import evaluate_tangent
 from symdyn.model.values import Numbers
 from symdyn.solve.dynamics import Dynamics
@@ -204,7 +205,8 @@ class _Variation:
     def _list_shifts(self, time: float) -> Iterator[np.ndarray]:
         """The derivatives of that time, for each condition on t that switches at it."""
         instance = self.dynamics.instance
-        known, calls = {**instance.numbers, "t": time}, sp.Tuple(*find_schedules(instance))
+        calls = sp.Tuple(*(part for part in find_schedules(instance) if not is_staircase(part)))
+        known = {**instance.numbers, "t": time}
         for kink in sp.ordered({x.kink for x in calls.atoms(Kinked) if x.kink.has(TIME)}):
             pace = evaluate_tangent(kink, known, {"t": 1.0}, "a schedule")
             if abs(evaluate(kink, known, "a schedule")) < 1e-9 * abs(pace) * time:

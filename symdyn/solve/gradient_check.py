@@ -41,7 +41,7 @@ def differentiate_solution(
     parameters: Sequence[VariedParameter],
 ) -> Curves:
     """``dQ/deta`` and so on, for a solution that has these ``values``."""
-    derivatives = {}
+    derivatives: Curves = {}
     with np.errstate(all="ignore"):
         gradients = compute_gradients(dynamics, times, parameters)
         for parameter, curves in zip(parameters, gradients, strict=True):
@@ -105,5 +105,5 @@ def _take_differences(
             ]
             solved = [predict_dynamics(x, times, "auto", False, None, None).values for x in others]
             pairs = list(zip(stencil.values(), solved, strict=True))
-            return {name: sum(w * x[name] for w, x in pairs) for name in solved[0]}
+            return {name: np.sum([w * x[name] for w, x in pairs], axis=0) for name in solved[0]}
     return None

@@ -38,6 +38,9 @@ MEMBERS = {
     "mean_square remainder values",
     "LateLaw": "check coefficient conditions constants exponent formula formulas frequency "
     "is_measured latex limit log_power notes plot rate to_dict",
+    "Protocol": "constant_value constants constraints controls converged costate_ends "
+    "costate_rates edges gain hamiltonian keys latex notes plot save stationary_controls "
+    "switching_functions table to_dict value value_by_pieces",
     "Spectrum": "eigenvalues marchenko_pastur noise power_law teacher",
     "Verdict": "agrees conclusive differences to_dict",
 }
@@ -56,6 +59,7 @@ JSON_OF = (
     "asymptotics enzyme",
     "asymptotics perceptron --late error",
     "analyze oja --formulas",
+    "optimize teacher_mixture --until 9 --control eta=0:1 --minimize Q --at-end Q<=9 --pieces 2",
     "forecast table.csv --label y --group g --lr 0.001 --steps 0,900 --verify --explain",
     "forecast-spectrum power-law --lr 0.01 --dim 10 --steps 0,10",
 )
@@ -63,6 +67,7 @@ JSON_OF = (
 OPEN_TABLES = {"parameters", "state", "observables", "definitions", "composite", "scaling"}
 OPEN_TABLES |= {"equations", "constraints", "slaved", "matching", "solution", "implicit", "models"}
 OPEN_TABLES |= {"methods", "exponents", "timescales", "initial_slopes", "fixed_point", "findings"}
+OPEN_TABLES |= {"controls", "bounds", "value_by_pieces"}
 
 
 def called(function):
@@ -77,7 +82,7 @@ def members(name, kind):
     )
     own = sorted(each for each in {*vars(kind), *fields} if not each.startswith("_"))
     for each in MEMBERS[name].split() if name in MEMBERS else own:
-        value = None if each in fields else getattr(kind, each)
+        value = None if each in fields else getattr(kind, each, None)
         yield each + (called(value) if inspect.isfunction(value) or inspect.ismethod(value) else "")
 
 

@@ -15,6 +15,7 @@ from symdyn.model.declaration import (
     Readout,
     Variable,
     compute_fingerprint,
+    lay_out_parameters,
 )
 from symdyn.model.inputs import BLOCK
 from symdyn.model.parts import Ranges, select_used_ranges
@@ -79,7 +80,7 @@ class SymmetricProblem(Declaration):
 
     @cached_property
     def layout(self) -> ParameterLayout:
-        return ParameterLayout({use.name: 0 for use in self.uses}, {})
+        return lay_out_parameters([use.name for use in self.uses], self.uses, {})
 
     @property
     def taken_names(self) -> set[str]:

@@ -34,7 +34,7 @@ def list_entries(
             arrays.add(name, table.value, table.entry)
     tables = (Use(table.entry, name, table.shape) for name, table in problem.tables.items())
     for use in (*tables, *problem.uses):
-        if use.name not in problem.layout.ranks:
+        if use.name not in problem.layout.ranks or use.name in problem.staircase_names:
             continue
         owner = problem.tables.get(use.name)
         shape = arrays.resolve(owner.shape if owner else arrays.shapes.get(use.name, ()))

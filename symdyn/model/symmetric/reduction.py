@@ -21,7 +21,7 @@ from symdyn.model.symmetric.declaration import (
 from symdyn.model.symmetric.entries import list_entries
 from symdyn.model.symmetric.formulas import check_formulas, locate_all_formulas
 from symdyn.model.symmetric.splitting import IndexSets, Place, Splitter
-from symdyn.model.values import Numbers
+from symdyn.model.values import Numbers, convert_to_number
 
 
 def reduce_problem(
@@ -34,6 +34,8 @@ def reduce_problem(
     entries = tuple(dict(list_entries(problem, arrays, sets)).items())
     names = (name for name in (*parameters, *problem.tables) if name not in arrays.shapes)
     numbers = {name: arrays.numbers[name] for name in names}
+    for name in problem.staircase_names:
+        numbers[name] = convert_to_number(parameters[name], numbers, name, limits.FormulaBudget())
     return _build_declaration(problem, sets, entries, tuple(numbers)), numbers
 
 
@@ -47,7 +49,8 @@ def _list_sizes(problem: LearningProblem) -> tuple[list[sp.Expr], dict[sp.Expr, 
         totals = sp.ordered(formula.atoms(sp.Sum))
         others = {size: entry for total in totals for _, size in axes_of(total)} | others
     others |= {x: use.entry for use in problem.uses for x in use.extents if isinstance(x, sp.Basic)}
-    return widths, {size: entry for size, entry in others.items() if size not in widths}
+    known = [*widths, *map(sp.Symbol, problem.staircase_names)]
+    return widths, {size: entry for size, entry in others.items() if size not in known}
 
 
 def _group_widths(problem: LearningProblem, arrays: ArrayFormulas) -> IndexSets:
@@ -142,6 +145,7 @@ def _build_declaration(
     read = sp.Tuple(*entries.values())
     used = (x for x in numbers if problem.layout.ranks.get(x) == 0 or read.has(sp.Symbol(x)))
     uses = tuple(Use("reduction.symmetric", name, ()) for name in used)
+    uses += tuple(use for use in problem.uses if use.name in problem.staircase_names)
     entries |= {(each.source, each.place): each.symbol for each in variables}
     return SymmetricProblem(
         source=problem.source,

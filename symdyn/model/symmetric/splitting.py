@@ -15,6 +15,7 @@ from symdyn.model.axes import Axes, Axis, axes_of, find_free_indices, name_of
 from symdyn.model.functions import absolute, where
 from symdyn.model.inputs import BLOCK, SUMMED_BLOCK
 from symdyn.model.stable.nodes import peak_index
+from symdyn.model.staircase import is_staircase
 
 MAX_SPLIT_TERMS = 20_000
 
@@ -105,6 +106,8 @@ class Splitter:
 
     def _split_node(self, expr: sp.Expr, labels: Labels) -> sp.Expr:
         if isinstance(expr, sp.Sum):
+            if is_staircase(expr):
+                return expr
             return self._split_sum(expr.function, axes_of(expr), labels)
         if isinstance(expr, sp.Indexed):
             values = tuple(labels.get(index, index) for index in expr.indices)
