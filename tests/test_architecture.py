@@ -34,8 +34,8 @@ ALLOWED = {
     "analysis",
     "sweep": "model codegen theory solve simulator pipeline",
     "forecasting": "model latex closed_form pipeline plots",
-    "papers": "model codegen theory simulator closed_form networks asymptotics analysis pipeline "
-    "plots",
+    "papers": "model codegen theory simulator closed_form networks asymptotics analysis control "
+    "pipeline plots",
     "result": "plots",
     "api": "model gaussian theory simulator closed_form asymptotics formulas analysis check "
     "control pipeline sweep result protocol",

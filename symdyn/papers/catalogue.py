@@ -16,6 +16,7 @@ from symdyn.core.progress import Progress, shows_work
 from symdyn.papers import (
     experiments_images,
     experiments_synthetic,
+    mitigation,
     mixture,
     timescales,
     timescales_layers,
@@ -26,6 +27,7 @@ from symdyn.plots.style import save_figure
 _ALL = (
     *experiments_images.RECIPES,
     *experiments_synthetic.RECIPES,
+    *mitigation.RECIPES,
     *mixture.RECIPES,
     *timescales.RECIPES,
     *timescales_layers.RECIPES,

@@ -41,7 +41,7 @@ _SYMBOLS = {
 }
 _SIGNS = {"plus": "+", "minus": "−"}
 _LOSSES = ("loss_plus", "loss_minus", "loss")
-_TIME = "$t$ (steps / $d$)"
+TIME_LABEL = "$t$ (steps / $d$)"
 
 
 def _draw_lines(axes: Axes, data: xr.Dataset, names: Iterable[str]) -> None:
@@ -51,7 +51,7 @@ def _draw_lines(axes: Axes, data: xr.Dataset, names: Iterable[str]) -> None:
         marks: dict[str, Any] = {"markersize": 2.8, "markerfacecolor": "white", "elinewidth": 0.6}
         mean, spread = data[f"{name}_sgd"], data[f"{name}_sgd_std"]
         axes.errorbar(data["t_sgd"], mean, spread, fmt=marker, color=colour, mew=0.7, **marks)
-    axes.set(xscale="log", xlabel=_TIME, xlim=data["t"].values[[0, -1]])
+    axes.set(xscale="log", xlabel=TIME_LABEL, xlim=data["t"].values[[0, -1]])
 
 
 def _shade_phases(axes: Axes, changes: Sequence[float], stages: Sequence[tuple[str, str]]) -> None:
@@ -73,7 +73,7 @@ def _shade_phases(axes: Axes, changes: Sequence[float], stages: Sequence[tuple[s
         axes.axvline(change, color=GREY, linewidth=0.5)
 
 
-def _add_caption(figure: Figure, data: xr.Dataset, omit: Sequence[str] = ()) -> None:
+def add_caption(figure: Figure, data: xr.Dataset, omit: Sequence[str] = (), note: str = "") -> None:
     values = json.loads(data.attrs["parameters"])
     shown = (k for k in _SYMBOLS if k in values and k not in omit and (values[k] or k == "v"))
     text = ",  ".join(f"${_SYMBOLS[name]} = {values[name]:.3g}$" for name in shown)
@@ -82,6 +82,8 @@ def _add_caption(figure: Figure, data: xr.Dataset, omit: Sequence[str] = ()) -> 
             f"\nLines: theory. Points: mean ± standard deviation of {data.attrs['runs']} runs "
             f"of SGD at $d = {data.attrs['dim']}$."
         )
+    if note:
+        text += f"\n{note}"
     figure.supxlabel(text, fontsize="small", color="0.25")
 
 
@@ -102,7 +104,7 @@ def _draw_losses_and_state(data: xr.Dataset, shaded: bool = True, marked: bool =
         left.legend(loc="lower left")
         tight = {"labelspacing": 0.1, "bbox_to_anchor": (0, 0.9)} if marked else {}
         right.legend(loc="upper left", **tight)
-        _add_caption(figure, data)
+        add_caption(figure, data)
     return figure
 
 
@@ -138,7 +140,7 @@ def _draw_spurious(data: xr.Dataset) -> Figure:
         axes.set(ylabel="cosine, squared loss", ylim=(0, 1.03))
         lines, labels = axes.get_legend_handles_labels()
         figure.legend(lines, [*labels[:2], "loss"], loc="outside upper center", ncols=3)
-        _add_caption(figure, data)
+        add_caption(figure, data)
     return figure
 
 
@@ -153,7 +155,7 @@ def _draw_phase_map(data: xr.Dataset) -> Figure:
     with make_panels(size=(5.6, 3.6)) as (figure, ((axes,),)):
         keys = _draw_frame(axes, data, diagram.colour_regions(data, _SIGNS))
         figure.legend(handles=keys, title="lower loss", loc="outside right center")
-        _add_caption(figure, data)
+        add_caption(figure, data)
     return figure
 
 
@@ -187,7 +189,7 @@ def _draw_preferences(data: xr.Dataset) -> Figure:
         figure.legend(
             handles=keys, title="final loss and overlap", loc="outside upper center", ncols=3
         )
-        _add_caption(figure, data, omit=["eta"])
+        add_caption(figure, data, omit=["eta"])
     return figure
 
 

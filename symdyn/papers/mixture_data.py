@@ -49,7 +49,7 @@ MAGNITUDE = _make_setting(0.8, 0.1, 1.0, 0.9, 0.1)
 VANISHING_RATE = 1e-9
 
 
-def _make_mixture(parameters: Mapping[str, Any]) -> Instance:
+def make_mixture(parameters: Mapping[str, Any]) -> Instance:
     return configure(read_model("teacher_mixture"), parameters)
 
 
@@ -67,7 +67,7 @@ def compute_curves(
     parameters: Mapping[str, Any], span: tuple[float, float], dim: int, setting: Setting
 ) -> xr.Dataset:
     """Theory along ``t``, and along ``t_sgd`` the mean and the spread of runs of SGD."""
-    instance = _make_mixture(parameters)
+    instance = make_mixture(parameters)
     dim, runs = (4 * dim, 64) if setting.paper_size else (dim, 16)
     theory = solve_model(Pipeline(instance), np.geomspace(*span, 400))
     values = _with_cosines({str(name): x.values for name, x in theory.items()}, instance)
@@ -91,7 +91,7 @@ def compute_curves(
 
 def compute_magnitudes(setting: Setting) -> xr.Dataset:
     """Figure 7: the curves, each group's best length, and the part of Q that the overlaps drive."""
-    data, instance = compute_curves(MAGNITUDE, (0.3, 1000), 1000, setting), _make_mixture(MAGNITUDE)
+    data, instance = compute_curves(MAGNITUDE, (0.3, 1000), 1000, setting), make_mixture(MAGNITUDE)
     equations = Pipeline(instance).equations
     for group in ("plus", "minus"):
         best = find_aligned_optimum(equations, f"loss_{group}", f"u_{group}")
@@ -111,7 +111,7 @@ def _compute_map(rate: float, setting: Setting) -> xr.Dataset:
         "delta_minus": np.geomspace(0.1, 100, side),
     }
     return compute_phase_diagram(
-        bind_dynamics(_make_mixture(CROSSING | {"eta": rate})), axes, progress=setting.progress
+        bind_dynamics(make_mixture(CROSSING | {"eta": rate})), axes, progress=setting.progress
     )
 
 
