@@ -5,12 +5,11 @@ within 1e-8 of a tight solution. Run: python benchmarks/committee.py
 """
 
 import resource
-import time
 import warnings
-from collections.abc import Callable
 
 import numpy as np
 from scipy.integrate import solve_ivp
+from timing import time_call
 
 import symdyn
 
@@ -39,15 +38,6 @@ def numpy_rates(_: float, y: np.ndarray, width: int) -> np.ndarray:
     return np.ravel([RATE * (square + square.T) + RATE**2 * noise, RATE * drift[:, width:]])
 
 
-def best_time(run: Callable[[], object], repeats: int = 20) -> float:
-    durations = []
-    for _ in range(repeats):
-        before = time.process_time()
-        run()
-        durations.append(time.process_time() - before)
-    return min(durations)
-
-
 def main() -> None:
     warnings.simplefilter("ignore", symdyn.SymdynWarning)  # loose tolerances are tried on purpose
     model = symdyn.load("committee", K=8, M=8, eta=RATE)
@@ -66,17 +56,17 @@ def main() -> None:
         for tolerance in 10 ** np.arange(-6, -13, -0.5):
             if (error := np.abs(solver(tolerance) - truth).max()) < 1e-8:
                 break
-        durations[name] = best_time(lambda: solver(tolerance))  # noqa: B023
+        durations[name] = time_call(lambda: solver(tolerance), 20)  # noqa: B023
         print(f"{name}: {1e3 * durations[name]:.1f} ms, error {error:.1e} at {tolerance:.0e}")
     print(f"ratio: {durations['NumPy + DOP853'] / durations['symdyn']:.1f}")
-    default = best_time(lambda: ours(None))
+    default = time_call(lambda: ours(None), 20)
     print(
         f"at symdyn's default tolerance: ratio {durations['NumPy + DOP853'] / default:.1f},",
         end=" ",
     )
     print(f"error {np.abs(ours(None) - truth).max():.1e}")
 
-    duration = best_time(lambda: model.solve(TIMES, K=32, M=32, eta=0.1), repeats=1)
+    duration = time_call(lambda: model.solve(TIMES, K=32, M=32, eta=0.1))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     print(f"K = M = 32: {duration:.1f} s, peak memory of the process {peak:.0f} MB")
 

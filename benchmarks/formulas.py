@@ -1,19 +1,13 @@
 """What a formula costs beside the numbers that it stands for: python benchmarks/formulas.py"""
 
-import time
 from collections.abc import Callable
 from functools import partial
+
+from timing import time_call
 
 import symdyn
 
 RULES = {"Hebb": "y", "Rosenblatt": "y*step(-y*w)", "AdaTron": "-w*step(-y*w)"}
-
-
-def measure(call: Callable[[], object]) -> float:
-    """The CPU time of one call, in seconds."""
-    begun = time.process_time()
-    call()
-    return time.process_time() - begun
 
 
 def declare_rule(update: str) -> symdyn.Model:
@@ -28,7 +22,7 @@ def declare_rule(update: str) -> symdyn.Model:
 
 
 def report(name: str, numbers: Callable[[], object], formulas: Callable[[], object]) -> None:
-    plain, derived = measure(numbers), measure(formulas)
+    plain, derived = time_call(numbers), time_call(formulas)
     print(f"{name}: {derived:.1f} s, {derived / plain:.1f} times the numbers", flush=True)
 
 

@@ -3,12 +3,11 @@
 Usage: python benchmarks/startup.py [WORD ...], which runs the rows that hold one of the words.
 """
 
-import os
-import resource
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
+
+from timing import time_process
 
 UNIT = ("-c", "import sympy, scipy.integrate")
 ONE_UNIT = """
@@ -39,19 +38,6 @@ COMMANDS = (
     "simulate committee",
     "symdyn.derive teacher_mixture --out .",
 )
-
-
-def time_process(folder: str, *arguments: str) -> float:
-    """CPU seconds, with ``folder`` as the working directory and the cache."""
-
-    def count() -> float:
-        usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-        return usage.ru_utime + usage.ru_stime
-
-    before, environment = count(), os.environ | {"SYMDYN_CACHE": folder}
-    command = [sys.executable, *arguments]
-    subprocess.run(command, env=environment, cwd=folder, check=True, capture_output=True)
-    return count() - before
 
 
 def time_command(command: str) -> list[float]:
