@@ -25,7 +25,7 @@ _PENALTY = 1e3  # what a protocol that diverges is worth, where a first step gai
 class Candidate(NamedTuple):
     """``excesses`` has the largest of each term of a constraint, and ``violation`` the worst.
 
-    ``ending`` says whether the optimiser found nothing better, ran out of iterations, or broke down.
+    ``ending`` says if the optimiser found nothing better, ran out of iterations, or broke down.
     """
 
     edges: np.ndarray

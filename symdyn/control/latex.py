@@ -76,7 +76,7 @@ def _write_hamiltonian(page: Document, conditions: OptimalityConditions) -> None
     hamiltonian = conditions.costs + conditions.pair_with_costates(rates)
     page.equations([(show.verbatim(show.special("H")), hamiltonian)])
     meanings = {
-        "mu": r"Each $\mu$ varies in time, is not negative, and is 0 where its constraint is slack.",
+        "mu": r"Each $\mu$ varies in time, is not negative, and is 0 if its constraint is slack.",
         "kappa": r"Each $\kappa$ is the constant for which its control has the given mean.",
         "omega": r"The $\omega$ below add up to 1, and weigh those terms that are the largest.",
         "nu": r"Each $\nu$ belongs to a constraint at the end, and is 0 if that is slack.",

@@ -147,7 +147,7 @@ class ProtocolSearch:
     def _descend_on_steps(
         self, shooter: Shooter, protocol: np.ndarray, effort: Effort
     ) -> Candidate | None:
-        """An optimiser that breaks down, or cannot meet the constraints, tries again less boldly."""
+        """An optimiser that breaks down, or misses the constraints, tries again less boldly."""
         found = Descent(shooter, protocol, self.sticks, effort).run()
         if not found or effort.boldness <= 1 or (found.ending != "broken" and not found.rank[0]):
             return found
@@ -185,11 +185,15 @@ class ProtocolSearch:
                     break
                 protocol = (protocol + constants) / 2
 
+    @property
+    def _has_constraints(self) -> bool:
+        goals = self.functions.goals
+        return bool(len(goals.final) > 1 or goals.path or self._means)
+
     def count_most_pieces(self) -> int:
         goals, count = self.functions.goals, len(self.request.bounds)
-        is_free = len(goals.final) == 1 and not (goals.path or self._means)
         most = MOST_VARIABLES // max(count, 2 if goals.path else 1)
-        return MOST_PIECES if is_free else min(MOST_PIECES, most)
+        return min(MOST_PIECES, most) if self._has_constraints else MOST_PIECES
 
     def refine(self, constants: Candidate, progress: Progress | None) -> list[Candidate]:
         """The best protocol that was found at each number of pieces."""
@@ -197,6 +201,7 @@ class ProtocolSearch:
         edges = self.place_edges(count)
         steady = constants._replace(edges=edges, protocol=np.repeat(constants.protocol, count, 0))
         starts, found = [steady.protocol, *self._scatter_protocols(edges, constants.protocol)], []
+        self.refusals.clear()  # a wild trial matters only if a descent leads there
         for number, start in enumerate(starts, 1):
             found.append(self.descend(edges, start, _FROM_AFAR))
             if progress:
@@ -216,7 +221,8 @@ class ProtocolSearch:
     def _improve(self, coarse: Candidate, edges: np.ndarray) -> Candidate:
         middles = (edges[1:] + edges[:-1]) / 2
         protocol = Staircase(coarse.edges, coarse.protocol).sample(middles)
-        effort = _FROM_NEARBY if protocol.size <= _MANY_VALUES else _FOR_MANY_VALUES
+        is_costly = protocol.size > _MANY_VALUES and self._has_constraints
+        effort = _FOR_MANY_VALUES if is_costly else _FROM_NEARBY
         found = self.descend(edges, protocol, effort)
         if found and found.value > coarse.value + _SETBACK * abs(coarse.value):
             other = self.descend(edges, protocol, effort._replace(boldness=1.0))

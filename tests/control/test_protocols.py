@@ -3,6 +3,7 @@
 import json
 import pickle
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -99,7 +100,7 @@ def test_costates_and_switching_functions_are_derivatives_of_the_hamiltonian():
     protocol = find_protocol()
     hamiltonian = protocol.hamiltonian
     for name, rate in protocol.costate_rates.items():
-        assert sp.expand(rate + hamiltonian.diff(name.removeprefix("lambda_"))) == 0
+        assert sp.expand(rate + hamiltonian.diff(sp.Symbol(name.removeprefix("lambda_")))) == 0
     assert sp.expand(protocol.switching_functions["rho"] - hamiltonian.diff("rho")) == 0
     assert "singular arc" in protocol.latex()
 
@@ -187,3 +188,9 @@ def test_refusals_name_their_cause(command, arguments, message):
 def test_what_cannot_be_a_control(control, message):
     with pytest.raises(symdyn.ArgumentError, match=f"control {control}: .*{message}"):
         symdyn.load("committee").optimize(5, {control: (1, 3)}, minimize="loss")
+
+
+def test_a_stored_protocol_still_gives_its_value():
+    protocol = symdyn.open_protocol(Path(__file__).parent.parent / "release/stored/protocol.json")
+    end = symdyn.load("teacher_mixture").set(protocol).solve(protocol.edges[-1:])
+    assert float(end.loss_plus[0]) == pytest.approx(protocol.value)
