@@ -66,9 +66,9 @@ def optimize_protocol(
     values = {
         len(each.edges) - 1: float(each.value) for each in levels if each.violation <= FEASIBLE
     }
-    changes = np.abs(np.diff(list(values.values())))
-    has_settled = (
-        changes[-1] <= allowed if len(changes) else plan.pieces and best.ending == "stopped"
+    changes = np.abs(np.diff([each.value for each in levels if each.violation <= FEASIBLE]))
+    has_settled = (len(changes) and changes[-1] <= allowed) or (
+        plan.pieces and best.ending == "stopped"
     )
     return Optimum(
         request,

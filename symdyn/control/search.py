@@ -196,7 +196,7 @@ class ProtocolSearch:
         return min(MOST_PIECES, most) if self._has_constraints else MOST_PIECES
 
     def refine(self, constants: Candidate, progress: Progress | None) -> list[Candidate]:
-        """The best protocol that was found at each number of pieces."""
+        """The best protocol at each number of pieces, or with a fixed number after each descent."""
         count = self.plan.pieces or min(FIRST_PIECES, self.count_most_pieces() // 2)
         edges = self.place_edges(count)
         steady = constants._replace(edges=edges, protocol=np.repeat(constants.protocol, count, 0))
@@ -208,7 +208,9 @@ class ProtocolSearch:
                 progress(0.5 * number / len(starts))
         leaders = sorted([*filter(None, found), steady], key=lambda each: each.rank)[:2]
         levels = [self._improve(leaders[0], edges)]
-        while not self.plan.pieces and 2 * count <= self.count_most_pieces():
+        if self.plan.pieces:
+            return [leaders[0], *levels]
+        while 2 * count <= self.count_most_pieces():
             edges = self.place_edges(count := 2 * count)
             rivals = [levels[-1], *leaders[1:]] if len(levels) == 1 else [levels[-1]]
             levels.append(min((self._improve(x, edges) for x in rivals), key=lambda x: x.rank))

@@ -38,7 +38,8 @@ def test_a_stored_result_opens_whole(name):
 def test_every_kind_of_result_has_a_stored_file():
     source = "".join(path.read_text() for path in Path(symdyn.__file__).parent.rglob("*.py"))
     kinds = set(re.findall(r'_provenance\((?:\s*[\w.]+(?:\(.*?\))?,)?\s*"([a-z ]+)"', source))
-    assert kinds == {content["attrs"]["kind"] for content in CONTENTS.values()}
+    stored = {content["attrs"]["kind"] for content in CONTENTS.values()}
+    assert kinds == {*stored, json.loads((STORED / "protocol.json").read_text())["kind"]}
 
 
 @pytest.mark.parametrize("name", ["network", "consensus"])
