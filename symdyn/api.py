@@ -728,8 +728,10 @@ class Model:
             A cost whose integral over time is added.
         mean : mapping, optional
             For some controls, the mean that they must have over time.
-        at_end, throughout : str or sequence of str, optional
-            Constraints such as ``"Q <= 2"``, at the end or at all times.
+        at_end : str or sequence of str, optional
+            Constraints at the end, such as ``"Q <= 2"``.
+        throughout : str or sequence of str, optional
+            Constraints at all times.
         pieces : int, optional
             Take so many constant pieces. By default they are halved until the value settles.
         mesh : {"cosine", "uniform"}

@@ -11,6 +11,8 @@ from symdyn.latex.frame import Document
 from symdyn.latex.layout import Row
 from symdyn.latex.model import make_printer, write_averages, write_quantities, write_rates
 from symdyn.latex.names import Glyph
+from symdyn.latex.problem import write_parameters, write_start
+from symdyn.latex.text import typeset_code
 from symdyn.model.axes import find_atoms_named
 from symdyn.model.declaration import TIME
 from symdyn.theory.equations import Quantity
@@ -32,7 +34,22 @@ def write_control_document(conditions: OptimalityConditions, optimum: Optimum) -
     called = {call.name for call in sp.Tuple(*formulas).atoms(AppliedUndef)}
     if averages := tuple(x for x in conditions.equations.averages if x.name in called):
         write_averages(page, replace(conditions.equations, averages=averages))
+    write_parameters(page, conditions.equations)
+    _write_settings(page, conditions)
     return str(page)
+
+
+def _write_settings(page: Document, conditions: OptimalityConditions) -> None:
+    instance = conditions.functions.dynamics.instance
+    if changed := [x for x in instance.settings if x not in conditions.functions.controls.bounds]:
+        page.text(f"These were set to other values: {', '.join(map(typeset_code, changed))}.")
+        numbers = {x: instance.parameters.get(x) for x in changed}
+        if rows := [
+            (sp.Symbol(x), _show_number(v))
+            for x, v in numbers.items()
+            if isinstance(v, int | float)
+        ]:
+            page.compact(rows)
 
 
 def _show_number(value: float) -> sp.Expr:
@@ -45,6 +62,7 @@ def _write_problem(page: Document, conditions: OptimalityConditions, optimum: Op
     page.section("The problem")
     page.text(f"Up to ${end} = {show(_show_number(request.until))}$ the state follows")
     write_rates(page, model)
+    write_start(page, conditions.equations)
     ranges = ", ".join(
         r"${1} \le {0}(t) \le {2}$".format(
             show(sp.Symbol(x)), *map(show, map(_show_number, bounds))
@@ -78,19 +96,24 @@ def _write_hamiltonian(page: Document, conditions: OptimalityConditions) -> None
     meanings = {
         "mu": r"Each $\mu$ varies in time, is not negative, and is 0 if its constraint is slack.",
         "kappa": r"Each $\kappa$ is the constant for which its control has the given mean.",
-        "omega": r"The $\omega$ below add up to 1, and weigh those terms that are the largest.",
-        "nu": r"Each $\nu$ belongs to a constraint at the end, and is 0 if that is slack.",
+        "omega": r"The weights $\omega$ add up to 1, and are 0 for all but the largest terms.",
+        "nu": r"Each $\nu$ is the multiplier of a constraint at the end. "
+        "That of a slack inequality is 0.",
     }
-    for kind, meaning in meanings.items():
-        if multipliers[kind]:
-            page.text(meaning, new_paragraph=False)
+
+    def explain(*kinds: str) -> None:
+        for kind in filter(multipliers.get, kinds):
+            page.text(meanings[kind], new_paragraph=False)
+
+    explain("mu", "kappa")
     page.text("Each costate changes by minus the derivative of the Hamiltonian by its entry:")
     shapes = {conditions.costate_names[x.name]: x.shape for x in model.variables}
     costates = tuple(Quantity(x, rate, shapes[x]) for x, rate in conditions.costate_rates.items())
     write_quantities(page, replace(model, rates=(*model.rates, *costates)), costates)
-    page.text(f"These run backwards from ${show.special('t', 'f')}$, where")
+    page.text(f"These run backwards from ${show.special('t', 'f')}$. At that time")
     ends = [Quantity(name, end, shapes[name]) for name, end in conditions.costate_ends.items()]
     write_quantities(page, model, ends)
+    explain("omega", "nu")
 
 
 def _write_controls(page: Document, conditions: OptimalityConditions) -> None:
@@ -99,11 +122,13 @@ def _write_controls(page: Document, conditions: OptimalityConditions) -> None:
     for name in conditions.functions.controls.bounds:
         u, powers = sp.Symbol(name), conditions.coefficients.get(name)
         if not powers:
-            page.text(f"It is no polynomial in {page.math(u)}, and that is found numerically.")
+            page.text(
+                f"The Hamiltonian is not polynomial in {page.math(u)}, so it is found numerically."
+            )
             continue
         marks = {n: page.printer.verbatim(f"h^{{{page.printer(u)}}}_{{{n}}}") for n in powers}
         part = page.math(sp.Add(*(x * u**n for n, x in marks.items())))
-        page.text(f"Its part that holds {page.math(u)} is {part}, with")
+        page.text(f"The terms of the Hamiltonian in {page.math(u)} are {part}, with")
         write_quantities(
             page, conditions.equations, [Quantity(marks[n].name, x) for n, x in powers.items()]
         )

@@ -12,7 +12,7 @@ from symdyn.control.functions import ControlFunctions
 from symdyn.control.goals import read_goals
 from symdyn.control.optimum import ConstraintCheck, Optimum
 from symdyn.control.request import ControlRequest
-from symdyn.control.search import ProtocolSearch, SearchPlan
+from symdyn.control.search import ProtocolSearch, SearchPlan, estimate_change
 from symdyn.control.trace import Trace, trace_protocol
 from symdyn.core.caveats import warn
 from symdyn.core.errors import ArgumentError, UnsupportedError, quote
@@ -23,6 +23,7 @@ from symdyn.solve.dynamics import Dynamics
 MAX_STATE = 600
 _SHARE_OF_GAIN, _SHARE_OF_VALUE = 1e-3, 1e-2  # a change below both counts as converged
 _DIGITS = 1e-6
+_ROUNDING = 1e-14  # of the objective's usual size, for a least value of 0
 _LEAK = 1e-2  # of a constraint's size, which is worth a warning
 
 
@@ -58,18 +59,20 @@ def optimize_protocol(
     if best.violation > FEASIBLE:
         raise ArgumentError(_describe_violations(search, best))
     found = _run_afresh(search, best)
-    baseline = _run_afresh(search, constant).value if constant.violation <= FEASIBLE else None
-    allowed = _choose_tolerance(found.value, baseline)
-    caveats += _list_doubts(search, best, found, allowed)
+    steady = _run_afresh(search, constant) if constant.violation <= FEASIBLE else None
+    baseline = steady.value if steady else None
+    if steady and steady.value <= found.value:
+        protocol = np.repeat(constant.protocol, len(best.protocol), axis=0)
+        best, found = best._replace(protocol=protocol, value=constant.value), steady
+    allowed = _choose_tolerance(found.value, baseline) + _ROUNDING * search.measure_usual_value()
+    failures = list(_list_failures(search, best, found, allowed))
+    caveats += [*failures, *_list_doubts(search, found)]
     for caveat in caveats:
         warn(caveat)
     values = {
         len(each.edges) - 1: float(each.value) for each in levels if each.violation <= FEASIBLE
     }
-    changes = np.abs(np.diff([each.value for each in levels if each.violation <= FEASIBLE]))
-    has_settled = (len(changes) and changes[-1] <= allowed) or (
-        plan.pieces and best.ending == "stopped"
-    )
+    has_settled = estimate_change(levels) <= allowed or (plan.pieces and best.ending == "stopped")
     return Optimum(
         request,
         found.value,
@@ -80,7 +83,7 @@ def optimize_protocol(
         best.edges,
         dict(zip(request.bounds, best.protocol.T.copy(), strict=True)),
         found.checks,
-        bool(has_settled and best.ending != "broken" and abs(found.value - best.value) <= allowed),
+        bool(has_settled and not failures),
         values,
         caveats,
     )
@@ -171,11 +174,15 @@ def _describe_violations(search: ProtocolSearch, best: Candidate) -> str:
         if branch.constraint and excess > FEASIBLE * size:
             misses[branch.constraint.text] = max(excess, misses.get(branch.constraint.text, 0))
     parts = [f"{quote(text, 200)} by {excess:.3g}" for text, excess in misses.items()]
-    means = [f"the mean {name} = {mean:g}" for name, mean in search.request.mean.items()]
-    others = f", with {' and '.join(means)}" if means and parts else ""
+    parts += [
+        f"the {x.constraint} by {x.maximum:.3g}"
+        if x.maximum > FEASIBLE
+        else f"keeps the {x.constraint}"
+        for x in _check_means(search, best)
+    ]
     return (
         "the constraints cannot be met by any protocol that was found; the nearest misses "
-        f"{' and '.join(parts or means)}{others}"
+        f"{' and '.join(parts)}"
     )
 
 
@@ -185,16 +192,16 @@ def _run_afresh(search: ProtocolSearch, candidate: Candidate) -> _Outcome:
     (final,) = trace.evaluate(functions.final.values, slice(-1, None))
     value = final[: goals.count_terms()].max()
     if goals.running != 0:
-        is_inside = trace.weights > 0
-        value += (
-            trace.weights[is_inside] @ trace.evaluate(functions.running.values, is_inside)[:, 0]
-        )
+        value += trace.integrate(functions.running.values)
     checks, leaks = _check_constraints(search, trace, final[goals.count_terms() :])
+    return _Outcome(float(value), [*checks, *_check_means(search, candidate)], leaks)
+
+
+def _check_means(search: ProtocolSearch, candidate: Candidate) -> Iterator[ConstraintCheck]:
     shares, until = np.diff(candidate.edges) / candidate.edges[-1], search.request.until
     for name, mean in search.request.mean.items():
         miss = abs(shares @ candidate.protocol[:, list(search.request.bounds).index(name)] - mean)
-        checks.append(ConstraintCheck(f"mean of {name} = {mean:g}", "mean", round(miss, 13), until))
-    return _Outcome(float(value), checks, leaks)
+        yield ConstraintCheck(f"mean of {name} = {mean:g}", "mean", round(miss, 13), until)
 
 
 def _check_constraints(
@@ -219,20 +226,35 @@ def _check_constraints(
     return checks, leaks
 
 
-def _list_doubts(
+def _list_failures(
     search: ProtocolSearch, best: Candidate, found: _Outcome, allowed: float
 ) -> Iterator[str]:
+    """Reasons why a value that has settled does not count as converged."""
+    if search.borders_on_undefined(best):
+        yield "the objective is not finite beside this protocol, so it may have no least value"
+    elif best.ending == "broken":
+        yield "the optimiser broke down in its last descent, so the protocol may not be an optimum"
     if not abs(found.value - best.value) <= allowed:
         yield (
             f"the search took the value to be {best.value:.9g}, and a fresh integration gives "
             f"{found.value:.9g}, which is reported; the protocol may be some way from an optimum"
         )
+
+
+def _list_doubts(search: ProtocolSearch, found: _Outcome) -> Iterator[str]:
     for check, leak in zip(found.checks, found.leaks, strict=False):
         if leak > _LEAK:
             yield (
                 f"{quote(check.constraint, 200)} holds at the pieces' edges, but is exceeded by "
                 f"{check.maximum:.2g} at t = {check.time:.6g}; ask for that much more"
             )
+    calls = search.functions.goals.running.atoms(sp.Function)
+    kinks = sp.Tuple(*(each.kink for each in calls if hasattr(each, "kink")))
+    if names := sorted(search.functions.controls.find_controls_in(kinks)):
+        yield (
+            f"the running cost has a kink in {names[0]}, on which a descent can stall, so the last "
+            "digits are in doubt; give each side of the kink a control of its own"
+        )
     if search.functions.dynamics.is_sampled:
         yield "the rates hold sampled averages, so the value has their error, of about 1e-3 of it"
     if search.refusals:

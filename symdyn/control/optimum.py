@@ -10,6 +10,7 @@ from symdyn.control.request import ControlRequest, read_request
 from symdyn.model.staircase import Staircase
 
 _SHOWN_TIMES = 11
+_SLIGHT = 1e-7
 
 
 class ConstraintCheck(NamedTuple):
@@ -117,11 +118,10 @@ class Optimum:
         *coarser, (count, value) = self.value_by_pieces.items()
         verdict = "yes" if self.converged else "no"
         if not coarser:
-            return f"{verdict}, on {count} pieces, which were not refined"
-        change = abs(value - coarser[-1][1])
-        return (
-            f"{verdict}; from {coarser[-1][0]} to {count} pieces the value changed by {change:.1e}"
-        )
+            return f"{verdict}; the number of pieces stayed at {count}"
+        counts, values = zip(*coarser[-2:], (count, value), strict=True)
+        changes = " and then by ".join(f"{abs(x):.1e}" for x in np.diff(values))
+        return f"{verdict}; from {counts[0]} to {count} pieces the value changed by {changes}"
 
 
 def _read_check(constraint: str, kind: str, maximum: float, time: float) -> ConstraintCheck:
@@ -132,7 +132,7 @@ def _describe_check(check: ConstraintCheck) -> str:
     when = f", at t = {check.time:.6g}" if check.kind == "throughout" else ""
     place = {"throughout": " throughout", "at_end": " at the end"}.get(check.kind, "")
     how = (
-        f"exceeded by {check.maximum:.2g}"
+        f"{'exceeded by' if check.maximum > _SLIGHT else 'met to within'} {check.maximum:.2g}"
         if check.maximum > 0
         else f"{-check.maximum:.2g} to spare"
     )

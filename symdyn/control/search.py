@@ -19,7 +19,7 @@ from symdyn.model.staircase import Staircase
 
 FIRST_PIECES, MOST_PIECES = 32, 256
 MAX_FIXED_PIECES = 512
-MOST_VARIABLES = 256
+MOST_VARIABLES = 384
 """Controls times pieces, if there are constraints. SLSQP's work grows as the cube of that."""
 SETTLED = 1e-7
 """The change of the value, relative, at which the pieces are no longer halved."""
@@ -30,6 +30,8 @@ _MANY_VALUES, _FOR_MANY_VALUES = 128, Effort(120, 1e-11, 3000.0)
 _STEP_ERROR = 1e-6
 _MOST_REFITS = 3
 _SETBACK = 1e-3  # of the value: more than finer checks of the constraints should cost
+_STALL, _SHAKE = 1e-10, 0.1  # a gain that counts as none, and the share of noise in a new start
+_NUDGE = 1e-4  # of the bounds' width
 _PROBES = 12  # constants that are tried, for each control
 _MOST_ALIGNED = 16  # of the model's own breaks, which become edges
 
@@ -216,7 +218,7 @@ class ProtocolSearch:
             levels.append(min((self._improve(x, edges) for x in rivals), key=lambda x: x.rank))
             if progress:
                 progress(0.5 + 0.5 * count / self.count_most_pieces())
-            if _has_settled(*levels[-2:]):
+            if _has_settled(levels):
                 break
         return levels
 
@@ -229,10 +231,46 @@ class ProtocolSearch:
         if found and found.value > coarse.value + _SETBACK * abs(coarse.value):
             other = self.descend(edges, protocol, effort._replace(boldness=1.0))
             found = min(filter(None, (found, other)), key=lambda each: each.rank)
+        if found and abs(found.value - coarse.value) <= _STALL * abs(coarse.value):
+            found = self._shake(found, effort)
         return found or coarse._replace(ending="broken")
 
+    def _shake(self, stalled: Candidate, effort: Effort) -> Candidate:
+        """An optimiser cannot leave a kink, as of abs(u) at 0, though other values could gain."""
+        controls, generator = self.functions.controls, np.random.default_rng(self.plan.seed)
+        noise = generator.uniform(controls.lows, controls.highs, stalled.protocol.shape)
+        start = (1 - _SHAKE) * stalled.protocol + _SHAKE * noise
+        found = self.descend(stalled.edges, start, effort._replace(boldness=_FROM_AFAR.boldness))
+        if not found or found.rank[0]:
+            return stalled
+        margin = _STALL * abs(stalled.value) * (1 if stalled.ending == "broken" else -1)
+        return found if stalled.rank[0] or found.value < stalled.value + margin else stalled
 
-def _has_settled(coarse: Candidate, fine: Candidate) -> bool:
+    def measure_usual_value(self) -> float:
+        return float(np.median(np.abs([each.value for each in self._probes])))
+
+    def borders_on_undefined(self, found: Candidate) -> bool:
+        """Whether the objective stops being finite just downhill, as log(x) does near x = 0."""
+        if not (shooter := self._fit_shooter(found.edges, found.protocol)):
+            return False
+        controls, terms = self.functions.controls, self.functions.goals.count_terms()
+        shot = shooter.shoot(found.protocol)
+        slopes = shooter.compute_gradients(shot)[shooter.measure_results(shot)[:terms].argmax()]
+        nudge = _NUDGE * (controls.highs - controls.lows) * np.sign(np.nan_to_num(slopes))
+        shot = shooter.shoot(np.clip(found.protocol - nudge, controls.lows, controls.highs))
+        return shot.is_complete and not np.isfinite(shooter.measure_results(shot)[:terms]).all()
+
+
+def estimate_change(levels: list[Candidate]) -> float:
+    """A halving may gain nothing by chance, so a quarter of the one before it counts too."""
+    changes = np.abs(np.diff([each.value for each in levels if each.violation <= FEASIBLE]))
+    return float(max([changes[-1], *changes[-2:-1] / 4])) if len(changes) else np.inf
+
+
+def _has_settled(levels: list[Candidate]) -> bool:
+    coarse, fine = levels[-2:]
     if fine.violation > FEASIBLE:
         return fine.violation > 0.7 * coarse.violation
-    return abs(fine.value - coarse.value) <= SETTLED * abs(fine.value)
+    if abs(fine.value - coarse.value) <= _STALL * abs(fine.value):
+        return False  # at a jump between the bounds, only a nearer edge gains anything
+    return len(levels) > 2 and estimate_change(levels) <= SETTLED * abs(fine.value)

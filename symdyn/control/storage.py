@@ -47,13 +47,25 @@ def load_protocol(path: str | os.PathLike[str]) -> tuple[Optimum, Instance]:
         content = json.loads(decode_text(raw, "it").content)
         if not isinstance(content, dict) or content.get("kind") != "protocol":
             raise ValueError("it was not saved by `optimize --out` or Protocol.save")
-        if (version := content["format_version"]) > FORMAT_VERSION:
+        if (version := int(content["format_version"])) > FORMAT_VERSION:
             raise ValueError(f"it has format version {version}; upgrade symdyn to read it")
         instance = configure(declare(content["declaration"]), content["settings"])
         return Optimum.read_content(content), instance
+    except json.JSONDecodeError as error:
+        raise ArgumentError(
+            f"cannot read {path} as a protocol: it is not JSON, from line {error.lineno} on; "
+            "give the file that `optimize --out` saved"
+        ) from None
     except KeyError as error:
         raise ArgumentError(f"cannot read {path} as a protocol: {error} is missing") from None
-    except (ValueError, TypeError, AttributeError, RecursionError, SymdynError) as error:
+    except (
+        ValueError,
+        TypeError,
+        AttributeError,
+        OverflowError,
+        RecursionError,
+        SymdynError,
+    ) as error:
         raise ArgumentError(f"cannot read {path} as a protocol: {error}") from None
 
 
@@ -73,7 +85,10 @@ def apply_saved_protocol(
     ]
     if others:
         values = ", ".join(x if np.ndim(theirs[x]) else f"{x} = {theirs[x]}" for x in others[:6])
-        warn(f"{path} was found for {own.declaration.name} with other values: {values}")
+        warn(
+            f"{path} was found for {own.declaration.name} with other values: {values}; "
+            "they are not taken from it, so set them again if you mean them"
+        )
     return instance
 
 

@@ -1,9 +1,12 @@
 """A protocol's run by the adaptive integrator, which shares no step with the search."""
 
 import bisect
+import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from scipy.integrate import quad_vec
 
 from symdyn.control.functions import ControlFunctions
 from symdyn.model.schedule import find_breaks
@@ -11,19 +14,32 @@ from symdyn.solve.integrate import take_steps
 from symdyn.solve.ode import Field, Ode
 from symdyn.theory.code.loading import Compiled
 
-_POINTS, _WEIGHTS = (np.array(np.polynomial.legendre.leggauss(5)) + np.array([[1], [0]])) / 2
+_TIMES_IN_STEP, _TIMES_IN_RUN = 7, 2048
+_FIRST_INTERVALS, _MOST_SPLITS = 64, 2000  # of the quadrature of a running cost
 
 
 class Trace(NamedTuple):
     """The run at many ``times``, with the vector p of each in ``rows``.
 
-    They are the Gauss points and both ends of every step, and ``weights`` integrate over them.
+    The steps suit the state. A cost or a constraint may change faster, and is followed within them.
     """
 
     times: np.ndarray
     states: np.ndarray
     rows: np.ndarray
-    weights: np.ndarray
+    step_ends: np.ndarray
+    find_point: Callable[[float], tuple[np.ndarray, np.ndarray]]
+    """The state and p at any time."""
+
+    def integrate(self, function: Compiled) -> float:
+        end = self.step_ends[-1]
+        marks = np.union1d(self.step_ends, np.linspace(0, end, _FIRST_INTERVALS + 1))[1:-1]
+
+        def integrand(t: float) -> float:
+            return function(t, *self.find_point(t))[0]
+
+        limit = len(marks) + _MOST_SPLITS
+        return float(quad_vec(integrand, 0, end, epsrel=1e-9, limit=limit, points=marks)[0])
 
     def evaluate(self, function: Compiled, where: np.ndarray | slice = slice(None)) -> np.ndarray:
         points = zip(self.times[where], self.states[where], self.rows[where], strict=True)
@@ -51,12 +67,21 @@ def trace_protocol(functions: ControlFunctions, edges: np.ndarray, protocol: np.
         measure_sizes=own.measure_sizes,
         is_rough=own.is_rough,
     )
-    shares, times, states, pieces, weights = np.r_[0, _POINTS, 1], [], [], [], []
+    times, states, pieces, ends, interpolants = [], [], [], [], []
     for step in take_steps(ode, edges[-1]):
-        times.append(step.start + (step.end - step.start) * shares)
-        states.append(step.interpolant()(times[-1]).T)
+        count = _TIMES_IN_STEP + math.floor(_TIMES_IN_RUN * (step.end - step.start) / edges[-1])
+        ends.append(step.end)
+        interpolants.append(step.interpolant())
+        times.append(np.linspace(step.start, step.end, count))
+        states.append(interpolants[-1](times[-1]).T)
         pieces.append(bisect.bisect(inner, (step.start + step.end) / 2))
-        weights.append((step.end - step.start) * np.r_[0, _WEIGHTS, 0])
     states[0][0] = functions.start
+
+    def find_point(t: float) -> tuple[np.ndarray, np.ndarray]:
+        k = bisect.bisect_left(ends, t, hi=len(ends) - 1)
+        return np.ascontiguousarray(interpolants[k](np.array([t]))[:, 0]), rows[pieces[k]]
+
     joined = np.concatenate(times), np.ascontiguousarray(np.vstack(states))
-    return Trace(*joined, rows[np.repeat(pieces, len(shares))], np.concatenate(weights))
+    return Trace(
+        *joined, rows[np.repeat(pieces, list(map(len, times)))], np.array(ends), find_point
+    )

@@ -53,11 +53,12 @@ def _measure_objectives(functions: ControlFunctions, shares: Staircase) -> dict[
     dynamics = functions.dynamics
     trace = trace_protocol(functions, shares.edges, shares.values[:, None])
     columns = [dynamics.observable_names.index(name) for name in _LOSSES]
-    plus, minus = trace.evaluate(dynamics.code.observables)[:, columns].T
-    return {
-        "worst_loss": max(plus[-1], minus[-1]),
-        "squared_gap": trace.weights @ (plus - minus) ** 2,
-    }
+
+    def square_gap(t: float, y: np.ndarray, p: np.ndarray) -> np.ndarray:
+        return np.diff(dynamics.code.observables(t, y, p)[columns]) ** 2
+
+    (last,) = trace.evaluate(dynamics.code.observables, slice(-1, None))
+    return {"worst_loss": last[columns].max(), "squared_gap": trace.integrate(square_gap)}
 
 
 def _run_training(

@@ -51,6 +51,54 @@ def test_the_path_constraint_of_bryson_and_denham():
     assert 0 < protocol.constraints[-1].maximum == pytest.approx(float(dense), rel=0.05)
 
 
+def test_the_least_fuel_is_found_past_the_kink_of_its_cost():
+    until = 3
+    model = declare_plain({"x": "v", "v": "u"}, {"x": 1, "v": 0}, u=0)
+    at_rest, least = ["x == 0", "v == 0"], until - math.sqrt(until**2 - 4)
+    with pytest.warns(UserWarning, match="kink in u"):
+        protocol = model.optimize(until, {"u": (-1, 1)}, running="abs(u)", at_end=at_rest)
+    assert protocol.value == pytest.approx(least, rel=1e-3)  # what `converged` stands for
+    model = declare_plain({"x": "v", "v": "a - b"}, {"x": 1, "v": 0}, a=0, b=0)
+    split = model.optimize(until, {"a": (0, 1), "b": (0, 1)}, running="a + b", at_end=at_rest)
+    assert split.value == pytest.approx(least, rel=1e-3) and not split.notes
+
+
+def test_a_halving_that_gains_nothing_does_not_end_the_search():
+    model = declare_plain({"x": "u"}, {"x": 0}, u=0)
+    protocol = model.optimize(1, {"u": (0, 1)}, running="(0.5122 - t)*u")
+    assert protocol.value == pytest.approx(-(0.4878**2) / 2, rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("cost", "value"),
+    [
+        ("u^2 + exp(-1000*(t - 0.3)^2)", math.sqrt(math.pi / 1000)),
+        ("u^2 + (1 if t < 0.3 else 0)", 0.3),
+        ("abs(u - t) + 1", 1.25),
+    ],
+)
+@pytest.mark.filterwarnings(
+    "ignore:the search took the value", "ignore:the running cost has a kink"
+)
+def test_a_cost_that_changes_faster_than_the_state(cost, value):
+    model = declare_plain({"x": "u"}, {"x": 0}, u=0)
+    protocol = model.optimize(1, {"u": (0, 1)}, running=cost, pieces=1)
+    assert protocol.value == pytest.approx(value, rel=1e-7)
+
+
+def test_an_objective_without_a_least_value_has_not_converged():
+    with pytest.warns(UserWarning) as caught:
+        model = declare_plain({"x": "u"}, {"x": 0}, u=0)
+        assert not model.optimize(1, {"u": (-1, 1)}, minimize="log(x)").converged
+    assert any("may have no least value" in str(each.message) for each in caught)
+
+
+def test_a_least_value_of_zero_has_converged():
+    model = declare_plain({"x": "u"}, {"x": 0}, u=0)
+    protocol = model.optimize(1, {"u": (0, 1)}, minimize="(x - 0.3)^2")
+    assert protocol.converged and protocol.value < 1e-20 and protocol.gain >= 0
+
+
 def test_three_shares_keep_the_last_weight_from_turning_negative():
     model = symdyn.Model(
         parameters={"a": 0.3, "b": 0.3},
