@@ -29,7 +29,7 @@ from symdyn.theory.sensitivity import Group, Variables, differentiate_equations
 _SHOOTING = Path(__file__).parent / "code" / "shooting.py"
 _DIFFERENCES = """
 @compiled
-def {name}(t, y, p):
+def jacobian(t, y, p):
     moved = {vector}.copy()
     out = np.zeros((len(function(t, y, p)), len(moved)))
     for k in {columns}:
@@ -105,9 +105,12 @@ class ControlFunctions:
     def can_path_jump(self) -> bool:
         """Whether a path constraint reads a control, by itself or through an observable."""
         y = self.start + 0.01 * np.cos(np.arange(len(self.start))) ** 2
+        return bool(np.ptp(np.nan_to_num(self.evaluate_path_at_corners(y)), axis=0).any())
+
+    def evaluate_path_at_corners(self, y: np.ndarray) -> np.ndarray:
+        """The path constraints at t = 0, for each corner of the bounds and the present values."""
         rows = self.pack_rows(np.vstack([self.controls.list_corners(), self.controls.present]))
-        values = np.nan_to_num([self.path.values(0.0, y, p) for p in rows])
-        return bool(np.ptp(values, axis=0).any())
+        return np.array([self.path.values(0.0, y, p) for p in rows])
 
     @cached_property
     def _base(self) -> np.ndarray:
@@ -256,7 +259,6 @@ class ControlFunctions:
     def _load_differences(self, by: Variables, function: Routine) -> Routine:
         is_by_state = by == "state"
         source = _DIFFERENCES.format(
-            name="jacobian",
             vector="y" if is_by_state else "p",
             columns="range(len(y))" if is_by_state else tuple(self.columns.tolist()),
             arguments="t, moved, p" if is_by_state else "t, y, moved",

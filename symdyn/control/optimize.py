@@ -127,10 +127,7 @@ def _check_controls_act(functions: ControlFunctions, until: float) -> None:
 def _check_start(functions: ControlFunctions) -> None:
     if not functions.goals.path:
         return
-    rows = functions.pack_rows(
-        np.vstack([functions.controls.list_corners(), functions.controls.present])
-    )
-    excesses = np.array([functions.path.values(0.0, functions.start, p) for p in rows])
+    excesses = functions.evaluate_path_at_corners(functions.start)
     for branch, column in zip(functions.goals.path, excesses.T, strict=True):
         if branch.constraint and column[0] > 1e-12 and not np.ptp(column):
             raise ArgumentError(
