@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 FEATURES, ROW_GROUP = 512, 200_000
 CHILD = """
 import sys, time
-from symdyn.forecasting import forecast
+from symdyn import forecast
 forecast(sys.argv[1], "y", "group", lr=1e-4, steps=[10**6])
 peak = next(line for line in open("/proc/self/status") if line.startswith("VmHWM"))
 print(int(peak.split()[1]) * 1024, time.process_time())

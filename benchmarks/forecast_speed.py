@@ -8,7 +8,9 @@ import time
 import numpy as np
 
 from symdyn import forecast
-from symdyn.forecasting.training import LoadedRows, train_once
+from symdyn.forecasting.checks import HeadTraining
+from symdyn.forecasting.rows import LabelledRows
+from symdyn.forecasting.training import make_sampler, score_weights, train_once
 from symdyn.papers.images.readers import read_mnist_sample
 from symdyn.papers.perceptron.tasks import rotate_images
 
@@ -24,14 +26,19 @@ def main() -> None:
     x = np.where(upright[:, None, None], pixels, rotate_images(pixels, 45)).reshape(count, -1) / 1.0
     x = (x - x.mean(axis=0)) / x.std() * np.where(upright, 1, 0.2)[:, None]
 
-    rows = LoadedRows(x, y, np.array([upright.sum(), (~upright).sum()]))
-    sampler = rows.sampler(rows.counts / count)
-    train_once(sampler, 784, STEPS[:1], RATE, 0.0, np.random.default_rng(0))  # compile
+    for loss in ("squared", "logistic"):
+        compare_times(x, y, upright, HeadTraining(RATE, 0.0, loss))
+
+
+def compare_times(x: np.ndarray, y: np.ndarray, upright: np.ndarray, sgd: HeadTraining) -> None:
+    rows = LabelledRows(x, y, (~upright).astype(int))
+    sampler = make_sampler(rows, np.bincount(rows.groups) / len(y))
+    train_once(sampler, 784, STEPS[:1], sgd, np.random.default_rng(0))  # compile
     start = time.process_time()
     for rng in np.random.default_rng(0).spawn(RUNS):
-        rows.losses(train_once(sampler, 784, STEPS, RATE, 0.0, rng))
+        score_weights(train_once(sampler, 784, STEPS, sgd, rng), rows, sgd.loss, classify=True)
     real = time.process_time() - start
-    print(f"{RUNS} real runs on {count} rows: {real:.2f} s")
+    print(f"{sgd.loss} loss, {RUNS} real runs on {len(y)} rows: {real:.2f} s")
 
     for title, steps in [
         ("first", STEPS),
@@ -39,7 +46,7 @@ def main() -> None:
         ("to step 1e9", np.append(STEPS, 10**9)),
     ]:
         start = time.process_time()
-        forecast(x, y, upright, lr=RATE, steps=steps)
+        forecast(x, y, upright, lr=RATE, steps=steps, loss=sgd.loss)
         taken = time.process_time() - start
         print(f"forecast, {title}: {taken:.3f} s, {real / taken:.1f} times faster")
 

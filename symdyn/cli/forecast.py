@@ -17,10 +17,8 @@ if TYPE_CHECKING:
 
     from symdyn.forecasting.report import Forecast
 
-Rate = Annotated[
-    float,
-    Option("--lr", help="The rate in w += lr * (y - w.x) * x. The report gives its upper limit."),
-]
+RATE_HELP = "The step size on the loss's gradient. The report gives its upper limit."
+Rate = Annotated[float, Option("--lr", help=RATE_HELP)]
 Steps = Annotated[str | None, Option("--steps", help=f"{common.RANGE_HELP} Default: up to 1e6.")]
 Decay = Annotated[float, Option("--weight-decay", help="Each step subtracts lr * this * w.")]
 Verify = Annotated[bool, Option("--verify", help="Also train for real, and report the gap.")]
@@ -36,8 +34,22 @@ class SpectrumLaw(StrEnum):
 def forecast(
     data: Annotated[Path, typer.Argument(metavar="DATA", help="CSV, TSV, Parquet or NPZ.")],
     label: Annotated[str, Option(help="The column of two classes or numeric targets.")],
-    lr: Rate,
-    group: Annotated[str | None, Option(help="The column of group names.")] = None,
+    lr: Annotated[
+        float | None, Option("--lr", help=f"{RATE_HELP} Default: a tenth of that.")
+    ] = None,
+    group: Annotated[
+        str | None, Option(metavar="A,B", help="The column of group names, or several.")
+    ] = None,
+    loss: Annotated[str, Option(help="squared or logistic.")] = "squared",
+    batch: Annotated[int, Option(help="Rows whose gradients are averaged in a step.")] = 1,
+    metric: Annotated[
+        str | None,
+        Option(help="What to compare: loss (default), error, false_positive or false_negative."),
+    ] = None,
+    best_shares: Annotated[
+        bool | None,
+        Option(help="Find the shares that serve the worst group best. Default: if it is quick."),
+    ] = None,
     steps: Steps = None,
     weight_decay: Decay = 0.0,
     intercept: Annotated[bool, Option("--intercept", help="Add a constant feature.")] = False,
@@ -60,6 +72,16 @@ def forecast(
     seed: Seed = 0,
     features: Annotated[Columns, Option(metavar="A,B,C", help="Use only these columns.")] = None,
     ignore: Annotated[Columns, Option(metavar="A,B,C", help="Leave these columns out.")] = None,
+    categorical: Annotated[
+        Columns, Option(metavar="A,B,C", help="Encode these columns as categories too.")
+    ] = None,
+    drop_missing: Annotated[
+        bool, Option("--drop-missing", help="Leave out the rows that lack a value.")
+    ] = False,
+    no_header: Annotated[
+        bool, Option("--no-header", help="The file has no header; columns are 1, 2, ...")
+    ] = False,
+    encoding: Annotated[str | None, Option(metavar="NAME", help="Such as cp1250.")] = None,
     decimal: Annotated[str | None, Option(help="The decimal mark, if it is ambiguous.")] = None,
     numeric_labels: Annotated[
         bool, Option("--numeric-labels", help="Do not turn two label values into -1 and +1.")
@@ -69,7 +91,7 @@ def forecast(
     plot: Plot = None,
     latex: Latex = None,
 ) -> None:
-    """Forecast each group's learning curve for a linear head on your own data."""
+    """Forecast each group's loss and error rates for a linear head on your own data."""
     from symdyn.forecasting.forecast import forecast as compute
 
     _check_targets(out, plot, latex, inputs=(data, held_out))
@@ -94,6 +116,14 @@ def forecast(
             ignore=ignore or (),
             decimal=decimal,
             numeric_labels=numeric_labels,
+            loss=loss,
+            batch=batch,
+            metric=metric,
+            best_shares=best_shares,
+            categorical=categorical or (),
+            drop_missing=drop_missing,
+            no_header=no_header,
+            encoding=encoding,
             progress=progress,
         )
     _deliver_forecast(result, as_json, out, plot, latex)
@@ -200,6 +230,6 @@ def _deliver_forecast(
         common.print_json(result.to_dict())
         return
     if not out:
-        common.deliver_result(result.data, False, None)
+        common.deliver_result(result.select_shown(), False, None)
         print()
     print(*result.summary(), sep="\n")

@@ -1,49 +1,34 @@
-"""Forecast each group's learning curve for a linear head, from one pass over the rows."""
+"""Forecast each group's learning curve for a linear head, from the rows of a table."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from symdyn.core.arguments import check_number
+from symdyn.core.arguments import check_choice, check_number, check_whole_number
 from symdyn.core.caveats import warn
-from symdyn.core.errors import ArgumentError, UnsupportedError, quote, suggest_name
+from symdyn.core.errors import ArgumentError, UnsupportedError, quote
 from symdyn.core.progress import Progress, shows_work
-from symdyn.forecasting import caveats, checks, landmarks, statistics, volterra
-from symdyn.forecasting import verify as real
+from symdyn.forecasting import caveats, checks, landmarks, statistics
+from symdyn.forecasting import shares as sampling
+from symdyn.forecasting.metrics import METRICS
 from symdyn.forecasting.mixture import fit_mixture
-from symdyn.forecasting.moments import derive_moment_equations
+from symdyn.forecasting.problem import (
+    TRAINING_LOSSES,
+    HeadProblem,
+    MeasuredTable,
+    build_system,
+    check_logistic_size,
+)
 from symdyn.forecasting.report import Forecast, label_by_step
-from symdyn.forecasting.statistics import GroupMoments, Preparation
-from symdyn.forecasting.tables.cells import tidy_name
+from symdyn.forecasting.statistics import Preparation
+from symdyn.forecasting.tables.columns import names_columns
 from symdyn.forecasting.tables.table import DataTable
 
-MAX_VERIFIED_CELLS = 2**28
-LARGE_FEATURES = 3.0
-"""A root mean square above which the features' units are a likely cause of divergence."""
-
-
-@dataclass(frozen=True)
-class _MeasuredTable:
-    """A table on which the loss is measured. Its variables' names start with ``prefix``."""
-
-    prefix: str
-    table: DataTable
-    moments: GroupMoments
-
-    @property
-    def names(self) -> list[str]:
-        return [f"{self.prefix}loss", *(f"{self.prefix}loss_{name}" for name in self.moments.names)]
-
-    def with_overall(self, losses: np.ndarray) -> np.ndarray:
-        counts = self.moments.counts
-        return np.column_stack([losses @ counts / counts.sum(), losses])
-
-    def columns(self, losses: np.ndarray) -> dict[str, np.ndarray]:
-        return dict(zip(self.names, self.with_overall(losses).T, strict=True))
+DEFAULT_PART_OF_LIMIT = 0.1
 
 
 @shows_work("forecasting")
@@ -52,7 +37,7 @@ def forecast(
     label: Any,
     group: Any = None,
     *,
-    lr: float,
+    lr: float | None = None,
     steps: ArrayLike | None = None,
     weight_decay: float = 0.0,
     intercept: bool = False,
@@ -69,10 +54,19 @@ def forecast(
     decimal: str | None = None,
     numeric_labels: bool = False,
     progress: Progress | None = None,
+    loss: str = "squared",
+    batch: int = 1,
+    metric: str | None = None,
+    best_shares: bool | None = None,
+    categorical: Sequence[str] = (),
+    drop_missing: bool = False,
+    no_header: bool = False,
+    encoding: str | None = None,
 ) -> Forecast:
-    """Forecast each group's learning curve for a linear head, from one pass over a table.
+    """Forecast each group's learning curve and error rates for a linear head on a table.
 
-    The update is w ← w + lr ((y - w·x) x - weight_decay w), with one row drawn at each step.
+    Each step draws a row, and sets w ← w - lr (∇ℓ + weight_decay w). The loss ℓ is (y - w·x)²/2,
+    or log(1 + exp(-y w·x)).
 
     Parameters
     ----------
@@ -80,10 +74,10 @@ def forecast(
         The training rows.
     label : str or array
         The column of labels, or the labels themselves.
-    group : str or array, optional
-        Likewise for the groups.
-    lr : float
-        The step size, with no factor of the dimension.
+    group : str, list of str or array, optional
+        Likewise for the groups. Several columns make a group of each combination of values.
+    lr : float, optional
+        The step size, with no factor of the dimension. By default a tenth of the stable limit.
     steps : sequence of int, optional
         When to report. By default twice a decade up to a million.
     weight_decay : float
@@ -116,6 +110,22 @@ def forecast(
         Keep a label of only two values as numbers, and not as -1 and +1.
     progress : callable, optional
         Is told the fraction of the work that is done.
+    loss : {"squared", "logistic"}
+        What is trained on, and reported as the loss. The logistic loss needs two classes.
+    batch : int
+        The number of rows whose gradients are averaged in a step.
+    metric : {"loss", "error", "false_positive", "false_negative"}, optional
+        What the best stop and the best shares compare between groups. By default the loss.
+    best_shares : bool, optional
+        Search for the shares that serve the worst group best. By default, if that is quick.
+    categorical : sequence of str
+        Columns to encode as categories, although they hold numbers or many values.
+    drop_missing : bool
+        Leave out the rows that lack a value, and say how many there are.
+    no_header : bool
+        The text file has no header. Its columns are then named 1, 2 and so on.
+    encoding : str, optional
+        The text file's encoding, if it is not UTF-8, UTF-16 or Windows-1252.
 
     Returns
     -------
@@ -124,7 +134,7 @@ def forecast(
     Raises
     ------
     DivergenceError
-        If ``lr`` is above the limit of stability.
+        If the loss is squared and ``lr`` is above the limit of stability.
 
     Examples
     --------
@@ -133,208 +143,218 @@ def forecast(
     >>> groups = np.where(x[:, 1] > 1, "few", "many")
     >>> symdyn.forecast(x, x[:, 0] > 0, groups, lr=0.001).groups
     ['few', 'many']
+    >>> found = symdyn.forecast(x, x[:, 0] > 0, groups, loss="logistic", steps=[0, 1000])
+    >>> found["error_few"].values.round(2)
+    array([0.5 , 0.02])
     """
-    lr, decay = checks.check_rate_and_decay(lr, weight_decay)
+    sgd = checks.HeadTraining(
+        np.nan if lr is None else checks.check_rate(lr),
+        checks.check_decay(weight_decay),
+        check_choice(loss, "loss", list(TRAINING_LOSSES)),
+        check_whole_number(batch, "the batch", 1, checks.MAX_BATCH),
+    )
     at = checks.choose_steps(steps)
     min_progress = check_number(min_progress, "the least progress", 0, 1)
     runs, seed = checks.check_runs_and_seed(runs, seed)
+    chosen = (
+        "loss" if metric is None else check_choice(str(metric).replace("-", "_"), "metric", METRICS)
+    )
+    has_mixture = loss == "squared" and sgd.batch == 1
+    if explain and not has_mixture:
+        raise UnsupportedError(
+            "the teacher mixture is solved for the squared loss, without batches"
+        )
 
-    reading: dict[str, Any] = {"decimal": decimal, "numeric_labels": numeric_labels}
-    table = DataTable(data, label, group, features=features, ignore=ignore, **reading)
+    reading: dict[str, Any] = {
+        "decimal": decimal,
+        "numeric_labels": numeric_labels,
+        "drop_missing": drop_missing,
+        "no_header": no_header,
+        "encoding": encoding,
+    }
+    columns: dict[str, Any] = {"features": features, "ignore": ignore, "categorical": categorical}
+    check_size = check_logistic_size if loss == "logistic" else None
+    table = DataTable(data, label, group, **columns, **reading, check_size=check_size)
     tables = {"": table}
     if held_out is not None:
         other = DataTable(*_split_held_out(held_out, label, group), like=table, **reading)
         tables = {"train_": table, "": other}
-    preparation = (
-        statistics.fit_standardisation(table, intercept) if standardize else Preparation(intercept)
+    parts = _measure_tables(tables, intercept, standardize)
+    trained, classes = parts[0].moments, table.labels.classes
+    if not classes and (loss == "logistic" or chosen != "loss"):
+        raise ArgumentError(
+            f"{'the logistic loss' if loss == 'logistic' else 'an error rate'} needs labels of "
+            "exactly two classes, and these are read as numbers"
+        )
+    drawn = sampling.resolve_shares(trained, shares)
+    system = build_system(parts, drawn, loss, sgd.batch)
+    problem = HeadProblem(parts, system, sgd, int(at.max()), progress)
+    limit = caveats.find_limit(problem)
+    if lr is None:
+        sgd = replace(sgd, rate=DEFAULT_PART_OF_LIMIT * limit.rate)
+        problem = replace(problem, sgd=sgd)
+    limiting_columns, cause = _check_rate(problem, limit)
+
+    # Programs that ask for neither rely on `crossings` and `verification` holding losses alone.
+    compared = ["loss"] if not classes or (loss == "squared" and metric is None) else list(METRICS)
+    outcome = replace(
+        _make_forecast(problem, at, limit.rate, chosen, compared, min_progress),
+        limiting_columns=limiting_columns,
+        limit_cause=cause,
+        best_shares=_search_shares(problem, chosen, best_shares),
     )
-    parts = [
-        _MeasuredTable(key, own, statistics.gather_moments(own, preparation))
-        for key, own in tables.items()
-    ]
-    trained = parts[0].moments
-    _warn_of_lookalikes(trained.names)
-    drawn = _resolve_sampling_shares(trained, shares)
-    system = _build_system(parts, drawn)
-    limit = _check_rate(system, trained, lr, decay)
-    losses = system.losses(lr, decay)
-    outcome = _make_forecast(parts, losses, at, system, limit, min_progress)
-    if outcome.classes:
-        outcome = replace(outcome, mixture=fit_mixture(trained, drawn, intercept, lr, decay))
+    if classes and has_mixture:
+        mixture = fit_mixture(trained, drawn, intercept, sgd.rate, sgd.decay)
+        outcome = replace(outcome, mixture=mixture)
     if explain:
-        outcome = _add_explanation(outcome, parts[0], lambda steps: losses(steps)[:, :2])
+        outcome = _add_explanation(outcome, problem)
     details = {
         "source": table.title,
         "rows": int(trained.counts.sum()),
         "features": trained.x.shape[1] - intercept,
-        "lr": lr,
-        "weight_decay": decay,
+        "weight_decay": sgd.decay,
         "intercept": intercept,
         "standardize": standardize,
         "shares": dict(zip(trained.names, drawn, strict=True)),
     }
     if verify:
-        reached, run = _prepare_real_run(parts, preparation, drawn, at, runs, lr, decay)
-        outcome = outcome.with_verification(
-            parts[-1].names, real.average_runs(run, reached, at, runs, seed, progress)
-        )
+        from symdyn.forecasting.real_runs import average_real_runs  # numba is slow to import
+
+        real = average_real_runs(parts, drawn, sgd, at, runs, seed, progress)
+        names = {own: parts[-1].name_columns(own) for own in (METRICS if classes else ["loss"])}
+        outcome = outcome.with_verification(names, real, compared)
         details |= {"runs": runs, "seed": seed}
     return outcome.with_provenance("forecast", **details)
-
-
-def _make_forecast(
-    parts: list[_MeasuredTable],
-    losses: landmarks.Curves,
-    steps: np.ndarray,
-    system: volterra.Volterra,
-    limit: float,
-    min_progress: float,
-) -> Forecast:
-    measured, last = parts[-1], int(steps.max())
-    count = len(measured.moments.names)
-
-    def table(steps: np.ndarray) -> xr.Dataset:
-        blocks = np.split(losses(steps), [len(system.shares)], axis=1)
-        values: dict[str, np.ndarray] = {}
-        for part, block in zip(parts, blocks, strict=False):
-            values = part.columns(block) | values
-        return label_by_step(steps, values)
-
-    def curves(steps: np.ndarray) -> np.ndarray:
-        return losses(steps)[:, -count:]
-
-    listed, shares = count <= landmarks.MAX_CROSSING_GROUPS, measured.moments.shares
-    return Forecast(
-        table(steps),
-        table(landmarks.make_step_grid(last)),
-        system.equations,
-        limit,
-        groups=measured.moments.names,
-        classes=measured.table.labels.classes,
-        crossings=landmarks.find_crossings(curves, measured.names[1:], last) if listed else None,
-        best_stop=landmarks.find_best_stop(curves, shares, last, min_progress)
-        if count > 1
-        else None,
-    )
-
-
-def _add_explanation(
-    outcome: Forecast, trained: _MeasuredTable, losses: landmarks.Curves
-) -> Forecast:
-    from symdyn.forecasting.phases import explain_phases  # this loads the compiled model
-
-    if outcome.mixture is None:
-        raise UnsupportedError(
-            "a teacher mixture needs two groups, each with both of two labels and varying features"
-        )
-    last = int(outcome.data["steps"].max())
-    explanation, curves = explain_phases(outcome.mixture, trained.moments.names, losses, last)
-
-    def extended(data: xr.Dataset) -> xr.Dataset:
-        columns = replace(trained, prefix="mixture_").columns(curves(data["steps"].values))
-        return data.assign({name: ("steps", column) for name, column in columns.items()})
-
-    data, curve = extended(outcome.data), extended(outcome.curve)
-    return replace(outcome, data=data, curve=curve, explanation=explanation)
 
 
 def _split_held_out(held_out: Any, label: Any, group: Any) -> tuple[Any, Any, Any]:
     if isinstance(held_out, tuple):
         if len(held_out) == (2 if group is None else 3):
             return held_out[0], held_out[1], None if group is None else held_out[2]
-    elif all(isinstance(name, str | int | None) for name in (label, group)):
+    elif all(role is None or names_columns(role, held_out) for role in (label, group)):
         return held_out, label, group
     raise ArgumentError("give held_out as (features, labels, groups), like the training data")
 
 
-def _warn_of_lookalikes(groups: Sequence[str]) -> None:
-    first: dict[str, str] = {}
-    for name in groups:
-        if (other := first.setdefault(name.casefold().rstrip("."), name)) != name:
-            message = f"{quote(other)} and {quote(name)} count as two groups; spell them alike"
-            warn(f"{message} if they are one")
-            return
-
-
-def _resolve_sampling_shares(
-    moments: GroupMoments, shares: Mapping[Any, float] | str | None
-) -> np.ndarray:
-    """Shares of all groups are scaled to sum to 1. Groups left out divide what remains."""
-    names = moments.names
-    if shares is None:
-        return moments.shares
-    if isinstance(shares, str) and shares == "equal":
-        return np.full(len(names), 1 / len(names))
-    if isinstance(shares, str) or not hasattr(shares, "items"):
-        raise ArgumentError("the shares must be 'equal', or a share for each named group")
-    result = np.full(len(names), np.nan)
-    for key, value in shares.items():
-        name = tidy_name(str(key))
-        if name not in names:
-            raise ArgumentError(f"there is no group {quote(name)}{suggest_name(name, names)}")
-        result[names.index(name)] = check_number(value, f"the share of {quote(name)}", 0, 1e15)
-    rest, given = np.isnan(result), np.nansum(result)
-    if rest.any() and given > 1 + 1e-9:
-        raise ArgumentError(f"the shares sum to {given:g}, which leaves none for the other groups")
-    result[rest] = max(1 - given, 0) * moments.shares[rest] / moments.shares[rest].sum()
-    if not result.any():
-        raise ArgumentError("at least one group must have a share above 0")
-    return result / result.sum()
-
-
-def _build_system(parts: list[_MeasuredTable], shares: np.ndarray) -> volterra.Volterra:
-    if shares @ parts[0].moments.length2 < 1e-100:
-        raise ArgumentError("the features are all zero, or constant and standardised")
-    return volterra.build_from_moments(
-        derive_moment_equations(),
-        shares,
-        [matrix for part in parts for matrix in part.moments.xx],
-        np.concatenate([part.moments.xy for part in parts]),
-        np.concatenate([part.moments.yy for part in parts]),
+def _measure_tables(
+    tables: dict[str, DataTable], intercept: bool, standardize: bool
+) -> list[MeasuredTable]:
+    trained = next(iter(tables.values()))
+    preparation = (
+        statistics.fit_standardisation(trained, intercept)
+        if standardize
+        else Preparation(intercept)
     )
+    parts = [
+        MeasuredTable(prefix, table, preparation, statistics.gather_moments(table, preparation))
+        for prefix, table in tables.items()
+    ]
+    for name in caveats.find_leaks(parts[0])[:5]:
+        warn(f"the label follows from the feature {quote(name)} alone; --ignore leaves it out")
+    return parts
 
 
-def _check_rate(system: volterra.Volterra, moments: GroupMoments, lr: float, decay: float) -> float:
-    """The stability limit. Refuses a rate above it, and warns of a poor forecast."""
-    bulk, tails = system.critical_rate(decay), caveats.find_tail_limit(system, moments, decay)
-    limit = min(bulk, tails)
-    cause = f" (heavy tails: a few long rows lower it from {bulk:.4g})" if tails < bulk / 2 else ""
-    if (size := np.sqrt(system.shares @ moments.length2 / moments.x.shape[1])) > LARGE_FEATURES:
-        cause += f". The features' root mean square is {size:.3g}; --standardize makes it 1"
-    checks.check_stable(lr, decay, limit, cause)
-    for caveat in caveats.list_caveats(system, moments, lr, limit):
+def _check_rate(problem: HeadProblem, limit: caveats.Limit) -> tuple[list[str], str]:
+    """Refuse a rate that diverges, and warn of a poor forecast. Returns what sets the limit."""
+    columns, cause = caveats.explain_limit(problem, limit)
+    sgd = problem.sgd
+    if sgd.loss == "squared":
+        checks.check_stable(sgd.rate, sgd.decay, limit.rate, f" ({cause})" if cause else "")
+    else:  # a bounded gradient never diverges
+        checks.check_shrinking(sgd.rate, sgd.decay)
+    for caveat in caveats.list_caveats(problem, limit):
         warn(caveat)
-    return limit
+    if columns and limit.rate < limit.bulk / 10:
+        warn(f"the largest stable rate is only {limit.rate:.4g} ({cause})")
+    return columns, cause
 
 
-def _prepare_real_run(
-    parts: list[_MeasuredTable],
-    preparation: Preparation,
-    shares: np.ndarray,
+def _make_forecast(
+    problem: HeadProblem,
     steps: np.ndarray,
-    runs: int,
-    rate: float,
-    decay: float,
-) -> tuple[np.ndarray, real.Run]:
-    """The steps that real runs can reach, and a function that makes one run."""
-    from symdyn.forecasting.training import (
-        LoadedRows,  # numba is slow to import
-        train_once,  # numba is slow to import
+    limit: float,
+    metric: str,
+    compared: list[str],
+    min_progress: float,
+) -> Forecast:
+    measured, table, last = problem.parts[-1], problem.parts[0].table, problem.last
+    parts, classes = problem.parts[::-1], table.labels.classes
+    curves = [problem.predict_curves(part, steps, bool(classes)) for part in parts]
+
+    def tabulate(steps: np.ndarray) -> xr.Dataset:
+        values: dict[str, np.ndarray] = {}
+        for name in curves[0]:
+            for part, own in zip(parts, curves, strict=True):
+                values |= zip(part.name_columns(name), own[name](steps).T, strict=True)
+        return label_by_step(steps, values)
+
+    crossings: dict[str, list[float]] | None = None
+    if len(measured.moments.names) <= landmarks.MAX_CROSSING_GROUPS:
+        crossings = {}
+        for name in compared:
+            columns, own = measured.name_columns(name)[1:], _select_groups(curves[0][name])
+            crossings |= landmarks.find_crossings(own, columns, last, is_rate=name != "loss")
+    stop = landmarks.find_best_stop(
+        _select_groups(curves[0][metric]),
+        lambda at: curves[0]["loss"](at)[:, 0],
+        last,
+        min_progress,
+        is_rate=metric != "loss",
+    )
+    return Forecast(
+        tabulate(steps),
+        tabulate(landmarks.make_step_grid(last)),
+        problem.equations,
+        limit,
+        sgd=problem.sgd,
+        groups=measured.moments.names,
+        classes=classes,
+        crossings=crossings,
+        best_stop=stop,
+        metric=metric,
+        encoded={table.layout.columns[i]: own.levels for i, own in table.layout.categories.items()},
+        dropped_rows=[part.table.dropped_rows for part in problem.parts],
     )
 
-    width = parts[0].moments.x.shape[1]
-    cells = width * sum(int(part.moments.counts.sum()) for part in parts)
-    if cells > MAX_VERIFIED_CELLS:
+
+def _select_groups(curves: landmarks.Curves) -> landmarks.Curves:
+    return lambda steps: curves(steps)[:, 1:]
+
+
+def _search_shares(
+    problem: HeadProblem, metric: str, asked: bool | None
+) -> sampling.BestShares | None:
+    groups = len(problem.system.shares)
+    if not 1 < groups <= sampling.MAX_SEARCHED_GROUPS:
+        if asked:
+            raise UnsupportedError(
+                f"shares are searched for 2 to {sampling.MAX_SEARCHED_GROUPS} groups, not {groups}"
+            )
+        return None
+    if asked or (asked is None and sampling.is_search_quick(problem, metric)):
+        return sampling.find_best_shares(problem, metric)
+    return None
+
+
+def _add_explanation(outcome: Forecast, problem: HeadProblem) -> Forecast:
+    from symdyn.forecasting.phases import explain_phases  # this loads the compiled model
+
+    if outcome.mixture is None:
         raise UnsupportedError(
-            f"real runs hold the rows in memory, up to {MAX_VERIFIED_CELLS:,} values, and there "
-            f"are {cells:,}; verify on a sample of the rows"
+            "a teacher mixture needs two groups, each with both of two labels and varying features"
         )
-    reached = real.list_affordable_steps(steps, runs, width, cells / 4)
-    loaded = [LoadedRows.load(part.table, preparation, part.moments.counts) for part in parts]
-    sampler = loaded[0].sampler(shares)
+    trained = replace(problem.parts[0], prefix="mixture_")
+    explanation, curves = explain_phases(
+        outcome.mixture,
+        trained.moments.names,
+        lambda steps: problem.squared_losses(steps)[:, :2],
+        problem.last,
+    )
 
-    def run(rng: np.random.Generator) -> np.ndarray:
-        weights = train_once(sampler, width, reached, rate, decay, rng)
-        return parts[-1].with_overall(loaded[-1].losses(weights))
+    def extended(data: xr.Dataset) -> xr.Dataset:
+        losses = trained.with_overall(curves(data["steps"].values))
+        columns = zip(trained.name_columns("loss"), losses.T, strict=True)
+        return data.assign({name: ("steps", column) for name, column in columns})
 
-    return reached, run
+    data, curve = extended(outcome.data), extended(outcome.curve)
+    return replace(outcome, data=data, curve=curve, explanation=explanation)

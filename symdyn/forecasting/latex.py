@@ -7,12 +7,14 @@ import sympy as sp
 
 from symdyn.forecasting import moments as m
 from symdyn.forecasting.moments import MomentEquations
+from symdyn.forecasting.row_moments import RowEquations, c_i, derive_row_equations
 from symdyn.latex.frame import Document
 from symdyn.latex.names import Glyph
 from symdyn.latex.printer import LatexPrinter
 from symdyn.latex.text import escape_character, escape_text
 
 MAX_ROWS, COLUMNS_PER_TABLE, MAX_COLUMNS, MAX_FINDINGS = 40, 4, 100, 200
+BATCH = sp.Symbol("B", positive=True)
 
 _CLOSURES = {
     "independent": (
@@ -27,15 +29,23 @@ _CLOSURES = {
 
 
 def write_forecast_document(
-    equations: MomentEquations, table: Mapping[str, np.ndarray], findings: Sequence[str]
+    equations: MomentEquations | RowEquations,
+    table: Mapping[str, np.ndarray],
+    findings: Sequence[str],
 ) -> str:
     """``table`` has the steps as its first column. Its names and ``findings`` are plain text."""
     printer = LatexPrinter(order=["gamma", "lambda", "u", "a_i", "a_j", "b_i", "b_j"])
     for name, letter in [("S", "S"), ("N", "N"), ("kappa", r"\kappa")]:
         printer.notation.alias(f"{name}_ij", Glyph(letter, ("ij",)))
     page = Document("Learning curves of a linear head", printer=printer)
-    _write_moments(page, equations)
-    _write_volterra(page, equations)
+    batch = equations.batch if equations.batch == 1 else BATCH
+    if isinstance(equations, RowEquations):
+        _write_row_moments(page, derive_row_equations(equations.loss, batch))
+    else:
+        losses = equations.training_loss, equations.reported_loss
+        general = m.derive_moment_equations(equations.closure, *losses, batch)
+        _write_moments(page, general)
+        _write_volterra(page, general)
     _write_figures(page, table, findings)
     return str(page)
 
@@ -48,14 +58,54 @@ def _typeset_readout(page: Document, equations: MomentEquations, *terms: str) ->
     return sum(coefficient * sp.Symbol(term) for coefficient, term in pairs)
 
 
-def _write_moments(page: Document, equations: MomentEquations) -> None:
+def _write_step(page: Document, loss: sp.Expr, update: sp.Expr, batch: sp.Expr) -> None:
     page.section("Moment equations")
     page.text(
         r"Each step draws group $g$ with probability $\rho_g$ and a sample $(x, y)$ from it. The "
         r"output is $\hat{y} = w \cdot x$, and $w$ starts at zero. With learning rate $\gamma$ and "
         r"weight decay $\lambda$, the loss $\ell$ changes the weights by"
     )
-    page.equations([(r"\ell", equations.training_loss), (r"\Delta w_{i}", equations.update)])
+    page.equations([(r"\ell", loss), (r"\Delta w_{i}", update)])
+    if batch != 1:
+        page.text("A step takes the mean of this over $B$ samples.", new_paragraph=False)
+
+
+def _write_row_moments(page: Document, equations: RowEquations) -> None:
+    _write_step(page, equations.loss, equations.update, equations.batch)
+    page.text(
+        r"Components are taken in the eigenbasis of the average of $x x^\top$. The approximation "
+        r"is that the weights are normal and uncorrelated, with means $m_i$ and variances $c_i$. "
+        r"The output of a row is then normal, with mean $\mu = \sum_i m_i x_i$ and variance "
+        r"$s^2 = \sum_i c_i x_i^2$. Averaging one step, with Stein's lemma for each factor of "
+        r"$w_i$, gives"
+    )
+    symbols = [average.symbol for average in equations.averages]
+    variance = sp.collect(
+        equations.variance_step, c_i, lambda own: sp.collect(own, symbols, sp.factor)
+    )
+    page.equations(
+        [
+            (r"\Delta m_{i}", sp.factor(equations.mean_step)),
+            (r"\Delta c_{i}", variance),
+            *(
+                (
+                    page.printer(each.symbol),
+                    rf"\left\langle {page.printer(each.factor * m.x_i**each.power)} \right\rangle",
+                )
+                for each in equations.averages
+            ),
+        ]
+    )
+    page.text(
+        r"The brackets average over the rows and over each row's output. A group's loss is the "
+        r"mean of $\ell$ over its rows and their outputs, and its error rate is the mean of "
+        r"$\Phi(-y \mu / s)$, where $\Phi$ is the normal distribution function.",
+        new_paragraph=False,
+    )
+
+
+def _write_moments(page: Document, equations: MomentEquations) -> None:
+    _write_step(page, equations.training_loss, equations.update, equations.batch)
     page.text(
         r"Write $A_g$, $b_g$ and $q_g$ for the averages of $x x^\top$, $y x$ and $y^2$ in group "
         r"$g$, and $A$ and $b$ for their mixtures. Components are taken in the eigenbasis of $A$, "

@@ -14,6 +14,7 @@ from typing import Literal
 import sympy as sp
 
 from symdyn.core.errors import UnsupportedError
+from symdyn.model.functions import softplus
 
 Closure = Literal["independent", "gaussian"]
 """How E[f x xᵀ] is averaged: as if f were independent of x, or exactly for Gaussian data."""
@@ -29,6 +30,32 @@ N_ij = sp.Symbol("N_ij", real=True)
 
 TRAINING_LOSS = (y - yhat) ** 2 / 2
 REPORTED_LOSS = (y - yhat) ** 2
+LOGISTIC_LOSS = softplus(-y * yhat)
+
+
+def derive_update(training_loss: sp.Expr) -> sp.Expr:
+    """The change of w_i that one sample asks for."""
+    return -rate * (sp.diff(training_loss, yhat) * x_i + decay * w_i)
+
+
+def expand_product_change(update: sp.Expr, batch: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
+    """One step's change of w_i w_j, when the step is the mean update of ``batch`` samples.
+
+    The first part is to be averaged over one sample. The second is the weight of the product of
+    the two components' updates, each averaged over a sample of its own.
+    """
+    other = swap_components(update)
+    return w_i * other + w_j * update + update * other / batch, 1 - 1 / batch
+
+
+def swap_components(expr: sp.Expr) -> sp.Expr:
+    return expr.xreplace({x_i: x_j, w_i: w_j, a_i: a_j, b_i: b_j})
+
+
+def approximate_at_start(loss: sp.Expr) -> sp.Expr:
+    """The squared error that has the curvature of ``loss`` at w = 0, for labels of ±1."""
+    curvature = sp.diff(loss, yhat, 2).subs({yhat: 0, y: 1})
+    return sp.Rational(float(curvature)) * TRAINING_LOSS
 
 
 @dataclass(frozen=True)
@@ -41,6 +68,7 @@ class MomentEquations:
     """
 
     closure: Closure
+    batch: sp.Expr
     training_loss: sp.Expr
     reported_loss: sp.Expr
     update: sp.Expr
@@ -59,15 +87,18 @@ def derive_moment_equations(
     closure: Closure = "independent",
     training_loss: sp.Expr = TRAINING_LOSS,
     reported_loss: sp.Expr = REPORTED_LOSS,
+    batch: sp.Expr = sp.S.One,
 ) -> MomentEquations:
     """Average one SGD step on ``training_loss``, a formula in ``y`` and ``yhat`` = w·x."""
     readout = _read_quadratic_form(reported_loss)
     _read_quadratic_form(training_loss)
-    update = -rate * (sp.diff(training_loss, yhat) * x_i + decay * w_i)
-    other = update.xreplace({x_i: x_j, w_i: w_j})
-    mean_step, second_step = (
-        _average_weights(_average_sample(change, closure, reported_loss))
-        for change in (update, (w_i + update) * (w_j + other) - w_i * w_j)
+    update = derive_update(training_loss)
+    same_sample, two_samples = expand_product_change(update, batch)
+    drift = _average_sample(update, closure, reported_loss)
+    mean_step = _average_weights(drift)
+    second_step = _average_weights(
+        _average_sample(same_sample, closure, reported_loss)
+        + two_samples * drift * swap_components(drift)
     )
     mean_rate, second_rate = -mean_step.coeff(m_i), -second_step.coeff(S_ij)
 
@@ -81,6 +112,7 @@ def derive_moment_equations(
     second_rate = sp.collect(second_rate, (a_i, a_j), sp.factor)
     return MomentEquations(
         closure,
+        batch,
         training_loss,
         reported_loss,
         update,

@@ -1,7 +1,7 @@
 """What a forecast found, as data and in words."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self
 
@@ -11,9 +11,14 @@ import xarray as xr
 from symdyn.core import dataset
 from symdyn.core.dataset import record_provenance
 from symdyn.core.report import Report
-from symdyn.forecasting.landmarks import MAX_CROSSING_GROUPS, Stop
+from symdyn.forecasting.checks import HeadTraining
+from symdyn.forecasting.landmarks import Stop
+from symdyn.forecasting.metrics import RATES
 from symdyn.forecasting.mixture import Mixture
 from symdyn.forecasting.moments import MomentEquations
+from symdyn.forecasting.row_moments import RowEquations
+from symdyn.forecasting.shares import BestShares
+from symdyn.forecasting.summary import write_summary
 from symdyn.forecasting.verify import Gap, find_worst_gap
 
 if TYPE_CHECKING:
@@ -34,23 +39,35 @@ class Forecast(Report):
     Attributes
     ----------
     data : xarray.Dataset
-        The losses at the steps asked for. ``forecast["loss"]`` reads it.
+        The losses and error rates at the steps asked for. ``forecast["loss"]`` reads it.
     critical_learning_rate : float
         The largest stable ``lr``.
     verification : dict or None
-        How far each loss is from the real runs, if any were made.
+        How far each curve is from the real runs, if any were made.
     groups : list of str
         The names of the groups.
     classes : list of str
         The labels that became -1 and +1. There are none for numeric targets.
     crossings : dict or None
-        For each pair of groups, the steps at which their losses change order.
+        For each pair of groups, the steps at which their curves change order.
     best_stop : Stop or None
         The step with the smallest gap between the worst group and the best.
     mixture : Mixture or None
         The nearest teacher mixture, for two groups and two classes.
     explanation : Explanation or None
         That mixture's phases, if they were asked for.
+    lr : float
+        The learning rate that was used.
+    metric : str
+        What ``best_stop`` and ``best_shares`` compare between the groups.
+    best_shares : BestShares or None
+        The sampling shares under which the worst group ends best.
+    limiting_columns : list of str
+        The features that make the stable rate small, if a few do.
+    encoded : dict
+        The values of each column that was encoded as a category.
+    dropped_rows : list of int
+        How many rows lacked a value: in the training table, and then in the held-out one.
 
     Examples
     --------
@@ -62,7 +79,7 @@ class Forecast(Report):
 
     data: xr.Dataset
     curve: xr.Dataset
-    equations: MomentEquations
+    equations: MomentEquations | RowEquations
     critical_learning_rate: float
     verification: dict[str, Gap] | None = None
     groups: list[str] = field(default_factory=list)
@@ -71,6 +88,18 @@ class Forecast(Report):
     best_stop: Stop | None = None
     mixture: Mixture | None = None
     explanation: "Explanation | None" = None
+    sgd: HeadTraining = field(kw_only=True)
+    metric: str = "loss"
+    best_shares: BestShares | None = None
+    limiting_columns: list[str] = field(default_factory=list)
+    limit_cause: str = ""
+    encoded: dict[str, list[str]] = field(default_factory=dict)
+    dropped_rows: list[int] = field(default_factory=list)
+
+    @property
+    def lr(self) -> float:
+        """The learning rate that was used."""
+        return self.sgd.rate
 
     def __getitem__(self, name: str) -> xr.DataArray:
         return self.data[name]
@@ -138,22 +167,26 @@ class Forecast(Report):
         from symdyn.forecasting.latex import write_forecast_document
 
         return write_forecast_document(
-            self.equations, dataset.list_columns(self.data), self.summary()
+            self.equations, dataset.list_columns(self.select_shown()), self.summary()
         )
 
     def _collect_content(self) -> dict[str, Any]:
         return dataset.list_arrays(self.data) | self.findings()
 
     def _write_lines(self) -> list[str]:
-        return [self.data.to_dataframe().to_string(max_rows=20), *self.summary()]
+        return [self.select_shown().to_dataframe().to_string(max_rows=20), *self.summary()]
 
-    def with_verification(self, names: list[str], real: tuple[np.ndarray, np.ndarray]) -> Self:
+    def with_verification(
+        self, names: dict[str, list[str]], real: tuple[np.ndarray, np.ndarray], compared: list[str]
+    ) -> Self:
         """Add the real runs' mean and standard error, which have a column for each name."""
         values: dict[str, tuple[str, np.ndarray]] = {}
         gaps, steps = {}, self.data["steps"].values
-        for name, mean, error in zip(names, real[0].T, real[1].T, strict=True):
+        columns = [(metric, name) for metric, own in names.items() for name in own]
+        for (metric, name), mean, error in zip(columns, real[0].T, real[1].T, strict=True):
             values |= {f"real_{name}": ("steps", mean), f"standard_error_{name}": ("steps", error)}
-            gaps[name] = find_worst_gap(steps, self.data[name].values, mean, error)
+            if metric in compared and not np.isnan(forecast := self.data[name].values).all():
+                gaps[name] = find_worst_gap(steps, forecast, mean, error, metric in RATES)
         return replace(self, data=self.data.assign(values), verification=gaps)
 
     def with_provenance(self, kind: str, **details: Any) -> Self:
@@ -172,63 +205,34 @@ class Forecast(Report):
             "mixture": self.mixture and asdict(self.mixture),
             "explanation": self.explanation and asdict(self.explanation),
             "verification": gaps and {name: asdict(gap) for name, gap in gaps.items()},
+            "lr": self.lr,
+            "training_loss": self.sgd.loss,
+            "batch": self.sgd.batch,
+            "metric": self.metric,
+            "best_shares": self.best_shares and asdict(self.best_shares),
+            "limiting_columns": self.limiting_columns,
+            "encoded": self.encoded,
+            "dropped_rows": self.dropped_rows,
         }
 
     def summary(self) -> list[str]:
         """State the findings, a line each."""
-        return [*self._landmarks(), *self._mixture()]
+        return write_summary(self)
 
-    def _landmarks(self) -> Iterator[str]:
-        yield f"largest stable learning rate: {self.critical_learning_rate:.4g}"
-        if self.classes:
-            yield f"labels: {self.classes[0]!r} is -1 and {self.classes[1]!r} is +1"
-        elif self.groups:
-            yield "labels: numeric targets"
-        if len(self.groups) > MAX_CROSSING_GROUPS:
-            yield f"crossings: not listed for more than {MAX_CROSSING_GROUPS} groups"
-        elif self.crossings:
-            crossed = {pair: steps for pair, steps in self.crossings.items() if steps}
-            yield from (
-                f"{pair!r} changes sign at {_format_steps(at)}" for pair, at in crossed.items()
-            )
-            if not crossed:
-                yield f"crossings: none up to step {int(self.data['steps'].max())}"
-        if stop := self.best_stop:
-            yield f"smallest gap: {stop.gap:.3g} at step {stop.step} (loss {stop.loss:.4g})"
-        for name, gap in (self.verification or {}).items():
-            yield (
-                f"{name!r} is off the real runs by at most {gap.relative_gap:.1%} "
-                f"(at step {gap.step}; standard error {gap.standard_error:.1%})"
-            )
+    def name_columns(self, metric: str) -> list[str]:
+        """Name the variables of ``metric``: for all rows, and then for each group."""
+        return [metric, *(f"{metric}_{group}" for group in self.groups)]
 
-    def _mixture(self) -> Iterator[str]:
-        if mixture := self.mixture:
-            yield (
-                f"nearest teacher_mixture, with plus = {mixture.plus!r}, "
-                f"minus = {mixture.minus!r} and t = steps/{mixture.dim}:"
-            )
-            yield "  " + " ".join(f"{key}={value:.4g}" for key, value in mixture.parameters.items())
-            labels = ", ".join(f"{g!r} {mean:.3g}" for g, mean in mixture.label_imbalance.items())
-            yield f"  mean labels: {labels}"
-            yield (
-                f"  left out: an offset of {mixture.offset:.3g}, and anisotropy "
-                f"(effective dimension {mixture.effective_dim:.1f} of {mixture.dim})"
-            )
-        if explanation := self.explanation:
-            for phase in explanation.phases:
-                there, here = (
-                    "neither" if name is None else repr(name)
-                    for name in (phase.mixture_favours, phase.forecast_favours)
-                )
-                yield (
-                    f"  {phase.driver} phase, at step {phase.step}: "
-                    f"the mixture favours {there}, the forecast {here}"
-                )
-            yield (
-                f"  the mixture's losses cross at {_format_steps(explanation.crossings)}, "
-                f"and are within {explanation.misfit:.2g} of the forecast"
-            )
-
-
-def _format_steps(steps: list[float]) -> str:
-    return "step " + ", ".join(f"{step:.6g}" for step in steps) if steps else "no step"
+    def select_shown(self) -> xr.Dataset:
+        """Give the losses and the chosen metric, which is what is printed step by step."""
+        hidden = {
+            prefix + name
+            for metric in RATES
+            if metric != self.metric
+            for prefix in ("", "real_", "standard_error_")
+            for name in self.name_columns(metric)
+        }
+        trained = tuple(f"train_{metric}" for metric in RATES)
+        return self.data[
+            [n for n in self.data if n not in hidden and not str(n).startswith(trained)]
+        ]

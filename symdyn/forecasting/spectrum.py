@@ -209,7 +209,7 @@ def forecast_spectrum(
     """
     if not isinstance(spectrum, Spectrum):
         raise ArgumentError("expected a Spectrum, such as Spectrum(eigenvalues, teacher)")
-    lr, decay = checks.check_rate_and_decay(lr, weight_decay)
+    lr, decay = checks.check_rate(lr), checks.check_decay(weight_decay)
     at = checks.choose_steps(steps)
     runs, seed = checks.check_runs_and_seed(runs, seed)
     a, dim = spectrum.eigenvalues, len(spectrum.eigenvalues)
@@ -220,19 +220,20 @@ def forecast_spectrum(
     checks.check_stable(lr, decay, limit)
     losses, grid = system.losses(lr, decay), landmarks.make_step_grid(int(at.max()))
     data, curve = (label_by_step(own, {"loss": losses(own)[:, 0]}) for own in (at, grid))
-    outcome = Forecast(data, curve, equations, limit)
+    sgd = checks.HeadTraining(lr, decay)
+    outcome = Forecast(data, curve, equations, limit, sgd=sgd)
     details = spectrum._law | {"dim": dim, "noise": spectrum.noise}
-    details |= {"lr": lr, "weight_decay": decay}
+    details |= {"weight_decay": decay}
     if verify:
         from symdyn.forecasting.training import train_once  # numba is slow to import
 
         reached = real.list_affordable_steps(at, runs, _WORK_OF_A_NORMAL * dim, dim)
 
         def run(rng: np.random.Generator) -> np.ndarray:
-            return spectrum.loss(train_once(spectrum.sample, dim, reached, lr, decay, rng))[:, None]
+            return spectrum.loss(train_once(spectrum.sample, dim, reached, sgd, rng))[:, None]
 
         outcome = outcome.with_verification(
-            ["loss"], real.average_runs(run, reached, at, runs, seed, progress)
+            {"loss": ["loss"]}, real.average_runs(run, reached, at, runs, seed, progress), ["loss"]
         )
         details |= {"runs": runs, "seed": seed}
     return outcome.with_provenance("spectrum", **details)

@@ -30,7 +30,10 @@ class Preparation:
 
 
 def fit_standardisation(table: DataTable, intercept: bool) -> Preparation:
-    """One pass for each column's mean and deviation. A constant column becomes zero."""
+    """One pass for each column's mean and deviation. A constant column becomes zero.
+
+    A category's columns stay 0 and 1: scaled, a rare value would make a few rows very long.
+    """
     count, origin = 0, np.zeros(0)
     for rows in table:
         if not count:  # sums about the first row do not cancel, whatever the offset
@@ -42,7 +45,8 @@ def fit_standardisation(table: DataTable, intercept: bool) -> Preparation:
     deviation = np.sqrt((squares / count - (total / count) ** 2).clip(min=0))
     centre = origin + total / count
     varies = deviation > 1e-14 * np.abs(centre)
-    return Preparation(intercept, centre, varies / np.where(varies, deviation, 1))
+    factor, encoded = varies / np.where(varies, deviation, 1), table.layout.find_indicators()
+    return Preparation(intercept, np.where(encoded, 0, centre), np.where(encoded, 1, factor))
 
 
 @dataclass(frozen=True)

@@ -20,12 +20,14 @@ Run = Callable[[np.random.Generator], np.ndarray]
 class Gap:
     """A forecast's largest distance from the real runs, and the standard error at that step.
 
-    Both are relative to the mean of the runs.
+    Both are relative to the mean of the runs. For an error rate the worst step is that of the
+    largest ``difference``, which is the forecast less that mean.
     """
 
     relative_gap: float
     standard_error: float
     step: int
+    difference: float
 
 
 def list_affordable_steps(
@@ -63,7 +65,7 @@ def average_runs(
             if progress:
                 progress(count / runs)
     both = np.array([mean, np.sqrt(squares / (runs * (runs - 1)))])
-    if not np.isfinite(both).all():
+    if not np.isfinite(both[..., 0]).all():  # the overall loss. A group may lack a rate
         warn("real runs diverged, against the forecast")
     both = np.concatenate([both, np.full_like(both[:, :1], np.nan)], axis=1)
     mean_at, error_at = both[:, np.searchsorted(reached, steps)]
@@ -71,11 +73,16 @@ def average_runs(
 
 
 def find_worst_gap(
-    steps: np.ndarray, forecast: np.ndarray, real: np.ndarray, error: np.ndarray
+    steps: np.ndarray, forecast: np.ndarray, real: np.ndarray, error: np.ndarray, is_rate: bool
 ) -> Gap:
     # Below this floor a forecast is rounding error, and a ratio of it would mean nothing.
     size = np.maximum(real, max(1e-7 * forecast.max(), np.finfo(float).tiny))
     with np.errstate(invalid="ignore"):
         gaps = np.abs(forecast - real) / size
-        worst = int(np.argmax(np.nan_to_num(gaps, nan=-1)))
-        return Gap(float(gaps[worst]), float(error[worst] / size[worst]), int(steps[worst]))
+        worst = np.argmax(np.nan_to_num(np.abs(forecast - real) if is_rate else gaps, nan=-1))
+        return Gap(
+            float(gaps[worst]),
+            float(error[worst] / size[worst]),
+            int(steps[worst]),
+            float(forecast[worst] - real[worst]),
+        )

@@ -7,6 +7,7 @@ import pandas as pd
 
 from symdyn.core.errors import SymdynWarning
 from symdyn.forecasting.forecast import forecast
+from symdyn.forecasting.tables.table import DataTable
 
 
 def quiet(*arguments, **options):
@@ -82,4 +83,19 @@ def stepped(data, rate, count, decay=0.0, shares=None, measured=None):
 
 
 def group_losses(result, prefix=""):
-    return np.column_stack([result[f"{prefix}loss_{name}"] for name in result.groups])
+    return by_group(result, f"{prefix}loss")
+
+
+def by_group(result, metric):
+    return np.column_stack([result[f"{metric}_{name}"] for name in result.groups])
+
+
+def rows_of(data, label="class label", group="group", **options):
+    table = DataTable(data, label, group, **options)
+    batches = list(table)
+    names = list(table.groups.codes)
+    return (
+        [row for batch in batches for row in batch.x.tolist()],
+        [y for batch in batches for y in batch.targets @ table.labels.coding],
+        [names[code] for batch in batches for code in batch.groups],
+    )

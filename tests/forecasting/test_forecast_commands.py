@@ -81,7 +81,9 @@ def test_spectrum(command):
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
 def test_the_documents_compile_and_fit_the_page(forecast, command, tmp_path):
-    assert forecast("--latex", tmp_path / "forecast.tex").status == 0
+    for name, flags in {"forecast": "", "batch": "--batch 4", "rows": "--loss logistic"}.items():
+        target = ("--latex", tmp_path / f"{name}.tex", "--no-best-shares")
+        assert forecast(*flags.split(), *target).status == 0
     spectrum = (
         "forecast-spectrum",
         "power-law",
@@ -91,11 +93,35 @@ def test_the_documents_compile_and_fit_the_page(forecast, command, tmp_path):
         tmp_path / "spectrum.tex",
     )
     assert command(*spectrum).status == 0
-    for name in ("forecast.tex", "spectrum.tex"):
+    for name in ("forecast.tex", "batch.tex", "rows.tex", "spectrum.tex"):
         arguments = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", name]
         log = subprocess.run(arguments, cwd=tmp_path, capture_output=True, text=True, check=True)
         assert "Overfull" not in log.stdout
         assert r"\input" not in (tmp_path / name).read_text()
+
+
+def test_a_classifier_on_a_table_as_it_comes(command, saved, tmp_path):
+    frame = frame_of(*anisotropic(5)).assign(job=["cook", "clerk", "cook", "?"] * 150)
+    path = saved(frame.to_csv(index=False, header=False, sep=" "))
+    flags = "--no-header --drop-missing --encoding ascii --label 6 --group 7 --loss logistic"
+    flags += " --batch 4 --metric false-positive --steps 0,100 --verify --runs 4"
+    files = (
+        "--plot",
+        tmp_path / "a.png",
+        "--latex",
+        tmp_path / "a.tex",
+        "--out",
+        tmp_path / "a.nc",
+    )
+    found = command("forecast", path, *flags.split(), *files, "--json").json
+    options = {"loss": "logistic", "batch": 4, "steps": [0, 100]}
+    expected = quiet(frame[frame.job != "?"], "label", "group", **options)
+    for name in ("error_a", "false_positive_b", "false_negative_a"):
+        np.testing.assert_allclose(found[name], expected[name])
+        assert name in found["verification"]
+    assert (found["encoded"], found["dropped_rows"]) == ({"8": ["clerk", "cook"]}, [150])
+    assert open_stored(tmp_path / "a.nc").attrs["lr"] == found["lr"]
+    assert r"\Delta c_{i}" in (tmp_path / "a.tex").read_text()
 
 
 def test_shares_may_be_a_comma_list(forecast):

@@ -7,35 +7,14 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from forecast_cases import anisotropic, frame_of, group_losses, quiet
+from forecast_cases import anisotropic, frame_of, group_losses, quiet, rows_of
 
 from symdyn.core.errors import ArgumentError, SymdynWarning, UnsupportedError
 from symdyn.forecasting.tables import delimited, parquet, source
-from symdyn.forecasting.tables.table import DataTable
 
 CLEAN = "size,pay,class label,group\n0.5,1234.5,yes,Zürich\n-1.25,20,no,NA\n3,7.125,yes,NA\n"
 ROWS = ([[0.5, 1234.5], [-1.25, 20], [3, 7.125]], [1, -1, 1], ["Zürich", "NA", "NA"])
 EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
-
-
-def rows_of(data, label="class label", group="group", **options):
-    table = DataTable(data, label, group, **options)
-    batches = list(table)
-    names = list(table.groups.codes)
-    return (
-        [row for batch in batches for row in batch.x.tolist()],
-        [y for batch in batches for y in batch.targets @ table.labels.coding],
-        [names[code] for batch in batches for code in batch.groups],
-    )
-
-
-@pytest.fixture
-def saved(tmp_path):
-    def save(content, name="data.csv"):
-        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return tmp_path / name
-
-    return save
 
 
 SAME = {
@@ -142,7 +121,7 @@ def test_a_feature_that_counts_the_rows_is_pointed_out():
 
 def test_every_column_of_text_is_named_at_once():
     table = {f"c{k}": ["red", "blue"] for k in range(7)} | {"class label": [0, 1]}
-    with pytest.raises(ArgumentError, match=r"(?s)'c4'.*likewise 'c5', 'c6'.*get_dummies"):
+    with pytest.raises(ArgumentError, match=r"(?s)'c4'.*likewise 'c5', 'c6'.*--ignore"):
         rows_of(table, group=None)
 
 

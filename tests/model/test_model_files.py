@@ -14,13 +14,8 @@ COMMITTEE = list_builtin_models()["committee"].read_text()
 
 
 @pytest.fixture
-def saved(tmp_path):
-    def save(content):
-        path = tmp_path / "mine.toml"
-        path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return path
-
-    return save
+def saved(saved):
+    return lambda content: saved(content, "mine.toml")
 
 
 @pytest.mark.parametrize(

@@ -32,8 +32,9 @@ MEMBERS = {
     "ClosedForm": "critical_learning_rate definitions evaluate explicit exponentials frequency "
     "initial_slopes limits observable_limits poles residues solution specialize timescales "
     "transform verify written_out",
-    "Forecast": "best_stop classes critical_learning_rate crossings data explanation groups latex "
-    "mixture plot save to_dict verification",
+    "Forecast": "best_shares best_stop classes critical_learning_rate crossings data dropped_rows "
+    "encoded explanation groups latex limiting_columns lr metric mixture plot save to_dict "
+    "verification",
     "HermiteExpansion": "coefficients exact general_term information_exponent k kernel "
     "mean_square remainder values",
     "LateLaw": "check coefficient conditions constants exponent formula formulas frequency "
@@ -67,7 +68,7 @@ JSON_OF = (
 OPEN_TABLES = {"parameters", "state", "observables", "definitions", "composite", "scaling"}
 OPEN_TABLES |= {"equations", "constraints", "slaved", "matching", "solution", "implicit", "models"}
 OPEN_TABLES |= {"methods", "exponents", "timescales", "initial_slopes", "fixed_point", "findings"}
-OPEN_TABLES |= {"controls", "bounds", "value_by_pieces"}
+OPEN_TABLES |= {"controls", "bounds", "value_by_pieces", "shares", "encoded"}
 
 
 def called(function):

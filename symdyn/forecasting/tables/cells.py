@@ -1,20 +1,27 @@
 """Cells to numbers, labels and group names."""
 
 import unicodedata
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from symdyn.core.caveats import warn
 from symdyn.core.errors import ArgumentError, UnsupportedError, quote
-from symdyn.forecasting.tables.delimited import unquote_cell
 from symdyn.forecasting.tables.formats import as_text_column
+from symdyn.forecasting.tables.header import unquote_cell
 from symdyn.forecasting.tables.source import Column
 
 MAX_GROUPS = 1000
 MAX_MAGNITUDE = 1e50
 MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "?", "inf", "-inf"})
+MISSING_NUMBER = MISSING | {"none", ".", "-"}
+"""Among names these three may be values."""
+FEW_TARGETS = 10
+GROUP_JOINT = " & "
+DROP_ADVICE = "--drop-missing leaves out the rows that lack a value"
 
 Place = Callable[[int], str]
 """Names the file, row and column of a cell, from its position."""
@@ -43,15 +50,39 @@ def as_strings(column: Column) -> pa.Array:
     return as_text_column(np.fromiter(column.to_pylist(), dtype=object))
 
 
+def flatten_cells(column: Column, place: Place) -> pa.Array:
+    """A column's cells row by row. A matrix, or a column of lists, has several in each row."""
+    if isinstance(column, np.ndarray):
+        if column.dtype.kind in "biuf":
+            return pa.array(np.ascontiguousarray(column, dtype=float).ravel())
+        return as_strings(column)
+    if not hasattr(column, "value_lengths"):
+        return column
+    lengths = pc.list_value_length(column).fill_null(0).to_numpy()
+    usual = int(np.median(lengths))
+    if (odd := np.flatnonzero(lengths != usual)).size:
+        raise ArgumentError(f"{place(odd[0])}: {lengths[odd[0]]} values, where most have {usual}")
+    return column.flatten()
+
+
 def tidy_name(cell: str) -> str:
     """Without the differences that cannot be seen: padding, kinds of space, composed accents."""
     return unicodedata.normalize("NFC", unquote_cell(cell)).replace("\u00a0", " ")
 
 
+def warn_of_lookalikes(names: Iterable[str], kind: str) -> None:
+    first: dict[str, str] = {}
+    for name in names:
+        if (other := first.setdefault(name.casefold().rstrip("."), name)) != name:
+            message = f"{quote(other)} and {quote(name)} count as two {kind}; spell them alike"
+            warn(f"{message} if they are one")
+            return
+
+
 def explain_bad_cell(cell: str | None) -> str:
     """Why a cell is not a usable number."""
     text = (cell or "").strip()
-    if text.casefold() in MISSING | {"none"}:
+    if text.casefold() in MISSING_NUMBER:
         return f"the value is missing or not finite ({quote(text)})" if text else "no value"
     try:
         too_large = abs(float(text)) > MAX_MAGNITUDE
@@ -130,6 +161,8 @@ class Labels:
         self._numeric = numeric
         self._seen: dict[float | str, tuple[str, str]] = {}
         self._settled = False
+        self._targets: Counter[float] | None = None if numeric else Counter()
+        self._respelled: set[str] = set()
 
     def __call__(self, cells: pa.Array, numbers: Numbers, place: Place) -> np.ndarray:
         values = numbers(cells, place)
@@ -137,8 +170,10 @@ class Labels:
         unread = np.flatnonzero(~(np.abs(values) <= MAX_MAGNITUDE))
         texts = as_strings(cells.take(unread)).to_pylist()
         for row, cell in zip(unread.tolist(), texts, strict=True):
-            keys[row] = tidy_name(cell or "").casefold()
-            if keys[row] in MISSING or self._numeric or not np.isnan(values[row]):
+            keys[row] = self._respell(tidy_name(cell or "").casefold())
+            if keys[row] in MISSING:
+                raise ArgumentError(f"{place(row)}: {explain_bad_cell(cell)}. {DROP_ADVICE}")
+            if self._numeric or not np.isnan(values[row]):
                 raise ArgumentError(f"{place(row)}: {explain_bad_cell(cell)}")
         fresh = np.ones(len(keys), dtype=bool)
         for key in self._seen:
@@ -149,8 +184,27 @@ class Labels:
             fresh &= keys != keys[row]
         if self._numeric and len(unread):
             raise ArgumentError(f"{place(unread[0])}: {explain_bad_cell(cells[unread[0]].as_py())}")
+        self._count_targets(values)
         first = next(iter(self._seen), None)
         return np.column_stack([np.nan_to_num(values), np.where(keys == first, 1.0, -1.0)])
+
+    def _respell(self, key: str) -> str:
+        """A held-out table may end its labels with a full stop, as that of the Adult data does."""
+        bare = key.removesuffix(".")
+        if not self._settled or key in self._seen or bare not in self._seen:
+            return key
+        if key not in self._respelled:
+            self._respelled.add(key)
+            spelling = self._seen[bare][0]
+            warn(f"the label {quote(spelling + '.')} is read as {quote(spelling)}")
+        return bare
+
+    def _count_targets(self, values: np.ndarray) -> None:
+        if self._targets is not None:
+            distinct, counts = np.unique(values, return_counts=True)
+            self._targets.update(dict(zip(distinct[: FEW_TARGETS + 1], counts, strict=False)))
+            if len(self._targets) > FEW_TARGETS or (distinct % 1).any():
+                self._targets = None
 
     def _add(self, key: float | str, spelling: str, place: str) -> None:
         if len(self._seen) < 2:
@@ -171,7 +225,13 @@ class Labels:
             if isinstance(key, str):
                 raise ArgumentError(f"{place}: every label is {quote(spelling)}")
             self._numeric = True
-        self._settled = True
+        if self._numeric and self._targets:
+            listed = ", ".join(f"{y:g} (×{n:,})" for y, n in sorted(self._targets.items()))
+            warn(
+                f"the labels are {listed}, and are taken as numbers to regress on. If they are "
+                "classes, or one marks a missing label, keep two; otherwise pass --numeric-labels"
+            )
+        self._settled, self._targets = True, None
 
     @property
     def classes(self) -> list[str]:
@@ -192,6 +252,7 @@ class Groups:
 
     def __init__(self) -> None:
         self.codes: dict[str, int] = {}
+        self._parts: dict[str, tuple[str, ...]] = {}
 
     @property
     def names(self) -> list[str]:
@@ -203,17 +264,37 @@ class Groups:
         """Each code's position in ``names``."""
         return np.argsort([self.codes[name] for name in self.names])
 
-    def __call__(self, cells: pa.Array, place: Place) -> np.ndarray:
-        encoded = pc.dictionary_encode(as_strings(cells).fill_null(""))
-        indices, codes = encoded.indices.to_numpy(), []
-        for index, cell in enumerate(encoded.dictionary.to_pylist()):
-            name = tidy_name(cell)
-            codes.append(self.codes.setdefault(name, len(self.codes)))
-            if not name:
-                raise ArgumentError(f"{place(int(np.argmax(indices == index)))}: no value")
-            if len(self.codes) > MAX_GROUPS:
-                raise UnsupportedError(
-                    f"{place(int(np.argmax(indices == index)))}: more than {MAX_GROUPS:,} groups; "
-                    "merge the small ones, or bin a continuous column"
-                )
-        return np.array(codes)[indices]
+    def __call__(self, columns: Sequence[tuple[pa.Array, Place]]) -> np.ndarray:
+        """Several columns make a group of each combination of their values."""
+        indices, names = zip(*(_number_names(*column) for column in columns), strict=True)
+        combined = np.zeros(len(indices[0]), int)
+        for own, known in zip(indices, names, strict=True):
+            _, firsts, combined = np.unique(
+                combined * len(known) + own, return_index=True, return_inverse=True
+            )
+        codes = np.empty(len(firsts), int)
+        for row in np.sort(firsts).tolist():
+            parts = tuple(known[own[row]] for own, known in zip(indices, names, strict=True))
+            codes[combined[row]] = self._add(parts, columns[0][1], row)
+        return codes[combined]
+
+    def _add(self, parts: tuple[str, ...], place: Place, row: int) -> int:
+        name = GROUP_JOINT.join(parts)
+        if self._parts.setdefault(name, parts) != parts:
+            raise ArgumentError(f"{place(row)}: two groups would both be named {quote(name)}")
+        if len(self._parts) > MAX_GROUPS:
+            raise UnsupportedError(
+                f"{place(row)}: more than {MAX_GROUPS:,} groups; "
+                "merge the small ones, or bin a continuous column"
+            )
+        return self.codes.setdefault(name, len(self.codes))
+
+
+def _number_names(cells: pa.Array, place: Place) -> tuple[np.ndarray, list[str]]:
+    encoded = pc.dictionary_encode(as_strings(cells).fill_null(""))
+    indices = encoded.indices.to_numpy()
+    names = [tidy_name(cell) for cell in encoded.dictionary.to_pylist()]
+    if "" in names:
+        row = int(np.argmax(indices == names.index("")))
+        raise ArgumentError(f"{place(row)}: no value. {DROP_ADVICE}")
+    return indices, names

@@ -1,47 +1,36 @@
-"""CSV and TSV files as people save them: any delimiter, encoding and lines above the header."""
+"""Text tables as people save them: any delimiter, encoding and lines above the header."""
 
 import codecs
-import csv
 import io
-import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import IO
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
-from symdyn.core.errors import ArgumentError, UnsupportedError
+from symdyn.core.caveats import warn
+from symdyn.core.errors import ArgumentError, UnsupportedError, quote
 from symdyn.core.files import Text, decode_text
-from symdyn.forecasting.tables.source import (
-    Batch,
-    TableSource,
-    normalise_name,
-    report_missing_column,
-)
+from symdyn.forecasting.tables.compression import open_bytes
+from symdyn.forecasting.tables.header import SPACES, Header, find_header, number_columns
+from symdyn.forecasting.tables.source import Batch, TableSource, count_batch_rows
 
-DELIMITERS = ",;\t|"
 HEADER_LINES = 100
 BLOCK_BYTES = 4 << 20
 _NO_ROWS = ("Empty CSV file", "Could not skip initial")
-_NUMERAL = re.compile(r"[-+.,]*\d[-+.,\deE]*")
+_OTHER_ENCODINGS = "name its encoding with --encoding, such as cp1250, cp1251 or shift_jis"
 
 
-@dataclass(frozen=True)
-class _Header:
-    line: int
-    delimiter: str
-    names: list[str]
-    width: int
-    """Cells in a row: more than the names if every row ends in a delimiter."""
-
-
-def open_delimited(path: Path, wanted: list[str]) -> TableSource:
+def open_delimited(
+    path: Path, wanted: list[str], no_header: bool, encoding: str | None
+) -> TableSource:
     """The header is the first line that has the ``wanted`` names."""
-    head, encoding = _read_head(path)
+    head, codec = _read_head_as(path, encoding) if encoding else _read_head(path)
     if "\0" in head:
         raise ArgumentError(f"{path} is not text. Tables may be CSV, TSV, Parquet or NPZ")
     lines = list(islice(io.StringIO(head, newline=None), HEADER_LINES))
@@ -49,17 +38,20 @@ def open_delimited(path: Path, wanted: list[str]) -> TableSource:
         raise UnsupportedError(
             f"{path} has too many features: a line is longer than {BLOCK_BYTES // 4:,} characters"
         )
-    header = _find_header(str(path), lines, wanted)
+    title = str(path)
+    header = number_columns(title, lines) if no_header else find_header(title, lines, wanted)
     # A column without a name is an error only if it holds something, which `_read_batches` checks.
     named = [i for i, name in enumerate(header.names) if name or i == 0]
+    read = _read_spaced_batches if header.delimiter == SPACES else _read_batches
 
     def batches(positions: list[int]) -> Iterator[Batch]:
-        return _read_batches(path, encoding, header, [named[i] for i in positions])
+        with open_bytes(path) as stream:
+            yield from read(path, stream, codec, header, [named[i] for i in positions])
 
-    return TableSource(str(path), [header.names[i] for i in named], batches, header.delimiter)
+    return TableSource(title, [header.names[i] for i in named], batches, header.delimiter)
 
 
-def _read_block(stream: pa.NativeFile) -> bytes:
+def _read_block(stream: IO[bytes]) -> bytes:
     """The next block, continued until it does not end inside a character."""
     block = bytearray(stream.read(BLOCK_BYTES))
     while len(block) < 2 * BLOCK_BYTES and not block[-4:].isascii() and (more := stream.read(4)):
@@ -69,71 +61,59 @@ def _read_block(stream: pa.NativeFile) -> bytes:
 
 def _read_head(path: Path) -> Text:
     """The first block of a file, and the encoding of the first block that is more than ASCII."""
-    with pa.input_stream(path) as stream:
+    with open_bytes(path) as stream:
         head = block = _read_block(stream)
         while block and block.isascii():
             block = _read_block(stream)
-    return Text(decode_text(head, path).content, decode_text(block, path).encoding)
-
-
-def _split_cells(line: str, delimiter: str) -> list[str]:
     try:
-        return [unquote_cell(cell) for cell in next(csv.reader([line], delimiter=delimiter), [])]
-    except csv.Error:
-        return []
-
-
-def unquote_cell(cell: str) -> str:
-    """A cell without padding. A quote that follows padding was not seen as one by the parser."""
-    text = cell.strip()
-    if cell[:1] == " " and len(text) > 1 and text[0] == text[-1] == '"':
-        return text[1:-1].replace('""', '"').strip()
+        text = Text(decode_text(head, path).content, decode_text(block, path).encoding)
+    except ArgumentError as error:
+        raise ArgumentError(f"{error}, or {_OTHER_ENCODINGS}") from error
+    if text.encoding == "cp1252" and "\0" not in text.content:
+        warn(f"{path} is read as Windows-1252 (cp1252). If names look wrong, {_OTHER_ENCODINGS}")
     return text
 
 
-def _find_header(title: str, lines: list[str], wanted: list[str]) -> _Header:
-    """A title may hold the wanted names too, so a line as wide as the next one is preferred."""
-    keys = {normalise_name(name) for name in wanted}
-    best: tuple[int, int, list[str]] = (0, 0, [])
-    misfit = None
-    for number, line in enumerate(lines):
-        for delimiter in sorted(DELIMITERS, key=line.count, reverse=True):
-            names = _split_cells(line, delimiter)
-            filled = [name for name in names if name]
-            if _is_data(filled, best[1]):
-                break
-            found = len(keys & {normalise_name(name) for name in filled})
-            if found == len(keys) and len(names) > found:
-                rows = (_split_cells(row, delimiter) for row in lines[number + 1 :])
-                first = next((row for row in rows if any(row)), names)
-                while len(names) > len(first) and not names[-1]:
-                    names.pop()
-                width = len(names) if any(first[len(names) :]) else max(len(first), len(names))
-                header = _Header(number + 1, delimiter, names, width)
-                if len(first) == width:
-                    return header
-                misfit = misfit or header
-            if (found, len(filled)) > best[:2]:
-                best = (found, len(filled), filled)
-    if misfit:
-        return misfit
-    if not best[2]:
-        raise ArgumentError(f"{title} is empty")
-    present = {normalise_name(name) for name in best[2]}
-    absent = [name for name in wanted if normalise_name(name) not in present]
-    if absent:
-        raise report_missing_column(title, absent[0], best[2])
-    raise ArgumentError(f"{title} has no feature columns")
+def _read_head_as(path: Path, encoding: str) -> Text:
+    with open_bytes(path) as stream:
+        try:
+            head = io.TextIOWrapper(stream, encoding).read(BLOCK_BYTES)
+        except LookupError as error:
+            raise ArgumentError(f"there is no text encoding {quote(encoding)}") from error
+    return Text(head.removeprefix("\ufeff"), encoding)
 
 
-def _is_data(cells: list[str], width_above: int) -> bool:
-    """A row of numbers under a line as wide, whose label may be spelled like the wanted column."""
-    numbers = sum(bool(_NUMERAL.fullmatch(cell)) for cell in cells)
-    return numbers > 0 and len(cells) <= width_above and numbers >= len(cells) - 2
+def _read_spaced_batches(
+    path: Path, stream: IO[bytes], encoding: str, header: Header, positions: list[int]
+) -> Iterator[Batch]:
+    """Arrow cannot split at runs of spaces, so pandas does. A spare column shows long rows."""
+    for frame in pd.read_csv(
+        io.TextIOWrapper(stream, encoding),
+        sep=r"\s+",
+        skiprows=header.line,
+        names=range(header.width + 1),
+        dtype=str,
+        na_filter=False,
+        skip_blank_lines=False,
+        chunksize=count_batch_rows(header.width),
+    ):
+        columns = [pa.array(frame[i].to_numpy(object), pa.string()) for i in frame]
+        if not isinstance(frame.index, pd.RangeIndex):  # it made an index of a long row's cells
+            raise ArgumentError(f"{path}: a row has more cells than the table's {header.width}")
+        lines, kept = header.line + 1 + frame.index.to_numpy(), _find_filled_cells(columns[0])
+        ragged = (_find_filled_cells(columns[-1]) | ~_find_filled_cells(columns[-2])) & kept
+        if ragged.any():
+            raise ArgumentError(
+                f"{path}, line {lines[ragged][0]}: the row does not have the table's "
+                f"{header.width} cells. Spaces separate them, so an empty value must be written "
+                "as NA, and one that holds a space must be quoted"
+            )
+        if kept.any():
+            yield Batch([columns[i].filter(kept) for i in positions], lines[kept])
 
 
 def _read_batches(
-    path: Path, encoding: str, header: _Header, positions: list[int]
+    path: Path, stream: IO[bytes], encoding: str, header: Header, positions: list[int]
 ) -> Iterator[Batch]:
     names = [str(i) for i in range(header.width)]
     unnamed = [i for i in range(1, header.width) if not any(header.names[i : i + 1])]
@@ -150,7 +130,7 @@ def _read_batches(
     done = 0
     try:
         for batch in arrow_csv.open_csv(
-            path,
+            stream,
             arrow_csv.ReadOptions(
                 use_threads=False,
                 block_size=BLOCK_BYTES,
@@ -190,7 +170,7 @@ def _read_batches(
             raise ArgumentError(f"cannot read {path}: {str(error)[:200]}") from error
 
 
-def _check_quotes(path: Path, header: _Header, batch: pa.RecordBatch, lines: np.ndarray) -> None:
+def _check_quotes(path: Path, header: Header, batch: pa.RecordBatch, lines: np.ndarray) -> None:
     """A quote that is never closed takes the rows below it into its cell."""
     for column in batch.columns:
         content = column.buffers()[2].to_pybytes()
@@ -206,7 +186,7 @@ def _find_filled_cells(column: pa.Array) -> np.ndarray:
     return pc.not_equal(pc.utf8_trim_whitespace(column), "").to_numpy(zero_copy_only=False)
 
 
-def _report_ragged_row(path: Path, header: _Header, row: arrow_csv.InvalidRow) -> ArgumentError:
+def _report_ragged_row(path: Path, header: Header, row: arrow_csv.InvalidRow) -> ArgumentError:
     if row.actual_columns < len(header.names):
         cause = f"there is no value in column {header.names[row.actual_columns]!r}"
     else:

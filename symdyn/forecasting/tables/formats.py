@@ -1,7 +1,9 @@
 """Open a file, a frame or arrays as a `TableSource`. Files are never loaded whole."""
 
+import lzma
 import os
 import zipfile
+import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from math import prod
@@ -14,34 +16,47 @@ import pyarrow as pa
 
 from symdyn.core.errors import ArgumentError, quote
 from symdyn.core.files import decode_text
+from symdyn.forecasting.tables.compression import ZIP_MAGIC, read_magic
 from symdyn.forecasting.tables.delimited import open_delimited
 from symdyn.forecasting.tables.parquet import open_parquet
 from symdyn.forecasting.tables.source import Batch, Column, TableSource, count_batch_rows
 
-READ_ERRORS = (OSError, EOFError, UnicodeError, zipfile.BadZipFile, pa.ArrowException)
+READ_ERRORS = (
+    OSError,
+    EOFError,
+    UnicodeError,
+    zipfile.BadZipFile,
+    zlib.error,
+    lzma.LZMAError,
+    pa.ArrowException,
+    pd.errors.ParserError,
+)
 _SPREADSHEETS = (".xls", ".xlsx", ".xlsm", ".ods", ".numbers")
 
 
-def open_file(name: str | os.PathLike[str], wanted: list[str]) -> TableSource:
+def open_file(
+    name: str | os.PathLike[str], wanted: list[str], no_header: bool, encoding: str | None
+) -> TableSource:
     """The format is told from the first bytes, so a wrong suffix does no harm."""
     path = Path(name).expanduser()
     if not path.is_file():
         raise ArgumentError(f"{path} is not a file" if path.exists() else f"{path} does not exist")
     if path.suffix.lower() in _SPREADSHEETS:
         raise ArgumentError(f"{path} is a spreadsheet; save it as CSV")
-    with path.open("rb") as file:
-        magic = file.read(4)
-    if magic == b"PAR1":
+    magic = read_magic(path)
+    if magic.startswith(b"PAR1"):
         return open_parquet(path)
-    return _open_npz(path) if magic == b"PK\x03\x04" else open_delimited(path, wanted)
+    if magic.startswith(ZIP_MAGIC) and (arrays := _list_stored_arrays(path)):
+        return _open_npz(path, arrays)
+    return open_delimited(path, wanted, no_header, encoding)
 
 
-def _open_npz(path: Path) -> TableSource:
+def _list_stored_arrays(path: Path) -> list[str]:
     with zipfile.ZipFile(path) as archive:
-        names = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
-    if not names:
-        raise ArgumentError(f"{path} is a zip archive without NumPy arrays; unpack it first")
+        return [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
 
+
+def _open_npz(path: Path, names: list[str]) -> TableSource:
     def batches(positions: list[int]) -> Iterator[Batch]:
         with zipfile.ZipFile(path) as archive, ExitStack() as stack:
             arrays = [

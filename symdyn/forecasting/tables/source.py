@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
@@ -19,10 +19,23 @@ Column: TypeAlias = pa.Array | np.ndarray
 
 @dataclass(frozen=True)
 class Batch:
-    """Consecutive rows. A text file also says which line each is on."""
+    """Some rows. A text file also says which line each is on. ``numbers`` count them from 1."""
 
     columns: list[Column]
     lines: np.ndarray | None = None
+    numbers: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return len(self.columns[0])
+
+    def select(self, rows: slice | np.ndarray) -> "Batch":
+        def take(column: Column) -> Column:
+            if isinstance(column, np.ndarray) or isinstance(rows, slice):
+                return column[rows]
+            return column.take(rows)
+
+        lines, numbers = (None if own is None else own[rows] for own in (self.lines, self.numbers))
+        return Batch([take(column) for column in self.columns], lines, numbers)
 
 
 @dataclass(frozen=True)
@@ -52,6 +65,42 @@ class TableSource:
         if not found:
             raise report_missing_column(self.title, name, self.names)
         return found[0]
+
+    def find_positions(self, items: Sequence[str]) -> list[int]:
+        """An item is a column's name or, if no column has that name, a comma list of names."""
+        known = set(map(normalise_name, self.names))
+        return [
+            self.position(name)
+            for item in map(str, [items] if isinstance(items, str) else items)
+            for name in ([item] if normalise_name(item) in known else item.split(","))
+        ]
+
+
+def merge_copies(source: TableSource, apart: int) -> TableSource:
+    """Columns of one name become one, whose copies must be equal if it is read.
+
+    The last ``apart`` columns were given beside the table, and are never merged.
+    """
+    own_count = len(source.names) - apart
+    by_name: dict[str, list[int]] = {}
+    for position, name in enumerate(source.names[:own_count]):
+        by_name.setdefault(name, []).append(position)
+    places = [*by_name.values(), *([own_count + index] for index in range(apart))]
+    names = [source.names[own[0]] for own in places]
+
+    def batches(positions: list[int]) -> Iterator[Batch]:
+        chosen = [places[position] for position in positions]
+        copies = [(index, place) for index, own in enumerate(chosen) for place in own[1:]]
+        for batch in source.batches([own[0] for own in chosen] + [place for _, place in copies]):
+            for (index, _), copy in zip(copies, batch.columns[len(chosen) :], strict=True):
+                if isinstance(copy, np.ndarray) or not copy.equals(batch.columns[index]):
+                    raise ArgumentError(
+                        f"{source.title} has {len(chosen[index])} columns named "
+                        f"{quote(names[positions[index]])}, which differ; rename one"
+                    )
+            yield Batch(batch.columns[: len(chosen)], batch.lines)
+
+    return replace(source, names=names, batches=batches)
 
 
 def normalise_name(name: str) -> str:

@@ -1,7 +1,6 @@
 """A table of features, labels and groups, read a batch at a time."""
 
 import os
-import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,23 +9,23 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from symdyn.core.caveats import warn
-from symdyn.core.errors import ArgumentError, UnsupportedError, quote
-from symdyn.forecasting.tables import cells, formats
-from symdyn.forecasting.tables.source import Batch, Column, TableSource
+from symdyn.core.errors import ArgumentError, quote
+from symdyn.forecasting.tables import categories, cells, formats
+from symdyn.forecasting.tables.columns import choose_features, open_source
+from symdyn.forecasting.tables.features import (
+    MAX_FEATURES,
+    FeatureLayout,
+    FeatureReader,
+    report_columns,
+)
+from symdyn.forecasting.tables.missing import find_missing_rows
+from symdyn.forecasting.tables.source import Batch, count_batch_rows
 
-MAX_FEATURES = 4096
 ONLY_GROUP = "all"
-LEAST_COUNTED_ROWS = 20
-LISTED_FAULTS = 5
-_SAVED_INDEX = re.compile(r"(Unnamed: 0(\.\d+)?)?")
-"""The header that pandas and R give the row names: none, or this after reading the file back."""
-
-Locate = Callable[[str, int], str]
+LISTED_VALUES = 5
 
 
 @dataclass(frozen=True)
@@ -42,7 +41,8 @@ class DataTable:
     """``label`` and ``group`` are names of columns or, beside data in memory, arrays.
 
     A held-out table is opened ``like`` the training table: it gives the same features in the same
-    order, and codes its labels in the same way.
+    order, and codes its labels and categories in the same way. ``check_size`` is told the numbers
+    of rows and of features as they become known.
     """
 
     def __init__(
@@ -53,232 +53,175 @@ class DataTable:
         *,
         features: Sequence[str] | None = None,
         ignore: Sequence[str] = (),
+        categorical: Sequence[str] = (),
         decimal: str | None = None,
         numeric_labels: bool = False,
+        drop_missing: bool = False,
+        no_header: bool = False,
+        encoding: str | None = None,
         like: "DataTable | None" = None,
+        check_size: Callable[[int, int], None] | None = None,
     ) -> None:
         if decimal not in (None, ".", ","):
             raise ArgumentError(f"the decimal mark must be . or , and not {quote(decimal)}")
-        roles = {"label": label} if group is None else {"label": label, "group": group}
         with _translate_read_errors(data):
-            self._source, self._roles = _open_source(
-                data, roles, "held-out data" if like else "data"
-            )
-        self.title = self._source.title
+            title = "held-out data" if like else "data"
+            source, roles = open_source(data, label, group, title, no_header, encoding)
+        chosen = choose_features(source, roles, like.layout.columns if like else features, ignore)
+        self.title = source.title
         self.labels: cells.Labels = like.labels if like else cells.Labels(numeric_labels)
         self.groups = cells.Groups()
-        self._numbers = cells.Numbers(decimal, self._source.delimiter)
-        self._widths: list[int] = like._widths if like else []  # filled by the first batch
-        self._features = self._choose(like.feature_columns if like else features, ignore)
-        self.feature_columns: list[str] = [self._source.names[i] for i in self._features]
-
-    def _choose(self, features: Sequence[str] | None, ignore: Sequence[str]) -> list[int]:
-        source = self._source
-        if len(set(self._roles)) < len(self._roles):
-            raise ArgumentError("the label and the group must be different columns")
-        ignored = set(self._positions(ignore))
-        if features is None:
-            taken = ignored | set(self._roles)
-            chosen = self._without_index([i for i in range(len(source.names)) if i not in taken])
-        else:
-            chosen = [i for i in self._positions(features) if i not in ignored]
-        self._check_width(len(chosen))
-        names = Counter(source.names[i] for i in chosen)
-        if self._roles[0] in chosen:
-            raise ArgumentError("the label cannot also be a feature")
-        name, count = names.most_common(1)[0]
-        if count > 1:
-            raise ArgumentError(f"{self.title} has {count} columns named {quote(name)}")
-        return chosen
-
-    def _without_index(self, positions: list[int]) -> list[int]:
-        kept = []
-        for position in positions:
-            name = self._source.names[position]
-            if _SAVED_INDEX.fullmatch(name) or name in self._source.index:
-                _warn(
-                    f"{self.title}: column {position + 1} ({quote(name) if name else 'no name'}) "
-                    "is a saved row index, and is left out; --features can include it"
-                )
-            else:
-                kept.append(position)
-        return kept
-
-    def _positions(self, items: Sequence[str]) -> list[int]:
-        """An item is a column's name or, if no column has that name, a comma list of names."""
-        known = set(self._source.names)
-        return [
-            self._source.position(name)
-            for item in map(str, [items] if isinstance(items, str) else items)
-            for name in ([item] if item in known else item.split(","))
-        ]
-
-    def _check_width(self, width: int) -> None:
-        if not width:
-            raise ArgumentError(f"{self.title} has no feature columns")
-        if width > MAX_FEATURES:
-            raise UnsupportedError(
-                f"{self.title} has {width:,} features and the limit is {MAX_FEATURES:,}; "
-                "choose some with --features, or project onto leading principal components"
-            )
+        self.layout: FeatureLayout = (
+            like.layout if like else FeatureLayout([source.names[i] for i in chosen])
+        )
+        self.layout.check_width(self.title)
+        self.dropped_rows = 0
+        self._source, self._positions = source, [*roles.positions, *chosen]
+        self._roles = [source.names[i] for i in roles.positions]
+        self._numbers = cells.Numbers(decimal, source.delimiter)
+        self._features = FeatureReader(self.title, self.layout, self._numbers)
+        self._drop_missing, self._check_size = drop_missing, check_size
+        self._lacking: Counter[str] = Counter()
+        self._has_been_read = False
+        self._declared = set()
+        for position in source.find_positions(categorical):
+            if position not in chosen:
+                raise ArgumentError(f"the category {quote(source.names[position])} is no feature")
+            self._declared.add(chosen.index(position))
+        # The features that hold text. The first batch of the training table shows which.
+        self._text: set[int] | None = set(self.layout.categories) if like else None
 
     def __iter__(self) -> Iterator[Rows]:
-        done = 0
+        for batch in self._read_kept_batches():
+            size = count_batch_rows(int(self.layout.count_features().sum()))
+            for start in range(0, len(batch), size):
+                yield self._read_rows(batch.select(slice(start, start + size)))
+        if not self._has_been_read:
+            self._has_been_read = True
+            self.labels.settle()
+            self._report_changes()
+
+    def _read_kept_batches(self) -> Iterator[Batch]:
+        done, self.dropped_rows, self._lacking = 0, 0, Counter()
         with _translate_read_errors(self.title):
-            for batch in self._source.batches([*self._roles, *self._features]):
-                yield self._rows(batch, partial(self._place, done, batch.lines))
-                done += len(batch.columns[0])
+            for read in self._source.batches(self._positions):
+                batch = Batch(read.columns, read.lines, done + 1 + np.arange(len(read)))
+                done += len(batch)
+                if self._text is None:
+                    self._survey_categories(batch)
+                if self._drop_missing:
+                    batch = self._without_missing(batch)
+                if self._check_size:
+                    kept = done - self.dropped_rows
+                    self._check_size(kept, int(self.layout.count_features().sum()))
+                if len(batch):
+                    yield batch
         if not done:
             raise ArgumentError(f"{self.title} has no rows")
-        self.labels.settle()
+        if done == self.dropped_rows:
+            raise ArgumentError(
+                f"{self.title}: every row lacks a value ({_list_counts(self._lacking)}); "
+                "leave columns out with --ignore A,B"
+            )
 
-    def _place(self, done: int, lines: np.ndarray | None, column: str, row: int) -> str:
-        line = "" if lines is None else f" (line {lines[row]})"
-        return f"{self.title}, row {done + row + 1}{line}, column {quote(column)}"
+    def _without_missing(self, batch: Batch) -> Batch:
+        """Any text is the name of a group, so only an empty one is missing."""
+        spellings = [cells.MISSING, *[frozenset({""})] * (len(self._roles) - 1)]
+        for index in range(len(self.layout.columns)):
+            spellings.append(cells.MISSING if index in (self._text or ()) else cells.MISSING_NUMBER)
+        dropped = np.zeros(len(batch), bool)
+        names = [*self._roles, *self.layout.columns]
+        by_column = {}
+        for name, column, own in zip(names, batch.columns, spellings, strict=True):
+            by_column[name] = find_missing_rows(column, own)
+            dropped |= by_column[name]
+        self._lacking += {name: int(rows.sum()) for name, rows in by_column.items()}
+        self.dropped_rows += int(dropped.sum())
+        return batch.select(np.flatnonzero(~dropped))
 
-    def _rows(self, batch: Batch, locate: Locate) -> Rows:
-        roles: list[tuple[pa.Array, cells.Place]] = []
-        for position, column in zip(self._roles, batch.columns, strict=False):
-            name = self._source.names[position]
-            if isinstance(column, np.ndarray) or pa.types.is_nested(column.type):
-                raise ArgumentError(f"{self.title}: {quote(name)} must have one value a row")
-            roles.append((column, partial(locate, name)))
-        x = self._matrix(batch.columns[len(roles) :], locate)
-        if len(roles) == 1:
-            roles.append((pa.repeat(ONLY_GROUP, len(x)), str))
-        (labels, label_place), (groups, group_place) = roles
-        targets = self.labels(labels, self._numbers, label_place)
-        return Rows(x, targets, self.groups(groups, group_place))
-
-    def _matrix(self, columns: list[Column], locate: Locate) -> np.ndarray:
-        """The features as numbers. Columns of text are read together, to share a decimal mark."""
-        count = len(columns[0])
-        pairs = list(zip(self.feature_columns, columns, strict=True))
-        flat = [_flatten_cells(column, partial(locate, name)) for name, column in pairs]
-        widths = [len(values) // count for values in flat]
-        self._check_width(sum(widths))
-        first_batch = not self._widths
-        self._widths[:] = self._widths or widths
-        for name, width, usual in zip(self.feature_columns, widths, self._widths, strict=True):
-            if width != usual:
-                raise ArgumentError(f"{locate(name, 0)}: {width} values, after rows of {usual}")
-
-        def place(column: int, cell: int) -> str:
-            row, part = divmod(cell, widths[column])
-            suffix = f"[{part}]" if widths[column] > 1 else ""
-            return locate(self.feature_columns[column] + suffix, row)
-
-        text = [i for i, values in enumerate(flat) if not cells.is_numeric(values)]
-        starts = np.cumsum([0, *(len(flat[i]) for i in text)])
-
-        def text_place(cell: int) -> str:
-            index = int(np.searchsorted(starts, cell, side="right")) - 1
-            return place(text[index], cell - starts[index])
-
-        read = {}
-        if text:
-            joined = pa.concat_arrays([cells.as_strings(flat[i]) for i in text])
-            values = self._numbers(joined, text_place)
-            read = dict(zip(text, np.split(values, starts[1:-1]), strict=True))
-        blocks = [
-            (read[i] if i in read else self._numbers(values, str)).reshape(count, -1)
-            for i, values in enumerate(flat)
-        ]
-        x = np.concatenate([block.T for block in blocks]).T
-        if not max(x.max(), -x.min()) <= cells.MAX_MAGNITUDE:
-            raise self._bad_cells(blocks, flat, place)
-        if first_batch and count >= LEAST_COUNTED_ROWS:
-            self._warn_of_counters(blocks)
-        return x
-
-    def _warn_of_counters(self, blocks: list[np.ndarray]) -> None:
-        for name, block in zip(self.feature_columns, blocks, strict=True):
-            if block.shape[1] == 1 and (np.diff(block[:, 0]) == 1).all():
-                _warn(
-                    f"{self.title}: column {quote(name)} counts the rows, and is used as a "
-                    "feature; --ignore leaves it out"
+    def _survey_categories(self, first: Batch) -> None:
+        """If any feature holds text, a pass over the table finds its values."""
+        columns = first.columns[len(self._roles) :]
+        for index in self._declared:
+            self._check_single(self.layout.columns[index], columns[index])
+        found = {i for i, own in enumerate(columns) if categories.holds_text(own)} - self._declared
+        self._text = found | self._declared
+        if not self._text:
+            return
+        dates = {index for index in found if categories.holds_dates(columns[index])}
+        levels: dict[int, set[str]] = {index: set() for index in sorted(self._text)}
+        most = dict.fromkeys(found, categories.MAX_LEVELS)
+        most |= dict.fromkeys(self._declared, MAX_FEATURES)
+        count = 0
+        for batch in self._read_kept_batches():
+            count += len(batch)
+            for index, own in levels.items():
+                own |= categories.list_levels(batch.columns[len(self._roles) + index])
+            if dates or any(len(levels[index]) > most[index] for index in levels):
+                break
+        most |= dict.fromkeys(found, min(categories.MAX_LEVELS, max(count // 2, 1)))
+        faults = {}
+        for index, own in levels.items():
+            name = self.layout.columns[index]
+            if index in dates or len(own) > most[index]:
+                kind = "dates or times" if index in dates else "names or identifiers"
+                faults[name] = (
+                    f"{self._locate(first, name, 0)}: the column holds {kind} "
+                    f"({len(own):,} values in {count:,} rows)"
                 )
+        if faults:
+            remedy = "Leave these out with --ignore A,B, or choose columns with --features A,B"
+            raise report_columns(faults, f"{remedy}. --categorical A,B encodes them all the same")
+        for index, own in levels.items():
+            self.layout.categories[index] = categories.Category(sorted(own))
+            cells.warn_of_lookalikes(sorted(own), f"values of {quote(self.layout.columns[index])}")
+        self.dropped_rows, self._lacking = 0, Counter()
 
-    def _bad_cells(
-        self, blocks: list[np.ndarray], flat: list[pa.Array], place: Callable[[int, int], str]
-    ) -> ArgumentError:
-        """Name the first bad cell of each of the first few columns that have one."""
-        bad = [np.flatnonzero(~(np.abs(block) <= cells.MAX_MAGNITUDE)) for block in blocks]
-        faulty = [column for column, found in enumerate(bad) if len(found)]
-        lines = []
-        for column in faulty[:LISTED_FAULTS]:
-            cell = cells.as_strings(flat[column].take(bad[column][:1]))[0].as_py()
-            advice = self._numbers.advice if "." in (cell or "") else ""
-            lines.append(f"{place(column, bad[column][0])}: {cells.explain_bad_cell(cell)}{advice}")
-        if rest := [quote(self.feature_columns[column]) for column in faulty[LISTED_FAULTS:]]:
-            lines.append(f"and likewise {', '.join(rest[:20])}{', ...' if len(rest) > 20 else ''}")
-        remedy = "Correct the cells, or leave columns out with --ignore A,B"
-        if any(len(bad[column]) == blocks[column].size > 1 for column in faulty):
-            remedy += ". A category must be coded as columns of 0 and 1, as pandas.get_dummies does"
-        return ArgumentError("\n".join([*lines, remedy]))
+    def _locate(self, batch: Batch, column: str, row: int) -> str:
+        assert batch.numbers is not None
+        line = "" if batch.lines is None else f" (line {batch.lines[row]})"
+        return f"{self.title}, row {batch.numbers[row]}{line}, column {quote(column)}"
 
+    def _check_single(self, name: str, column: Any) -> None:
+        if not categories.has_one_cell_a_row(column):
+            raise ArgumentError(f"{self.title}: {quote(name)} must have one value a row")
 
-def _open_source(data: Any, roles: dict[str, Any], title: str) -> tuple[TableSource, list[int]]:
-    """The source, and the positions of the label and the group in it."""
-    named = {role: str(value) for role, value in roles.items() if isinstance(value, str | int)}
-    given = {}
-    if isinstance(data, str | os.PathLike):
-        if len(named) < len(roles):
-            raise ArgumentError("with a file, the label and the group must be names of columns")
-        source = formats.open_file(data, list(named.values()))
-    else:
-        arrays = formats.list_columns(data)
-        for role in (role for role in roles if role not in named):
-            given[role] = formats.as_array(roles[role])
-            _warn_of_order(data, roles[role], role)
-            if (own := getattr(roles[role], "name", None)) is not None:
-                arrays = _without_column(arrays, str(own), given[role], role)
-        arrays += given.items()
-        source = formats.open_arrays(title, arrays)
-    appended = {role: len(source.names) - len(given) + i for i, role in enumerate(given)}
-    return source, [appended[r] if r in given else source.position(named[r]) for r in roles]
+    def _read_rows(self, batch: Batch) -> Rows:
+        locate = partial(self._locate, batch)
+        roles: list[tuple[pa.Array, cells.Place]] = []
+        for name, column in zip(self._roles, batch.columns, strict=False):
+            self._check_single(name, column)
+            roles.append((column, partial(locate, name)))
+        x = self._features(batch.columns[len(roles) :], locate)
+        (labels, label_place), *groups = roles
+        targets = self.labels(labels, self._numbers, label_place)
+        return Rows(x, targets, self.groups(groups or [(pa.repeat(ONLY_GROUP, len(x)), str)]))
 
-
-def _warn_of_order(data: Any, values: Any, role: str) -> None:
-    if isinstance(data, pd.DataFrame) and isinstance(values, pd.Series):
-        ours, theirs = data.index, values.index
-        if len(ours) == len(theirs) and not ours.equals(theirs) and theirs.isin(ours).all():
-            _warn(f"the {role}'s index is in another order than the data's; rows pair by position")
+    def _report_changes(self) -> None:
+        if self.dropped_rows:
+            warn(
+                f"{self.title}: dropped {_count_rows(self.dropped_rows)} with missing values: "
+                + _list_counts(self._lacking)
+            )
+        for name, values in self._features.unseen.items():
+            warn(
+                f"{self.title}: column {quote(name)} has values that no training row has, "
+                f"which get 0 in all its columns: {_list_counts(values)}"
+            )
+        cells.warn_of_lookalikes(self.groups.names, "groups")
+        parts = {part for name in self.groups.names for part in name.split(cells.GROUP_JOINT)}
+        doubtful = sorted(part for part in parts if part.casefold() in cells.MISSING)
+        if doubtful and self._drop_missing:
+            warn(f"{self.title}: {quote(doubtful[0])} is kept as a group; an empty cell is dropped")
 
 
-def _without_column(
-    arrays: list[tuple[str, Any]], name: str, values: np.ndarray, role: str
-) -> list[tuple[str, Any]]:
-    """frame["y"] beside the frame means that column. frame["age"] > 40 only has its name."""
-    column = dict(arrays).get(name)
-    if column is None:
-        return arrays
-    if column.shape == values.shape and cells.as_strings(column) == cells.as_strings(values):
-        return [pair for pair in arrays if pair[0] != name]
-    _warn(
-        f"the {role} is named {quote(name)} but differs from that column, "
-        "which stays a feature unless it is ignored"
-    )
-    return arrays
+def _count_rows(count: int) -> str:
+    return "1 row" if count == 1 else f"{count:,} rows"
 
 
-def _warn(message: str) -> None:
-    warn(message)
-
-
-def _flatten_cells(column: Column, place: cells.Place) -> pa.Array:
-    """A column's cells row by row. A matrix, or a column of lists, has several in each row."""
-    if isinstance(column, np.ndarray):
-        if column.dtype.kind in "biuf":
-            return pa.array(np.ascontiguousarray(column, dtype=float).ravel())
-        return cells.as_strings(column)
-    if not hasattr(column, "value_lengths"):
-        return column
-    lengths = pc.list_value_length(column).fill_null(0).to_numpy()
-    usual = int(np.median(lengths))
-    if (odd := np.flatnonzero(lengths != usual)).size:
-        raise ArgumentError(f"{place(odd[0])}: {lengths[odd[0]]} values, where most have {usual}")
-    return column.flatten()
+def _list_counts(counts: Counter[str]) -> str:
+    listed = [f"{quote(key)} in {_count_rows(n)}" for key, n in counts.most_common(LISTED_VALUES)]
+    return ", ".join(listed) + (", ..." if len(counts) > LISTED_VALUES else "")
 
 
 @contextmanager
@@ -287,4 +230,5 @@ def _translate_read_errors(data: Any) -> Iterator[None]:
         yield
     except formats.READ_ERRORS as error:
         title = data if isinstance(data, str | os.PathLike) else "the data"
-        raise ArgumentError(f"cannot read {title}: {str(error)[:200]}") from error
+        advice = ". --encoding names another encoding" if isinstance(error, UnicodeError) else ""
+        raise ArgumentError(f"cannot read {title}: {str(error)[:200]}{advice}") from error
