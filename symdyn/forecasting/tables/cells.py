@@ -70,10 +70,14 @@ def tidy_name(cell: str) -> str:
     return unicodedata.normalize("NFC", unquote_cell(cell)).replace("\u00a0", " ")
 
 
+def _simplify_name(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().rstrip(".").split())
+
+
 def warn_of_lookalikes(names: Iterable[str], kind: str) -> None:
     first: dict[str, str] = {}
     for name in names:
-        if (other := first.setdefault(name.casefold().rstrip("."), name)) != name:
+        if (other := first.setdefault(_simplify_name(name), name)) != name:
             message = f"{quote(other)} and {quote(name)} count as two {kind}; spell them alike"
             warn(f"{message} if they are one")
             return
