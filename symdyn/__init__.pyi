@@ -22,9 +22,11 @@ from .papers.catalogue import reproduce
 from .protocol import Protocol, open_protocol
 from .result import Result, open_result
 from .version import __version__
+from .writing.appendix import Appendix
 
 __all__ = [
     "Analysis",
+    "Appendix",
     "ArgumentError",
     "Asymptotics",
     "ClosedForm",

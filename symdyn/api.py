@@ -19,7 +19,7 @@ from symdyn.model.formula import Scope, parse_formula
 from symdyn.model.instance import Instance, instantiate
 from symdyn.model.reader import list_builtin_models, read_model
 from symdyn.model.spelling import as_data
-from symdyn.pipeline import Pipeline, analyze_model, derive_model_law, solve_model, typeset_model
+from symdyn.pipeline import Pipeline, analyze_model, derive_model_law, solve_model
 from symdyn.theory.constants import configure
 from symdyn.theory.diffusion import Diffusion, derive_diffusion
 from symdyn.theory.equations import Equations
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from symdyn.formulas.late_times.law import LateLaw
     from symdyn.protocol import Protocol
     from symdyn.result import Result  # xarray is slow to import
+    from symdyn.writing.appendix import Appendix
 
 
 @with_default_settings
@@ -830,6 +831,69 @@ class Model:
 
         return Asymptotics.of(self._with(parameters).formulation, small, order, balances, layers)
 
+    @with_default_settings
+    @shows_work("writing the appendix")
+    def appendix(
+        self,
+        /,
+        folder: str | os.PathLike[str],
+        *,
+        times: Any = None,
+        names: Sequence[str | Sequence[str]] | None = None,
+        laws: bool | Sequence[str] = True,
+        values: bool = False,
+        keep: Sequence[str] = (),
+        dim: int | None = None,
+        runs: int | None = None,
+        seed: int = 0,
+        jobs: int | None = None,
+    ) -> "Appendix":
+        """Write a paper's appendix, as a folder that compiles with pdflatex.
+
+        It has the derivation, the equations, whatever closed forms and laws exist, the figure and
+        the verdict against SGD, and the declaration. To change parameters, use `set` first.
+
+        Parameters
+        ----------
+        folder : path
+            Where to write. An earlier appendix there is replaced.
+        times : array_like, optional
+            When to compare with SGD. By default they are chosen from the dynamics.
+        names : sequence, optional
+            The quantities in the figure, as for `Result.plot`.
+        laws : bool or sequence of str
+            Whether to look for fixed points, late-time laws and a matched expansion, which can
+            take minutes. Names say whose late-time laws are wanted.
+        values : bool
+            Put the parameters' values into the equations.
+        keep : sequence of str
+            Parameters that stay symbols all the same. Naming any implies ``values``.
+        dim : int, optional
+            The dimension of the runs, as for `check`.
+        runs : int, optional
+            Their number.
+        seed : int
+            Fixes every random number.
+        jobs : int, optional
+            Threads, by default one for each core.
+
+        Returns
+        -------
+        Appendix
+
+        Examples
+        --------
+        >>> symdyn.load("teacher_mixture").appendix("paper", times=[5], dim=400).verdict.agrees
+        True
+        """
+        from symdyn.writing.appendix import write_appendix
+        from symdyn.writing.typesetting import Typesetter
+
+        options = {"dim": dim, "runs": runs, "seed": seed, "jobs": jobs}
+        laws = [laws] if isinstance(laws, str) else laws
+        typesetter = Typesetter.of(self._pipeline, values, keep)
+        return write_appendix(typesetter, folder, times, names, laws, options)
+
 
 class System(Model):
     """A model with its equations, as `Model.derive` gives it.
@@ -930,15 +994,25 @@ class System(Model):
 
     @with_default_settings
     @shows_work("typesetting")
-    def latex(self, *names: str, width: float | None = None) -> str:
+    def latex(
+        self,
+        *names: str,
+        width: float | None = None,
+        values: bool = False,
+        keep: Sequence[str] = (),
+    ) -> str:
         r"""Typeset the whole derivation as a document, or some equations alone.
 
         Parameters
         ----------
         *names : str
-            The states, observables or definitions whose equations are wanted.
+            The states, observables, averages or results whose equations are wanted.
         width : float, optional
             The width of the column, in points, for which named equations are broken.
+        values : bool
+            Put in the parameters' values, so that what they switch off leaves the equations.
+        keep : sequence of str
+            Parameters that stay symbols all the same. Naming any implies ``values``.
 
         Returns
         -------
@@ -953,7 +1027,10 @@ class System(Model):
             raise ArgumentError('give each name as its own argument, as in latex("Q", "R")')
         if width is not None and not (names and 150 <= width <= 2000):
             raise ArgumentError("width is for named equations, and from 150 to 2000 points")
-        return typeset_model(self._pipeline, names, width)
+        from symdyn.writing.typesetting import Typesetter
+
+        typesetter = Typesetter.of(self._pipeline, values, keep)
+        return typesetter.write_equations(names, width) if names else typesetter.write_document()
 
     def _repr_latex_(self) -> str:
         return self.latex(*self.rates, width=500)

@@ -19,7 +19,8 @@ from symdyn.core.files import read_own_text, write_texts
 from symdyn.core.progress import show_work
 from symdyn.model.instance import instantiate
 from symdyn.model.reader import list_builtin_models, read_model
-from symdyn.pipeline import Pipeline, typeset_model
+from symdyn.pipeline import Pipeline
+from symdyn.writing.typesetting import typeset_model
 
 app = new_app()
 _OWN_HEADER = re.compile(r".*symdyn.*Do not edit")

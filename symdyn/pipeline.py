@@ -21,7 +21,7 @@ from symdyn.core.errors import ArgumentError, RunError, UnsupportedError, check_
 from symdyn.core.progress import Progress
 from symdyn.model.instance import Instance
 from symdyn.model.regime import list_regime_caveats
-from symdyn.networks.reduction import NetworkFormulation, reduce_network
+from symdyn.networks.reduction import reduce_network
 from symdyn.solve.dynamics import Dynamics, check_state_size
 from symdyn.solve.formulation import Formulation
 from symdyn.solve.gradient_check import differentiate_solution, read_varied_parameters
@@ -44,8 +44,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 _log = logging.getLogger(__name__)
-_ARTICLE, _NUMBER = 345.0, 20.0
-"""The text width of a plain article, and the room for an equation's number, in points."""
 
 
 def _stage(compute: Callable[["Pipeline"], T]) -> cached_property[T]:
@@ -204,29 +202,3 @@ def derive_model_law(pipeline: Pipeline, name: str) -> "LateLaw":
     from symdyn.formulas.late_times.derivation import derive_late_law
 
     return derive_late_law(pipeline.dynamics, pipeline.equations, name)
-
-
-def typeset_model(pipeline: Pipeline, names: Sequence[str] = (), width: float | None = None) -> str:
-    """A whole document, or the named equations. ``D`` or ``diffusion`` is the diffusion matrix."""
-    from symdyn.closed_form.latex import ClosedFormLatex
-    from symdyn.latex.diffusion import typeset_diffusion
-    from symdyn.latex.model import write_document, write_excerpts
-    from symdyn.networks.latex import write_network_document, write_network_excerpts
-    from symdyn.theory.diffusion import derive_diffusion
-
-    formulation, equations = pipeline.formulation, pipeline.equations
-    network = formulation.network if isinstance(formulation, NetworkFormulation) else None
-    solution = ClosedFormLatex(pipeline.closed_form) if pipeline.closed_form else None
-    if not names:
-        return write_network_document(network) if network else write_document(equations, solution)
-    taken = (*equations.rates, *equations.observables, *equations.definitions)
-    of_diffusion = {"D", "diffusion"} - {quantity.name for quantity in taken}
-    others = [name for name in names if name not in of_diffusion]
-    text, line = "", (width or _ARTICLE) - _NUMBER
-    if others and network:
-        text = write_network_excerpts(network, others, line)
-    elif others:
-        text = write_excerpts(equations, solution, others, line)
-    if len(others) < len(names):
-        text += typeset_diffusion(derive_diffusion(pipeline.instance.declaration), line) + "\n"
-    return text

@@ -61,19 +61,34 @@ class Result(xr.Dataset):
     def plot(
         self,
         *others: xr.Dataset,
-        names: Sequence[str] | None = None,
+        names: Sequence[str | Sequence[str]] | None = None,
         path: str | os.PathLike[str] | None = None,
+        ax: Any = None,
+        xscale: str | None = None,
+        yscale: str | None = None,
+        **style: Any,
     ) -> "Figure":
         """Draw the curves. ``plot.scatter`` and xarray's other plots work as on any Dataset.
+
+        A sweep over one parameter has a curve for each value, and one over two a heat map.
 
         Parameters
         ----------
         *others : Result
             Further results to draw over these, such as a simulation.
-        names : sequence of str, optional
-            The quantities to draw, by default all.
+        names : sequence, optional
+            The quantities to draw, by default all that change. Those in an inner list share a
+            panel, as in ``[["Q", "R"], "loss"]``.
         path : path, optional
             Where to save the figure.
+        ax : matplotlib.axes.Axes or sequence of them, optional
+            Your own axes: one for all the curves, or one for each panel.
+        xscale : {"linear", "log", "symlog"}, optional
+            By default logarithmic if the times are spaced that way.
+        yscale : {"linear", "log", "symlog"}, optional
+            By default logarithmic if a curve spans more than two decades.
+        **style
+            Passed to matplotlib's lines, such as ``color`` or ``label``.
 
         Returns
         -------
@@ -84,16 +99,14 @@ class Result(xr.Dataset):
         >>> result = symdyn.load("phase_retrieval").solve(range(50))
         >>> figure = result.plot(names=["loss"], path="loss.pdf")
         """
-        from symdyn.plots import curves, diagram, style
+        from symdyn.plots.results import draw_results
+        from symdyn.plots.style import check_suffix, save_figure
 
-        if self.attrs.get("kind") == "phase diagram":
-            figure = diagram.draw_diagram(self)
-        else:
-            figure = curves.draw_curves(
-                self, *others, names=[names] if isinstance(names, str) else names
-            )
         if path:
-            style.save_figure(figure, path)
+            check_suffix(path)
+        figure = draw_results([self, *others], names, ax, (xscale, yscale), style)
+        if path:
+            save_figure(figure, path)
         return figure
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -11,12 +11,13 @@ import pytest
 import symdyn
 
 PACKAGE, TESTS = Path(symdyn.__file__).parent, Path(__file__).parent
-EVERYWHERE = {"version", "core"}
+EVERYWHERE = {"version", "core", "notation"}
 ALLOWED = {
     "version": "",
     "core": "",
     "plots": "",
     "model": "",
+    "notation": "model",
     "gaussian": "model",
     "codegen": "model",
     "simulator": "model codegen",
@@ -32,20 +33,22 @@ ALLOWED = {
     "check": "model gaussian theory solve simulator",
     "pipeline": "model codegen theory latex solve closed_form networks asymptotics formulas "
     "analysis",
+    "writing": "model theory latex closed_form networks asymptotics formulas analysis check "
+    "simulator pipeline plots",
     "sweep": "model codegen theory solve simulator pipeline",
     "forecasting": "model latex closed_form pipeline plots",
     "papers": "model codegen theory simulator closed_form networks asymptotics analysis control "
     "pipeline plots",
     "result": "plots",
     "api": "model gaussian theory simulator closed_form asymptotics formulas analysis check "
-    "control pipeline sweep result protocol",
+    "control pipeline sweep result protocol writing",
     "protocol": "control pipeline plots",
     "single_index": "networks result api",
     "experiments": "papers",
     "testing": "check api",
     "cli": "model gaussian theory simulator formulas control pipeline sweep forecasting papers "
-    "plots api single_index",
-    "derive": "model pipeline cli",
+    "plots api single_index result writing",
+    "derive": "model pipeline writing cli",
     "__main__": "cli",
     "__init__": "",
 }

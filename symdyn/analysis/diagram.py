@@ -26,6 +26,7 @@ from symdyn.core.errors import (
 from symdyn.core.progress import Progress
 from symdyn.core.workers import WorkerPool
 from symdyn.model.instance import Instance
+from symdyn.notation.names import choose_display_names
 from symdyn.solve.dynamics import Dynamics
 from symdyn.solve.grid import pack_rows, plan_grid
 from symdyn.theory.constants import list_continuous_parameters, list_settable_constants
@@ -93,6 +94,7 @@ def compute_phase_diagram(
         "phase diagram",
         model=instance.declaration.name,
         parameters={k: value for k, value in instance.parameters.items() if k not in coords},
+        symbols=choose_display_names(instance.declaration),
         observable=observable,
         groups=list(members),
     )

@@ -26,10 +26,10 @@ from symdyn.asymptotics.units import Mean
 from symdyn.latex.frame import Document
 from symdyn.latex.layout import Row
 from symdyn.latex.model import make_printer
-from symdyn.latex.names import Glyph
 from symdyn.latex.printer import mean
-from symdyn.latex.text import escape_text
 from symdyn.model.declaration import TIME, Declaration
+from symdyn.notation.names import Glyph
+from symdyn.notation.text import escape_text
 
 LONGEST = 250
 """A formula with more operations is computed, but not printed."""

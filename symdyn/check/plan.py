@@ -96,7 +96,7 @@ def make_plan(
         latest = max(affordable, 1000) * step / least
         if engine.name == "full" and dim is None:  # whose steps are cheaper at the least dimension
             latest *= min((least / _round_up(_FULL_DIM, grain)) ** 2, 100)
-        times = _choose_telling_times(dynamics, start, latest)
+        times = choose_telling_times(dynamics, start, latest)
     pace = affordable / times[-1] if times[-1] else 0
     if engine.name == "full" and not problem.step.gradient_flow:
         pace = math.sqrt(pace * least)  # since a step costs in proportion to d
@@ -155,9 +155,10 @@ def _round_number(value: float) -> float:
     return float(f"{value:.2g}")
 
 
-def _choose_telling_times(dynamics: Dynamics, start: np.ndarray, latest: float) -> np.ndarray:
+def choose_telling_times(dynamics: Dynamics, start: np.ndarray, latest: float) -> np.ndarray:
     """Times at equal distances along the path that the state takes until it settles or explodes."""
-    geometry, ode = dynamics.geometry, dynamics.ode(latest, 1e-6, start)
+    measure = dynamics.geometry.sizes if dynamics.instance.declaration.learning else np.abs
+    ode = dynamics.ode(latest, 1e-6, start)
     timed, bound = bool(find_schedules(dynamics.instance)), 100 * max(np.abs(start).max(), 1)
     times, path, travelled = [0.0], [start], 0.0
     with suppress(RunError):  # what there is of the path will do
@@ -169,8 +170,8 @@ def _choose_telling_times(dynamics: Dynamics, start: np.ndarray, latest: float) 
             settled = moved * (latest - step.end) < 1e-3 * travelled * (step.end - step.start)
             if np.abs(step.y).max() > bound or (settled and not timed):
                 break
-    sizes = np.maximum.accumulate([geometry.sizes(y) for y in path])
-    sizes = np.maximum(sizes, np.minimum(sizes[-1], 1))[1:]
+    sizes = np.maximum.accumulate([measure(y) for y in path])
+    sizes = np.maximum(sizes, np.minimum(sizes[-1], 1)).clip(min=1e-140)[1:]
     distance = np.r_[0, np.cumsum(np.abs(np.diff(path, axis=0) / sizes).max(axis=1, initial=0))]
     shares = np.arange(1, TIMES + 1) / TIMES
     if distance[-1] < 1e-6:

@@ -12,6 +12,7 @@ import typer
 
 from symdyn.cli import (
     analyze,
+    appendix,
     asymptotics,
     check,
     forecast,
@@ -36,6 +37,7 @@ COMMANDS: tuple[Callable[..., None], ...] = (
     sweep.sweep,
     optimize.optimize,
     latex.latex,
+    appendix.appendix,
     asymptotics.asymptotics,
     hermite.hermite,
     hermite.degrees,

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from symdyn.cli import common
+from symdyn.core.errors import ArgumentError
 from symdyn.core.progress import show_work
 
 _COLUMNS = ("entry", "t", "theory", "sgd", "standard_error", "p", "detectable")
@@ -34,8 +35,14 @@ def check(
     flow_step: common.FlowStep = None,
     jobs: common.Jobs = None,
     as_json: common.AsJson = False,
+    plot: common.Plot = None,
+    show: common.Shown = None,
+    yscale: common.YScale = None,
 ) -> None:
     """Test a model's theory against SGD. The exit status is 1 if they disagree."""
+    figure = common.read_plot_request(plot, show, yscale)
+    if figure and (equations or random_start):
+        raise ArgumentError("--plot draws the derived theory and SGD from the declared start")
     loaded = common.load_model(model, settings, protocol)
     with show_work(f"checking {loaded.name}") as progress:
         verdict = loaded.check(
@@ -58,5 +65,11 @@ def check(
         if verdict.statistics and (findings := verdict.statistics.findings):
             print()
             common.print_table({key: [getattr(f, key) for f in findings] for key in _COLUMNS})
+    if figure and verdict.statistics:
+        from symdyn.writing.comparison import compare_with_sgd
+
+        with show_work("drawing"):
+            curves = compare_with_sgd(loaded._pipeline, verdict.statistics.plan, seed, jobs)
+        common.write_plot(figure.path, curves.draw(figure.names, figure.yscale))
     if not verdict.agrees:
         raise typer.Exit(1)

@@ -4,6 +4,7 @@ import json
 import sys
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -40,6 +41,18 @@ Times = Annotated[str, typer.Option("--times", help=RANGE_HELP)]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 Out = Annotated[Path | None, typer.Option("--out", help="Write a .csv or .nc (NetCDF) file.")]
 Plot = Annotated[Path | None, typer.Option("--plot", help="Draw a .png, .pdf or .svg figure.")]
+Shown = Annotated[
+    list[str] | None,
+    typer.Option("--show", metavar="A,B", help="Draw these on one panel. Repeat it for more."),
+]
+YScale = Annotated[
+    str | None, typer.Option("--yscale", help="linear, log or symlog. Default: by the curves.")
+]
+WithValues = Annotated[bool, typer.Option("--values", help="Put in the parameters' values.")]
+Kept = Annotated[
+    list[str] | None,
+    typer.Option("--keep", metavar="A,B", help="Put in the values of all parameters but these."),
+]
 Latex = Annotated[Path | None, typer.Option("--latex", help="Write the derivation to a .tex file.")]
 Seed = Annotated[int, typer.Option("--seed", help="Fixes every random number.")]
 Jobs = Annotated[int | None, typer.Option("--jobs", help="Threads. Default: one a core.")]
@@ -59,6 +72,42 @@ def parse_assignments(items: Sequence[str] | None, flag: str = "--set") -> dict[
             raise ArgumentError(f"{flag} {quote(item)}: expected NAME=VALUE")
         pairs[name.strip()] = value.strip()
     return pairs
+
+
+def split_names(items: Sequence[str] | None) -> list[str]:
+    return [name.strip() for item in items or () for name in item.split(",")]
+
+
+def parse_panels(items: Sequence[str] | None) -> list[list[str]]:
+    return [split_names([item]) for item in items or ()]
+
+
+@dataclass(frozen=True)
+class PlotRequest:
+    """What ``--plot``, ``--show`` and ``--yscale`` ask for."""
+
+    path: Path
+    names: list[list[str]]
+    yscale: str | None
+
+    def write(self, data: "xr.Dataset") -> None:
+        from symdyn.result import as_result
+
+        write_plot(self.path, as_result(data).plot(names=self.names, yscale=self.yscale))
+
+
+def read_plot_request(
+    path: Path | None, show: Sequence[str] | None, yscale: str | None
+) -> PlotRequest | None:
+    if not path:
+        if show or yscale:
+            raise ArgumentError("--show and --yscale are for a figure; name its file with --plot")
+        return None
+    from symdyn.plots.results import check_scale
+
+    check_targets(plot=path)
+    check_scale(yscale)
+    return PlotRequest(path, parse_panels(show), yscale)
 
 
 def parse_axes(grid: Sequence[str]) -> dict[str, str]:
@@ -198,15 +247,17 @@ def print_series(series: "TimeSeries", as_json: bool) -> None:
 
 
 def deliver_trajectory(
-    data: "xr.Dataset", as_json: bool, out: Path | None, plot: Path | None
+    data: "xr.Dataset", as_json: bool, out: Path | None, plot: PlotRequest | None
 ) -> None:
-    if plot:
-        write_plot(plot, data.plot())
     deliver_result(data, as_json, out, **_select_remarks(data.attrs, data))
+    if plot:  # last, so that a wrong name in it loses no result
+        plot.write(data)
 
 
 @contextmanager
-def deliver_partial_result(as_json: bool, out: Path | None, plot: Path | None) -> Iterator[None]:
+def deliver_partial_result(
+    as_json: bool, out: Path | None, plot: PlotRequest | None
+) -> Iterator[None]:
     """If the work inside fails, the times before that are delivered first."""
     try:
         yield

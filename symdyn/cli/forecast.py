@@ -38,7 +38,7 @@ def forecast(
         float | None, Option("--lr", help=f"{RATE_HELP} Default: a tenth of that.")
     ] = None,
     group: Annotated[
-        str | None, Option(metavar="A,B", help="The column of group names, or several.")
+        Columns, Option(metavar="A,B", help="The column of group names, or several.")
     ] = None,
     loss: Annotated[str, Option(help="squared or logistic.")] = "squared",
     batch: Annotated[int, Option(help="Rows whose gradients are averaged in a step.")] = 1,
@@ -99,7 +99,7 @@ def forecast(
         result = compute(
             data,
             label,
-            group,
+            group or None,
             lr=lr,
             steps=_parse_steps(steps),
             weight_decay=weight_decay,

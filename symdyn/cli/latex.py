@@ -10,7 +10,7 @@ from symdyn.cli.common import ModelName, Settings
 
 NAMES_HELP = (
     "Only these equations: a state, an observable, an average or D (the noise), or from the "
-    "closed form 'Q(t)', 'Q(s)', 'Q(inf)', tau_Q and critical_learning_rate."
+    "closed form 'Q(t)', 'loss(t)', 'Q(s)', 'Q(inf)', tau_Q and critical_learning_rate."
 )
 
 
@@ -21,14 +21,17 @@ def latex(
     width: Annotated[
         float | None, typer.Option(metavar="POINTS", help="Fit the named equations to this column.")
     ] = None,
+    values: common.WithValues = False,
+    keep: common.Kept = None,
     out: Annotated[Path | None, typer.Option("--out", help="Write a .tex file.")] = None,
 ) -> None:
     """Typeset a model: a whole document, or single equations to paste into a paper.
 
-    Parameters stay symbols; --set replaces a function, or a width that the equations depend on.
+    Parameters stay symbols, unless --values or --keep is given.
     """
     common.check_targets(latex=out)
-    text = common.load_model(model, settings).derive().latex(*names or (), width=width)
+    system = common.load_model(model, settings).derive()
+    text = system.latex(*names or (), width=width, values=values, keep=common.split_names(keep))
     if out:
         common.write_latex(out, text)
     else:

@@ -5,7 +5,6 @@ from typing import Annotated, Any
 import typer
 
 from symdyn.cli import common
-from symdyn.core.errors import ArgumentError
 from symdyn.core.progress import show_work
 
 Dim = Annotated[int, typer.Option("--dim", help="The dimension d of the inputs.")]
@@ -40,21 +39,22 @@ def simulate(
     as_json: common.AsJson = False,
     out: common.Out = None,
     plot: common.Plot = None,
+    show: common.Shown = None,
+    yscale: common.YScale = None,
 ) -> None:
     """Run online SGD, and report the mean and the spread over runs."""
-    common.check_targets(out, plot)
-    if plot and each_run:
-        raise ArgumentError("--plot draws the mean and the spread, so leave out --each-run")
+    common.check_targets(out)
+    figure = common.read_plot_request(plot, show, yscale)
     options: dict[str, Any] = {"dim": dim, "runs": runs, "seed": seed, "engine": engine}
     options |= {"jobs": jobs, "random_start": random_start}
     options |= {"flow_step": flow_step, "test_size": test_size}
     wanted = common.parse_numbers(times)
-    with common.deliver_partial_result(as_json, out, plot):
+    with common.deliver_partial_result(as_json, out, figure):
         if out or plot or each_run:
             data = common.load_model(model, settings, protocol).simulate(
                 wanted, each_run=each_run, **options
             )
-            common.deliver_trajectory(data, as_json, out, plot)
+            common.deliver_trajectory(data, as_json, out, figure)
             return
         from symdyn.simulator.simulate import sample_runs, summarise_runs
 

@@ -28,12 +28,15 @@ def solve(
     as_json: common.AsJson = False,
     out: common.Out = None,
     plot: common.Plot = None,
+    show: common.Shown = None,
+    yscale: common.YScale = None,
 ) -> None:
     """Solve a model's equations."""
-    common.check_targets(out, plot)
+    common.check_targets(out)
+    figure = common.read_plot_request(plot, show, yscale)
     wanted = common.parse_numbers(times)
     if out or plot or dim is not None:
-        with common.deliver_partial_result(as_json, out, plot):
+        with common.deliver_partial_result(as_json, out, figure):
             data = common.load_model(model, settings, protocol).solve(
                 wanted,
                 method=method,
@@ -42,7 +45,7 @@ def solve(
                 tolerance=tolerance,
                 gradient=gradient or (),
             )
-        common.deliver_trajectory(data, as_json, out, plot)
+        common.deliver_trajectory(data, as_json, out, figure)
         return
     from symdyn.pipeline import Pipeline, predict_series
 

@@ -35,6 +35,9 @@ def sweep(
     ] = None,
     as_json: common.AsJson = False,
     out: common.Out = None,
+    plot: common.Plot = None,
+    show: common.Shown = None,
+    yscale: common.YScale = None,
 ) -> None:
     """Solve or simulate a model on a grid. After an interruption, the same command resumes."""
     from symdyn.model.reader import read_model
@@ -43,6 +46,7 @@ def sweep(
     # Dask would log a traceback for a lost scheduler, which the sweep's own error explains.
     logging.getLogger("distributed.client").disabled = True
     axes = common.parse_axes(grid)
+    figure = common.read_plot_request(plot, show, yscale)
     declaration = read_model(model)
     with show_work(f"sweeping {declaration.name}") as progress:
         data = run(
@@ -70,6 +74,8 @@ def sweep(
     else:
         *_, message = data.data_vars  # too long for a table; the warnings have quoted some
         common.deliver_result(data.drop_vars(str(message)), False, None)
+    if figure:
+        figure.write(data)
 
 
 def _parse_values(text: str, flag: str) -> Any:

@@ -90,15 +90,17 @@ class _SolutionSection:
         if pieces := self.solution.pieces:
             self._switches(pieces)
             lead = "After the last switch, with time counted from there, the"
-        self.equations(
-            f"{lead} equations are linear, with constant coefficients"
-            + (", in a larger set of variables:" if lifted else ":"),
-            (
-                (sp.Derivative(system.variable(m), self.solution.time), system.derivative(m))
-                for m in system.rows
-                if m
-            ),
-        )
+        lead += " equations are linear, with constant coefficients"
+        stated = {(rate.symbol, rate.formula) for rate in self.solution.equations.rates}
+        rows = [(system.variable(m), system.derivative(m)) for m in system.rows if m]
+        rows = [row for row in rows if row not in stated]
+        if rows:
+            self.equations(
+                lead + (", in a larger set of variables:" if lifted else ". Term by term,"),
+                ((sp.Derivative(x, self.solution.time), rate) for x, rate in rows),
+            )
+        else:
+            self.page.text(f"{lead}.")
         for block in (block for block in system.blocks if len(block) > 1 and block[0] < count):
             self._roots(block)
 
@@ -153,11 +155,13 @@ class _SolutionSection:
             self.equations(
                 "If every rate has a positive real part, the limits are", limits.values()
             )
-        page.subsection("Residues")
-        self.equations(
-            "Where the rates below differ from each other, the same solution is",
-            _typeset_in_time(show, solution, solution.exponentials).values(),
-        )
+        other = {x: f for x, f in solution.exponentials.items() if f != solution.solution.get(x)}
+        if other:
+            page.subsection("Residues")
+            self.equations(
+                "Where the rates below differ from each other, these are sums of exponentials:",
+                _typeset_in_time(show, solution, other).values(),
+            )
 
 
 def _write_sections(page: Document, solution: ClosedForm) -> None:

@@ -13,7 +13,10 @@ from symdyn.core.dataset import TimeSeries
 from symdyn.core.errors import check_known
 from symdyn.model.axes import find_atoms_named, name_of
 from symdyn.model.readouts import report_state
-from symdyn.plots.curves import MAX_LABELS, group_names
+from symdyn.notation.labels import MathLabels
+from symdyn.notation.names import choose_display_names
+from symdyn.plots.curves import MAX_LABELS
+from symdyn.plots.panels import group_names
 from symdyn.plots.protocol import CurvePair, draw_protocol
 
 if TYPE_CHECKING:
@@ -43,9 +46,9 @@ def plot_optimum(
         for group in group_names(names).values()
     ]
     controls = {x: CurvePair(v, constants.get(x)) for x, v in optimum.controls.items()}
-    return draw_protocol(
-        optimum.edges, controls, times, [dict(list(x.items())[:MAX_LABELS]) for x in panels]
-    )
+    panels = [dict(list(panel.items())[:MAX_LABELS]) for panel in panels]
+    labels = MathLabels(choose_display_names(dynamics.instance.declaration))
+    return draw_protocol(optimum.edges, controls, times, panels, labels)
 
 
 def _sample_curves(

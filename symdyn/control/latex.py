@@ -7,14 +7,14 @@ from sympy.core.function import AppliedUndef
 
 from symdyn.control.hamiltonian import OptimalityConditions
 from symdyn.control.optimum import Optimum
+from symdyn.latex.averages import write_averages
 from symdyn.latex.frame import Document
 from symdyn.latex.layout import Row
-from symdyn.latex.model import make_printer, write_averages, write_quantities, write_rates
-from symdyn.latex.names import Glyph
+from symdyn.latex.model import make_printer, write_quantities, write_rates
 from symdyn.latex.problem import write_parameters, write_start
-from symdyn.latex.text import typeset_code
 from symdyn.model.axes import find_atoms_named
 from symdyn.model.declaration import TIME
+from symdyn.notation.names import Glyph
 from symdyn.theory.equations import Quantity
 
 
@@ -33,23 +33,10 @@ def write_control_document(conditions: OptimalityConditions, optimum: Optimum) -
     formulas += [*conditions.costate_ends.values(), *(x.formula for x in model.definitions)]
     called = {call.name for call in sp.Tuple(*formulas).atoms(AppliedUndef)}
     if averages := tuple(x for x in conditions.equations.averages if x.name in called):
-        write_averages(page, replace(conditions.equations, averages=averages))
-    write_parameters(page, conditions.equations)
-    _write_settings(page, conditions)
+        assert model.declaration.learning
+        write_averages(page, model.declaration.learning, averages)
+    write_parameters(page, conditions.functions.dynamics.instance)
     return str(page)
-
-
-def _write_settings(page: Document, conditions: OptimalityConditions) -> None:
-    instance = conditions.functions.dynamics.instance
-    if changed := [x for x in instance.settings if x not in conditions.functions.controls.bounds]:
-        page.text(f"These were set to other values: {', '.join(map(typeset_code, changed))}.")
-        numbers = {x: instance.parameters.get(x) for x in changed}
-        if rows := [
-            (sp.Symbol(x), _show_number(v))
-            for x, v in numbers.items()
-            if isinstance(v, int | float)
-        ]:
-            page.compact(rows)
 
 
 def _show_number(value: float) -> sp.Expr:

@@ -17,7 +17,9 @@ LARGE_FEATURES = 3.0
 """A root mean square above which the features' units are a likely cause of divergence."""
 MAX_LOGISTIC_STEP = 2.0
 """Of rate × E |x|² / batch. Above it the weights are far from normal."""
-MAX_LONG_ROW_STEP = 10.0
+MAX_STEP_ALONG_ONE = 1.5
+"""Likewise of the part that lies along one direction, where it does not average out."""
+MAX_LONG_ROW_STEP = 8.0
 """Likewise of rate × E |x|⁴ / E |x|² / batch, which the longest rows dominate."""
 LARGE_PART = 0.2
 """A column is named as a cause if it makes this much of a squared length."""
@@ -128,6 +130,10 @@ def _list_logistic_caveats(problem: HeadProblem, limit: Limit) -> list[str]:
         return [f"the learning rate is high: {name} is {step:.3g}, above {MAX_LOGISTIC_STEP:g}"]
     if sgd.batch > 1 and sgd.rate > limit.rate / 2:
         return [f"the learning rate is high, {sgd.rate / limit.rate:.0%} of the stability limit"]
+    if (top := problem.system.eigenvalues.max() / length2) * step > MAX_STEP_ALONG_ONE:
+        return [
+            f"the learning rate is high for rows that lie mostly along one direction ({top:.0%})"
+        ]
     lengths = problem.system.shares @ problem.parts[0].moments.length4 / length2
     if sgd.rate > (safe := MAX_LONG_ROW_STEP * sgd.batch / lengths):
         through = _blame_long_rows(problem)[1]

@@ -249,6 +249,8 @@ def _measure_tables(
         MeasuredTable(prefix, table, preparation, statistics.gather_moments(table, preparation))
         for prefix, table in tables.items()
     ]
+    if unseen := [name for name in parts[-1].moments.names if name not in parts[0].moments.names]:
+        warn(f"no training row is in the held-out groups {', '.join(map(quote, unseen[:5]))}")
     for name in caveats.find_leaks(parts[0])[:5]:
         warn(f"the label follows from the feature {quote(name)} alone; --ignore leaves it out")
     return parts

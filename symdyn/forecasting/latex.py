@@ -7,11 +7,12 @@ import sympy as sp
 
 from symdyn.forecasting import moments as m
 from symdyn.forecasting.moments import MomentEquations
-from symdyn.forecasting.row_moments import RowEquations, c_i, derive_row_equations
+from symdyn.forecasting.row_moments import C_ij, RowEquations, derive_row_equations
+from symdyn.forecasting.row_solver import MAX_CORRELATED
 from symdyn.latex.frame import Document
-from symdyn.latex.names import Glyph
-from symdyn.latex.printer import LatexPrinter
-from symdyn.latex.text import escape_character, escape_text
+from symdyn.latex.printer import LatexPrinter, mean
+from symdyn.notation.names import Glyph
+from symdyn.notation.text import escape_character, escape_text
 
 MAX_ROWS, COLUMNS_PER_TABLE, MAX_COLUMNS, MAX_FINDINGS = 40, 4, 100, 200
 BATCH = sp.Symbol("B", positive=True)
@@ -73,33 +74,30 @@ def _write_step(page: Document, loss: sp.Expr, update: sp.Expr, batch: sp.Expr) 
 def _write_row_moments(page: Document, equations: RowEquations) -> None:
     _write_step(page, equations.loss, equations.update, equations.batch)
     page.text(
-        r"Components are taken in the eigenbasis of the average of $x x^\top$. The approximation "
-        r"is that the weights are normal and uncorrelated, with means $m_i$ and variances $c_i$. "
-        r"The output of a row is then normal, with mean $\mu = \sum_i m_i x_i$ and variance "
-        r"$s^2 = \sum_i c_i x_i^2$. Averaging one step, with Stein's lemma for each factor of "
-        r"$w_i$, gives"
+        r"The approximation is that the weights are normal, with the mean $m$ and the covariance "
+        r"$C$. The output of a row is then normal, with the mean $\mu = m \cdot x$ and the "
+        r"variance $s^2 = x^\top C x$. Averaging one step, with Stein's lemma for each factor "
+        r"of $w$, gives"
     )
-    symbols = [average.symbol for average in equations.averages]
-    variance = sp.collect(
-        equations.variance_step, c_i, lambda own: sp.collect(own, symbols, sp.factor)
-    )
-    page.equations(
-        [
-            (r"\Delta m_{i}", sp.factor(equations.mean_step)),
-            (r"\Delta c_{i}", variance),
-            *(
-                (
-                    page.printer(each.symbol),
-                    rf"\left\langle {page.printer(each.factor * m.x_i**each.power)} \right\rangle",
-                )
-                for each in equations.averages
-            ),
-        ]
-    )
+    symbols = [C_ij, *(x for average in equations.averages for x in average.symbols.values())]
+    for symbol in symbols:
+        matrices, _, indices = symbol.name.partition("_")
+        base = f"({matrices})" if len(matrices) > 1 else matrices
+        page.printer.notation.alias(symbol.name, Glyph(base, (indices,)))
+    rows = [
+        (r"\Delta m_{i}", sp.factor(equations.mean_step)),
+        (r"\Delta C_{ij}", sp.collect(equations.covariance_step, symbols, sp.factor)),
+    ]
+    for average in equations.averages:
+        monomial, symbol = next(iter(average.symbols.items()))
+        rows.append((symbol, mean(average.factor * monomial)))
+    page.equations(rows)
     page.text(
         r"The brackets average over the rows and over each row's output. A group's loss is the "
         r"mean of $\ell$ over its rows and their outputs, and its error rate is the mean of "
-        r"$\Phi(-y \mu / s)$, where $\Phi$ is the normal distribution function.",
+        r"$\Phi(-y \mu / s)$, where $\Phi$ is the normal distribution function. Of more than "
+        rf"{MAX_CORRELATED} weights, only the diagonal of $C$ is kept, in the eigenbasis of the "
+        r"average of $x x^\top$.",
         new_paragraph=False,
     )
 

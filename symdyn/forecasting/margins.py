@@ -22,10 +22,22 @@ LEAST_CHUNK_ROWS = 128
 
 @dataclass(frozen=True)
 class WeightMoments:
-    """The weights' means and variances along the columns of ``basis``, as (steps, directions)."""
+    """The weights' means and covariances along the columns of ``basis``, with the steps first.
+
+    The covariances are matrices, or else their diagonals.
+    """
 
     basis: np.ndarray
     at: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+
+def compute_deviations(z: np.ndarray, covariances: np.ndarray) -> np.ndarray:
+    """Of the outputs of the rows ``z``, as (rows, steps)."""
+    if covariances.ndim == 2:
+        variances = z**2 @ covariances.T
+    else:
+        variances = np.column_stack([np.einsum("ni,ni->n", z @ own, z) for own in covariances])
+    return np.sqrt(variances.clip(min=0))
 
 
 def average_over_outputs(
@@ -62,12 +74,12 @@ def measure_rows(
     loss: sp.Expr | None,
 ) -> dict[str, np.ndarray]:
     """The expected error rates, and the ``loss`` if there is one, in one pass over the rows."""
-    mean_weights, variances = weights.at(steps)
+    mean_weights, covariances = weights.at(steps)
     counts, (losses, mistakes) = np.zeros(2 * groups), np.zeros((2, 2 * groups, len(steps)))
     size = max(CHUNK_OUTPUTS // len(steps), LEAST_CHUNK_ROWS)
     for rows in (part for batch in batches for part in batch.split(size)):
         z, y, cells = rows.x @ weights.basis, rows.y[:, None], assign_cells(rows, groups)
-        means, deviations = z @ mean_weights.T, np.sqrt(z**2 @ variances.T)
+        means, deviations = z @ mean_weights.T, compute_deviations(z, covariances)
         counts += cells.sum(axis=1)
         # An output of exactly 0, as at the start, counts as half a mistake.
         with np.errstate(over="ignore"):

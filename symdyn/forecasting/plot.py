@@ -10,7 +10,8 @@ from matplotlib.figure import Figure
 from symdyn.forecasting.landmarks import FIRST_RATE_STEP
 from symdyn.forecasting.metrics import METRICS, RATES
 from symdyn.forecasting.report import Forecast
-from symdyn.plots.style import BLACK, COLOURS, GREY, escape_label, make_panels
+from symdyn.notation.labels import escape_label
+from symdyn.plots.style import BLACK, COLOURS, GREY, make_panels
 
 MAX_LEGEND_GROUPS = 14
 LOSS_LABELS = {"squared": "mean squared error", "logistic": "logistic loss"}

@@ -139,5 +139,6 @@ class HeadProblem:
 def _interpolate(steps: np.ndarray, values: np.ndarray) -> Curves:
     """Without overshoot, in the logarithm of the step. A column of NaN stays NaN."""
     places, distinct = np.unique(np.log1p(steps), return_index=True)
-    spline = scipy.interpolate.PchipInterpolator(places, np.nan_to_num(values[distinct]))
+    with np.errstate(over="ignore"):  # it divides by slopes, which vanish where a rate is 0
+        spline = scipy.interpolate.PchipInterpolator(places, np.nan_to_num(values[distinct]))
     return lambda at: np.where(np.isnan(values[0]), np.nan, spline(np.log1p(at)).clip(min=0))

@@ -8,6 +8,7 @@ whole steps in place of its integrals. A stride of one step is the equations' ow
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 import scipy
@@ -15,14 +16,21 @@ import scipy
 from symdyn.core.progress import Progress
 from symdyn.forecasting import moments
 from symdyn.forecasting.checks import HeadTraining
-from symdyn.forecasting.margins import NODES, WeightMoments, average_over_outputs
-from symdyn.forecasting.row_moments import RowEquations, c_i
+from symdyn.forecasting.margins import (
+    NODES,
+    WeightMoments,
+    average_over_outputs,
+    compute_deviations,
+)
+from symdyn.forecasting.row_moments import C_ij, RowEquations, h_i, h_j
 from symdyn.forecasting.rows import LabelledRows
 from symdyn.model.evaluate import make_function
 
 STALE_CURVATURE = 0.15
 """The Hessian is found anew when some row's curvature has changed by this fraction."""
 CHUNK_ROWS = 2048
+MAX_CORRELATED = 64
+"""Of more weights only the variances are kept, which is much faster and then as good."""
 
 
 @dataclass(frozen=True)
@@ -34,14 +42,18 @@ class Resolution:
 FINE, COARSE = Resolution(8, NODES), Resolution(4, 4)
 
 
-@dataclass(frozen=True)
-class _Change:
-    """What one step does to the means and the variances, and how fast they relax."""
+class _State(NamedTuple):
+    """The weights' moments, or a change of them. The covariance may be its diagonal alone."""
 
     mean: np.ndarray
-    variance: np.ndarray
-    variance_rate: np.ndarray
-    curvatures: np.ndarray  # (rows,)
+    covariance: np.ndarray
+
+
+class _Curvature(NamedTuple):
+    """Of each row, and their average as the covariance is kept: whole, or its diagonal."""
+
+    by_row: np.ndarray
+    matrix: np.ndarray
 
 
 class _RowSystem:
@@ -57,47 +69,84 @@ class _RowSystem:
         self._equations, self._rows, self._chances = equations, rows, chances
         self._parameters, self._nodes = (sgd.rate, sgd.decay), nodes
         self._chunks = [slice(at, at + CHUNK_ROWS) for at in range(0, len(chances), CHUNK_ROWS)]
+        self.is_whole = rows.x.shape[1] <= MAX_CORRELATED
+        self._known_curvatures = np.full(len(chances), np.nan)
+        self._hessian = np.zeros(0), np.zeros((0, 0))
 
-    def compute_change(self, mean: np.ndarray, variance: np.ndarray) -> _Change:
+    def _pair(self, vector: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Its components i and j, at each entry of the covariance that is kept."""
+        return (vector[:, None], vector[None, :]) if self.is_whole else (vector, vector)
+
+    def _average_rows(self, state: _State) -> tuple[list[np.ndarray], np.ndarray]:
         averages = self._equations.averages
         factors = tuple(average.factor for average in averages)
-        totals, curvatures = np.zeros((len(averages), len(mean))), np.empty(len(self._chances))
+        totals = [np.zeros_like(state[average.is_matrix]) for average in averages]
+        curvatures = np.empty(len(self._chances))
         for chunk in self._chunks:
-            z = self._rows.x[chunk]
-            powers = {1: z, 2: z * z}
-            deviations = np.sqrt(powers[2] @ variance)
-            y = self._rows.y[chunk]
-            values = average_over_outputs(factors, y, z @ mean, deviations, self._nodes)
+            z, y = self._rows.x[chunk], self._rows.y[chunk]
+            deviations = compute_deviations(z, state.covariance[None])[:, 0]
+            values = average_over_outputs(factors, y, z @ state.mean, deviations, self._nodes)
             values *= self._chances[chunk]
             for total, own, average in zip(totals, values, averages, strict=True):
-                total += own @ powers[average.power]
+                if not average.is_matrix:
+                    total += own @ z
+                else:
+                    total += (
+                        (z.T * own) @ z if self.is_whole else np.einsum("n,ni,ni->i", own, z, z)
+                    )
             curvatures[chunk] = values[averages.index(self._equations.curvature)]
-        compute = _compile_steps(self._equations)
-        of_mean, of_variance, variance_rate = compute(mean, variance, *self._parameters, *totals)
-        return _Change(of_mean, of_variance, variance_rate, curvatures)
+        return totals, curvatures
 
-    def find_relaxation(self, curvatures: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The fractions by which the mean relaxes in a step, and the directions of each."""
-        hessian = np.zeros((self._rows.x.shape[1],) * 2)
-        for chunk in self._chunks:
-            scaled = self._rows.x[chunk] * np.sqrt(curvatures[chunk, None])
-            hessian += scaled.T @ scaled
-        values, directions = np.linalg.eigh(hessian)
-        scale, shrinkage = _compile_relaxation(self._equations)(*self._parameters)
-        return scale * values + shrinkage, directions
+    def compute_change(self, state: _State) -> tuple[_State, _Curvature]:
+        equations, multiply = self._equations, np.matmul if self.is_whole else np.multiply
+        totals, curvatures = self._average_rows(state)
+        arguments = [*self._parameters, *self._pair(state.mean), state.covariance]
+        for total, average in zip(totals, equations.averages, strict=True):
+            if average.is_matrix:
+                right = multiply(total, state.covariance)
+                arguments += [total, right.T, right, multiply(right, total)]
+            else:
+                arguments += self._pair(total)
+        of_mean, of_covariance = _compile_steps(equations)(*arguments)
+        matrix = totals[equations.averages.index(equations.curvature)]
+        return _State(of_mean.ravel(), of_covariance), _Curvature(curvatures, matrix)
+
+    def find_relaxation(self, curvature: _Curvature) -> tuple[_State, np.ndarray]:
+        """The fractions by which the moments relax in a step, and the directions of each."""
+        if self.is_whole:
+            self._hessian = np.linalg.eigh(curvature.matrix)
+        elif not np.allclose(curvature.by_row, self._known_curvatures, STALE_CURVATURE, 0):
+            self._known_curvatures, matrix = (
+                curvature.by_row,
+                np.zeros((len(curvature.matrix),) * 2),
+            )
+            for chunk in self._chunks:
+                scaled = self._rows.x[chunk] * np.sqrt(curvature.by_row[chunk, None])
+                matrix += scaled.T @ scaled
+            self._hessian = np.linalg.eigh(matrix)
+        values, directions = self._hessian
+        compute = _compile_relaxation(self._equations)
+        paired = self._pair(values if self.is_whole else curvature.matrix)
+        of_mean, _ = compute(*self._parameters, values, values)
+        return _State(of_mean, compute(*self._parameters, *paired)[1]), directions
+
+    def rotate(self, state: _State, directions: np.ndarray) -> _State:
+        """A diagonal covariance stays in the rows' own basis."""
+        turned = directions.T @ state.covariance @ directions if self.is_whole else state.covariance
+        return _State(state.mean @ directions, turned)
 
 
 @cache
-def _compile_steps(equations: RowEquations) -> Callable[..., tuple[np.ndarray, ...]]:
-    averages = [average.symbol for average in equations.averages]
-    formulas = [equations.mean_step, equations.variance_step, equations.variance_rate]
-    return make_function((moments.m_i, c_i, moments.rate, moments.decay, *averages), formulas)
+def _compile_steps(equations: RowEquations) -> Callable[..., list[np.ndarray]]:
+    averages = [symbol for average in equations.averages for symbol in average.symbols.values()]
+    arguments = (moments.rate, moments.decay, moments.m_i, moments.m_j, C_ij, *averages)
+    return make_function(arguments, [equations.mean_step, equations.covariance_step])
 
 
 @cache
-def _compile_relaxation(equations: RowEquations) -> Callable[..., list[float]]:
-    formulas = [equations.curvature_scale, equations.shrinkage]
-    return make_function((moments.rate, moments.decay), formulas)
+def _compile_relaxation(equations: RowEquations) -> Callable[..., list[np.ndarray]]:
+    formulas = [equations.mean_rate, equations.covariance_rate]
+    return make_function((moments.rate, moments.decay, h_i, h_j), formulas)
 
 
 def list_stride_ends(last: int, resolution: Resolution) -> np.ndarray:
@@ -126,48 +175,37 @@ def solve_row_equations(
     rotated = LabelledRows(rows.x @ basis, rows.y, rows.groups)
     system = _RowSystem(equations, rotated, chances, sgd, resolution.nodes)
     ends = list_stride_ends(last, resolution)
-    states = np.zeros((len(ends), 2, basis.shape[1]))
-    known = None
-    for index, stride in enumerate(np.diff(ends)):
-        change = system.compute_change(*states[index])
-        if stride == 1:
-            states[index + 1] = states[index] + (change.mean, change.variance)
-        else:
-            if known is None or not np.allclose(change.curvatures, known, STALE_CURVATURE, 0):
-                known, relaxation = change.curvatures, system.find_relaxation(change.curvatures)
-            states[index + 1] = _take_stride(system, states[index], change, relaxation, stride)
-        states[index + 1, 1] = states[index + 1, 1].clip(min=0)
+    width = basis.shape[1]
+    states = [_State(np.zeros(width), np.zeros((width, width) if system.is_whole else width))]
+    for stride in np.diff(ends):
+        states.append(_take_stride(system, states[-1], stride))
         if progress:
-            progress((index + 1) / len(ends))
-    spline = scipy.interpolate.CubicSpline(np.log1p(ends), states)
+            progress(len(states) / len(ends))
+    means, covariances = (
+        scipy.interpolate.CubicSpline(np.log1p(ends), part) for part in zip(*states, strict=True)
+    )
+    return WeightMoments(
+        basis, lambda steps: (means(np.log1p(steps)), covariances(np.log1p(steps)))
+    )
 
-    def evaluate(steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        values = spline(np.log1p(steps))
-        return values[:, 0], values[:, 1].clip(min=0)
 
-    return WeightMoments(basis, evaluate)
+def _take_stride(system: _RowSystem, state: _State, stride: int) -> _State:
+    change, curvature = system.compute_change(state)
+    if stride == 1:
+        return _State(*map(np.add, state, change))
+    rates, directions = system.find_relaxation(curvature)
+    steady, rising = zip(*(_sum_relaxation(own, stride) for own in rates), strict=True)
 
+    def move(by: _State) -> _State:
+        return _State(*map(np.add, state, system.rotate(by, directions.T)))
 
-def _take_stride(
-    system: _RowSystem,
-    state: np.ndarray,
-    change: _Change,
-    relaxation: tuple[np.ndarray, np.ndarray],
-    stride: int,
-) -> np.ndarray:
-    mean_rates, directions = relaxation
-    rates = np.array([mean_rates, change.variance_rate])
-    steady, rising = _sum_relaxation(rates, stride)
-
-    def rotate(change: _Change) -> np.ndarray:
-        return np.array([change.mean @ directions, change.variance])
-
-    def move(by: np.ndarray) -> np.ndarray:
-        return np.array([state[0] + directions @ by[0], (state[1] + by[1]).clip(min=0)])
-
-    predicted = steady * rotate(change)
-    surprise = rotate(system.compute_change(*move(predicted))) - rotate(change) + rates * predicted
-    return move(predicted + rising * surprise)
+    first = system.rotate(change, directions)
+    predicted = _State(*map(np.multiply, steady, first))
+    second = system.rotate(system.compute_change(move(predicted))[0], directions)
+    parts = zip(predicted, rising, second, first, rates, strict=True)
+    return move(
+        _State(*(x + weight * (new - old + rate * x) for x, weight, new, old, rate in parts))
+    )
 
 
 def _sum_relaxation(rates: np.ndarray, stride: int) -> tuple[np.ndarray, np.ndarray]:

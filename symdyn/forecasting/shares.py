@@ -63,7 +63,7 @@ def is_search_quick(problem: HeadProblem, metric: str) -> bool:
     groups, width = trained.x.shape
     trial = 5e8 + 300 * groups * width**3
     if problem.sgd.loss == "logistic":
-        stride = trained.counts.sum() * (1e4 + 200 * width + width**2) + 10 * width**3
+        stride = trained.counts.sum() * (1e4 + 200 * width + 6 * width**2) + 10 * width**3
         trial += len(list_stride_ends(problem.last, COARSE)) * stride
     elif metric != "loss":
         trial += measured.counts.sum() * (5e4 + 5e3 * width + width**2)
@@ -93,7 +93,7 @@ def find_best_shares(problem: HeadProblem, metric: str) -> BestShares:
                 return evaluate(other)
         return np.full(len(now), 2 * now.max())
 
-    shares = minimize_worst(try_shares, problem.system.shares)
+    shares = minimize_worst(try_shares, problem.system.shares).round(12)
     worst = try_shares(shares, FINE).max()
     if worst > (1 - LEAST_GAIN) * now.max():
         shares, worst = problem.system.shares, now.max()

@@ -48,7 +48,9 @@ def _describe_reading(forecast: "Forecast") -> Iterator[str]:
     elif forecast.groups:
         yield "labels: numeric targets"
     for column, levels in forecast.encoded.items():
-        if len(levels) == 2:
+        if len(levels) == 1:
+            how = f"always {quote(levels[0])}, and so always 1"
+        elif len(levels) == 2:
             how = f"0 for {quote(levels[0])} and 1 for {quote(levels[1])}"
         else:
             rest = len(levels) - LISTED_LEVELS
@@ -88,6 +90,9 @@ def _describe_crossings(forecast: "Forecast") -> Iterator[str]:
 
 def _describe_advice(forecast: "Forecast") -> Iterator[str]:
     measure = RATES.get(forecast.metric, "loss")
+    first, last = forecast.curve["loss"].values[[0, -1]]
+    if forecast.groups and last > first * (1 + 1e-6):
+        yield f"the loss ends above its start of {first:.4g}; a lower --lr makes less noise"
     if stop := forecast.best_stop:
         named = f" in the {measure}" if forecast.metric in RATES else ""
         yield f"smallest gap{named}: {stop.gap:.3g} at step {stop.step} (loss {stop.loss:.4g})"

@@ -8,20 +8,15 @@ import sympy as sp
 from symdyn.formulas.records import BalanceSteps, Constant, CriticalFormula, PointFormulas
 from symdyn.latex.frame import Document
 from symdyn.latex.model import make_printer
-from symdyn.latex.text import escape_text
-from symdyn.model.axes import make_entry
+from symdyn.model.axes import parse_entry
 from symdyn.model.declaration import TIME, Declaration
+from symdyn.notation.text import escape_text
 
 if TYPE_CHECKING:
     from symdyn.formulas.late_times.law import LateLaw
     from symdyn.formulas.steps import LawSteps
 
 _RELATIONS = {"==": "=", ">": ">", "<": "<"}
-
-
-def _name_output(name: str) -> sp.Expr:
-    stem, _, index = name.replace(" ", "").partition("[")
-    return make_entry(stem, *(sp.Integer(k) for k in index[:-1].split(",") if k))
 
 
 def _round_number(value: float, digits: int) -> sp.Expr:
@@ -101,7 +96,7 @@ def _write_factors(page: Document, steps: BalanceSteps) -> None:
 
 def write_law_document(law: "LateLaw", steps: "LawSteps", declaration: Declaration) -> str:
     page = Document(f"{law.model}: {law.name} at late times", "", make_printer(declaration))
-    balance, name = steps.balance, _name_output(law.name)
+    balance, name = steps.balance, parse_entry(law.name)
     page.section("Unknowns")
     _write_unknowns(page, balance)
     page.section("Leading order")
@@ -187,11 +182,11 @@ def _write_point(page: Document, point: PointFormulas) -> None:
     further = "Each further order is a linear equation. " if point.small else ""
     page.text(f"{further}In the model's terms,")
     page.equations(
-        (_name_output(name), r"\approx" if name in point.orders else "=", formula)
+        (parse_entry(name), r"\approx" if name in point.orders else "=", formula)
         for name, formula in (point.state | point.observables).items()
     )
     for order in dict.fromkeys(point.orders.values()):
-        names = [_name_output(name) for name, own in point.orders.items() if own == order]
+        names = [parse_entry(name) for name, own in point.orders.items() if own == order]
         error = f"The error of {_list_symbols(page, names)} is of order {page.math(small**order)}."
         page.text(error, new_paragraph=False)
     if values := list(dict.fromkeys(x for x in point.eigenvalues if x is not None)):

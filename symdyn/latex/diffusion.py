@@ -1,17 +1,25 @@
 """The diffusion matrix as LaTeX equations."""
 
+from collections.abc import Collection
+
 import sympy as sp
 
 from symdyn.latex import layout
 from symdyn.latex.layout import Row
+from symdyn.latex.manuscript import Manuscript, name_by_fields
 from symdyn.latex.model import make_printer, typeset_quantities
 from symdyn.latex.printer import mean
 from symdyn.theory.diffusion import Diffusion
 
 
-def typeset_diffusion(diffusion: Diffusion, line: float) -> str:
-    """The increments g, their drives, the upper triangle of D = Cov g, and what that uses."""
+def typeset_diffusion(diffusion: Diffusion, line: float, reserved: Collection[str] = ()) -> str:
+    """The increments g, their drives, the upper triangle of D = Cov g, and what that uses.
+
+    Its averages do not take the ``reserved`` names.
+    """
     averaged, parts = diffusion.averaged, (*diffusion.increments, *diffusion.drives)
+    if averaged:
+        averaged = name_by_fields(Manuscript(averaged, averaged), reserved).equations
     defined = (*(averaged.definitions if averaged else ()), *parts)
     printer = make_printer(diffusion.problem, defined, line)
     rows: list[Row] = [part.name_indices() for part in (*parts, *diffusion.definitions)]

@@ -5,14 +5,16 @@ from collections.abc import Iterable, Sequence
 
 from symdyn.latex import layout
 from symdyn.latex.printer import LatexPrinter
-from symdyn.latex.text import escape_text
+from symdyn.notation.text import escape_text, typeset_code
 
 MAX_DESCRIPTION = 5_000
 
-_PREAMBLE = r"""% Written by symdyn. Do not edit: change the model and derive it again.
-\documentclass[10pt,a4paper]{article}
+_HEADER = "% Written by symdyn. Do not edit: change the model and derive it again.\n"
+_PREAMBLE = (
+    _HEADER
+    + r"""\documentclass[10pt,a4paper]{article}
 \usepackage[textwidth=440pt,vmargin=72pt]{geometry}
-\usepackage{amsmath,amssymb,array,longtable}
+\usepackage{amsmath,amssymb,array,graphicx,longtable}
 \allowdisplaybreaks
 \sloppy
 \setlength{\parindent}{0pt}
@@ -20,6 +22,14 @@ _PREAMBLE = r"""% Written by symdyn. Do not edit: change the model and derive it
 \begin{document}
 \setlength{\abovedisplayskip}{4pt plus 2pt}
 \setlength{\belowdisplayskip}{4pt plus 2pt}"""
+)
+
+
+_END = "\n\n\\end{document}\n"
+
+
+def is_own_document(source: str) -> bool:
+    return source.startswith(_HEADER)
 
 
 class Document:
@@ -40,6 +50,7 @@ class Document:
         if description.strip():
             cut = "…" if len(description) > MAX_DESCRIPTION else ""
             self.text(escape_text(description[:MAX_DESCRIPTION] + cut))
+        self._description = "".join(self._blocks[2:])
 
     def math(self, expr: object) -> str:
         """A short formula for use inside text."""
@@ -87,5 +98,26 @@ class Document:
             lines = [rf"\begin{{longtable}}{{{columns}}}", top, *body, r"\end{longtable}"]
         self._blocks.append("\n".join(lines))
 
+    def figure(self, file: str, share: float, caption: str) -> None:
+        """In place, at a ``share`` of the line's width."""
+        self._blocks.append(
+            "\n\\begin{figure}[!ht]\n\\centering\n"
+            f"\\includegraphics[width={share:.2f}\\linewidth]{{{file}}}\n"
+            f"\\caption{{{caption}}}\n\\end{{figure}}"
+        )
+
+    def listing(self, lines: Iterable[str]) -> None:
+        """Plain text in typewriter type, a line each."""
+        body = (rf"{typeset_code(line)}\par" if line.strip() else r"\smallskip" for line in lines)
+        start = r"\begingroup\small\raggedright\setlength{\parskip}{0pt}\everypar{\hangindent=2em}"
+        self._blocks.append("\n".join(["", start, *body, r"\endgroup"]))
+
+    def include(self, title: str, document: str) -> None:
+        """Another of symdyn's documents as one section, without its own title."""
+        body = document.removeprefix(_PREAMBLE).removesuffix(_END).partition("\\par}")[2]
+        body = body.replace(self._description, "", 1).replace(r"\subsection*{", r"\subsubsection*{")
+        self.section(escape_text(title))
+        self._blocks.append(body.replace(r"\section{", r"\subsection{"))
+
     def __str__(self) -> str:
-        return "\n".join(block for block in self._blocks if block) + "\n\n\\end{document}\n"
+        return "\n".join(block for block in self._blocks if block) + _END

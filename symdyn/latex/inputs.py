@@ -5,13 +5,13 @@ import sympy as sp
 from symdyn.latex.frame import Document
 from symdyn.latex.layout import Row
 from symdyn.latex.printer import LatexPrinter
-from symdyn.latex.text import escape_text
 from symdyn.model.axes import I, J, find_atoms_named, make_entry
 from symdyn.model.declaration import LABEL, NOISE, LearningProblem
 from symdyn.model.inputs import BLOCK, Blocks
 from symdyn.model.randomness import OUTCOME, RandomVariable
 from symdyn.model.spectrum import EigenvalueLaw
 from symdyn.model.step import Layer
+from symdyn.notation.text import escape_text
 
 
 def typeset_bold(printer: LatexPrinter, unit: sp.Expr) -> str:
@@ -42,7 +42,9 @@ def list_layers(page: Document, layers: list[Layer]) -> str:
 
 def write_data(page: Document, problem: LearningProblem) -> None:
     show, inputs = page.printer, problem.inputs
-    d, x, z = show.special("d"), *(rf"\boldsymbol{{{show.special(c)}}}" for c in "xz")
+    d, x = show.special("d"), rf"\boldsymbol{{{show.special('x')}}}"
+    # In light type, z stays free to be the argument of a function.
+    z = rf"\boldsymbol{{{show.special('z') if 'z' in problem.field_names else 'z'}}}"
     mean, variance = r"\textbf{mean}", r"\text{variance}"
     page.section("The learning problem")
     text = f"Vectors have ${d}$ components. "

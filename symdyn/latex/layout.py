@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from symdyn.latex.printer import LatexPrinter
-from symdyn.latex.width import TOKEN, measure_width
+from symdyn.notation.width import TOKEN, measure_width
 
 WIDEST_LEFT = 0.325
 """As a share of the line."""
@@ -127,7 +127,8 @@ def typeset_equations(printer: LatexPrinter, rows: Iterable[Row], numbered: bool
     for k, (left, right) in enumerate(printed[1:]):
         if numbered and not left and right.startswith("="):
             body[k] += r" \notag"
-    return _wrap_in_environment("align" if numbered else "align*", body)
+    text = _wrap_in_environment("align" if numbered else "align*", body)
+    return text.replace("\\\\\n   &=", "\\\\*\n   &=")  # no new page between a name and its value
 
 
 def typeset_compactly(printer: LatexPrinter, rows: Iterable[Row]) -> str:

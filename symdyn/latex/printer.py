@@ -10,13 +10,14 @@ import sympy as sp
 from sympy.core.function import AppliedUndef
 from sympy.printing.latex import LatexPrinter as SympyPrinter
 
-from symdyn.latex.names import Glyph, Notation
 from symdyn.latex.ordering import Ordering, count_from_one
-from symdyn.latex.width import measure_width
 from symdyn.model.axes import indices_of, make_entry, name_of
 from symdyn.model.declaration import TIME
 from symdyn.model.functions import Phi, absolute, expm1, log1p, step, where
+from symdyn.model.named_functions import NamedFunction
 from symdyn.model.stable.rewriting import remove_patches
+from symdyn.notation.names import Glyph, Notation
+from symdyn.notation.width import measure_width
 
 LINE = 400.0
 """The usual room for a line, in points. Widths are overestimated, so most lines take under 350."""
@@ -39,6 +40,10 @@ _ORTHANTS = {"orthant2": 2, "orthant3": 3, "orthant4": 4, "centred_orthant4": 4}
 
 mean = sp.Function("<>")
 """``mean(x)`` prints as x in angle brackets."""
+
+
+class InOrder(sp.Function):
+    """A product whose factors are printed in the order given."""
 
 
 def put_in_brackets(latex: str, left: str = "(", right: str = ")") -> str:
@@ -272,6 +277,8 @@ class LatexPrinter(SympyPrinter):
         if isinstance(base, sp.Symbol | sp.Indexed) and not (glyph := self._glyph(base)).above:
             return str(replace(glyph, above=(power,)))
         latex = self._print(base)
+        if getattr(base, "is_subscripted", False):
+            return f"{latex}^{{{power}}}"
         bare = latex.isdigit() or base == sp.pi or (base.is_Function and latex.endswith(")"))
         return f"{latex if bare else put_in_brackets(latex)}^{{{power}}}"
 
@@ -307,6 +314,12 @@ class LatexPrinter(SympyPrinter):
         name, args = type(expr).__name__, expr.args
         if expr.func == mean:
             return put_in_brackets(self._list(args), r"\langle", r"\rangle")
+        if isinstance(expr, InOrder):
+            return self._factors(args)
+        if isinstance(expr, NamedFunction):
+            glyph = self.notation(expr.title)
+            stem = f"{{{glyph}}}" if glyph.above and expr.order else str(glyph)
+            return stem + expr.order * "'" + put_in_brackets(self._list(args))
         if isinstance(expr, AppliedUndef):
             return f"{self.notation(name)}{put_in_brackets(self._list(args))}"
         if name == "exp":

@@ -1,17 +1,21 @@
 """The sections of a model's document on its training, its state and its parameters."""
 
 import json
+from collections.abc import Collection, Sequence
 
+import numpy as np
 import sympy as sp
 
 from symdyn.latex.frame import Document
 from symdyn.latex.inputs import list_layers, typeset_bold, typeset_overlap
 from symdyn.latex.layout import Row
 from symdyn.latex.printer import LatexPrinter, put_in_brackets
-from symdyn.latex.text import typeset_code
 from symdyn.model.axes import Axes
 from symdyn.model.declaration import TIME, LearningProblem, Variable, name_block_index
+from symdyn.model.instance import Instance
+from symdyn.model.spelling import spell_formula
 from symdyn.model.step import ALONG, Gradient, Step, Update
+from symdyn.notation.text import typeset_code
 from symdyn.theory.equations import Equations
 from symdyn.theory.increments import UNIT
 
@@ -29,7 +33,7 @@ def with_output(problem: LearningProblem, formula: sp.Expr) -> sp.Expr:
     )
 
 
-def write_training(page: Document, problem: LearningProblem) -> None:
+def write_training(page: Document, problem: LearningProblem, functions: Sequence[Row] = ()) -> None:
     show, step = page.printer, problem.step
     d, loss = show.special("d"), show.special(r"\ell")
     student = [(OUTPUT, problem.output)] if problem.output is not None else []
@@ -38,6 +42,9 @@ def write_training(page: Document, problem: LearningProblem) -> None:
     if student:
         page.text("The student is defined by")
         page.compact(student)
+    if functions:
+        page.text("Here", new_paragraph=False)
+        page.compact(functions)
     seen = "a fresh input"
     if step.batch != 1:
         seen = f"{page.math(step.batch)} fresh inputs, whose increments are averaged"
@@ -159,17 +166,34 @@ def write_start(page: Document, equations: Equations) -> None:
         page.compact(equations.signature.widths)
 
 
-def write_parameters(page: Document, equations: Equations) -> None:
-    declaration = equations.declaration.learning or equations.declaration
-    given = declaration.source.get("parameters", {})
-    rows = []
-    for name, value in declaration.parameters.items():
-        if name in declaration.staircase_names:
-            continue
-        shown = given.get(name, str(value))
-        shown = shown if isinstance(shown, str) else json.dumps(shown)
-        cut = shown[:LONGEST_VALUE] + "…" if len(shown) > LONGEST_VALUE else shown
-        rows.append((page.math(sp.Symbol(name)), typeset_code(name), typeset_code(cut)))
+def write_parameters(page: Document, instance: Instance, gone: Collection[str] = ()) -> None:
+    """With the arrays that were made for starts. The ``gone`` have no symbol any more."""
+    declaration = instance.declaration.learning or instance.declaration
+    rows = [
+        (
+            "" if name in gone else page.math(sp.Symbol(name)),
+            typeset_code(name),
+            _typeset_value(value),
+        )
+        for name, value in instance.list_given_parameters().items()
+    ]
+    for name, table in declaration.tables.items():
+        if name not in declaration.parameters and name not in gone:
+            value = (
+                table.value.tolist()
+                if isinstance(table.value, np.ndarray)
+                else spell_formula(table.value)
+            )
+            rows.append(
+                (page.math(sp.Symbol(name)), typeset_code(table.entry), _typeset_value(value))
+            )
     if rows:
         page.section("Parameters")
-        page.table(("Symbol", "Name", "Default"), rows, (3, 4, 4))
+        page.table(("Symbol", "Name", "Value"), rows, (3, 4, 4))
+
+
+def _typeset_value(value: object) -> str:
+    if isinstance(value, dict):
+        return "a staircase in time"
+    text = value if isinstance(value, str) else json.dumps(value)
+    return typeset_code(text[:LONGEST_VALUE] + "…" if len(text) > LONGEST_VALUE else text)

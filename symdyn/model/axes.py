@@ -105,3 +105,9 @@ def find_free_indices(expr: sp.Basic) -> set[sp.Symbol]:
     if isinstance(expr, sp.Sum):
         return find_free_indices(expr.function) - set(expr.variables)
     return set().union(*map(find_free_indices, expr.args))
+
+
+def parse_entry(name: str) -> sp.Expr:
+    """From the name of a result's column, such as ``Q[0,1]``."""
+    stem, _, index = name.replace(" ", "").partition("[")
+    return make_entry(stem, *(sp.Integer(k) for k in index[:-1].split(",") if k))

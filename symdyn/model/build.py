@@ -16,16 +16,19 @@ from symdyn.model.learning import LearningBuilder
 from symdyn.model.spelling import as_data
 
 
-def declare(source: Mapping[str, Any], moving: Sequence[str] = ()) -> Declaration:
+def declare(
+    source: Mapping[str, Any], moving: Sequence[str] = (), named: Sequence[str] = ()
+) -> Declaration:
     """Check and parse the content of a model file, or the same given in Python.
 
-    The parameters that are ``moving`` become staircases in time.
+    The parameters that are ``moving`` become staircases in time. A learning problem's ``named``
+    functions are not written out, which serves only to show it.
     """
     data = as_data(dict(source))
     file = schema.validate_tables(data)
     if isinstance(file, schema.EquationsFile):
         return _PlainBuilder(data, file, moving).build()
-    return LearningBuilder(data, file, moving).build()
+    return LearningBuilder(data, file, moving, named).build()
 
 
 class _PlainBuilder(Builder):

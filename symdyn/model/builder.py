@@ -28,6 +28,8 @@ from symdyn.model.staircase import Staircases
 from symdyn.model.symmetric.arrays import ArrayFormulas
 from symdyn.model.values import convert_to_number, decode_array, read_value, resolve_parameters
 
+AVERAGE_NAME = re.compile(r"[A-Z]_\d+(_\d+)?")
+"""As the LaTeX names them. Which ones a model has is known only once it is derived."""
 _BRACKETED = re.compile(r"([^\[\]]*)(?:\[(.*)\])?", re.DOTALL)
 
 
@@ -58,7 +60,11 @@ class Builder:
     reserved: tuple[str, ...] = ("t",)
 
     def __init__(
-        self, data: dict[str, Any], file: schema.CommonTables, moving: Sequence[str] = ()
+        self,
+        data: dict[str, Any],
+        file: schema.CommonTables,
+        moving: Sequence[str] = (),
+        named: Sequence[str] = (),
     ) -> None:
         """The parameters that are ``moving`` are staircases in time."""
         self.data, self.common = data, file
@@ -89,7 +95,7 @@ class Builder:
             staircases = Staircases.name_arrays(moving, lambda x: self.fresh(choose_name(x, words)))
             self.parameters |= dict.fromkeys(staircases.names, np.ones(1))
             self.plain = replace(self.plain, staircases=staircases)
-        self.constant = replace(self.plain, functions=bodies)
+        self.constant = replace(self.plain, functions=bodies, named=frozenset(named))
         self.timed = replace(self.constant, is_timed=True).plus({"t": TIME})
 
     def claim(self, name: str, where: str) -> None:
@@ -171,7 +177,7 @@ class Builder:
             hint = suggest_name(file.small, self.parameters)
             raise ModelError(f"small: {quote(file.small)} is not a parameter{hint}")
         for name, shown in file.symbols.items():
-            if name not in self.taken and name not in observables:
+            if not (name in self.taken or name in observables or AVERAGE_NAME.fullmatch(name)):
                 raise ModelError(f"symbols.{name}: unknown name{suggest_name(name, self.taken)}")
             if not shown.isidentifier() or len(shown) > limits.MAX_NAME:
                 raise ModelError(f"symbols.{name}: expected a name such as Delta_plus")

@@ -16,6 +16,7 @@ from symdyn.core.syntax import parse_python
 from symdyn.model import functions, limits
 from symdyn.model.axes import find_atoms_named
 from symdyn.model.evaluate import evaluate
+from symdyn.model.named_functions import name_function
 from symdyn.model.stable.nodes import peak_index
 from symdyn.model.staircase import Staircases
 from symdyn.model.step import Gradient
@@ -48,7 +49,8 @@ class Scope:
 
     ``classes`` are the values that may stand as an index, each with its extent as in a `Use`.
     ``trained`` are the names by which `grad` may differentiate. A parameter among the
-    ``staircases`` may be read only if the scope ``is_timed``.
+    ``staircases`` may be read only if the scope ``is_timed``. The ``named`` functions are not
+    written out.
     """
 
     parameters: frozenset[str] = frozenset()
@@ -61,6 +63,7 @@ class Scope:
     arrays: bool = False
     staircases: Staircases | None = None
     is_timed: bool = False
+    named: frozenset[str] = frozenset()
     uses: list[Use] = field(default_factory=list)
     counter: Iterator[int] = field(default_factory=itertools.count)
     budget: limits.FormulaBudget = field(default_factory=limits.FormulaBudget)
@@ -431,6 +434,8 @@ class _Parser:
 
         if name in scope.functions:
             expect(1, 1)
+            if name in scope.named and not self.calls:
+                return name_function(name)(*arguments)
             if name in self.calls or len(self.calls) >= limits.MAX_CALLS:
                 self.fail(f"functions cannot call themselves or nest past {limits.MAX_CALLS}")
             body = _Parser(

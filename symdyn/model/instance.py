@@ -61,6 +61,18 @@ class Instance:
             values |= {name: given[name] for name in staircases.values}
         return values | dict(source.get("functions", {}))
 
+    def list_given_parameters(self) -> dict[str, Any]:
+        """Each as a model file would give it: a formula stays one, unless it was solved for."""
+        declaration, given = self.declaration.learning or self.declaration, {}
+        is_solved_for = self.settings.keys() - declaration.parameters.keys()
+        for name, default in declaration.source.get("parameters", {}).items():
+            given[name] = self.settings.get(name, default)
+            if is_solved_for and isinstance(given[name], int | float):
+                number = self.numbers.get(name, given[name])
+                if np.ndim(number) == 0 and number != given[name]:
+                    given[name] = float(number)
+        return given
+
     def restore_units(self) -> "Instance":
         """The same with every unit in its own right, if it is symmetric."""
         if not isinstance(self.declaration, SymmetricProblem):

@@ -31,9 +31,13 @@ class LearningBuilder(Builder):
     reserved = ("t", "y", "yhat", "xi")
 
     def __init__(
-        self, data: dict[str, Any], file: schema.LearningFile, moving: Sequence[str]
+        self,
+        data: dict[str, Any],
+        file: schema.LearningFile,
+        moving: Sequence[str],
+        named: Sequence[str],
     ) -> None:
-        super().__init__(data, file, moving)
+        super().__init__(data, file, moving, named)
         self.file = file
 
     def build(self) -> Declaration:

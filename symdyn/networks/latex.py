@@ -18,7 +18,6 @@ from symdyn.latex.frame import Document
 from symdyn.latex.inputs import write_data
 from symdyn.latex.layout import Row
 from symdyn.latex.model import make_printer
-from symdyn.latex.names import Glyph
 from symdyn.latex.printer import LatexPrinter, mean, put_in_brackets
 from symdyn.model.axes import I, J, move_to_indices
 from symdyn.model.declaration import TIME
@@ -30,6 +29,7 @@ from symdyn.networks.continuity import (
 from symdyn.networks.hermite_form import derive_hermite_system
 from symdyn.networks.kernel_form import DEGREE, make_kernel_function, name_target_square
 from symdyn.networks.structure import Network
+from symdyn.notation.names import Glyph
 from symdyn.theory.equations import Equations, Signature
 
 _LISTED = 3  # coefficients of a function that is no polynomial
@@ -195,14 +195,9 @@ def _write_mean_field(page: Document, network: Network, shown: _DegreeNotation) 
         page.text("Angle brackets are the mean over a second, primed unit with the same law.")
 
 
-def write_network_document(network: Network) -> str:
-    problem, exact, printer = (
-        network.problem,
-        derive_exact_kernels(network),
-        make_printer(network.problem),
-    )
-    shown = _DegreeNotation(network, printer)
-    page = Document(problem.name, problem.description, printer)
+def write_network_sections(page: Document, network: Network) -> None:
+    problem, exact = network.problem, derive_exact_kernels(network)
+    shown = _DegreeNotation(network, page.printer)
     whole = replace(exact, signature=Signature.of(problem))
     write_data(page, problem)
     declared.write_training(page, problem)
@@ -214,5 +209,3 @@ def write_network_document(network: Network) -> str:
     page.equations(_typeset_rows(exact).values())
     if problem.mean_field:
         _write_mean_field(page, network, shown)
-    declared.write_parameters(page, whole)
-    return str(page)

@@ -9,11 +9,12 @@ from matplotlib.figure import Figure
 
 from symdyn.core.dataset import record_provenance
 from symdyn.core.progress import Progress
+from symdyn.notation.labels import escape_label
 from symdyn.papers.perceptron.network import Learner
 from symdyn.papers.perceptron.tasks import GROUPS, Task
 from symdyn.papers.perceptron.training import TaskMaker, crossings, subtract_groups, train
 from symdyn.papers.recipe import Setting
-from symdyn.plots.style import BLACK, BLUE, GREY, RED, escape_label
+from symdyn.plots.style import BLACK, BLUE, GREY, RED
 
 LOOKS = dict(zip(GROUPS, (("group +", BLUE, "-"), ("group −", RED, "--")), strict=True))
 

@@ -3,6 +3,7 @@
 import json
 import textwrap
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -12,7 +13,10 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from symdyn.core.errors import ArgumentError
-from symdyn.plots.style import COLOURS, escape_label, make_panels
+from symdyn.notation.labels import MathLabels, escape_label
+from symdyn.plots.heat_map import place_cells
+from symdyn.plots.panels import arrange_axes
+from symdyn.plots.style import COLOURS
 
 Colour = tuple[float, float, float]
 Region = tuple[str, np.ndarray, Colour]
@@ -49,15 +53,7 @@ def paint_cells(axes: Axes, x: np.ndarray, y: np.ndarray, parts: Sequence[Region
     image = np.ones((len(x), len(y), 3))
     for _, where, colour in parts:
         image[where] = colour
-    edges = []
-    for values, set_scale in ((x, axes.set_xscale), (y, axes.set_yscale)):
-        logarithmic = values[0] > 0 and np.ptp(np.diff(np.log(values))) < np.ptp(
-            np.diff(values)
-        ) / np.ptp(values)
-        set_scale("log" if logarithmic else "linear")
-        centres = np.log(values) if logarithmic else values
-        between = np.concatenate([centres[:1], (centres[1:] + centres[:-1]) / 2, centres[-1:]])
-        edges.append(np.exp(between) if logarithmic else between)
+    edges = place_cells(axes, "x", x), place_cells(axes, "y", y)
     axes.pcolormesh(*edges, image.swapaxes(0, 1), rasterized=True)
     axes.spines[:].set_visible(True)
     return [
@@ -72,14 +68,14 @@ def check_axes(sizes: Sequence[int]) -> None:
         raise ArgumentError("to draw a phase diagram, vary two parameters over several values each")
 
 
-def draw_diagram(data: xr.Dataset) -> Figure:
+def draw_diagram(data: xr.Dataset, given: Any = None) -> Figure:
     """A result of `phase_diagram` over two parameters."""
     check_axes(data["fate"].shape)
     across, up = map(str, data["fate"].dims)
-    data = data.sortby([across, up])
-    with make_panels(size=(5.8, 3.4)) as (figure, ((axes,),)):
+    data, labels = data.sortby([across, up]), MathLabels.of(data.attrs)
+    with arrange_axes(1, given, size=(5.8, 3.4)) as (figure, (axes,)):
         keys = paint_cells(axes, data[across].values, data[up].values, colour_regions(data))
-        axes.set(xlabel=escape_label(across), ylabel=escape_label(up))
-        title = f"lowest {escape_label(data.attrs['observable'])}"
-        figure.legend(handles=keys, title=title, loc="outside right center")
+        axes.set(xlabel=labels(across), ylabel=labels(up))
+        title = f"lowest {labels(data.attrs['observable'])}"
+        axes.legend(handles=keys, title=title, loc="center left", bbox_to_anchor=(1, 0.5))
     return figure

@@ -3,7 +3,8 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from symdyn.plots.style import BLUE, GREY, RED, escape_label, make_panels
+from symdyn.plots.panels import add_legend_above
+from symdyn.plots.style import BLUE, GREY, RED, make_panels
 
 _DECADES = 12  # of time that are shown, unless the law is not yet near by then
 
@@ -21,8 +22,8 @@ def draw_law(
     with make_panels(1, 2, sharex=True) as (figure, ((curves, errors),)):
         curves.plot(times, np.abs(integrated), color=BLUE, marker=".", label="integrated")
         curves.plot(times, np.abs(law), color=RED, linestyle="--", label="law")
-        curves.set(ylabel=escape_label(label), yscale="log")
-        curves.legend()
+        curves.set(ylabel=label, yscale="log")
+        add_legend_above(curves)
         errors.plot(times, misses, color=GREY, marker=".")
         errors.set(ylabel="|integrated / law − 1|", yscale="log")
         for axes in (curves, errors):

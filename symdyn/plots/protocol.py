@@ -7,7 +7,9 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from symdyn.plots.style import BLACK, COLOURS, GREY, escape_label, make_panels
+from symdyn.notation.labels import MathLabels
+from symdyn.plots.panels import add_legend_above, set_value_scale
+from symdyn.plots.style import BLACK, COLOURS, GREY, make_panels
 
 
 class CurvePair(NamedTuple):
@@ -22,6 +24,7 @@ def draw_protocol(
     controls: Mapping[str, CurvePair],
     times: np.ndarray,
     panels: Sequence[Mapping[str, CurvePair]],
+    labels: MathLabels,
 ) -> Figure:
     count, heights = len(controls) + len(panels), [1] * len(controls) + [1.7] * len(panels)
     size = 4.6, 0.7 + 1.15 * sum(heights)
@@ -30,20 +33,18 @@ def draw_protocol(
             axis.stairs(values, edges, baseline=None, color=BLACK, linewidth=1.4)
             if constant is not None:
                 axis.axhline(constant, color=GREY, linestyle="--", linewidth=1)
-            axis.set_ylabel(escape_label(name))
+            axis.set_ylabel(labels(name))
         for axis, curves in zip(axes.flat[len(controls) :], panels, strict=True):
             for k, (name, (optimal, constant)) in enumerate(curves.items()):
                 colour = COLOURS[k % len(COLOURS)]
-                axis.plot(times, optimal, color=colour, label=escape_label(name))
+                axis.plot(times, optimal, color=colour, label=labels.label_entry(name))
                 if constant is not None:
                     axis.plot(times, constant, color=colour, linestyle="--", linewidth=1)
-            values = np.array([each.optimal for each in curves.values()])
-            if 0 < 30 * values.min() < values.max():
-                axis.set_yscale("log")
+            set_value_scale(axis, [each.optimal for each in curves.values()], None)
             if len(curves) > 1:
-                axis.legend()
+                add_legend_above(axis)
             else:
-                axis.set_ylabel(escape_label(*curves))
+                axis.set_ylabel(labels.label_entry(*curves))
         axes[-1, 0].set(xlabel="$t$", xlim=(0, edges[-1]))
         if any(each.constant is not None for each in controls.values()):
             styles = [Line2D([], [], color=BLACK), Line2D([], [], color=GREY, linestyle="--")]

@@ -11,6 +11,7 @@ from typing import Any
 import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 
@@ -22,6 +23,8 @@ BLUE, RED, GREEN, ORANGE = "#0072B2", "#D55E00", "#009E73", "#E69F00"
 PURPLE, SKY, BLACK, YELLOW = "#CC79A7", "#56B4E9", "#000000", "#F0E442"
 COLOURS = (BLUE, RED, GREEN, ORANGE, PURPLE, SKY, BLACK, YELLOW)
 GREY = "0.45"
+SHADES = ListedColormap(mpl.colormaps["viridis"](np.linspace(0, 0.88, 256)))
+"""For ordered values. The palest yellow is left out."""
 SUFFIXES = (".png", ".pdf", ".svg")
 
 _STYLE: Any = {
@@ -65,9 +68,12 @@ def set_time_scale(times: np.ndarray) -> str:
     return "log" if spread else "linear"
 
 
-def escape_label(text: str) -> str:
-    """Users' text as a label: never read as mathematics, never hidden from a legend."""
-    return (" " if text.startswith("_") else "") + text.replace("$", r"\$")
+def is_spaced_logarithmically(values: np.ndarray) -> bool:
+    """Whether increasing values are more evenly spaced in their logarithms."""
+    if len(values) < 3 or values[0] <= 0:
+        return False
+    unevenness = (np.ptp(np.diff(own)) / np.ptp(own) for own in (np.log(values), values))
+    return bool(np.less(*unevenness))
 
 
 def check_suffix(path: str | os.PathLike[str]) -> None:

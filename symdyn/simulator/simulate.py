@@ -27,6 +27,7 @@ from symdyn.model.limits import MAX_MODES
 from symdyn.model.regime import list_regime_caveats
 from symdyn.model.schedule import find_breaks
 from symdyn.model.symmetric.declaration import SymmetricProblem
+from symdyn.notation.names import choose_display_names
 from symdyn.simulator.coordinates import Coordinates
 from symdyn.simulator.engines import Engine, FullEngine, LoneEngine, ReducedEngine
 from symdyn.simulator.flow import choose_flow_step
@@ -164,7 +165,7 @@ def sample_runs(
     jobs = min(jobs, MAX_BYTES // chosen.batch_bytes)
     pool = WorkerPool(jobs, training.cost + (measurement.cost if measurement else 0), progress)
     details: dict[str, Any] = {"model": problem.name, "parameters": reduced.parameters}
-    details |= {"engine": chosen.name}
+    details |= {"symbols": choose_display_names(reduced.declaration), "engine": chosen.name}
     details |= {"dim": dim, "runs": runs, "seed": seed, "random_start": setup.random_start}
     details |= {"flow_step": flow_step} if problem.step.gradient_flow else {}
     try:

@@ -6,6 +6,7 @@ import numpy as np
 
 from symdyn.core.dataset import TimeSeries, describe_provenance
 from symdyn.core.errors import RunError, attach_partial
+from symdyn.notation.names import choose_display_names
 from symdyn.solve.formulation import Formulation
 from symdyn.solve.solution import Prediction
 
@@ -27,7 +28,8 @@ def collect_series(
     instance = formulation.instance
     unread = instance.declaration.tables.keys() - formulation.signature.parameters.ranks.keys()
     parameters = {name: v for name, v in instance.parameters.items() if name not in unread}
-    model = {"model": instance.declaration.name, "parameters": parameters}
+    model: dict[str, object] = {"model": instance.declaration.name, "parameters": parameters}
+    model["symbols"] = choose_display_names(instance.declaration)
     values = {name: array[times < first] for name, array in solved.values.items()}
     attrs = describe_provenance("theory", **model, **solved.details)
     return TimeSeries(times[times < first], values, attrs), failure

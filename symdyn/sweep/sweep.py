@@ -36,6 +36,7 @@ from symdyn.model.declaration import Declaration
 from symdyn.model.instance import instantiate
 from symdyn.model.spelling import as_data
 from symdyn.model.values import read_value
+from symdyn.notation.names import choose_display_names
 from symdyn.solve.solution import METHODS
 from symdyn.sweep.blocks import Block, BlockSolver, BlockTask, plan_blocks
 from symdyn.sweep.cluster import run_on_cluster
@@ -97,6 +98,7 @@ def run_sweep(
             "sweep",
             model=declaration.name,
             parameters={name: value for name, value in given.items() if name not in axes},
+            symbols=choose_display_names(declaration),
             of="simulation" if simulate else "theory",
             **options,
             resumed=filling.resumed,

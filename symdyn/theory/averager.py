@@ -117,7 +117,7 @@ class Averager:
             constant = sp.Mul(*(factor for factor in factors if not problem.fields(factor)))
             parts = [(sp.S.One, random)] if probe is None else self._stein(random, probe, law)
             if by is not None:
-                jumps = [each for each in self._list_jumps(random) if not _is_extreme(each)]
+                jumps = [each for each in self._list_jumps(random) if not is_extreme(each)]
                 parts = self._list_slopes(random, jumps, lambda x: differentiate_by_unit(x, by))
             for weight, integrand in parts:
                 if weight != 0 and integrand != 0:
@@ -211,6 +211,15 @@ class Averager:
         self, integrand: sp.Expr, law: FieldLaw
     ) -> tuple[Average, list[sp.Expr], list[sp.Expr]]:
         """The generic average of which ``integrand`` is a case, with its fields and extras."""
+        pattern, forms, extras = self._make_pattern(integrand)
+        centred = all(law.mean(form) == 0 for form in forms)
+        try:
+            return build_average(pattern, len(forms), len(extras), centred), forms, extras
+        except NoQuadrature:
+            raise NeedsSampling from None
+
+    def _make_pattern(self, integrand: sp.Expr) -> tuple[sp.Expr, list[sp.Expr], list[sp.Expr]]:
+        """``integrand`` with a slot for each normal variable and constant, and what fills them."""
         atoms = self._atoms(integrand)
 
         def generic(
@@ -241,11 +250,7 @@ class Averager:
             integrand, dict(zip(forms, make_slots("z", len(forms)), strict=True)), extras
         )
         pattern = pattern.replace(_Slope, lambda f, z: sp.Derivative(f, z, evaluate=False))
-        centred = all(law.mean(form) == 0 for form in forms)
-        try:
-            return build_average(pattern, len(forms), len(extras), centred), forms, extras
-        except NoQuadrature:
-            raise NeedsSampling from None
+        return pattern, forms, extras
 
     def _call(self, integrand: sp.Expr, law: FieldLaw) -> sp.Expr:
         problem = self.problem
@@ -266,9 +271,14 @@ class Averager:
             raise NeedsSampling
         if average not in self.averages:
             self.averages[average] = replace(average, name=self.abbreviations.claim_numbered("I"))
-        clusters = problem.inputs.clusters
+        return self._write_call(self.averages[average].name, law, forms, extras)
+
+    def _write_call(
+        self, name: str, law: FieldLaw, forms: list[sp.Expr], extras: list[sp.Expr]
+    ) -> sp.Expr:
+        clusters = self.problem.inputs.clusters
         position = [clusters.index(law.cluster)] if len(clusters) > 1 else []
-        return sp.Function(self.averages[average].name)(*position, *forms, *extras)
+        return sp.Function(name)(*position, *forms, *extras)
 
     def _count(self, average: Average) -> None:
         formulas = (average.integrand, *(formula for _, formula in average.steps))
@@ -316,7 +326,7 @@ _Slope = sp.Function("slope")
 """``_Slope(f, z)`` is the derivative of a function with jumps, deltas included."""
 
 
-def _is_extreme(call: sp.Expr) -> bool:
+def is_extreme(call: sp.Expr) -> bool:
     """Whether it is the larger or the less of two things, and so has a kink but no jump."""
     return isinstance(call, where) and call.args[1] - call.args[2] in (call.kink, -call.kink)
 

@@ -79,7 +79,7 @@ def test_a_training_loop_gets_the_value_of_each_step(dim):
 def test_the_plot_has_the_controls_above_their_curves():
     protocol = find_protocol()
     *controls, losses = protocol.plot().axes
-    assert [axis.get_ylabel() for axis in controls] == ["rho", "eta"]
+    assert [axis.get_ylabel() for axis in controls] == [r"$\rho$", r"$\eta$"]
     ends = [line.get_ydata()[-1] for line in losses.lines]
     assert max(ends[::2]) == pytest.approx(protocol.value)
     assert max(ends[1::2]) == pytest.approx(protocol.constant_value)

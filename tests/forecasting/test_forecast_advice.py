@@ -109,6 +109,11 @@ def test_a_stop_that_is_only_the_threshold_says_so():
     assert stops[0] < stops[1]
 
 
+def test_training_that_only_adds_noise_is_pointed_out():
+    assert "ends above its start" in str(quiet(X, np.arange(len(X)) % 2, GROUPS, steps=[1000]))
+    assert "ends above" not in str(quiet(*DATA, steps=[1000]))
+
+
 def test_the_default_rate_is_a_tenth_of_the_limit():
     result = quiet(*DATA, steps=[100])
     assert result.lr == result.to_dict()["lr"] == pytest.approx(limit_of(*DATA) / 10)

@@ -121,7 +121,17 @@ def test_a_classifier_on_a_table_as_it_comes(command, saved, tmp_path):
         assert name in found["verification"]
     assert (found["encoded"], found["dropped_rows"]) == ({"8": ["clerk", "cook"]}, [150])
     assert open_stored(tmp_path / "a.nc").attrs["lr"] == found["lr"]
-    assert r"\Delta c_{i}" in (tmp_path / "a.tex").read_text()
+    assert r"\Delta C_{ij}" in (tmp_path / "a.tex").read_text()
+
+
+def test_group_may_repeat(forecast, saved):
+    saved(frame_of(*anisotropic(5)).assign(sex=["f", "m"] * 300).to_csv(index=False))
+    assert forecast("--group", "sex", "--json").json["groups"] == [
+        "a & f",
+        "a & m",
+        "b & f",
+        "b & m",
+    ]
 
 
 def test_shares_may_be_a_comma_list(forecast):

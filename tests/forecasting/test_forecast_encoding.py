@@ -49,7 +49,9 @@ SAME = {
 
 @pytest.mark.parametrize("variant", SAME)
 def test_a_file_as_people_get_it(saved, variant):
-    assert read_noting(saved(SAME[variant])) == (ROWS, "")
+    rows, notes = read_noting(saved(SAME[variant]))
+    assert rows == ROWS
+    assert "the header is on line 3" in notes if variant == "aligned" else not notes
 
 
 @pytest.mark.parametrize(("delimiter", "name"), [("\t", '"row {}"'), (" ", '"{}"'), (",", "{}")])
@@ -82,6 +84,7 @@ def test_a_file_without_a_header(saved, content):
 
 def test_a_row_that_is_taken_for_the_header_is_pointed_out(saved):
     assert "--no-header" in read_noting(saved(BODY), "0", None, ignore="a")[1]
+    assert "--no-header" in read_noting(saved(BODY), "a", None)[1]
 
 
 @pytest.mark.parametrize(
@@ -160,6 +163,15 @@ def test_a_held_out_value_that_training_never_saw():
     assert any("get 0 in all its columns: 'pilot' in" in caveat for caveat in caveats)
     with pytest.raises(ArgumentError, match="'yes' is neither of"):
         quiet(people, "y", "sex", held_out=people.replace("Yes", "yes"), steps=[1])
+
+
+def test_held_out_codes_may_be_written_as_decimals_and_new_groups_are_named():
+    people = make_people().assign(size=[1, 2, 3] * 100)
+    other = people.astype({"size": float}).replace("f", "x")
+    with collect_caveats() as caveats:
+        result = quiet(people, "y", "sex", held_out=other, categorical="size", steps=[99])
+    assert result["loss"].item() == pytest.approx(result["train_loss"].item())
+    assert "no training row is in the held-out groups 'x'" in caveats
 
 
 def test_held_out_labels_may_end_in_a_full_stop():

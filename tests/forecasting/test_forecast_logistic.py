@@ -7,13 +7,13 @@ import pytest
 import sympy as sp
 from forecast_cases import anisotropic, by_group, quiet
 from scipy.special import expit, ndtr
-from sklearn.datasets import load_breast_cancer, load_digits
+from sklearn.datasets import load_breast_cancer, load_digits, load_iris
 
 from symdyn.core.errors import ArgumentError, SymdynWarning, UnsupportedError
 from symdyn.forecasting import moments as m
-from symdyn.forecasting import problem
+from symdyn.forecasting import problem, row_solver
 from symdyn.forecasting.forecast import forecast
-from symdyn.forecasting.row_moments import c_i, derive_row_equations
+from symdyn.forecasting.row_moments import derive_row_equations
 from symdyn.model.functions import sigmoid
 
 DATA = X, Y, GROUPS = anisotropic(8, rows=200, offset=0.3)
@@ -27,11 +27,12 @@ def logistic(*data, **options):
 
 def test_the_derived_equations_are_the_known_ones():
     equations, g, r = derive_row_equations(m.LOGISTIC_LOSS), m.rate, sigmoid(-m.y * m.yhat)
-    named = {(each.factor, each.power): each.symbol for each in equations.averages}
-    pull, bend, noise = named[m.y * r, 1], named[r * sigmoid(m.y * m.yhat), 2], named[r**2, 2]
-    assert sp.expand(equations.mean_step - g * (pull - m.decay * m.m_i)) == 0
-    known = -2 * g * c_i * bend + g**2 * (noise - pull**2)
-    assert sp.expand(equations.variance_step.subs(m.decay, 0) - known) == 0
+    factors = [(each.factor, each.is_matrix) for each in equations.averages]
+    assert factors == [(m.y * r, False), (r * sigmoid(m.y * m.yhat), True), (r**2, True)]
+    pull_i, pull_j, left, right, noise = sp.symbols("G_i G_j HC_ij CH_ij K_ij")
+    assert sp.expand(equations.mean_step - g * (pull_i - m.decay * m.m_i)) == 0
+    known = -g * (left + right) + g**2 * (noise - pull_i * pull_j)
+    assert sp.expand(equations.covariance_step.subs(m.decay, 0) - known) == 0
 
 
 def test_the_equations_follow_the_loss():
@@ -40,35 +41,49 @@ def test_the_equations_follow_the_loss():
     assert sp.exp(-2 * m.y * m.yhat) in {each.factor for each in equations.averages}
 
 
-def step_by_step(x, y, groups, rate, count, decay, batch):
+def step_by_step(x, y, groups, rate, count, decay, batch, is_whole):
     """Each group's loss and error at every step, from the equations written out by hand."""
-    z = y[:, None] * x @ np.linalg.eigh(x.T @ x)[1]
+    z, unit = y[:, None] * x @ np.linalg.eigh(x.T @ x)[1], np.eye(x.shape[1])
     nodes, weights = np.polynomial.hermite_e.hermegauss(24)
-    weights /= weights.sum()
-    mean, variance, history = np.zeros(x.shape[1]), np.full(x.shape[1], 1e-300), []
+    weights, entries = weights / weights.sum(), 1 if is_whole else unit
+    mean, covariance, history = np.zeros(x.shape[1]), 1e-300 * unit, []
     for _ in range(count):
-        deviation = np.sqrt(z**2 @ variance)
+        deviation = np.sqrt(np.sum(z @ covariance * z, axis=1))
         margin = (z @ mean)[:, None] + deviation[:, None] * nodes
         own = np.logaddexp(0, -margin) @ weights, ndtr(-z @ mean / deviation)
         history.append([[each[groups == name].mean() for name in "ab"] for each in own])
         r = expit(-margin)
         pull = r @ weights @ z / len(z)
-        bend, noise = ((each @ weights) @ z**2 / len(z) for each in (r * (1 - r), r**2))
+        bend, noise = (entries * ((z.T * (f @ weights)) @ z) / len(z) for f in (r * (1 - r), r**2))
         mean = mean + rate * (pull - decay * mean)
-        kept = (1 - rate * (bend + decay)) ** 2 - (rate * bend) ** 2 / batch
-        variance = kept * variance + rate**2 * (noise - pull**2) / batch
+        kept = (1 - rate * decay) * unit - rate * bend
+        noise -= entries * np.outer(pull, pull) + bend @ covariance @ bend
+        covariance = kept @ covariance @ kept + rate**2 * noise / batch
     return np.array(history)
 
 
+@pytest.mark.parametrize("is_whole", [True, False])
 @pytest.mark.parametrize(
     ("size", "decay", "batch"), [(0.1, 0, 1), (2, 0, 1), (1, 0.05, 1), (6, 0.01, 16)]
 )
-def test_long_strides_agree_with_single_steps(size, decay, batch):
+def test_long_strides_agree_with_single_steps(monkeypatch, size, decay, batch, is_whole):
+    monkeypatch.setattr(row_solver, "MAX_CORRELATED", 8 if is_whole else 7)
     rate = size / LENGTH2
     result = logistic(*DATA, lr=rate, steps=range(2001), weight_decay=decay, batch=batch)
-    expected = step_by_step(*DATA, rate, 2001, decay, batch)
+    expected = step_by_step(*DATA, rate, 2001, decay, batch, is_whole)
     np.testing.assert_allclose(by_group(result, "loss"), expected[:, 0], rtol=2e-3)
     np.testing.assert_allclose(by_group(result, "error"), expected[:, 1], atol=1e-3)
+
+
+def test_a_narrow_table_needs_the_correlations_of_its_weights(monkeypatch):
+    x, species = load_iris(return_X_y=True)
+    data = (x - x.mean(axis=0)) / x.std(axis=0), species == 2, species
+    options = {"lr": 0.14, "steps": [100], "intercept": True}
+    result = logistic(*data, **options, verify=True, runs=4000)
+    real, allowed = result["real_loss_0"], 4 * result["standard_error_loss_0"]
+    assert abs(result["loss_0"] - real) < allowed
+    monkeypatch.setattr(row_solver, "MAX_CORRELATED", 0)
+    assert abs(logistic(*data, **options)["loss_0"] - real) > allowed
 
 
 def test_separable_rows_keep_improving_as_one_over_the_step():
@@ -155,6 +170,13 @@ def test_long_rows_spoil_the_forecast_at_lower_rates_and_a_warning_names_their_c
     x = np.column_stack([X, 14 * (np.arange(len(X)) == 0)])
     with pytest.warns(SymdynWarning, match=r"large jumps, .* column 'features\[8\]'"):
         forecast(x, Y, loss="logistic", lr=1 / (LENGTH2 + 1), steps=[100])
+
+
+def test_rows_along_one_direction_get_a_warning_at_high_rates():
+    with pytest.warns(SymdynWarning, match="mostly along one direction"):
+        forecast(
+            X + 3, Y, loss="logistic", lr=1.9 / np.mean(np.sum((X + 3) ** 2, axis=1)), steps=[9]
+        )
 
 
 def test_the_limit_is_that_of_the_curvature_at_the_start():

@@ -11,10 +11,10 @@ from sympy.parsing.sympy_parser import T, convert_xor, implicit_multiplication, 
 import symdyn
 from symdyn.gaussian.orthants import centred_orthant4, orthant2
 from symdyn.latex import layout
-from symdyn.latex.names import choose_display_names
 from symdyn.latex.printer import LatexPrinter
-from symdyn.latex.text import escape_text
 from symdyn.model import functions
+from symdyn.notation.names import choose_display_names
+from symdyn.notation.text import escape_text
 
 a, b, c, t, rho = sp.symbols("a b c t rho")
 i, k = sp.symbols("i k", integer=True)

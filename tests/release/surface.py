@@ -27,6 +27,7 @@ MEMBERS = {
     "Analysis": "best_learning_rate critical_learning_rate crossings end fate favoured "
     "fixed_points formulas horizon initial_slopes latex learning_rate_name notes phases "
     "plateaus timescales to_dict",
+    "Appendix": "files omitted to_dict verdict",
     "Asymptotics": "assumptions composite constants error_order latex layers single_degree small "
     "times to_dict valid_until",
     "ClosedForm": "critical_learning_rate definitions evaluate explicit exponentials frequency "

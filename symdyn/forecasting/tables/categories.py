@@ -1,5 +1,6 @@
 """Columns of text with few values, which become columns of 0 and 1."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -36,12 +37,17 @@ class Category:
         places = {level: float(place) for place, level in enumerate(self.levels)}
         codes = [
             np.nan if name.casefold() in cells.MISSING else places.get(name, UNSEEN)
-            for name in map(cells.tidy_name, encoded.dictionary.to_pylist())
+            for name in map(_name_level, encoded.dictionary.to_pylist())
         ]
         return np.array(codes)[encoded.indices.to_numpy()]
 
     def make_indicators(self, codes: np.ndarray) -> np.ndarray:
         return (codes == np.arange(len(self.levels))[-len(self.marked) :]).astype(float)
+
+
+def _name_level(cell: str) -> str:
+    """One missing value makes pandas write a whole column's 2 as 2.0."""
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", cells.tidy_name(cell))
 
 
 def has_one_cell_a_row(column: Column) -> bool:
@@ -65,5 +71,5 @@ def holds_dates(column: pa.Array) -> bool:
 
 def list_levels(column: pa.Array) -> set[str]:
     distinct: Iterable[str] = pc.unique(cells.as_strings(column)).drop_null().to_pylist()
-    names = map(cells.tidy_name, distinct)
+    names = map(_name_level, distinct)
     return {name for name in names if name.casefold() not in cells.MISSING}

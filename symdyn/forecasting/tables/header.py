@@ -56,8 +56,12 @@ def find_header(title: str, lines: list[str], wanted: list[str]) -> Header:
         elif header and not _fits(header, lines):
             header = None
     if header:
-        if _looks_like_row(header.names) and all(map(_NUMERAL.fullmatch, wanted)):
+        numerals = sum(bool(_NUMERAL.fullmatch(name)) for name in header.names)
+        is_doubtful = 2 * numerals >= len(header.names) or all(map(_NUMERAL.fullmatch, wanted))
+        if is_doubtful and _looks_like_row(header.names):
             warn(f"{title}: line {header.line} is taken as the header. {_NO_HEADER}")
+        elif any(line.strip(DELIMITERS + " \n") for line in lines[: header.line - 1]):
+            warn(f"{title}: the header is on line {header.line}; what is above it is left out")
         return header
     if not nearest:
         raise ArgumentError(f"{title} is empty")

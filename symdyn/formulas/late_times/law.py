@@ -168,9 +168,12 @@ class LateLaw(Report):
         >>> len(symdyn.load("perceptron").asymptotics(late="error").plot().axes)
         2
         """
+        from symdyn.notation.labels import MathLabels
+        from symdyn.notation.names import choose_display_names
         from symdyn.plots.law import draw_law
 
         is_offset = self.limit != 0 and math.isfinite(self.limit)
-        label = f"|{self.name} − limit|" if is_offset or self.frequency else f"|{self.name}|"
+        name = MathLabels(choose_display_names(self._declaration)).label_entry(self.name)
+        label = f"|{name} − limit|" if is_offset or self.frequency else f"|{name}|"
         is_plain = not (is_offset or self.frequency) and self.coefficient > 0
-        return draw_law(*self._curves, self.name if is_plain else label, self.rate is not None)
+        return draw_law(*self._curves, name if is_plain else label, self.rate is not None)

@@ -4,13 +4,14 @@ import itertools
 import re
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import sympy as sp
 
-from symdyn.latex.text import GREEK, escape_character
-from symdyn.latex.width import measure_width
 from symdyn.model.axes import name_of
-from symdyn.model.declaration import Declaration, LearningProblem
+from symdyn.model.declaration import NOISE, Declaration, LearningProblem
+from symdyn.notation.text import GREEK, escape_character
+from symdyn.notation.width import measure_width
 
 WIDEST_NAME = 105.0
 
@@ -20,6 +21,7 @@ _LETTERS |= {"eps": r"\varepsilon", "lam": r"\lambda", "yhat": r"\hat{y}"}
 _BELOW = {"plus": "+", "minus": "-"}
 _ABOVE = {"star": "*", "inf": r"\infty", "prime": r"\prime"}
 _ACCENTS = ("bar", "hat", "tilde")
+_GENERALISATION = re.compile(r"gen(erali[sz]ation)?_error")
 
 
 @dataclass(frozen=True)
@@ -128,11 +130,17 @@ def list_declared_names(declaration: Declaration) -> list[str]:
     return list(dict.fromkeys([*names, *declaration.outputs]))
 
 
-def choose_display_names(declaration: Declaration) -> dict[str, str]:
+@lru_cache(maxsize=64)
+def choose_display_names(declaration: Declaration) -> Mapping[str, str]:
     """The user's display names, and the field's usual letters for what has a known role."""
     display, declaration = dict(declaration.symbols), declaration.learning or declaration
     if not isinstance(declaration, LearningProblem):
         return display
+    spelled = {display.get(name, name) for name in list_declared_names(declaration)}
+    for name in filter(_GENERALISATION.fullmatch, declaration.observables):
+        if spelled.isdisjoint({"eps_g", "epsilon_g", "varepsilon_g"}):
+            display.setdefault(name, "eps_g")
+            spelled.add("eps_g")
     for name in declaration.observables:
         for each, cluster in declaration.by_cluster(name).items():
             display.setdefault(each, f"{display.get(name, name)}__{cluster.name}")
@@ -165,4 +173,8 @@ def choose_display_names(declaration: Declaration) -> dict[str, str]:
             offer(name, "lambda", f"lambda_{update.layer.name}")
     for name in filter(is_long, named(list(declaration.fixed_overlaps.values()))):
         offer(name, "T")
+    labels = sp.Tuple(*(cluster.label for cluster in declaration.inputs.clusters))
+    noises = [term / NOISE for term in sp.ordered(labels.atoms(sp.Mul)) if NOISE in term.args]
+    for name in filter(is_long, named(noises)):
+        offer(name, "sigma")
     return display

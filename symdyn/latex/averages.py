@@ -1,0 +1,107 @@
+"""The definitions of a model's named averages, and of the special functions in its formulas."""
+
+from collections.abc import Collection, Iterable
+
+import sympy as sp
+
+from symdyn.gaussian.average import Average
+from symdyn.latex.frame import Document
+from symdyn.latex.layout import Row
+from symdyn.latex.printer import InOrder, LatexPrinter, mean
+from symdyn.model.declaration import Declaration, LearningProblem
+from symdyn.model.functions import Phi, relu, sigmoid, sign, softplus, step
+from symdyn.model.limits import count_leaves
+from symdyn.model.named_functions import NamedFunction, name_function
+from symdyn.theory.field_form import ARGUMENT
+from symdyn.theory.presentation import write_out_average
+
+MAX_MERGED = 6
+"""An average of at most this many steps is shown as one formula, if that is no longer."""
+
+
+def typeset_average(average: Average, printer: LatexPrinter) -> tuple[list[Row], list[Row]]:
+    """The definition and value of a named average, and the steps to that value."""
+    call = sp.Function(average.name)(*average.fields, *average.extras)
+    rows: list[Row] = [(call, mean(_order_by_field(average)))]
+    steps = list(average.steps)
+    if 1 < len(steps) <= MAX_MERGED:
+        merged = write_out_average(average, {x: x for x in (*average.moments, *average.extras)}, ())
+        if count_leaves(merged) <= sum(count_leaves(formula) for _, formula in steps) + len(steps):
+            return [*rows, ("", merged)], []
+    if steps:
+        _, value = steps.pop()
+        if steps and value == steps[-1][0]:
+            _, value = steps.pop()
+        rows.append(("", value))
+    return rows, list(steps)
+
+
+def _order_by_field(average: Average) -> sp.Expr:
+    """If each factor has one variable, they stand in the order of those: g'(z_1) z_2 g(z_3)."""
+    factors = sp.Mul.make_args(average.integrand)
+    places = [[k for k, z in enumerate(average.fields) if factor.has(z)] for factor in factors]
+    if any(len(own) != 1 for own in places) or not average.integrand.has(NamedFunction):
+        return average.integrand
+    return InOrder(*(factors[k] for k in sorted(range(len(factors)), key=places.__getitem__)))
+
+
+def write_averages(
+    page: Document, declaration: LearningProblem, averages: Collection[Average]
+) -> None:
+    page.section("Named averages")
+    show = page.printer
+    summed = ", summed over the blocks" if declaration.inputs.blocks else ""
+    spiked = (
+        "Normal variables in the mean add their own part. " if declaration.has_random_mean else ""
+    )
+    page.text(
+        "Each average is over jointly normal variables, with the means and covariances of the "
+        "fields that it is called on. The mean of a field is its vector's overlap with the "
+        "cluster's mean, and the covariance of two is their overlap times the cluster's variance"
+        f"{summed}. {spiked}"
+        + ("A superscript gives the cluster. " if len(declaration.inputs.clusters) > 1 else "")
+        + f"Below, {page.math(sp.Symbol('C_12'))} is the covariance of the first two variables"
+        + "".join(
+            f", {page.math(average.moments[0])} the mean of the first"
+            for average in [a for a in averages if not a.centred][:1]
+        )
+        + ", and so on. Letters that are introduced for one average belong to it alone."
+    )
+    for average in averages:
+        rows, steps = typeset_average(average, show)
+        kind = "is exact" if average.exact else "is computed by quadrature"
+        page.text(f"${show.notation(average.name)}$ {kind}:")
+        page.equations(rows)
+        page.where(steps)
+
+
+def define_own_functions(declaration: Declaration, formulas: Iterable[sp.Expr]) -> list[Row]:
+    used = {call.title for call in sp.Tuple(*formulas).atoms(NamedFunction)}
+    bodies = (declaration.learning or declaration).functions
+    return [(name_function(name)(ARGUMENT), body) for name, body in bodies.items() if name in used]
+
+
+def define_special_functions(printer: LatexPrinter, formulas: Iterable[sp.Expr]) -> list[Row]:
+    """Those whose names differ from paper to paper."""
+    whole, z = sp.Tuple(*formulas), ARGUMENT
+    rows: list[Row] = [
+        (function(z), function.standard(z))
+        for function in (sigmoid, softplus, Phi)
+        if whole.has(function)
+    ]
+    if whole.has(relu):
+        rows.append((relu(z), sp.Max(0, z)))
+    if whole.has(step):
+        rows.append((step(z), (1 + sign(z)) / 2))
+    used = {type(call).__name__ for call in whole.atoms(sp.Function)}
+    for n in (n for n in "234" if any(name.endswith(f"orthant{n}") for name in used)):
+        law = (
+            r"\Pr(Z < h), \quad {Z_{a} \sim \mathcal{N}(0, 1)}, \quad {\operatorname{Corr}(Z) = r}"
+        )
+        order = "" if n == "2" else r", \quad {r = (r_{12}, r_{13}, \dots, r_{23}, \dots)}"
+        rows.append((printer.special(r"\Phi", n) + "(h; r)", law + order))
+    return rows
+
+
+def list_average_formulas(averages: Iterable[Average]) -> list[sp.Expr]:
+    return [f for each in averages for f in (each.integrand, *dict(each.steps).values())]

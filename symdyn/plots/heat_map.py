@@ -1,0 +1,64 @@
+"""A sweep over two parameters, as a map of each quantity at one time."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.colors import LogNorm, Normalize
+from matplotlib.figure import Figure
+
+from symdyn.notation.labels import MathLabels
+from symdyn.plots.family import format_value
+from symdyn.plots.panels import Names, arrange_axes, choose_panels, find_log_range
+from symdyn.plots.style import is_spaced_logarithmically
+
+
+def place_cells(axes: Axes, along: str, values: np.ndarray) -> np.ndarray:
+    """The edges of the cells along ``"x"`` or ``"y"``, whose scale or ticks are set to suit."""
+    if values.dtype.kind not in "fiu":
+        ticks = {f"{along}ticks": range(len(values))}
+        axes.set(**ticks, **{f"{along}ticklabels": list(map(format_value, values))})
+        return np.arange(len(values) + 1) - 0.5
+    logarithmic = is_spaced_logarithmically(values)
+    axes.set(**{f"{along}scale": "log" if logarithmic else "linear"})
+    centres = np.log(values) if logarithmic else values
+    between = np.concatenate([centres[:1], (centres[1:] + centres[:-1]) / 2, centres[-1:]])
+    return np.exp(between) if logarithmic else between
+
+
+def draw_heat_maps(
+    result: xr.Dataset, plane: Sequence[str], names: Names, given: Any, scale: str | None
+) -> Figure:
+    """At the last time. With no names, matrices are left out if there is anything else."""
+    data = result.sortby([axis for axis in plane if result[axis].dtype.kind in "fiu"])
+    if "t" in data.dims:
+        data = data.isel(t=int(data["t"].values.argmax()))
+    labels = MathLabels.of(data.attrs, map(str, data.data_vars))
+    panels = choose_panels(data, names, plane, is_grouped=False)
+    chosen = [name for panel in panels for name in panel.members]
+    if not names:
+        chosen = [name for name in chosen if data[name].ndim == 2] or chosen
+    maps = [
+        (labels(name, [str(index + 1) for index in at]), values[..., *at])
+        for name in chosen
+        for values in [data[name].transpose(*plane[::-1], ...).values]
+        for at in np.ndindex(values.shape[2:])
+    ]
+    when = f" at $t$ = {format_value(data['t'].item())}" if "t" in data.coords else ""
+    with arrange_axes(len(maps), given) as (figure, grid):
+        for axes, (label, values) in zip(grid, maps, strict=True):
+            x, y = (
+                place_cells(axes, own, data[axis].values)
+                for own, axis in zip("xy", plane, strict=True)
+            )
+            span = find_log_range([np.sort(values[np.isfinite(values)])[::-1]])
+            norm = Normalize()
+            if scale == "log" or (span and not scale):
+                norm = LogNorm(*span, clip=True) if span else LogNorm()
+            cells = axes.pcolormesh(x, y, values, norm=norm, rasterized=True)
+            figure.colorbar(cells, ax=axes, label=label + when)
+            axes.set(xlabel=labels(plane[0]), ylabel=labels(plane[1]))
+            axes.spines[:].set_visible(True)
+    return figure

@@ -1,0 +1,1 @@
+"""What goes into a paper: a model's LaTeX, its figure against SGD, and its appendix."""
