@@ -62,6 +62,8 @@ def reproduce(
             skipped.append(name)
             print(f"skipped {name}: {error}", file=sys.stderr)
         else:
+            if "findings" in result.data.attrs:
+                print(result.data.attrs["findings"])
             print("wrote", *result.files, flush=True)
     if skipped:
         drawn = f"drew {len(chosen) - len(skipped)} of {len(chosen)} figures"

@@ -14,6 +14,7 @@ from symdyn.core.arguments import check_seed
 from symdyn.core.errors import ArgumentError, quote, suggest_name
 from symdyn.core.progress import Progress, shows_work
 from symdyn.papers import (
+    experiments_brightness,
     experiments_images,
     experiments_synthetic,
     mitigation,
@@ -25,6 +26,7 @@ from symdyn.papers.recipe import Recipe, Setting
 from symdyn.plots.style import save_figure
 
 _ALL = (
+    *experiments_brightness.RECIPES,
     *experiments_images.RECIPES,
     *experiments_synthetic.RECIPES,
     *mitigation.RECIPES,

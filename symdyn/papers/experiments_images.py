@@ -1,41 +1,28 @@
-"""Figures 5, 6 and 9 of "Bias in Motion": networks trained on images.
+"""Figures 5 and 9 of "Bias in Motion": networks trained on images.
 
 The paper gives no learning rate, initial scale or length of training for these.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
-from itertools import product
-from typing import Any
 
-import matplotlib as mpl
 import numpy as np
 import xarray as xr
-from matplotlib.cm import ScalarMappable
-from matplotlib.colors import ListedColormap, Normalize
 from matplotlib.figure import Figure
 
-from symdyn.core.dataset import record_provenance
 from symdyn.papers import experiments_panels as common
 from symdyn.papers.images import celeba, readers
 from symdyn.papers.images.features import WEIGHTS, ResNetFeatures
-from symdyn.papers.images.sources import Folder
 from symdyn.papers.perceptron import tasks
 from symdyn.papers.perceptron.network import Learner
-from symdyn.papers.perceptron.training import choose_log_steps, crossings, subtract_groups, train
+from symdyn.papers.perceptron.training import choose_log_steps
 from symdyn.papers.recipe import Recipe, Setting
-from symdyn.plots.style import GREY, make_panels, set_title
+from symdyn.plots.style import make_panels, set_title
 
 # Only a small start keeps the phase of label imbalance apart from that of variance.
 DIGIT_LEARNER = Learner((200,), "squared", lr=0.002, init_scale=0.001)
 DIGIT_SHARE, DIGIT_SCALES = 0.1, (0.2, 0.4, 0.7, 1.0)
-CLASS_LEARNER = Learner((200,), "squared", lr=0.003)
 FACE_LEARNER = Learner((), lr=0.002)
 FACE_PAIRS = (("Eyeglasses", "Bags_Under_Eyes"), ("Bangs", "Blurry"), ("Young", "Blond_Hair"))
-PARTITION_TITLES = ("random groups", "brighter group is −", "brightest classes in −")
-SHADES = ListedColormap(mpl.colormaps["viridis"](np.linspace(0, 0.88, 256)))
-GAP = "{0} of + minus {0} of −"
 
 
 def compute_digits(setting: Setting) -> xr.Dataset:
@@ -68,83 +55,13 @@ def draw_digits(data: xr.Dataset) -> Figure:
             common.mark_places(accuracy, panel.accuracy_crossings)
         set_title(axes[0, 2], 2, r"varying $\Delta_-$")
         scores = balanced.swap_dims(panel="scale_minus")
-        _draw_family(figure, axes[:, 2], scores, "scale_minus", r"$\sqrt{\Delta_-}$")
-        labels = "test loss", GAP.format("loss"), "test accuracy"
+        common.draw_family(figure, axes[:, 2], scores, "scale_minus", r"$\sqrt{\Delta_-}$")
+        labels = "test loss", common.GAP.format("loss"), "test accuracy"
         for first, last, label in zip(axes[:, 0], axes[-1], labels, strict=True):
             first.set_ylabel(label)
             last.set_xlabel("steps")
         figure.align_ylabels()
         common.annotate_figure(figure, data)
-    return figure
-
-
-def _draw_family(figure: Figure, axes: Any, data: xr.Dataset, axis: str, label: str) -> None:
-    """Loss, its gap and accuracy on three axes, in one shade for each value of ``axis``."""
-    loss, difference, accuracy = axes
-    values = data[axis].values
-    shades = ScalarMappable(Normalize(values.min(), values.max()), SHADES)
-    difference.axhline(0, color=GREY, linewidth=0.6)
-    for value in values:
-        point, colour = data.sel({axis: value}), shades.to_rgba(value)
-        common.draw_band(difference, subtract_groups(point.loss), colour, "-")
-        for group, (_, _, style) in common.LOOKS.items():
-            mean = point[["loss", "accuracy"]].sel(group=group).mean("run", skipna=False)
-            loss.plot(mean.steps, mean.loss, style, color=colour, linewidth=1.1)
-            accuracy.plot(mean.steps, mean.accuracy, style, color=colour, linewidth=1.1)
-    figure.colorbar(shades, ax=list(axes), label=label, ticks=values, shrink=0.6, aspect=25)
-
-
-def compute_classes(
-    read: Callable[[Folder, bool], readers.ImageSet], quick_runs: int, setting: Setting
-) -> xr.Dataset:
-    pictures = read(setting.data, setting.download)
-    if setting.paper_size:
-        runs, last, test_size, shares = 100, 50_000, 1000, np.arange(1, 10) / 10
-    else:
-        runs, last, test_size, shares = quick_runs, 5000, 150, np.array([0.1, 0.2, 0.5, 0.8, 0.9])
-    groups = tasks.BrightnessGroups(pictures, test_size)
-    cases = list(product(tasks.PARTITIONS, shares))
-    results = {}
-    for index, (partition, rho) in enumerate(cases):
-        followed = partition == tasks.PARTITIONS[-1]
-        results[partition, rho] = train(
-            partial(groups.task, rho=rho, partition=partition),
-            CLASS_LEARNER,
-            choose_log_steps(last, 20, first=3) if followed else [last],
-            runs=runs,
-            seed=setting.seed,
-            progress=common.scale_progress(
-                setting.progress, index / len(cases), (index + 1) / len(cases)
-            ),
-        )
-    sweeps = [
-        xr.concat([results[partition, rho] for rho in shares], "rho").assign_coords(rho=shares)
-        for partition in tasks.PARTITIONS
-    ]
-    data = common.with_crossings(sweeps[-1], "rho").assign_coords(partition=list(tasks.PARTITIONS))
-    ends = [sweep[["loss", "accuracy"]].isel(steps=-1, drop=True) for sweep in sweeps]
-    for name in ("loss", "accuracy"):
-        data[f"final_{name}"] = xr.concat([end[name] for end in ends], "partition")
-    balances = [crossings(end.loss, along="rho", significance=1) for end in ends]
-    data["balancing_rho"] = ("partition", "balance"), common.pad_rows(balances)
-    data["brightness"] = "class", groups.brightness
-    return record_provenance(data, "figure", source=str(pictures))
-
-
-def draw_classes(data: xr.Dataset) -> Figure:
-    with make_panels(2, 3, size=(7.8, 5.0)) as (figure, axes):
-        for index, (final, name) in enumerate(zip(axes[0], PARTITION_TITLES, strict=True)):
-            set_title(final, index, name)
-            common.draw_both_groups(final, data.final_loss.isel(partition=index))
-            common.mark_places(final, data.balancing_rho.isel(partition=index))
-            final.set(xlabel=r"share $\rho$ of group +", ylim=(0, 1.05 * data.final_loss.max()))
-        axes[0, 0].set_ylabel(f"test loss after {data.steps.values[-1]:,} steps")
-        _draw_family(figure, axes[1], data.isel(steps=slice(1, None)), "rho", r"$\rho$")
-        labels = "test loss", GAP.format("loss"), "test accuracy"
-        for index, (curves, label) in enumerate(zip(axes[1], labels, strict=True)):
-            set_title(curves, 3 + index, "the runs of (c)")
-            curves.set(xscale="log", xlabel="steps", ylabel=label)
-        common.annotate_figure(figure, data, dotted="equal mean losses")
     return figure
 
 
@@ -199,19 +116,5 @@ def draw_faces(data: xr.Dataset) -> Figure:
 
 RECIPES = (
     Recipe("bias-5", "Crossings on rotated MNIST", compute_digits, draw_digits, needs_data=True),
-    Recipe(
-        "bias-6",
-        "CIFAR-10 in groups by brightness",
-        partial(compute_classes, readers.read_cifar10, 6),
-        draw_classes,
-        needs_data=True,
-    ),
-    Recipe(
-        "bias-6-fashion",
-        "The protocol of bias-6 on Fashion-MNIST",
-        partial(compute_classes, readers.read_fashion_mnist, 20),
-        draw_classes,
-        needs_data=True,
-    ),
     Recipe("bias-9", "A linear head on CelebA", compute_faces, draw_faces, needs_data=True),
 )

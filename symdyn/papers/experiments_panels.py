@@ -1,10 +1,14 @@
 """What the figures of trained networks share: running their panels, and drawing the curves."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
+import matplotlib as mpl
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import ListedColormap, Normalize
 from matplotlib.figure import Figure
 
 from symdyn.core.dataset import record_provenance
@@ -16,6 +20,8 @@ from symdyn.papers.recipe import Setting
 from symdyn.plots.style import BLACK, BLUE, GREY, RED, escape_label
 
 LOOKS = dict(zip(GROUPS, (("group +", BLUE, "-"), ("group −", RED, "--")), strict=True))
+SHADES = ListedColormap(mpl.colormaps["viridis"](np.linspace(0, 0.88, 256)))
+GAP = "{0} of + minus {0} of −"
 
 
 def scale_progress(progress: Progress | None, start: float, stop: float) -> Progress | None:
@@ -79,6 +85,22 @@ def draw_both_groups(axes: Axes, scores: xr.DataArray) -> None:
 def draw_difference(axes: Axes, scores: xr.DataArray) -> None:
     axes.axhline(0, color=GREY, linewidth=0.6)
     draw_band(axes, subtract_groups(scores), BLACK, "-")
+
+
+def draw_family(figure: Figure, axes: Any, data: xr.Dataset, axis: str, label: str) -> None:
+    """Loss, its gap and accuracy on three axes, in one shade for each value of ``axis``."""
+    loss, difference, accuracy = axes
+    values = data[axis].values
+    shades = ScalarMappable(Normalize(values.min(), values.max()), SHADES)
+    difference.axhline(0, color=GREY, linewidth=0.6)
+    for value in values:
+        point, colour = data.sel({axis: value}), shades.to_rgba(value)
+        draw_band(difference, subtract_groups(point.loss), colour, "-")
+        for group, (_, _, style) in LOOKS.items():
+            mean = point[["loss", "accuracy"]].sel(group=group).mean("run", skipna=False)
+            loss.plot(mean.steps, mean.loss, style, color=colour, linewidth=1.1)
+            accuracy.plot(mean.steps, mean.accuracy, style, color=colour, linewidth=1.1)
+    figure.colorbar(shades, ax=list(axes), label=label, ticks=values, shrink=0.6, aspect=25)
 
 
 def mark_places(axes: Axes, places: xr.DataArray) -> None:

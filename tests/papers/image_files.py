@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image
 
 FACE_ATTRIBUTES = ["Bags_Under_Eyes", "Bangs", "Blond_Hair", "Blurry", "Eyeglasses", "Young"]
+ANIMALS = ["ant", "bee", "cat", "dog", "eel", "fox", "gnu", "hen", "owl", "pig"]
 
 
 def write_idx(folder, count=20, side=6):
@@ -38,6 +39,17 @@ def write_cifar(folder):
         (batches / name).write_bytes(b"".join(records))
     with tarfile.open(folder / "cifar-10-binary.tar.gz", "w:gz") as archive:
         archive.add(batches, batches.name)
+    return pixels
+
+
+def write_image_folder(root, parts=("train", "test"), names=ANIMALS, suffix=".png", size=(32, 32)):
+    """Two images to a class. Returns the pixels by part and class, with colour last."""
+    shape = (len(parts), len(names), 2, size[1], size[0], 3)
+    pixels = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
+    for part, name, number in np.ndindex(shape[:3]):
+        folder = root / parts[part] / names[name]
+        folder.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels[part, name, number]).save(folder / f"{number}{suffix}")
     return pixels
 
 

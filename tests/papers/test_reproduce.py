@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 from symdyn.cli.reproduce import reproduce as command
 from symdyn.core.dataset import open_stored
 from symdyn.core.errors import ArgumentError
-from symdyn.papers import catalogue, experiments_images, experiments_panels
+from symdyn.papers import catalogue, experiments_brightness, experiments_images, experiments_panels
 from symdyn.papers.images import readers
 from symdyn.papers.images.celeba import read_celeba
 from symdyn.papers.images.features import ResNetFeatures
@@ -36,7 +36,7 @@ def brief(monkeypatch):
         return training.train(task, learner, [0, 10, 30][-len(steps) :], **options | {"runs": 2})
 
     monkeypatch.setattr(experiments_panels, "train", train)
-    monkeypatch.setattr(experiments_images, "train", train)
+    monkeypatch.setattr(experiments_brightness, "train", train)
 
 
 @pytest.fixture
@@ -53,6 +53,7 @@ def plain_features(monkeypatch):
     return batches
 
 
+@pytest.mark.filterwarnings("ignore:.*do not bound the balancing share")
 @pytest.mark.parametrize("name", ["bias-5", "bias-6", "bias-9", "bias-10"])
 def test_figures_are_written_with_their_data(tmp_path, brief, plain_features, name):
     write_idx(tmp_path / "mnist")
@@ -82,6 +83,7 @@ def test_ablations_train_a_different_network_in_each_panel(brief, name, count):
     assert np.unique(data.loss.isel(run=0, steps=-1, group=0)).size == count
 
 
+@pytest.mark.filterwarnings("ignore:.*do not bound the balancing share")
 @pytest.mark.parametrize("name", ["bias-5", "bias-6-fashion", "bias-9"])
 def test_the_paper_size_reaches_its_end(tmp_path, brief, plain_features, name):
     write_idx(tmp_path)
@@ -110,7 +112,7 @@ def test_representation_decides_on_real_clothes():
     for rho, sign in ((0.05, 1), (0.95, -1)):
         data = training.train(
             lambda rng, rho=rho: groups.task(rng, rho, "random"),
-            experiments_images.CLASS_LEARNER,
+            experiments_brightness.CLASS_LEARNER,
             [1000],
             runs=8,
         )

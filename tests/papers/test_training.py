@@ -9,10 +9,16 @@ import xarray as xr
 
 from symdyn.core.errors import ArgumentError, SymdynWarning
 from symdyn.papers.experiments_synthetic import MIXTURE
-from symdyn.papers.images.readers import Images, ImageSet
+from symdyn.papers.images.sets import Images, ImageSet
 from symdyn.papers.perceptron import tasks
 from symdyn.papers.perceptron.network import Learner
-from symdyn.papers.perceptron.training import choose_log_steps, crossings, subtract_groups, train
+from symdyn.papers.perceptron.training import (
+    choose_log_steps,
+    crossings,
+    spawn_generators,
+    subtract_groups,
+    train,
+)
 
 small = partial(tasks.teacher_mixture, **MIXTURE | {"dim": 10, "test_size": 50})
 
@@ -114,13 +120,31 @@ def test_rotated_digits_have_their_groups_angles_scales_and_shares():
 
 def test_partitions_by_brightness():
     groups, rng = tasks.BrightnessGroups(bars()), np.random.default_rng(0)
-    dealt = {name: [groups.classes(rng, name) for _ in range(30)] for name in tasks.PARTITIONS}
+    dealt = {name: [groups.classes(rng, name) for _ in range(30)] for name in tasks.DEALS}
     assert all(np.unique(hands).size == 8 for deals in dealt.values() for hands in deals)
     assert any(plus.sum() > minus.sum() for plus, minus in dealt["random"])
-    assert all(plus.sum() <= minus.sum() for plus, minus in dealt["brighter"])
     assert all(plus.max() == 3 and minus.min() == 6 for plus, minus in dealt["brightest"])
     plus, minus = groups.task(rng, 0.5, "brightest").tests
     assert plus.x.max() < minus.x.max(axis=1).min()
+
+
+def test_each_task_draws_its_own_test_images():
+    images = Images(np.arange(100, dtype=np.uint8).reshape(100, 1, 1), np.arange(100) // 10)
+    groups = tasks.BrightnessGroups(ImageSet("dots", images, images), test_size=3)
+    rng = np.random.default_rng(0)
+    seen = [groups.task(rng, 0.5, "brightest").tests[0].x for _ in range(40)]
+    assert {np.unique(x).size for x in seen} == {12} and np.unique(seen).size == 40
+
+
+def test_a_run_can_be_dealt_again_from_its_generators():
+    drawn = []
+
+    def task(rng):
+        drawn.append(rng.random())
+        return small(rng)
+
+    train(task, Learner(()), [1], runs=3, seed=5, jobs=1)
+    assert drawn == [spawn_generators(5, run).task.random() for run in range(3)]
 
 
 @pytest.mark.parametrize("y", [[1, -1] * 4, ["yes", "no"] * 4, [np.nan, 1] * 4, [0, 1]])

@@ -1,20 +1,20 @@
-"""Readers for MNIST, Fashion-MNIST and CIFAR-10 in their published binary formats."""
+"""Readers for MNIST, Fashion-MNIST and CIFAR-10, in the forms in which people keep them."""
 
 import gzip
 import math
 import struct
 import tarfile
 import zlib
-from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path, PurePosixPath
 
 import numpy as np
 
+from symdyn.papers.images.folders import find_parts, read_image_folder
+from symdyn.papers.images.sets import MAX_BYTES, Images, ImageSet
 from symdyn.papers.images.sources import DataError, Folder, ImageSource, import_extra
 
 CLASSES = 10
-MAX_BYTES = 2**30
 DEBIAN_FASHION = Path("/usr/share/datasets/fashion-mnist")
 _IDX_NAMES = (
     "train-images-idx3-ubyte.gz",
@@ -55,7 +55,11 @@ _CIFAR_BATCHES = (*(f"data_batch_{number}.bin" for number in range(1, 6)), "test
 _CIFAR_SHAPE = (3, 32, 32)
 CIFAR10 = ImageSource(
     "CIFAR-10",
-    ("cifar-10", "cifar10", "cifar-10-batches-bin", "cifar-10/cifar-10-batches-bin"),
+    (
+        *("cifar-10", "cifar10", "CIFAR-10", "CIFAR10"),
+        *("cifar-10-batches-bin", "cifar-10/cifar-10-batches-bin"),
+        *("CIFAR-10-images", "CIFAR-10-images-master", "cifar-10/CIFAR-10-images"),
+    ),
     {
         _CIFAR_ARCHIVE: (
             f"https://www.cs.toronto.edu/~kriz/{_CIFAR_ARCHIVE}",
@@ -63,30 +67,6 @@ CIFAR10 = ImageSource(
         )
     },
 )
-
-
-@dataclass(frozen=True)
-class Images:
-    """Pixels from 0 to 255, with rows and columns on the last two axes, and each image's class."""
-
-    pixels: np.ndarray
-    classes: np.ndarray
-
-    def __len__(self) -> int:
-        return len(self.classes)
-
-    def __getitem__(self, chosen: np.ndarray | slice) -> "Images":
-        return Images(self.pixels[chosen], self.classes[chosen])
-
-
-@dataclass(frozen=True)
-class ImageSet:
-    title: str
-    train: Images
-    test: Images
-
-    def __str__(self) -> str:
-        return f"{self.title}, {len(self.train):,} training and {len(self.test):,} test images"
 
 
 def read_mnist_sample() -> ImageSet:
@@ -171,19 +151,21 @@ def _check_classes(classes: np.ndarray) -> np.ndarray:
 
 
 def read_cifar10(folder: Folder = None, download: bool = False) -> ImageSet:
-    """The binary version of CIFAR-10, packed or not. The pickled version is never opened."""
+    """The binary version of CIFAR-10, packed or not, or else a folder of its images by class.
+
+    The pickled version is never opened.
+    """
     unpacked = [CIFAR10.find(folder, name) for name in _CIFAR_BATCHES]
     if all(unpacked):
         batches = [_read_unpacked_batch(path) for path in unpacked if path]
-    elif download or CIFAR10.find(folder, _CIFAR_ARCHIVE):
-        batches = _read_packed_batches(CIFAR10.get(folder, _CIFAR_ARCHIVE, download=download))
+    elif archive := CIFAR10.find(folder, _CIFAR_ARCHIVE):
+        batches = _read_packed_batches(archive)
+    elif roots := [place for place in CIFAR10.places(folder) if all(find_parts(place))]:
+        return read_image_folder(roots[0], CIFAR10.title, _CIFAR_SHAPE[1:], CLASSES)
+    elif download:
+        batches = _read_packed_batches(CIFAR10.fetch(folder, _CIFAR_ARCHIVE))
     else:
-        message = str(CIFAR10.missing(folder, _CIFAR_ARCHIVE))
-        if any(unpacked):
-            message += f"\nThe unpacked copy lacks {_CIFAR_BATCHES[unpacked.index(None)]}."
-        if CIFAR10.find(folder, "cifar-10-batches-py", "cifar-10-python.tar.gz", "data_batch_1"):
-            message += "\nThe Python version there is not read, because a pickle can run code."
-        raise DataError(message)
+        raise _report_missing_cifar(folder, unpacked)
     *train, test = batches
     if len({len(batch) for batch in batches}) > 1:
         shortest = min(range(len(batches)), key=lambda index: len(batches[index]))
@@ -194,6 +176,24 @@ def read_cifar10(folder: Folder = None, download: bool = False) -> ImageSet:
     pixels = np.concatenate([batch.pixels for batch in train])
     classes = np.concatenate([batch.classes for batch in train])
     return ImageSet(CIFAR10.title, Images(pixels, classes), test)
+
+
+def _report_missing_cifar(folder: Folder, unpacked: list[Path | None]) -> DataError:
+    lines = [
+        str(CIFAR10.missing(folder, _CIFAR_ARCHIVE)),
+        "  or its images, as train/CLASS/* and test/CLASS/*",
+    ]
+    if any(unpacked):
+        lines.append(f"The unpacked copy lacks {_CIFAR_BATCHES[unpacked.index(None)]}.")
+    if CIFAR10.find(folder, "cifar-10-batches-py", "cifar-10-python.tar.gz", "data_batch_1"):
+        lines.append("The Python version there is not read, because a pickle can run code.")
+    for train, test in map(find_parts, CIFAR10.places(folder)):
+        if train or test:
+            absent = "test or val" if train else "train"
+            lines.append(
+                f"Beside {train or test} there is no {absent} with a folder for each class."
+            )
+    return DataError("\n".join(lines))
 
 
 def _read_unpacked_batch(path: Path) -> Images:

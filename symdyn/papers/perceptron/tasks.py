@@ -9,12 +9,13 @@ from scipy import ndimage
 from scipy.special import ndtri
 
 from symdyn.core.arguments import check_number
-from symdyn.core.errors import ArgumentError, suggest_name
-from symdyn.papers.images.readers import CLASSES, Images, ImageSet
+from symdyn.core.errors import ArgumentError, check_known
+from symdyn.papers.images.readers import CLASSES
+from symdyn.papers.images.sets import Images, ImageSet
 from symdyn.papers.images.sources import DataError
 
 GROUPS = ("plus", "minus")
-PARTITIONS = ("random", "brighter", "brightest")
+DEALS = ("random", "brightest")
 
 Pair = tuple[float, float]
 """A value for group +, and one for group −."""
@@ -210,12 +211,16 @@ class RotatedDigits:
 
 
 class BrightnessGroups:
-    """Eight of ten classes: four to a group, and in each group two to a label."""
+    """Eight of ten classes: four to a group, and in each group two to a label.
+
+    A class's brightness is the mean of its training pixels. Each task draws its own ``test_size``
+    test images of a class, so that the spread over runs includes the error of that choice.
+    """
 
     def __init__(self, images: ImageSet, test_size: int = 250) -> None:
         self._level, self._deviation = _measure_level_and_deviation(images.train.pixels)
         self._train = self._by_class(images.train)
-        self._test = [rows[:test_size] for rows in self._by_class(images.test)]
+        self._test, self._test_size = self._by_class(images.test), test_size
         self.brightness = np.array([rows.mean() for rows in self._train])
 
     @staticmethod
@@ -224,32 +229,31 @@ class BrightnessGroups:
             raise DataError(f"too little data: class {min(absent)} lacks images")
         return [_flatten_images(images.pixels[images.classes == name]) for name in range(CLASSES)]
 
-    def classes(self, rng: np.random.Generator, partition: str) -> np.ndarray:
+    def classes(self, rng: np.random.Generator, deal: str) -> np.ndarray:
         """The two classes of each group and label, as ``classes[group, label]``.
 
-        ``random`` deals them at random; ``brighter`` then makes the brighter hand group −;
-        ``brightest`` gives − the four brightest classes and + the four darkest.
+        ``random`` deals them at random; ``brightest`` gives − the four brightest classes and + the
+        four darkest.
         """
-        if partition not in PARTITIONS:
-            hint = suggest_name(partition, PARTITIONS)
-            raise ArgumentError(f"unknown partition {partition!r}{hint}")
+        check_known([deal], DEALS, "deal")
         hands = rng.permutation(CLASSES)[:8].reshape(2, 4)
-        if partition == "brighter":
-            hands = hands[np.argsort(self.brightness[hands].mean(axis=1))]
-        elif partition == "brightest":
+        if deal == "brightest":
             order = np.argsort(self.brightness)
             hands = rng.permuted([order[:4], order[-4:]], axis=1)
         return hands.reshape(2, 2, 2)
 
-    def task(self, rng: np.random.Generator, rho: float, partition: str) -> Task:
+    def task(self, rng: np.random.Generator, rho: float, deal: str) -> Task:
         """Deal the classes to groups and labels, with the share ``rho`` for the group +."""
+
+        def draw_test(rows: np.ndarray) -> np.ndarray:
+            return rng.choice(rows, min(len(rows), self._test_size), replace=False)
 
         def cell(pair: np.ndarray) -> Cell:
             train = np.concatenate([self._train[name] for name in pair])
-            test = np.concatenate([self._test[name] for name in pair])
+            test = np.concatenate([draw_test(self._test[name]) for name in pair])
             return Cell(train, test, self._level, 1 / self._deviation)
 
-        cells = [[cell(pair) for pair in group] for group in self.classes(rng, partition)]
+        cells = [[cell(pair) for pair in group] for group in self.classes(rng, deal)]
         return resample_cells(cells, rho, (0.5, 0.5))
 
 

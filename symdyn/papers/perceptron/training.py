@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -27,6 +28,19 @@ from symdyn.papers.perceptron.tasks import GROUPS, Task
 BLOCK = 256  # samples drawn at once
 
 TaskMaker = Callable[[np.random.Generator], Task]
+
+
+class RunGenerators(NamedTuple):
+    """The random numbers of one run: for its task, its initial weights and its samples."""
+
+    task: np.random.Generator
+    start: np.random.Generator
+    data: np.random.Generator
+
+
+def spawn_generators(seed: int, run: int) -> RunGenerators:
+    """The generators that `train` gives to this run."""
+    return RunGenerators(*np.random.default_rng([seed, run]).spawn(3))
 
 
 def choose_log_steps(last: int, count: int = 50, first: int = 10) -> np.ndarray:
@@ -87,7 +101,7 @@ def train(
     pool = WorkerPool(count_threads(jobs), runs * int(marks[-1]), progress)
 
     def run(index: int) -> None:
-        for_task, for_start, for_data = np.random.default_rng([seed, index]).spawn(3)
+        for_task, for_start, for_data = spawn_generators(seed, index)
         own = task if isinstance(task, Task) else task(for_task)
         network = Perceptron(learner, own.tests[0].x.shape[1], for_start)
         for place, mark in enumerate(marks):
