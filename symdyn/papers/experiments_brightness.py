@@ -110,13 +110,13 @@ def _describe_balance(panel: xr.Dataset) -> str:
     if math.isnan(low) and math.isnan(high):
         return "not bounded on either side"
     if math.isnan(high):
-        return f"not bounded: above {low:.2f}, if any"
+        return f"not bounded; above {low:.2f} if any"
     if math.isnan(low):
-        return f"not bounded: below {high:.2f}, if any"
-    shares = ", ".join(f"{share:.2f}" for share in panel.balancing_rho.dropna("balance").values)
+        return f"not bounded; below {high:.2f} if any"
+    shares = ", ".join(f"{share:.3f}" for share in panel.balancing_rho.dropna("balance").values)
     if panel.partition == "random":
         return f"{shares} by construction"
-    return f"{shares} ({low:.2f} to {high:.2f})"
+    return f"{shares} ({low:.3f} to {high:.3f})"
 
 
 def _list_findings(data: xr.Dataset) -> str:
@@ -136,7 +136,7 @@ def draw_classes(data: xr.Dataset) -> Figure:
         ):
             set_title(final, index, title)
             _draw_final_loss(final, data.sel(partition=name))
-            final.set(xlabel=r"share $\rho$ of group +", ylim=(0, 1.05 * data.final_loss.max()))
+            final.set(xlabel=r"share $\rho$ of group +", ylim=(0, 1.15 * data.final_loss.max()))
         axes[0, 0].set_ylabel(f"test loss after {data.steps.values[-1]:,} steps")
         common.draw_family(figure, axes[1], data.isel(steps=slice(1, None)), "rho", r"$\rho$")
         labels = "test loss", common.GAP.format("loss"), "test accuracy"
@@ -161,7 +161,7 @@ def _draw_final_loss(axes: Axes, panel: xr.Dataset) -> None:
         axes.axvspan(*ends, color=GREY, alpha=0.15, linewidth=0)
     box = {"facecolor": "white", "edgecolor": "none", "pad": 1.5}
     text = _describe_balance(panel)
-    axes.text(0.5, 0.04, text, transform=axes.transAxes, ha="center", fontsize="small", bbox=box)
+    axes.text(0.5, 0.93, text, transform=axes.transAxes, ha="center", fontsize="small", bbox=box)
 
 
 RECIPES = (

@@ -50,14 +50,14 @@ def test_the_three_shares_follow_the_law(monkeypatch):
     assert (
         gaps.sel(partition="random").min() < -0.01 and gaps.sel(partition="brighter").min() > -1e-6
     )
-    assert "random groups: 0.50 by construction" in data.findings
-    assert f"brighter group is −: {brighter:.2f} (0.5" in data.findings
+    assert "random groups: 0.500 by construction" in data.findings
+    assert f"brighter group is −: {brighter:.3f} (0.5" in data.findings
 
 
 def test_a_share_out_of_range_is_reported_and_not_marked(monkeypatch):
     with pytest.warns(SymdynWarning, match="brightest classes in −: the runs do not bound"):
         data = compute_by_law(monkeypatch, 0.3)
-    assert data.findings.endswith("not bounded: above 0.90, if any")
+    assert data.findings.endswith("not bounded; above 0.90 if any")
     _, bounded, unbounded = experiments_brightness.draw_classes(data).axes[:3]
     assert (len(bounded.lines), len(bounded.patches)) == (3, 1)
     assert (len(unbounded.lines), len(unbounded.patches)) == (2, 0)
