@@ -67,7 +67,7 @@ def teacher_mixture(
     variances : pair of float
         The variance of a coordinate, in the groups + and -.
     shift : float
-        The clusters lie at ±v/√dim, and this is |v|²/dim.
+        The clusters lie at ±v/√dim, and this is v·v/dim.
     teacher_overlap : float
         The cosine between the two teachers.
     imbalances : pair of float
