@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from surface import MEMBERS, STORED, surface
+from surface import STORED, surface
 
 import symdyn
 from symdyn.core import dataset
@@ -23,11 +23,11 @@ def test_the_public_names_are_the_pinned_ones():
     assert surface() == (HERE / "public.txt").read_text().splitlines()
 
 
-def test_the_manual_names_every_public_member():
-    pages = (HERE.parent.parent / "docs").glob("*.md")
-    words = set(re.findall(r"\w+", " ".join(page.read_text() for page in pages)))
-    names = {*symdyn.__all__, *" ".join(MEMBERS.values()).split()}
-    assert names - words == set()
+def test_the_api_reference_lists_every_public_name():
+    # Members follow from public.txt, and `make docs` fails if one of them has no entry.
+    page = (HERE.parent.parent / "docs" / "api.md").read_text()
+    listed = " ".join(re.findall(r"^```\{public\}\n(.*?)^```", page, re.M | re.S))
+    assert sorted(listed.split()) == sorted(symdyn.__all__)
 
 
 @pytest.mark.parametrize("name", CONTENTS)
