@@ -4,7 +4,7 @@ READY := .venv/.installed
 
 PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile
 
-.PHONY: derive test test-quick test-long test-wheel test-vision lint check
+.PHONY: derive test test-quick test-long test-wheel test-vision lint check docs
 
 derive: $(READY)
 	$(BIN)/python -m symdyn.derive
@@ -35,6 +35,9 @@ lint: $(READY)
 
 check: $(READY)
 	$(BIN)/python -m symdyn.derive --check
+
+docs: $(READY)
+	$(BIN)/python -m sphinx -W --keep-going --fresh-env --quiet docs build/site
 
 $(READY): pyproject.toml
 	mkdir -p generated
