@@ -4,7 +4,7 @@ READY := .venv/.installed
 
 PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile
 
-.PHONY: derive test test-quick test-long test-wheel test-vision lint check docs
+.PHONY: derive test test-quick test-long test-wheel test-vision lint check docs pictures
 
 derive: $(READY)
 	$(BIN)/python -m symdyn.derive
@@ -38,6 +38,9 @@ check: $(READY)
 
 docs: $(READY)
 	$(BIN)/python -m sphinx -W --keep-going --fresh-env --quiet docs build/site
+
+pictures: $(READY)
+	$(BIN)/python docs/draw_pictures.py
 
 $(READY): pyproject.toml
 	mkdir -p generated

@@ -661,7 +661,7 @@ class Model:
         until : float, optional
             Follow training no further than this.
         seconds : float
-            The most CPU time for each search.
+            The most work for each search, counted in steps that take about this long.
         formulas : bool
             Also derive the fixed points, their eigenvalues and the critical rate as formulas.
         small : str, optional

@@ -69,7 +69,7 @@ def check(
         from symdyn.writing.comparison import compare_with_sgd
 
         with show_work("drawing"):
-            curves = compare_with_sgd(loaded._pipeline, verdict.statistics.plan, seed, jobs)
+            curves = compare_with_sgd(loaded._pipeline, verdict.statistics.plan, dim, seed, jobs)
         common.write_plot(figure.path, curves.draw(figure.names, figure.yscale))
     if not verdict.agrees:
         raise typer.Exit(1)

@@ -3,12 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import matplotlib as mpl
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import ListedColormap, Normalize
+from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
 from symdyn.core.dataset import record_provenance
@@ -18,10 +17,9 @@ from symdyn.papers.perceptron.network import Learner
 from symdyn.papers.perceptron.tasks import GROUPS, Task
 from symdyn.papers.perceptron.training import TaskMaker, crossings, subtract_groups, train
 from symdyn.papers.recipe import Setting
-from symdyn.plots.style import BLACK, BLUE, GREY, RED
+from symdyn.plots.style import BLACK, BLUE, GREY, RED, SHADES
 
 LOOKS = dict(zip(GROUPS, (("group +", BLUE, "-"), ("group −", RED, "--")), strict=True))
-SHADES = ListedColormap(mpl.colormaps["viridis"](np.linspace(0, 0.88, 256)))
 GAP = "{0} of + minus {0} of −"
 
 

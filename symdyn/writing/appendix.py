@@ -176,7 +176,8 @@ def _gather_evidence(
                 verdict = check_theory(pipeline.dynamics, times, **options)
                 assert verdict.statistics
                 plan = verdict.statistics.plan
-                return verdict, compare_with_sgd(pipeline, plan, options["seed"], options["jobs"])
+                dim, seed, jobs = (options[name] for name in ("dim", "seed", "jobs"))
+                return verdict, compare_with_sgd(pipeline, plan, dim, seed, jobs)
         except (UnsupportedError, RunError) as error:
             omitted["the test against SGD"] = str(error)
     return None, solve_alone(pipeline, times)

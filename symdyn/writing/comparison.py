@@ -48,12 +48,14 @@ def _spread_times(telling: np.ndarray, count: int) -> np.ndarray:
     return np.linspace(0, telling.max(), count)
 
 
-def compare_with_sgd(pipeline: Pipeline, plan: Plan, seed: int, jobs: int | None) -> SideBySide:
-    """The runs are like the check's finer ones, and are reported at evenly spread times."""
+def compare_with_sgd(
+    pipeline: Pipeline, plan: Plan, dim: int | None, seed: int, jobs: int | None
+) -> SideBySide:
+    """The runs are like the check's finer ones, unless the user gave a ``dim``."""
     sgd = simulate_runs(
         pipeline.instance,
         _spread_times(plan.times, SGD_POINTS),
-        dim=plan.fine.dim,
+        dim=dim or plan.fine.dim,
         runs=min(plan.runs, MOST_RUNS),
         seed=seed,
         jobs=jobs,

@@ -8,6 +8,8 @@ import dataclasses
 import inspect
 import io
 import json
+import shutil
+import tempfile
 from pathlib import Path
 from typing import get_args
 
@@ -24,7 +26,7 @@ STORED = Path(__file__).parent / "stored"
 
 # These classes have further members, which are private.
 MEMBERS = {
-    "Analysis": "best_learning_rate critical_learning_rate crossings end fate favoured "
+    "Analysis": "best_learning_rate bifurcation critical_learning_rate crossings end fate favoured "
     "fixed_points formulas horizon initial_slopes latex learning_rate_name notes phases "
     "plateaus timescales to_dict",
     "Appendix": "files omitted to_dict verdict",
@@ -44,7 +46,7 @@ MEMBERS = {
     "costate_rates edges gain hamiltonian keys latex notes plot save stationary_controls "
     "switching_functions table to_dict value value_by_pieces",
     "Spectrum": "eigenvalues marchenko_pastur noise power_law teacher",
-    "Verdict": "agrees conclusive differences to_dict",
+    "Verdict": "agrees conclusive differences equations statistics to_dict",
 }
 BUILT_BY_USERS = ("Model", "Spectrum", "Learner")
 
@@ -63,6 +65,8 @@ JSON_OF = (
     "analyze oja --formulas",
     "optimize teacher_mixture --until 9 --control eta=0:1 --minimize Q --at-end Q<=9 --pieces 2",
     "forecast table.csv --label y --group g --lr 0.001 --steps 0,900 --verify --explain",
+    "forecast table.csv --label y --group g --loss logistic --steps 0,900 --verify --runs 2",
+    "appendix enzyme --out paper --no-laws",
     "forecast-spectrum power-law --lr 0.01 --dim 10 --steps 0,10",
 )
 # Their keys are a model's own names, or formulas.
@@ -133,7 +137,11 @@ def json_paths(value, prefix=""):
 
 def json_names():
     for line in JSON_OF:
-        with contextlib.chdir(STORED), contextlib.redirect_stdout(io.StringIO()) as out:
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            contextlib.chdir(shutil.copytree(STORED, folder, dirs_exist_ok=True)),
+            contextlib.redirect_stdout(io.StringIO()) as out,
+        ):
             assert run(app, "symdyn", [*line.split(), "--json"]) == 0, line
         yield from (
             f"JSON of {line.split()[0]}: {x}" for x in json_paths(json.loads(out.getvalue()))

@@ -42,7 +42,7 @@ def test_every_kind_of_result_has_a_stored_file():
     assert kinds == {*stored, json.loads((STORED / "protocol.json").read_text())["kind"]}
 
 
-@pytest.mark.parametrize("name", ["network", "consensus"])
+@pytest.mark.parametrize("name", ["network", "consensus", "structured", "symmetric"])
 def test_a_stored_model_file_gives_its_stored_result(name):
     stored = symdyn.open_result(STORED / f"{name}.nc")
     fresh = symdyn.load(STORED / f"{name}.toml").solve(stored.t)
