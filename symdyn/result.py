@@ -86,7 +86,7 @@ class Result(xr.Dataset):
         xscale : {"linear", "log", "symlog"}, optional
             By default logarithmic if the times are spaced that way.
         yscale : {"linear", "log", "symlog"}, optional
-            By default logarithmic if a curve spans more than two decades.
+            By default logarithmic if a curve spans decades.
         **style
             Passed to matplotlib's lines, such as ``color`` or ``label``.
 

@@ -97,6 +97,9 @@ def _write_factors(page: Document, steps: BalanceSteps) -> None:
 def write_law_document(law: "LateLaw", steps: "LawSteps", declaration: Declaration) -> str:
     page = Document(f"{law.model}: {law.name} at late times", "", make_printer(declaration))
     balance, name = steps.balance, parse_entry(law.name)
+    if equalities := [x for x in law.conditions if x.rel_op == "=="]:
+        listed = sorted(f"${page.printer(x.lhs)} = {page.printer(x.rhs)}$" for x in equalities)
+        page.text(f"This is for {' and '.join(listed)}.")
     page.section("Unknowns")
     _write_unknowns(page, balance)
     page.section("Leading order")
@@ -131,7 +134,8 @@ def write_law_document(law: "LateLaw", steps: "LawSteps", declaration: Declarati
     page.equations([(left, r"\sim", _round_floats(law.formula))])
     _write_constants(page, law.constants, with_values=True)
     measured = ["The coefficient depends on the whole path, and is measured."]
-    _write_conditions(page, law.conditions, (measured if law.is_measured else []) + law.notes)
+    inequalities = [x for x in law.conditions if x not in equalities]
+    _write_conditions(page, inequalities, (measured if law.is_measured else []) + law.notes)
     page.text(
         "As a check, the equations were integrated. Their ratio to the law tends to "
         f"{page.math(_round_number(law.check.extrapolated, 7))}, with an error of "

@@ -51,6 +51,7 @@ class Document:
             cut = "…" if len(description) > MAX_DESCRIPTION else ""
             self.text(escape_text(description[:MAX_DESCRIPTION] + cut))
         self._description = "".join(self._blocks[2:])
+        self._included: set[str] = set()
 
     def math(self, expr: object) -> str:
         """A short formula for use inside text."""
@@ -99,12 +100,15 @@ class Document:
         self._blocks.append("\n".join(lines))
 
     def figure(self, file: str, share: float, caption: str) -> None:
-        """In place, at a ``share`` of the line's width."""
-        self._blocks.append(
-            "\n\\begin{figure}[!ht]\n\\centering\n"
-            f"\\includegraphics[width={share:.2f}\\linewidth]{{{file}}}\n"
-            f"\\caption{{{caption}}}\n\\end{{figure}}"
-        )
+        """At a ``share`` of the line's width. It does not float away from its section."""
+        lines = [
+            r"\medskip\begin{minipage}{\linewidth}\centering",
+            rf"\includegraphics[width={share:.2f}\linewidth]{{{file}}}",
+            r"\expandafter\def\csname @captype\endcsname{figure}",
+            rf"\caption{{{caption}}}",
+            r"\end{minipage}\medskip",
+        ]
+        self._blocks.append("\n".join(["", *lines]))
 
     def listing(self, lines: Iterable[str]) -> None:
         """Plain text in typewriter type, a line each."""
@@ -113,11 +117,19 @@ class Document:
         self._blocks.append("\n".join(["", start, *body, r"\endgroup"]))
 
     def include(self, title: str, document: str) -> None:
-        """Another of symdyn's documents as one section, without its own title."""
+        """Another of symdyn's documents as one section. ``title`` is LaTeX.
+
+        Its own title is left out, and so is any part that an earlier one has brought already.
+        """
         body = document.removeprefix(_PREAMBLE).removesuffix(_END).partition("\\par}")[2]
         body = body.replace(self._description, "", 1).replace(r"\subsection*{", r"\subsubsection*{")
-        self.section(escape_text(title))
-        self._blocks.append(body.replace(r"\section{", r"\subsection{"))
+        lead, *parts = body.split("\n\n\\section{")
+        self.section(title)
+        self._blocks.append(lead)
+        if not self._included.isdisjoint(parts):
+            self.text("The steps that are the same as above are not repeated.")
+        self._blocks += [f"\n\\subsection{{{part}" for part in parts if part not in self._included]
+        self._included.update(parts)
 
     def __str__(self) -> str:
         return "\n".join(block for block in self._blocks if block) + _END

@@ -45,16 +45,19 @@ class Manuscript:
         }
 
 
-def prepare_manuscript(equations: Equations) -> Manuscript:
+def prepare_manuscript(equations: Equations, named: LearningProblem | None = None) -> Manuscript:
+    """``named`` is the problem after `keep_function_names`, if the caller has changed it."""
     declaration = equations.declaration
     if isinstance(declaration, SymmetricProblem):
         manuscript = _prepare_reduction(equations, declaration)
     elif isinstance(declaration, LearningProblem):
-        form = derive_field_form(equations, keep_function_names(declaration))
+        form = derive_field_form(equations, named or keep_function_names(declaration))
         manuscript = Manuscript(form.equations, form.equations, (), form.integrands)
     else:
         manuscript = Manuscript(equations, equations)
     manuscript = name_by_fields(manuscript)
+    if named:  # which may lack some of the model's averages
+        return manuscript
     learning = declaration.learning or declaration
     known = {*learning.taken_names, *declaration.taken_names, *manuscript.averages}
     for name in filter(AVERAGE_NAME.fullmatch, learning.symbols.keys() - known):

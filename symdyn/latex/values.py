@@ -8,15 +8,18 @@ import numpy as np
 import sympy as sp
 
 from symdyn.core.errors import UnsupportedError, check_known
-from symdyn.latex.manuscript import Manuscript, without_unused
+from symdyn.latex.manuscript import Manuscript, prepare_manuscript, without_unused
 from symdyn.latex.rewriting import rewrite_formulas
 from symdyn.model.axes import find_atoms_named, indices_of, move_to_indices, name_of
 from symdyn.model.declaration import LearningProblem, Variable
 from symdyn.model.instance import Instance
 from symdyn.model.symmetric.declaration import SymmetricProblem
 from symdyn.model.values import list_followers
+from symdyn.theory.averager import Averager
 from symdyn.theory.constants import list_parameter_values
+from symdyn.theory.derivation import average_step
 from symdyn.theory.equations import Equations
+from symdyn.theory.field_form import keep_function_names
 from symdyn.theory.sums import contract_deltas, without_empty_sums
 
 T = TypeVar("T")
@@ -89,9 +92,19 @@ def _make_replacer(
     return change
 
 
-def evaluate_manuscript(manuscript: Manuscript, values: dict[str, np.ndarray]) -> Manuscript:
+def _derive_with_values(equations: Equations, values: dict[str, np.ndarray]) -> Manuscript:
+    """A step is averaged anew, since a value such as a margin of 0 can make an average short."""
+    problem = equations.declaration
+    if not isinstance(problem, LearningProblem) or equations.samplings:
+        return prepare_manuscript(equations)
+    widths = dict(put_in_values(equations.signature.widths, values))
+    derived = average_step(Averager(put_in_values(problem, values), widths))
+    return prepare_manuscript(derived, put_in_values(keep_function_names(problem), values))
+
+
+def prepare_with_values(equations: Equations, values: dict[str, np.ndarray]) -> Manuscript:
     """A scalar whose rate is then zero is a constant, and a definition that is a number goes."""
-    manuscript = put_in_values(manuscript, values)
+    manuscript = put_in_values(_derive_with_values(equations, values), values)
     while True:
         whole = manuscript.whole
         settled = {

@@ -69,13 +69,13 @@ def draw_curves(
     with arrange_axes(len(panels), given) as (figure, grid):
         for axes, panel in zip(grid, panels, strict=True):
             entries = list(_list_entries(first, panel, {across, family and family.axis}, labels))
+            if positions.dtype.kind in "fiu":
+                axes.set_xscale(scales[0] or set_time_scale(positions))
             curves = _list_curves(layers[0], across, entries, family)
             set_value_scale(axes, [curve for _, _, curve, _ in curves], scales[1])
             for layer in layers:
                 _draw_layer(axes, layer, across, entries, family, style)
             axes.set(xlabel=labels(across), ylabel=_label_panel(panel, entries, labels))
-            if positions.dtype.kind in "fiu":
-                axes.set_xscale(scales[0] or set_time_scale(positions))
             if "label" in style or len({entry.label for entry in entries}) > 1:
                 add_legend_above(axes)
         if family and family.is_named:

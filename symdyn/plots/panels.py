@@ -19,10 +19,10 @@ from symdyn.plots.style import make_panels
 
 MAX_PANELS = 36
 DECADES = 2
-"""A curve that spans more gets a logarithmic axis."""
+"""A curve that spans more gets a logarithmic axis. Half as many do if the other axis is one."""
 ROUNDING = 1e-13
 """Of a curve's largest value."""
-_LEGEND_WIDTH, _KEY_WIDTH = 200.0, 30.0  # points
+_LEGEND_WIDTH, _KEY_WIDTH, _LABEL_SIZE = 200.0, 30.0, 11.0  # points
 
 Names = str | Sequence[str | Sequence[str]] | None
 
@@ -116,10 +116,15 @@ def arrange_axes(count: int, given: Any, **options: Any) -> Iterator[tuple[Figur
     with make_panels(math.ceil(count / columns), columns, **options) as (figure, grid):
         for spare in grid.flat[count:]:
             spare.remove()
+        for axes in grid.flat[:count]:  # mathematics looks smaller than text of its size
+            axes.xaxis.label.set_fontsize(_LABEL_SIZE)
+            axes.yaxis.label.set_fontsize(_LABEL_SIZE)
         yield figure, list(grid.flat[:count])
 
 
-def find_log_range(curves: Sequence[np.ndarray]) -> tuple[float, float] | None:
+def find_log_range(
+    curves: Sequence[np.ndarray], decades: float = DECADES
+) -> tuple[float, float] | None:
     """The range for a logarithmic axis, if all curves are positive and one spans decades.
 
     A curve may sink into rounding error, but may not start at zero.
@@ -134,14 +139,14 @@ def find_log_range(curves: Sequence[np.ndarray]) -> tuple[float, float] | None:
                 finite.min() <= 0 or (np.diff(np.sign(np.diff(finite[finite < floor])))).any()
             )
             ranges.append((finite[finite > (floor if is_noisy else 0)].min(), finite.max()))
-    if not any(high > 10**DECADES * low for low, high in ranges):
+    if not any(high > 10**decades * low for low, high in ranges):
         return None
     return min(low for low, _ in ranges), max(high for _, high in ranges)
 
 
 def set_value_scale(axes: Axes, curves: Sequence[np.ndarray], scale: str | None) -> None:
     """Before the curves are drawn. Rounding noise near zero does not stretch a logarithmic axis."""
-    span = find_log_range(curves)
+    span = find_log_range(curves, DECADES / 2 if axes.get_xscale() == "log" else DECADES)
     if scale or span:
         axes.set_yscale(scale or "log")
     if span and axes.get_yscale() == "log" and any((curve < span[0]).any() for curve in curves):

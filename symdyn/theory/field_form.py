@@ -18,6 +18,7 @@ from symdyn.model.build import declare
 from symdyn.model.calculus import take_derivative
 from symdyn.model.declaration import LearningProblem
 from symdyn.model.functions import sign, step, where
+from symdyn.model.limits import count_leaves
 from symdyn.model.named_functions import NamedFunction
 from symdyn.theory.averager import Averager, is_extreme
 from symdyn.theory.derivation import average_step
@@ -56,7 +57,8 @@ def keep_function_names(problem: LearningProblem) -> LearningProblem:
 def derive_field_form(equations: Equations, named: LearningProblem) -> FieldForm:
     """``named`` is the equations' problem after `keep_function_names`.
 
-    Equations whose rates are explicit or sampled stay as they are.
+    Equations whose rates are explicit or sampled stay as they are. So do those that name no
+    function of the model's own, if they would only get longer.
     """
     formulas = [each.formula for each in (*equations.rates, *equations.definitions)]
     is_called = any(map(equations.average_of, sp.Tuple(*formulas).atoms(AppliedUndef)))
@@ -66,11 +68,20 @@ def derive_field_form(equations: Equations, named: LearningProblem) -> FieldForm
             derived = average_step(averager)
         except UnsupportedError:
             derived = None
-        if derived and not derived.samplings:
+        is_plainer = derived and (averager.integrands or _measure(derived) <= _measure(equations))
+        if derived and is_plainer and not derived.samplings:
             return FieldForm(derived, averager.integrands)
     return FieldForm(
         replace(equations, signature=replace(equations.signature, declaration=named)), {}
     )
+
+
+def _measure(equations: Equations) -> int:
+    formulas = [each.formula for each in (*equations.rates, *equations.definitions)]
+    formulas += [
+        x for each in equations.averages for x in (each.integrand, *dict(each.steps).values())
+    ]
+    return sum(map(count_leaves, formulas))
 
 
 def _has_jumps(formula: sp.Expr) -> bool:

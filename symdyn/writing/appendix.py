@@ -21,6 +21,7 @@ from symdyn.core.files import check_writable, read_own_text, replace_atomically,
 from symdyn.core.progress import show_work
 from symdyn.core.report import Report
 from symdyn.latex.frame import Document, is_own_document
+from symdyn.model.axes import parse_entry
 from symdyn.model.instance import Instance
 from symdyn.pipeline import Pipeline, analyze_model, derive_model_law
 from symdyn.version import __version__
@@ -31,6 +32,7 @@ from symdyn.writing.typesetting import Typesetter
 DOCUMENT, FIGURE, DECLARATION = "appendix.tex", "figure.pdf", "declaration.toml"
 THEORY, RUNS = "theory.csv", "sgd.csv"
 MAX_LAWS = 2
+_LAW = "The late-time law of "
 MAX_LISTED_LINES = 150
 
 
@@ -88,9 +90,11 @@ def write_appendix(
     for title, derive in parts.items():
         try:
             with show_work(title.lower()):
-                page.include(title, derive())
+                document = derive()
+            _, is_law, name = title.partition(_LAW)
+            page.include(_LAW + page.math(parse_entry(name)) if is_law else title, document)
         except SymdynError as error:
-            omitted[title.lower()] = str(error)
+            omitted[title[0].lower() + title[1:]] = str(error)
     verdict, curves = _gather_evidence(pipeline, times, check_options, omitted)
     figure = curves.draw(names)
     write_evidence(page, verdict, curves, FIGURE, figure.get_figwidth(), omitted)
@@ -144,7 +148,7 @@ def _list_further_parts(
     if not pipeline.closed_form:
         parts["Fixed points"] = partial(_derive_fixed_points, pipeline)
     for name in laws:
-        parts[f"The late-time law of {name}"] = partial(_derive_law, pipeline, name)
+        parts[_LAW + name] = partial(_derive_law, pipeline, name)
     if declaration.small:
         parts["Matched expansion"] = partial(_derive_expansion, pipeline)
     return parts

@@ -33,6 +33,8 @@ def write_evidence(
         return
     attrs, d = curves.sgd.attrs, page.printer.special("d")
     page.section("Comparison with SGD")
+    _write_verdict(page, verdict, verdict.statistics)
+    _tabulate_findings(page, verdict.statistics)
     page.figure(
         figure,
         share,
@@ -40,8 +42,6 @@ def write_evidence(
         f"{attrs['runs']} runs of SGD at ${d} = {attrs['dim']}$, and bars are standard deviations "
         "between runs.",
     )
-    _write_verdict(page, verdict, verdict.statistics)
-    _tabulate_findings(page, verdict.statistics)
 
 
 def _write_verdict(page: Document, verdict: Verdict, test: Statistics) -> None:

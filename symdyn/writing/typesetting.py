@@ -16,7 +16,7 @@ from symdyn.latex.frame import Document
 from symdyn.latex.manuscript import Manuscript, prepare_manuscript
 from symdyn.latex.model import make_printer, write_sections
 from symdyn.latex.problem import write_parameters
-from symdyn.latex.values import choose_values, evaluate_manuscript, put_in_values
+from symdyn.latex.values import choose_values, prepare_with_values, put_in_values
 from symdyn.model.axes import name_of
 from symdyn.networks.latex import write_network_excerpts, write_network_sections
 from symdyn.networks.reduction import NetworkFormulation
@@ -64,8 +64,9 @@ class Typesetter:
 
     @cached_property
     def _manuscript(self) -> Manuscript:
-        manuscript = prepare_manuscript(self.pipeline.equations)
-        return evaluate_manuscript(manuscript, self._values) if self._values else manuscript
+        if self._values:
+            return prepare_with_values(self.pipeline.equations, self._values)
+        return prepare_manuscript(self.pipeline.equations)
 
     @cached_property
     def _solution(self) -> ClosedFormLatex | None:

@@ -9,7 +9,7 @@ from scipy.special import erf
 
 import symdyn
 from symdyn.latex.manuscript import prepare_manuscript
-from symdyn.latex.values import choose_values, evaluate_manuscript
+from symdyn.latex.values import choose_values, prepare_with_values
 from symdyn.model.evaluate import evaluate
 from symdyn.model.reader import read_model
 
@@ -117,11 +117,16 @@ def test_values_remove_a_frozen_readout_and_zero_decay():
 
 def test_equations_with_values_have_the_values_of_the_general_ones():
     system = symdyn.load("committee", noise=0.3, a0=[0.8, -1.3], b=[2, 2]).derive()
-    numbers, manuscript = system._instance.numbers, prepare_manuscript(system._equations)
-    valued = evaluate_manuscript(manuscript, choose_values(system._instance, ["T"]))
+    numbers = system._instance.numbers
+    valued = prepare_with_values(system._equations, choose_values(system._instance, ["T"]))
     expected = compute_rates(system._equations, numbers)
     assert expected.pop("a") == 0
     assert compute_rates(valued.equations, numbers) == pytest.approx(expected, rel=1e-9)
+
+
+def test_a_value_can_make_an_average_explicit():
+    system = symdyn.load("perceptron").derive()
+    assert "(z_{1}" in system.latex("R") and "z_{1}" not in system.latex("Q", "R", keep="eta")
 
 
 @pytest.mark.parametrize("name", symdyn.models())

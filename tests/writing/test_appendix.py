@@ -43,6 +43,12 @@ def test_it_has_what_the_model_has_and_compiles(command, tmp_path, name, section
     assert ("The equations and SGD agree" in text) == (outcome.json["verdict"] is not None)
 
 
+def test_two_laws_share_their_steps(tmp_path):
+    text = symdyn.load("perceptron").appendix(tmp_path, **QUICK).files[0].read_text()
+    assert (text.count("{The law}"), text.count("{Leading order}")) == (2, 1)
+    assert r"This is for $\kappa = 0$ and $\lambda = 0$." in text
+
+
 def test_its_declaration_gives_its_curves_with_what_was_set(tmp_path):
     symdyn.load("teacher_mixture", v=2, alpha_plus=0.2, eta="rho/4").appendix(tmp_path, **QUICK)
     stored = pd.read_csv(tmp_path / "theory.csv")
