@@ -1,5 +1,6 @@
 """The derivation of a late-time law, or of an analysis' formulas, set out step by step."""
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
     from symdyn.formulas.late_times.law import LateLaw
     from symdyn.formulas.steps import LawSteps
 
+_ROLES = {"end": "The end point", "plateau": "A plateau", "elsewhere": "A further fixed point"}
+_MEASURED = "The coefficient depends on the whole path, and is measured."
 _RELATIONS = {"==": "=", ">": ">", "<": "<"}
 
 
@@ -32,13 +35,13 @@ def _list_symbols(page: Document, symbols: Sequence[sp.Expr]) -> str:
     return ", ".join(map(page.math, symbols))
 
 
-def _write_constants(page: Document, constants: Sequence[Constant], with_values: bool) -> None:
-    rows: list[tuple[object, ...]] = []
-    for constant in constants:
-        rows += [(constant.symbol, constant.definition)] if constant.kind == "integral" else []
-        if with_values:
-            rows.append((constant.symbol, r"\approx", _round_number(constant.value, 8)))
-    page.where(rows)
+def _write_constants(
+    page: Document, constants: Sequence[Constant], with_values: bool, known: Sequence[Constant] = ()
+) -> None:
+    """Those that are ``known`` have been defined above."""
+    values = [(x.symbol, r"\approx", _round_number(x.value, 8)) for x in constants if with_values]
+    constants = [x for x in constants if x.symbol not in {each.symbol for each in known}]
+    page.where([*((x.symbol, x.definition) for x in constants if x.kind == "integral"), *values])
     if measured := [each.symbol for each in constants if each.kind == "measured"]:
         page.text(f"Only the whole path decides {_list_symbols(page, measured)}.")
     for equations in dict.fromkeys(each.definition for each in constants if each.kind == "root"):
@@ -52,7 +55,7 @@ def _write_constants(page: Document, constants: Sequence[Constant], with_values:
 
 def _write_conditions(page: Document, conditions: Sequence[sp.Rel], notes: Sequence[str]) -> None:
     if conditions:
-        page.text("No parameter may change its sign, and the conditions are")
+        page.text("This holds while the parameters keep their signs, and")
         page.compact((x.lhs, _RELATIONS[x.rel_op], x.rhs) for x in conditions)
     if notes:
         page.text(escape_text(" ".join(notes)))
@@ -82,12 +85,12 @@ def _write_unknowns(page: Document, steps: BalanceSteps) -> None:
         page.text(f"The rates of {_list_symbols(page, missing)} follow from the model's equations.")
 
 
-def _write_factors(page: Document, steps: BalanceSteps) -> None:
+def _write_factors(page: Document, steps: BalanceSteps, with_roots: bool = True) -> None:
     if steps.equations:
         page.equations((sp.S.Zero, equation) for equation in steps.equations)
     rows = [(steps.amplitudes[y], x) for y, x in steps.factors.items() if x != steps.amplitudes[y]]
-    if rows:
-        page.text("The solution that the numerical one points to has")
+    if rows and with_roots:
+        page.text("The root that matches the numerical solution is")
         page.equations(rows)
     if missing := [x for y, x in steps.amplitudes.items() if y not in steps.factors]:
         page.text(f"The formulas of {_list_symbols(page, missing)} are too long to set out.")
@@ -124,7 +127,11 @@ def write_law_document(law: "LateLaw", steps: "LawSteps", declaration: Declarati
             (page.printer.special("m", str(k)), r"\sim", balance.variable**exponent)
             for k, exponent in enumerate(steps.modes, 1)
         )
-        page.text("Their amplitudes depend on the whole path.", new_paragraph=False)
+        letter = page.printer.notation("A_1").base
+        text = (
+            f"Their amplitudes, written ${letter}_1, {letter}_2, \\dots$, depend on the whole path."
+        )
+        page.text(text, new_paragraph=False)
     page.text("As far as the law needs it, the solution is")
     page.equations((y, r"\approx", series) for y, series in steps.series.items())
     page.section("The law")
@@ -132,15 +139,34 @@ def write_law_document(law: "LateLaw", steps: "LawSteps", declaration: Declarati
     left = name if limit == 0 or limit.is_infinite else sp.Add(name, -limit, evaluate=False)
     page.text("Put into its formula, this gives")
     page.equations([(left, r"\sim", _round_floats(law.formula))])
-    _write_constants(page, law.constants, with_values=True)
-    measured = ["The coefficient depends on the whole path, and is measured."]
+    _write_constants(page, law.constants, with_values=True, known=balance.constants)
     inequalities = [x for x in law.conditions if x not in equalities]
-    _write_conditions(page, inequalities, (measured if law.is_measured else []) + law.notes)
+    _write_conditions(page, inequalities, ([_MEASURED] if law.is_measured else []) + law.notes)
     page.text(
         "As a check, the equations were integrated. Their ratio to the law tends to "
         f"{page.math(_round_number(law.check.extrapolated, 7))}, with an error of "
         f"{page.math(_round_number(law.check.error, 1))}."
     )
+    return str(page)
+
+
+def write_numerical_law(law: "LateLaw", declaration: Declaration) -> str:
+    """The law in numbers alone, for one whose derivation is too long to be of use."""
+    page = Document(f"{law.model}: {law.name} at late times", "", make_printer(declaration))
+    coefficient, exponent, log_power, rate = (
+        _round_number(x, 6) if x else 0
+        for x in (law.coefficient, law.exponent, law.log_power, law.rate)
+    )
+    if law.is_measured:
+        coefficient = _round_number(law.coefficient, 3)
+    formula = coefficient * TIME**-exponent * sp.log(TIME) ** log_power * sp.exp(-rate * TIME)
+    left = parse_entry(law.name)
+    if law.limit and math.isfinite(law.limit):
+        left = sp.Add(left, -_round_number(law.limit, 6), evaluate=False)
+    page.text("The law's constants have no closed form. At the parameters listed below,")
+    page.equations([(left, r"\sim", formula)])
+    if law.is_measured:
+        page.text(_MEASURED, new_paragraph=False)
     return str(page)
 
 
@@ -153,8 +179,9 @@ def write_analysis_document(
 ) -> str:
     page = Document(f"{declaration.name}: fixed points", "", make_printer(declaration))
     page.text("Each formula was substituted into its equations, and compared with numbers.")
-    for point in points:
-        _write_point(page, point)
+    for number, point in enumerate(points):
+        earlier = (_list_unknowns(each.steps) for each in points[:number])
+        _write_point(page, point, _list_unknowns(point.steps) in earlier)
     if critical and rate:
         page.section("Critical learning rate")
         page.text(f"The end point is lost where {critical.criterion} vanishes. Its factor is")
@@ -168,12 +195,17 @@ def write_analysis_document(
     return str(page)
 
 
-def _write_point(page: Document, point: PointFormulas) -> None:
-    steps, where = point.steps, {"elsewhere": "point not passed"}.get(point.role, point.role)
-    page.section(
-        escape_text(where.capitalize() + (f" with {point.branch}" if point.branch else ""))
-    )
-    _write_unknowns(page, steps)
+def _list_unknowns(steps: BalanceSteps) -> tuple[object, ...]:
+    return steps.definitions, steps.manifold, steps.rates
+
+
+def _write_point(page: Document, point: PointFormulas, is_repeated: bool) -> None:
+    steps, title = point.steps, _ROLES.get(point.role, point.role.capitalize())
+    page.section(escape_text(title + (f" with {point.branch}" if point.branch else "")))
+    if is_repeated:
+        page.text("The unknowns and their equations are as above.")
+    else:
+        _write_unknowns(page, steps)
     small = sp.Symbol(point.small or "")
     if point.small:
         page.text(f"Followed to ${page.printer(small)} \\to 0$, the point shows the orders")
@@ -182,9 +214,10 @@ def _write_point(page: Document, point: PointFormulas) -> None:
         "The leading terms of the rates vanish there" if point.small else "The rates vanish there"
     )
     page.text(lead + (":" if steps.equations else "."))
-    _write_factors(page, steps)
+    is_direct = not (point.small or steps.definitions)
+    _write_factors(page, steps, with_roots=not is_direct)
     further = "Each further order is a linear equation. " if point.small else ""
-    page.text(f"{further}In the model's terms,")
+    page.text("The point is" if is_direct else f"{further}In the model's terms,")
     page.equations(
         (parse_entry(name), r"\approx" if name in point.orders else "=", formula)
         for name, formula in (point.state | point.observables).items()
@@ -201,5 +234,5 @@ def _write_point(page: Document, point: PointFormulas) -> None:
         )
     if point.escape_rate is not None:
         page.text("The real part of the first is the rate of escape.", new_paragraph=False)
-    _write_constants(page, point.constants, with_values=True)
+    _write_constants(page, point.constants, with_values=True, known=steps.constants)
     _write_conditions(page, point.conditions, point.notes)

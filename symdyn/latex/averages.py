@@ -45,6 +45,19 @@ def _order_by_field(average: Average) -> sp.Expr:
     return InOrder(*(factors[k] for k in sorted(range(len(factors)), key=places.__getitem__)))
 
 
+def is_singular(average: Average) -> bool:
+    """Whether its formula divides by something that vanishes if all its fields are one."""
+    if not average.exact or len(average.fields) < 2:
+        return False
+    values = {moment: sp.Rational(1, 3) for moment in (*average.moments, *average.extras)}
+    values |= {x: sp.S.One for x in average.moments if x.name.startswith("C")}
+    for name, formula in average.steps:
+        values[name] = formula.xreplace(values)
+        if values[name].has(sp.zoo, sp.nan):
+            return True
+    return False
+
+
 def write_averages(
     page: Document, declaration: LearningProblem, averages: Collection[Average]
 ) -> None:
@@ -60,19 +73,30 @@ def write_averages(
         "cluster's mean, and the covariance of two is their overlap times the cluster's variance"
         f"{summed}. {spiked}"
         + ("A superscript gives the cluster. " if len(declaration.inputs.clusters) > 1 else "")
-        + f"Below, {page.math(sp.Symbol('C_12'))} is the covariance of the first two variables"
-        + "".join(
-            f", {page.math(average.moments[0])} the mean of the first"
-            for average in [a for a in averages if not a.centred][:1]
-        )
-        + ", and so on. Letters that are introduced for one average belong to it alone."
     )
-    for average in averages:
+    if exact := [average for average in averages if average.exact]:
+        means = [page.math(each.moments[0]) for each in exact if not each.centred]
+        page.text(
+            f"Below, {page.math(sp.Symbol('C_12'))} is the covariance of the first two variables"
+            + (f", {means[0]} the mean of the first" if means else "")
+            + ", and so on. Letters that are introduced for one average belong to it alone.",
+            new_paragraph=False,
+        )
+    if any(map(is_singular, averages)):
+        page.text(
+            "Where two of an average's fields are the same, a formula below may be $0/0$, and then "
+            "its limit is meant.",
+            new_paragraph=False,
+        )
+    for average in exact:
         rows, steps = typeset_average(average, show)
-        kind = "is exact" if average.exact else "is computed by quadrature"
-        page.text(f"${show.notation(average.name)}$ {kind}:")
+        page.text(f"${show.notation(average.name)}$ is exact:")
         page.equations(rows)
         page.where(steps)
+    if numerical := [average for average in averages if not average.exact]:
+        subject = "This one is" if len(numerical) == 1 else "These are"
+        page.text(f"{subject} computed by quadrature:")
+        page.equations(row for each in numerical for row in typeset_average(each, show)[0])
 
 
 def define_own_functions(declaration: Declaration, formulas: Iterable[sp.Expr]) -> list[Row]:

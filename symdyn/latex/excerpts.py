@@ -8,7 +8,12 @@ from sympy.core.function import AppliedUndef
 from symdyn.core.errors import ArgumentError, quote, suggest_name
 from symdyn.gaussian.average import Average
 from symdyn.latex import layout
-from symdyn.latex.averages import define_own_functions, define_special_functions, typeset_average
+from symdyn.latex.averages import (
+    define_own_functions,
+    define_special_functions,
+    is_singular,
+    typeset_average,
+)
 from symdyn.latex.layout import Row
 from symdyn.latex.manuscript import Manuscript
 from symdyn.latex.model import Solution, make_printer, typeset_definitions, typeset_quantities
@@ -38,7 +43,10 @@ def write_excerpts(
     known = _list_equations(equations, solution, printer)
     for average in averages.values():
         rows, steps = typeset_average(average, printer)
-        known[average.name] = rows + steps
+        own = {name: sp.Dummy(name.name) for name, _ in steps}  # another's get primes
+        known[average.name] = [
+            (_rename(left, own), right.xreplace(own)) for left, right in rows + steps
+        ]
     for name, shown in equations.declaration.symbols.items():
         if name in averages:
             known.setdefault(shown, known[name])
@@ -47,10 +55,7 @@ def write_excerpts(
             unsolved = "; the model has no closed form" if "(" in name and not solution else ""
             raise ArgumentError(f"no equation {quote(name)}{unsolved or suggest_name(name, known)}")
     asked = list({id(known[name]): known[name] for name in names}.values())
-    rows = []
-    for own in asked:  # the steps of an average are its own, and may look like another's
-        is_average = any(own is known[name] for name in averages)
-        rows += [row for row in own if is_average or row not in rows]
+    rows = list(dict.fromkeys(row for own in asked for row in own))
     rows += _list_needed(equations, solution, printer, rows)
     called = {call.name.partition("^")[0] for call in _gather(rows).atoms(AppliedUndef)}
     valued = [own for name, own in averages.items() if known[name] in asked and own.exact]
@@ -60,6 +65,10 @@ def write_excerpts(
     rows += solution.define_functions(_gather(rows)) if solution else []
     rows += define_special_functions(printer, _gather(rows))
     return layout.typeset_equations(printer, rows) + "\n"
+
+
+def _rename(side: sp.Expr | str, names: dict[sp.Expr, sp.Dummy]) -> sp.Expr | str:
+    return side if isinstance(side, str) else side.xreplace(names)
 
 
 def _gather(rows: Sequence[Row]) -> sp.Tuple:
@@ -119,6 +128,8 @@ def _define_moments(printer: LatexPrinter, averages: Sequence[Average]) -> list[
         return []
     z, covariance, centre = (printer.notation(name).base for name in ("z_1", "C_11", "mu_1"))
     rows: list[Row] = [(f"{covariance}_{{ab}}", rf"\operatorname{{Cov}}({z}_{{a}}, {z}_{{b}})")]
+    if any(map(is_singular, averages)):
+        rows.append(("", "", r"\text{with a limit meant wherever equal fields give } 0/0"))
     if not all(average.centred for average in averages):
         rows.append((f"{centre}_{{a}}", rf"\langle {z}_{{a}} \rangle"))
     return rows

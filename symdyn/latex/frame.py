@@ -125,6 +125,8 @@ class Document:
         body = body.replace(self._description, "", 1).replace(r"\subsection*{", r"\subsubsection*{")
         lead, *parts = body.split("\n\n\\section{")
         self.section(title)
+        if parts:
+            self.text("Letters that are introduced in this section belong to it alone.")
         self._blocks.append(lead)
         if not self._included.isdisjoint(parts):
             self.text("The steps that are the same as above are not repeated.")

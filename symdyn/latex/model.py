@@ -176,15 +176,19 @@ def _explain_moments(page: Document, equations: Equations, declaration: Learning
     if declaration.inputs.blocks:
         notes.append(
             "A tilde marks one block's part of an overlap, and a bar over an overlap the "
-            "covariance of the two fields."
+            "covariance of the two fields. An overlap without a mark is the sum of its parts, and "
+            "one with the name of a block is that block's part."
         )
-    if needs_moments(declaration) and not equations.samplings:
-        drive = special("F")
-        notes.append(
-            f"With ${drive}$ for what multiplies the input in a step, $A$ is the mean of its "
-            f"derivative by a field, $N$ that of a product of two ${drive}$, and $U$ that of "
-            f"${drive}$ times a vector's coefficient in the input's mean."
-        )
+    drive, used = special("F"), {each.name.partition("_")[0] for each in equations.definitions}
+    meanings = {
+        "A": f"the derivative of ${drive}$ by a field",
+        "N": f"a product of two ${drive}$",
+        "U": f"${drive}$ times a vector's coefficient in the input's mean",
+    }
+    if needs_moments(declaration):
+        notes += [
+            f"${key}$ is the mean of {text}." for key, text in meanings.items() if key in used
+        ]
     if notes:
         page.text(" ".join(notes))
 

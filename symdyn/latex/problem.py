@@ -13,6 +13,7 @@ from symdyn.latex.printer import LatexPrinter, put_in_brackets
 from symdyn.model.axes import Axes
 from symdyn.model.declaration import TIME, LearningProblem, Variable, name_block_index
 from symdyn.model.instance import Instance
+from symdyn.model.limits import count_leaves
 from symdyn.model.spelling import spell_formula
 from symdyn.model.step import ALONG, Gradient, Step, Update
 from symdyn.notation.text import typeset_code
@@ -27,10 +28,15 @@ def with_output(problem: LearningProblem, formula: sp.Expr) -> sp.Expr:
     """``formula`` with the student's output under its own name again."""
     if problem.output is None:
         return formula
-    terms = sp.Add.make_args(problem.output)
-    return (
-        formula.subs(problem.output, OUTPUT) if terms[1:] else formula.xreplace({terms[0]: OUTPUT})
-    )
+    if problem.output.is_Add:
+        return formula.subs(problem.output, OUTPUT)
+    formula = formula.xreplace({problem.output: OUTPUT})
+    # Within a product, an output's prefactor has merged with the other factors.
+    core = sp.Mul(*filter(problem.fields, sp.Mul.make_args(problem.output)))
+    if core.is_Mul or core == 1:
+        return formula
+    other = formula.xreplace({core: OUTPUT * core / problem.output})
+    return other if count_leaves(other) < count_leaves(formula) else formula
 
 
 def write_training(page: Document, problem: LearningProblem, functions: Sequence[Row] = ()) -> None:
@@ -66,7 +72,10 @@ def write_training(page: Document, problem: LearningProblem, functions: Sequence
 def _describe_optimizer(page: Document, step: Step) -> str:
     d, beta, text = page.printer.special("d"), page.math(step.momentum), ""
     if step.optimizer == "sign":
-        text = "In the term that holds the input, each component is replaced by its sign."
+        text = (
+            "In the term that holds the input, each component is replaced by its sign. Against "
+            "other vectors, that sign acts as its linear regression on the component."
+        )
     elif step.optimizer != "sgd":
         offset = "" if step.epsilon == 0 else f"{page.math(step.epsilon)} plus "
         text = (
@@ -146,13 +155,16 @@ def write_state(page: Document, equations: Equations) -> None:
                 for v in overlaps
                 if v.pair
             )
+        if problem.scalars:
+            listed = ", ".join(page.math(layer.unit()) for layer in problem.scalars)
+            page.text(f"The state also holds {listed}.", new_paragraph=False)
         moments = {update.moment: update.layer for update in problem.step.updates}
         for variable in equations.variables:
             if layer := moments.get(variable.whole or variable.name):
                 where = " summed over the block, over the dimension" if variable.whole else ""
                 page.text(
-                    f"{page.math(_name_entry(variable))} is the second moment of "
-                    f"{page.math(layer.unit())}{where}."
+                    f"{page.math(_name_entry(variable))} is the running mean square of the "
+                    f"gradient of {page.math(layer.unit())}{where}."
                 )
     else:
         page.section("The start")
@@ -167,11 +179,11 @@ def write_start(page: Document, equations: Equations) -> None:
 
 
 def write_parameters(page: Document, instance: Instance, gone: Collection[str] = ()) -> None:
-    """With the arrays that were made for starts. The ``gone`` have no symbol any more."""
+    """With the arrays that were made for starts. Those of them that are ``gone`` are left out."""
     declaration = instance.declaration.learning or instance.declaration
     rows = [
         (
-            "" if name in gone else page.math(sp.Symbol(name)),
+            page.math(sp.Symbol(name)),
             typeset_code(name),
             _typeset_value(value),
         )

@@ -41,7 +41,10 @@ class OverlapTables:
         for name, text in file.names.items():
             pair = self._read_pair(text, f"names.{name}", self._names)
             if not self._moves(pair):
-                raise ModelError(f"names.{name}: {text} is constant, so it is no part of the state")
+                raise ModelError(
+                    f"names.{name}: {text} is constant, so it is no part of the state. To name it, "
+                    f'declare the parameter {name}, and write "{text}" = "{name}" in [overlaps]'
+                )
             builder.claim(name, "names")
             self._names[pair] = name
         self.parts: dict[Pair, sp.Expr] = {}

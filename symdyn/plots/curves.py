@@ -14,7 +14,7 @@ from matplotlib.lines import Line2D
 
 from symdyn.core.errors import ArgumentError
 from symdyn.notation.labels import MathLabels
-from symdyn.plots.family import Family, describe_value
+from symdyn.plots.family import Family, describe_time, describe_value
 from symdyn.plots.panels import (
     Names,
     Panel,
@@ -73,9 +73,14 @@ def draw_curves(
                 axes.set_xscale(scales[0] or set_time_scale(positions))
             curves = _list_curves(layers[0], across, entries, family)
             set_value_scale(axes, [curve for _, _, curve, _ in curves], scales[1])
+            labelled = set(axes.get_legend_handles_labels()[1])
+            skipped = len(labelled) if "label" in style and style["label"] not in labelled else 0
             for layer in layers:
-                _draw_layer(axes, layer, across, entries, family, style)
-            axes.set(xlabel=labels(across), ylabel=_label_panel(panel, entries, labels))
+                _draw_layer(axes, layer, across, entries, family, style, skipped)
+            axes.set(
+                xlabel=labels(across),
+                ylabel=_label_panel(panel, entries, labels) + describe_time(first),
+            )
             if "label" in style or len({entry.label for entry in entries}) > 1:
                 add_legend_above(axes)
         if family and family.is_named:
@@ -143,14 +148,14 @@ def _draw_layer(
     entries: list[_Entry],
     family: Family | None,
     style: Mapping[str, Any],
+    skipped: int,
 ) -> None:
     """In a family the colour tells the value, and the dashes the entry.
 
-    Curves that the user labels take the colours after those that are labelled already.
+    The first colours are ``skipped``, if curves that the user has labelled have taken them.
     """
     kinds = list(dict.fromkeys(entry.label for entry in entries))
     labelled = set(axes.get_legend_handles_labels()[1])
-    skipped = len(labelled) if "label" in style and style["label"] not in labelled else 0
     if family and family.is_named and len(kinds) > 1:
         for number, kind in enumerate(kinds):
             if kind not in labelled:

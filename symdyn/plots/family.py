@@ -33,6 +33,12 @@ def describe_value(label: str, value: Any) -> str:
     return f"{label} = {format_value(value)}"
 
 
+def describe_time(data: xr.Dataset) -> str:
+    """For a label, if the result is at one time."""
+    is_instant = "t" in data.coords and "t" not in data.dims
+    return f" at $t$ = {format_value(data['t'].item())}" if is_instant else ""
+
+
 @dataclass(frozen=True, eq=False)
 class Family:
     """A parameter's ``values``. Single runs are a family too, but one that needs no key."""

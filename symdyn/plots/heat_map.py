@@ -10,9 +10,12 @@ from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
 
 from symdyn.notation.labels import MathLabels
-from symdyn.plots.family import format_value
+from symdyn.plots.family import describe_time, format_value
 from symdyn.plots.panels import Names, arrange_axes, choose_panels, find_log_range
 from symdyn.plots.style import is_spaced_logarithmically
+
+OFF_THE_SCALE = 1e3
+"""Values beyond this many times the smaller ones, or than 1, are diverging."""
 
 
 def place_cells(axes: Axes, along: str, values: np.ndarray) -> np.ndarray:
@@ -26,6 +29,21 @@ def place_cells(axes: Axes, along: str, values: np.ndarray) -> np.ndarray:
     centres = np.log(values) if logarithmic else values
     between = np.concatenate([centres[:1], (centres[1:] + centres[:-1]) / 2, centres[-1:]])
     return np.exp(between) if logarithmic else between
+
+
+def _choose_norm(values: np.ndarray, scale: str | None) -> tuple[Normalize, Any]:
+    """The colour scale, and the ends at which values lie beyond it."""
+    finite = np.sort(values[np.isfinite(values)])[::-1]
+    if not len(finite):
+        return Normalize(), "neither"
+    bound = OFF_THE_SCALE * max(1.0, np.quantile(np.abs(finite), 0.25))
+    shown = finite[np.abs(finite) <= bound]
+    ends = finite[0] > bound, finite[-1] < -bound
+    extend = {(True, True): "both", (True, False): "max", (False, True): "min"}.get(ends, "neither")
+    span = find_log_range([shown])
+    if scale == "log" or (span and not scale):
+        return (LogNorm(*span, clip=True) if span else LogNorm()), extend
+    return Normalize(shown[-1], shown[0]), extend
 
 
 def draw_heat_maps(
@@ -46,19 +64,15 @@ def draw_heat_maps(
         for values in [data[name].transpose(*plane[::-1], ...).values]
         for at in np.ndindex(values.shape[2:])
     ]
-    when = f" at $t$ = {format_value(data['t'].item())}" if "t" in data.coords else ""
     with arrange_axes(len(maps), given) as (figure, grid):
         for axes, (label, values) in zip(grid, maps, strict=True):
             x, y = (
                 place_cells(axes, own, data[axis].values)
                 for own, axis in zip("xy", plane, strict=True)
             )
-            span = find_log_range([np.sort(values[np.isfinite(values)])[::-1]])
-            norm = Normalize()
-            if scale == "log" or (span and not scale):
-                norm = LogNorm(*span, clip=True) if span else LogNorm()
+            norm, extend = _choose_norm(values, scale)
             cells = axes.pcolormesh(x, y, values, norm=norm, rasterized=True)
-            figure.colorbar(cells, ax=axes, label=label + when)
+            figure.colorbar(cells, ax=axes, label=label + describe_time(data), extend=extend)
             axes.set(xlabel=labels(plane[0]), ylabel=labels(plane[1]))
             axes.spines[:].set_visible(True)
     return figure

@@ -125,7 +125,7 @@ def arrange_axes(count: int, given: Any, **options: Any) -> Iterator[tuple[Figur
 def find_log_range(
     curves: Sequence[np.ndarray], decades: float = DECADES
 ) -> tuple[float, float] | None:
-    """The range for a logarithmic axis, if all curves are positive and one spans decades.
+    """The range for a logarithmic axis, if all curves are positive and a large one spans decades.
 
     A curve may sink into rounding error, but may not start at zero.
     """
@@ -139,7 +139,8 @@ def find_log_range(
                 finite.min() <= 0 or (np.diff(np.sign(np.diff(finite[finite < floor])))).any()
             )
             ranges.append((finite[finite > (floor if is_noisy else 0)].min(), finite.max()))
-    if not any(high > 10**decades * low for low, high in ranges):
+    highest = max((high for _, high in ranges), default=0)
+    if not any(high > max(10**decades * low, highest / 3) for low, high in ranges):
         return None
     return min(low for low, _ in ranges), max(high for _, high in ranges)
 

@@ -23,6 +23,7 @@ MAX_STEPS = 2_000_000
 _PATIENCE = 100_000  # steps after which a pace that would exceed MAX_STEPS is refused
 _PATIENCE_WHEN_STUCK = 4000  # the same, while nothing changes
 _PATIENCE_IN_SWITCHES = 400  # the same, in crossings of surfaces
+_FIRST_INSTANT = 1e-200
 _MAX_RESTARTS = 3  # of the solver at one time
 
 
@@ -123,6 +124,8 @@ class _Walk:
                     restarts = -1
                     break
             restarts = restarts + 1 if t < goal and t - began < 1e-11 * t + 1e-200 else 0
+            if t == 0 < restarts and (left := _leave_start(smooth, self._y)) is not None:
+                t, self._y = _FIRST_INSTANT, left
             if restarts >= _MAX_RESTARTS:
                 if _is_escaping(self._y, t * smooth.rhs(t, self._y), reference):
                     raise report_divergence(t)
@@ -230,6 +233,15 @@ def _make_constant_path(y: np.ndarray) -> Interpolant:
 def report_divergence(time: float) -> DivergenceError:
     advice = "end before that, or lower any learning rate"
     return DivergenceError(f"the dynamics diverges at t = {time:.6g}; {advice}", time)
+
+
+def _leave_start(ode: Ode, start: np.ndarray) -> np.ndarray | None:
+    """A backward Euler step, for rates that are 0/0 at the start alone, as Adam's correction is."""
+    y = start
+    with np.errstate(all="ignore"):
+        for _ in range(3):
+            y, previous = start + _FIRST_INSTANT * ode.rhs(_FIRST_INSTANT, y), y
+    return y if np.isfinite(y).all() and np.allclose(y, previous, rtol=1e-9, atol=0) else None
 
 
 def _is_escaping(y: np.ndarray, slopes: np.ndarray, reference: np.ndarray) -> bool:

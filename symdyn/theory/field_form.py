@@ -13,11 +13,11 @@ from sympy.core.function import AppliedUndef
 from symdyn.core.errors import SymdynError, UnsupportedError
 from symdyn.gaussian.average import Average, Quadrature
 from symdyn.gaussian.methods import build_average, find_swappable_fields, make_slots
-from symdyn.model.axes import name_of
+from symdyn.model.axes import find_free_indices, name_of
 from symdyn.model.build import declare
 from symdyn.model.calculus import take_derivative
 from symdyn.model.declaration import LearningProblem
-from symdyn.model.functions import sign, step, where
+from symdyn.model.functions import Kinked, sign, step, where
 from symdyn.model.limits import count_leaves
 from symdyn.model.named_functions import NamedFunction
 from symdyn.theory.averager import Averager, is_extreme
@@ -140,6 +140,9 @@ class _FieldAverager(Averager):
         So one average serves for equal and unequal fields. The order is that of Saad and Solla:
         derivatives, then lone fields, then functions, and the student's before the teacher's.
         """
+        bodies = (self.problem.functions[call.title] for call in integrand.atoms(NamedFunction))
+        if any(body.has(Kinked) for body in bodies) and not find_free_indices(integrand):
+            return []  # the fields surely repeat, and a kink's formula would be 0/0 there
         factors = []
         for base, power in (factor.as_base_exp() for factor in sp.Mul.make_args(integrand)):
             argument = base.args[0] if isinstance(base, NamedFunction | _Probe) else base

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,8 @@ from symdyn.core.errors import ArgumentError, RunError, SymdynError, Unsupported
 from symdyn.core.files import check_writable, read_own_text, replace_atomically, write_texts
 from symdyn.core.progress import show_work
 from symdyn.core.report import Report
+from symdyn.formulas.latex import write_analysis_document, write_numerical_law
+from symdyn.formulas.records import BalanceSteps, Constant
 from symdyn.latex.frame import Document, is_own_document
 from symdyn.model.axes import parse_entry
 from symdyn.model.instance import Instance
@@ -31,8 +33,9 @@ from symdyn.writing.typesetting import Typesetter
 
 DOCUMENT, FIGURE, DECLARATION = "appendix.tex", "figure.pdf", "declaration.toml"
 THEORY, RUNS = "theory.csv", "sgd.csv"
-MAX_LAWS = 2
 _LAW = "The late-time law of "
+WIDEST_FIGURE = 7.6
+"""In inches."""
 MAX_LISTED_LINES = 150
 
 
@@ -97,6 +100,8 @@ def write_appendix(
             omitted[title[0].lower() + title[1:]] = str(error)
     verdict, curves = _gather_evidence(pipeline, times, check_options, omitted)
     figure = curves.draw(names)
+    if figure.get_figwidth() > WIDEST_FIGURE:  # or its lettering would shrink too far
+        figure.set_size_inches(WIDEST_FIGURE, figure.get_figheight() * 0.9)
     write_evidence(page, verdict, curves, FIGURE, figure.get_figwidth(), omitted)
     typesetter.write_parameters(page)
     _list_declaration(page, declaration)
@@ -143,7 +148,7 @@ def _list_further_parts(
     known = [*pipeline.dynamics.observable_names, *dict(pipeline.dynamics.entries)]
     if laws is True:
         own = list((declaration.learning or declaration).observables) or known
-        laws = [] if pipeline.closed_form else own[-MAX_LAWS:]
+        laws = [] if pipeline.closed_form else own[-1:]
     check_known([name.partition("[")[0] for name in laws], known, "quantity")
     if not pipeline.closed_form:
         parts["Fixed points"] = partial(_derive_fixed_points, pipeline)
@@ -154,16 +159,36 @@ def _list_further_parts(
     return parts
 
 
+def _is_closed(constants: Sequence[Constant]) -> bool:
+    """Formulas in the roots of other equations run to pages, and tell a reader little."""
+    return all(constant.kind != "root" for constant in constants)
+
+
 def _derive_fixed_points(pipeline: Pipeline) -> str:
     analysis = analyze_model(pipeline, formulas=True)
-    if not (analysis.formulas.points or analysis.formulas.critical):
-        reasons = [note for note in analysis.notes if note.startswith("No formula")]
-        raise UnsupportedError(" ".join(reasons) or "none has a formula")
-    return analysis.latex()
+    found = analysis.formulas
+    points = [
+        replace(point, steps=_without_model_rates(point.steps))
+        for point in found.points
+        if _is_closed(point.constants)
+    ]
+    critical = found.critical if found.critical and _is_closed(found.critical.constants) else None
+    if not (points or critical):
+        raise UnsupportedError("none has a closed formula; `analyze` gives them as numbers")
+    declaration, rate = pipeline.instance.declaration, analysis.learning_rate_name
+    return write_analysis_document(declaration, points, critical, rate, [])
+
+
+def _without_model_rates(steps: BalanceSteps) -> BalanceSteps:
+    """Unless the unknowns were changed, they are the equations of motion again."""
+    return steps if steps.definitions or steps.manifold else replace(steps, rates={})
 
 
 def _derive_law(pipeline: Pipeline, name: str) -> str:
-    return derive_model_law(pipeline, name).latex()
+    law = derive_model_law(pipeline, name)
+    if law.frequency or _is_closed(law.constants):
+        return law.latex()
+    return write_numerical_law(law, pipeline.instance.declaration)
 
 
 def _derive_expansion(pipeline: Pipeline) -> str:

@@ -67,5 +67,5 @@ def compare_with_sgd(
 def solve_alone(pipeline: Pipeline, times: np.ndarray | None) -> SideBySide:
     if times is None:
         dynamics = pipeline.dynamics
-        times = choose_telling_times(dynamics, dynamics.start(), LATEST_PLAIN_TIME)
+        times = 1.5 * choose_telling_times(dynamics, dynamics.start(), LATEST_PLAIN_TIME)
     return SideBySide(solve_model(pipeline, _spread_times(np.sort(times), THEORY_POINTS)), None)

@@ -150,3 +150,28 @@ def test_an_observable_of_a_closed_form_prints_in_time_and_nothing_twice():
         assert text.count(f"  {defined} &=") == 1
     assert system.latex("Q", "Q'") == system.latex("Q")
     assert symdyn.load("committee").derive().latex().count("I_{2}(u_{k}, u_{l})") == 1
+
+
+def test_a_formula_that_is_singular_at_equal_fields_says_so():
+    smooth, kinked = (symdyn.load("committee", g=g).derive() for g in ("erf(z)", "relu(z)"))
+    assert "limit" not in smooth.latex() + smooth.latex("I_4")
+    assert "its limit is meant" in " ".join(
+        kinked.latex().split()
+    ) and "a limit meant" in kinked.latex("I_4")
+
+
+def test_two_averages_do_not_share_a_letter():
+    text = symdyn.load("committee", g="gelu(z)").derive().latex("I_2", "I_3")
+    defined = re.findall(r"^  (\S+) &=", text, re.M)
+    assert len(defined) == len(set(defined)) > 6
+
+
+def test_the_output_keeps_its_name_behind_a_prefactor():
+    student = {"output": "sum(g(w[i]) for i in range(K)) / sqrt(K)", "loss": "(y - yhat)^2 / 2"}
+    text = symdyn.Model(**COMMITTEE | {"student": student}).derive().latex()
+    assert r"\ell = \frac{(y - \hat{y})^{2}}{2}" in text
+
+
+def test_the_noise_of_a_step_defines_its_names():
+    text = symdyn.load("curriculum").derive().latex("D")
+    assert "the variance of the input in the block" in text and "the field" in text

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import xarray as xr
 from matplotlib.figure import Figure
 
 import symdyn
@@ -94,9 +95,11 @@ def test_drawing_into_the_users_axes():
     figure, model = Figure(), symdyn.load("phase_retrieval")
     left, right = figure.subplots(1, 2)
     for eta in (0.01, 0.02):
-        assert model.solve([0, 5], eta=eta).plot(names="R", ax=left, label=str(eta)) is figure
+        theory, runs = model.solve([0, 5], eta=eta), model.simulate([0, 5], dim=50, runs=2, eta=eta)
+        assert theory.plot(runs, names="R", ax=left, label=str(eta)) is figure
     assert list_legend(left.get_legend()) == ["0.01", "0.02"]
-    assert left.lines[0].get_color() != left.lines[1].get_color()
+    first, its_runs, second, other_runs = (line.get_color() for line in left.lines)
+    assert first == its_runs != second == other_runs
     model.solve([0, 5]).plot(names=["Q", "R"], ax=right, color="k")
     assert [line.get_color() for line in right.lines] == ["k", "k"]
     assert figure.axes == [left, right]
@@ -154,6 +157,13 @@ def test_a_sweep_of_two_parameters_is_a_heat_map_at_the_last_time():
     assert (cells.get_xlabel(), bar.get_ylabel()) == (r"$\rho$", r"$\mathrm{loss}$ at $t$ = 5")
     with pytest.raises(symdyn.ArgumentError, match="choose one point"):
         swept.plot()
+
+
+def test_diverging_values_do_not_take_over_a_heat_map():
+    loss = np.array([[0.2, 0.4], [0.9, 1e60]])
+    result = as_result(xr.Dataset({"loss": (("a", "b"), loss)}, {"a": [1, 2], "b": [1, 2]}))
+    cells = result.plot().axes[0].collections[0]
+    assert (cells.norm.vmin, cells.norm.vmax, cells.colorbar.extend) == (0.2, 0.9, "max")
 
 
 @pytest.mark.parametrize(

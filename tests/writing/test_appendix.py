@@ -44,9 +44,22 @@ def test_it_has_what_the_model_has_and_compiles(command, tmp_path, name, section
 
 
 def test_two_laws_share_their_steps(tmp_path):
-    text = symdyn.load("perceptron").appendix(tmp_path, **QUICK).files[0].read_text()
+    text = (
+        symdyn.load("perceptron")
+        .appendix(tmp_path, laws=["loss", "error"], **QUICK)
+        .files[0]
+        .read_text()
+    )
     assert (text.count("{The law}"), text.count("{Leading order}")) == (2, 1)
     assert r"This is for $\kappa = 0$ and $\lambda = 0$." in text
+
+
+def test_a_law_without_closed_constants_is_given_in_numbers(tmp_path):
+    model = symdyn.Model(equations={"x": "cos(x) - x"}, initial={"x": 0})
+    law, written = model.asymptotics(late="x"), model.appendix(tmp_path)
+    text = written.files[0].read_text()
+    assert "x - 0.739085" in text and rf"\mathrm{{e}}^{{-{law.rate:.6g} t}}" in text
+    assert "fixed points" in written.omitted
 
 
 def test_its_declaration_gives_its_curves_with_what_was_set(tmp_path):
