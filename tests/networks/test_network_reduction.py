@@ -9,10 +9,8 @@ from symdyn import single_index
 from symdyn.codegen.cache import import_text
 from symdyn.codegen.parameters import pack_parameters
 from symdyn.codegen.runtime.uncompiled import differences
-from symdyn.networks.latex import write_network_document
 from symdyn.networks.mean_field import CarriedFlow
 from symdyn.networks.reduction import reduce_network, write_hermite_form
-from symdyn.networks.structure import recognise_network
 from symdyn.pipeline import bind_dynamics
 from symdyn.solve.formulation import Formulation
 from symdyn.solve.integrate import integrate
@@ -145,12 +143,10 @@ def test_derived_formulas_are_the_known_ones():
 
 
 def test_latex_counts_degrees_from_zero(own):
-    network = recognise_network(symdyn.load("single_index_mean_field")._instance)
-    text = write_network_document(network)
+    text = symdyn.load("single_index_mean_field").derive().latex()
     assert r"\sum_{k=0}^{\infty} e_{k}^{2}" in text and r"\sum_{k=1}^{\infty}" not in text
     assert r"\partial_{t} \rho + \partial_{s}" in text and r"\arcsin" in text
-    network = recognise_network(own[1]._instance)
-    assert "continuity" not in write_network_document(network)
+    assert "continuity" not in own[1].derive().latex()
     with pytest.raises(symdyn.UnsupportedError, match="belong to units"):
         single_index.continuity_equation(own[1])
 
