@@ -6,12 +6,14 @@ from typing import TypeVar
 
 import numpy as np
 import sympy as sp
+from sympy.core.function import AppliedUndef
 
 from symdyn.core.errors import UnsupportedError, check_known
+from symdyn.gaussian.average import Average
 from symdyn.latex.manuscript import Manuscript, prepare_manuscript, without_unused
 from symdyn.latex.rewriting import rewrite_formulas
 from symdyn.model.axes import find_atoms_named, indices_of, move_to_indices, name_of
-from symdyn.model.declaration import LearningProblem, Variable
+from symdyn.model.declaration import LearningProblem, Value, Variable
 from symdyn.model.instance import Instance
 from symdyn.model.symmetric.declaration import SymmetricProblem
 from symdyn.model.values import list_followers
@@ -19,7 +21,7 @@ from symdyn.theory.averager import Averager
 from symdyn.theory.constants import list_parameter_values
 from symdyn.theory.derivation import average_step
 from symdyn.theory.equations import Equations
-from symdyn.theory.field_form import keep_function_names
+from symdyn.theory.field_form import ARGUMENT, keep_function_names
 from symdyn.theory.sums import contract_deltas, without_empty_sums
 
 T = TypeVar("T")
@@ -35,25 +37,39 @@ def choose_values(instance: Instance, keep: Collection[str]) -> dict[str, np.nda
     declaration = instance.declaration
     problem = declaration.learning or declaration
     check_known(keep, problem.parameters, "parameter")
-    kept = {
-        *keep,
-        *problem.staircase_names,
-        *(problem.staircases.values if problem.staircases else ()),
-    }
+    kept = {*keep, *problem.staircase_names}
+    if problem.staircases:
+        kept |= set(problem.staircases.values)
+    if problem.functions:
+        kept.add(ARGUMENT.name)  # which means something else within a function
     if isinstance(declaration, SymmetricProblem):
         kept |= {str(x) for pair in declaration.sets.widths for x in sp.Tuple(*pair).free_symbols}
-    shapes = sp.Tuple(*(size for variable in problem.variables for size in variable.shape))
-    leaders = [name for name in keep if not find_atoms_named(shapes, [name])]
-    formulas = list_parameter_values(declaration, instance.settings)
-    formulas |= {
-        name: table.value for name, table in problem.tables.items() if name not in formulas
+    formulas = {name: table.value for name, table in problem.tables.items()}
+    formulas |= list_parameter_values(declaration, instance.settings)
+    # At a width of 1, equal entries cannot be told from a unit matrix.
+    sized = set(list_followers(formulas, kept))
+    sized |= {
+        name for name, x in problem.tables.items() if find_atoms_named(sp.Tuple(*x.shape), kept)
     }
-    kept |= set(list_followers(formulas, leaders))
-    names = {*problem.parameters, *problem.tables} & instance.numbers.keys() - kept
+    kept |= set(list_followers({name: _without_sizes(x) for name, x in formulas.items()}, kept))
+    names = ({*problem.parameters, *problem.tables} & instance.numbers.keys()) - kept
     values = {name: np.asarray(instance.numbers[name], float) for name in sorted(names)}
     return {
-        name: value for name, value in values.items() if _is_uniform(value) or _is_diagonal(value)
+        name: value
+        for name, value in values.items()
+        if (_is_uniform(value) or _is_diagonal(value))
+        and not (name in sized and value.ndim == 2 and 1 in value.shape)
     }
+
+
+def _without_sizes(value: Value) -> Value:
+    """The entries of ones(K) and eye(K) do not depend on K, whereas those of ones(K)/K do."""
+    if not isinstance(value, sp.Expr):
+        return value
+    return value.replace(
+        lambda node: isinstance(node, AppliedUndef) and node.name in ("ones", "zeros", "eye"),
+        lambda call: call.func(1),
+    )
 
 
 def _is_uniform(value: np.ndarray) -> bool:
@@ -72,7 +88,14 @@ def put_in_values(record: T, values: dict[str, np.ndarray]) -> T:
             return number
         return number * sp.KroneckerDelta(*entry.indices) if indices_of(entry) else entry
 
-    return rewrite_formulas(record, _make_replacer(values, look_up))
+    def put_in_average(average: Average) -> Average:
+        """Its own letters, such as v_1 or mu_1, may be the names of parameters too."""
+        own = (*average.fields, *average.moments, *average.extras, *dict(average.steps))
+        change = _make_replacer(values.keys() - set(map(name_of, own)), look_up)
+        steps = tuple((name, change(formula)) for name, formula in average.steps)
+        return replace(average, integrand=change(average.integrand), steps=steps)
+
+    return rewrite_formulas(record, _make_replacer(values, look_up), put_in_average)
 
 
 def _make_replacer(
@@ -104,7 +127,8 @@ def _derive_with_values(equations: Equations, values: dict[str, np.ndarray]) -> 
 
 def prepare_with_values(equations: Equations, values: dict[str, np.ndarray]) -> Manuscript:
     """A scalar whose rate is then zero is a constant, and a definition that is a number goes."""
-    manuscript = put_in_values(_derive_with_values(equations, values), values)
+    general = _derive_with_values(equations, values)
+    manuscript = replace(put_in_values(general, values), integrands=general.integrands)
     while True:
         whole = manuscript.whole
         settled = {
@@ -154,4 +178,5 @@ def _remove_constants(manuscript: Manuscript, constants: dict[str, sp.Expr]) -> 
     change = _make_replacer(
         constants, lambda entry: move_to_indices(constants[name_of(entry)], *indices_of(entry))
     )
-    return rewrite_formulas(replace(manuscript, equations=reduced, whole=whole), change)
+    changed = rewrite_formulas(replace(manuscript, equations=reduced, whole=whole), change)
+    return replace(changed, integrands=manuscript.integrands)

@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-import sympy as sp
 
 from symdyn.closed_form.latex import ClosedFormLatex
 from symdyn.closed_form.solution import find_closed_form
@@ -45,11 +44,10 @@ class Typesetter:
     def _values(self) -> dict[str, np.ndarray]:
         if not self.with_values:
             return {}
-        values = choose_values(self.pipeline.instance, self.keep)
+        keep = list(self.keep)
         if isinstance(formulation := self.pipeline.formulation, NetworkFormulation):
-            for width in sp.sympify(formulation.network.width).free_symbols:
-                values.pop(name_of(width), None)  # the kernels hold for any
-        return values
+            keep += map(name_of, formulation.network.width.free_symbols)  # the kernels hold for any
+        return choose_values(self.pipeline.instance, keep)
 
     @cached_property
     def _network(self) -> Network | None:

@@ -132,7 +132,8 @@ def test_a_value_can_make_an_average_explicit():
 @pytest.mark.parametrize("name", symdyn.models())
 def test_every_built_in_prints_with_its_values(name):
     body = symdyn.load(name).derive().latex(values=True).partition(r"\section{Parameters}")[0]
-    assert not re.search(r"\\eta(?![_a-z])", body)
+    follows_a_symbolic_width = name == "committee_symmetric"
+    assert bool(re.search(r"\\eta(?![_a-z])", body)) == follows_a_symbolic_width
 
 
 def test_an_observable_of_a_closed_form_prints_in_time_and_nothing_twice():
@@ -175,3 +176,21 @@ def test_the_output_keeps_its_name_behind_a_prefactor():
 def test_the_noise_of_a_step_defines_its_names():
     text = symdyn.load("curriculum").derive().latex("D")
     assert "the variance of the input in the block" in text and "the field" in text
+
+
+def test_values_leave_indices_and_an_averages_own_letters_alone():
+    lookalikes = dict.fromkeys(["k", "i", "z", "v_1", "c_1", "C_12", "z_1"], 7)
+    other = symdyn.Model(**COMMITTEE | {"parameters": COMMITTEE["parameters"] | lookalikes})
+    plain, among = (
+        model.derive().latex("R", "I_4", values=True) for model in (symdyn.load("committee"), other)
+    )
+    assert "7" not in among.replace("_{7}", "") and among.count("&=") == plain.count("&=")
+
+
+def test_what_depends_on_a_kept_width_stays_a_symbol():
+    def list_valued(**settings):
+        return choose_values(symdyn.load("committee", **settings)._instance, ["K", "M"]).keys()
+
+    assert {"b", "T", "eta"} <= list_valued()
+    assert {"b", "eta"}.isdisjoint(list_valued(b="ones(M)/M", eta="1/K"))
+    assert "T" not in list_valued(M=1)
