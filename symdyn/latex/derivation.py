@@ -7,7 +7,7 @@ from symdyn.latex.frame import Document
 from symdyn.latex.layout import Row
 from symdyn.latex.printer import LatexPrinter, mean
 from symdyn.latex.problem import with_output
-from symdyn.model.axes import find_atoms_named, indices_of, make_entry, name_of
+from symdyn.model.axes import find_atoms_named, indices_of, make_entry, move_to_indices, name_of
 from symdyn.model.declaration import TIME, LearningProblem
 from symdyn.model.functions import sign
 from symdyn.model.inputs import BLOCK
@@ -82,7 +82,7 @@ def write_derivation(page: Document, problem: LearningProblem) -> None:
 
 def _show_drive(problem: LearningProblem, update: Update, entry: sp.Expr) -> sp.Expr:
     """The section on training gives no letter to a drive that is a single symbol."""
-    drive = with_output(problem, update.drive)
+    drive = move_to_indices(with_output(problem, update.drive), *indices_of(entry))
     if not drive.is_Atom:
         drive = _Drive(make_entry(update.layer.name, *indices_of(entry)))
     return sign(drive) if problem.step.optimizer == "sign" else drive
@@ -130,12 +130,13 @@ def _explain_square(page: Document) -> str:
 
 
 def _explain_averages(page: Document, problem: LearningProblem, step: NamedStep) -> str:
+    given = "within a cluster"
+    if problem.inputs.randoms or problem.has_random_mean:
+        given = "for a given cluster and given random variables"
     text = (
-        "The fields are jointly normal within a cluster, and their means and covariances are "
+        f"The fields are jointly normal {given}, and their means and covariances are "
         "given by the overlaps. So these averages are functions of the state."
     )
-    if problem.inputs.randoms or problem.has_random_mean:
-        text = text.replace("within a cluster,", "for a given cluster and given random variables,")
     if problem.inputs.blocks:
         text += (
             f" A field that multiplies ${page.printer.special('F')}$ above is taken over the "

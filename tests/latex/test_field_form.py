@@ -194,3 +194,8 @@ def test_what_depends_on_a_kept_width_stays_a_symbol():
     assert {"b", "T", "eta"} <= list_valued()
     assert {"b", "eta"}.isdisjoint(list_valued(b="ones(M)/M", eta="1/K"))
     assert "T" not in list_valued(M=1)
+
+
+def test_a_drive_that_is_one_field_follows_its_unit_in_the_derivation():
+    text = symdyn.load("sanger").derive().latex()
+    assert r"\eta^{2} \langle w_{i} w_{j}\rangle" in text and r"\langle w_{i}^{2}" not in text
