@@ -58,9 +58,20 @@ def _typeset_critical_rate(show: LatexPrinter, solution: ClosedForm) -> dict[str
     return {"critical_learning_rate": (str(show.notation.claim(("critical",), name)), critical)}
 
 
+def _has_numeric_rates(solution: ClosedForm) -> bool:
+    """It is then known which of them coincide, and plain exponentials will do."""
+    calls = sp.Tuple(*solution.solution.values()).atoms(E)
+    rates = (solution.written_out(rate) for call in calls for rate in call.args[1:])
+    return all(rate.is_number and rate.is_real for rate in rates)
+
+
+def _choose_form(solution: ClosedForm) -> Formulas:
+    return solution.exponentials if _has_numeric_rates(solution) else solution.solution
+
+
 def _list_results(show: LatexPrinter, solution: ClosedForm) -> dict[str, Row]:
     """Every result of a closed form, under the name by which a user asks for it."""
-    rows = _typeset_in_time(show, solution, solution.solution)
+    rows = _typeset_in_time(show, solution, _choose_form(solution))
     for part in (_typeset_transforms, _typeset_limits, _typeset_timescales, _typeset_critical_rate):
         rows |= part(show, solution)
     return rows
@@ -143,9 +154,8 @@ class _SolutionSection:
     def in_full(self) -> None:
         page, solution, show = self.page, self.solution, self.page.printer
         self.equations("The transforms are", _typeset_transforms(show, solution).values())
-        self.equations(
-            "Their inverses are", _typeset_in_time(show, solution, solution.solution).values()
-        )
+        inverses = _choose_form(solution)
+        self.equations("Their inverses are", _typeset_in_time(show, solution, inverses).values())
         limits = _typeset_limits(show, solution)
         if isinstance(problem := solution.equations.declaration, LearningProblem):
             for overall in filter(problem.by_cluster, problem.observables):
@@ -155,7 +165,7 @@ class _SolutionSection:
             self.equations(
                 "If every rate has a positive real part, the limits are", limits.values()
             )
-        other = {x: f for x, f in solution.exponentials.items() if f != solution.solution.get(x)}
+        other = {x: f for x, f in solution.exponentials.items() if f != inverses.get(x)}
         if other:
             page.subsection("Residues")
             self.equations(
@@ -164,12 +174,9 @@ class _SolutionSection:
             )
 
 
-def _write_sections(page: Document, solution: ClosedForm) -> None:
-    show, section = page.printer, _SolutionSection(page, solution)
+def _define_divided_difference(page: Document, solution: ClosedForm) -> None:
+    show = page.printer
     t, s = show(solution.time), show(solution.frequency)
-    page.section("Closed form")
-    section.linear_system()
-    page.subsection("Transform and inverse")
     E, p, q = (show.special(letter) for letter in "Epq")
     page.text(
         f"Let ${E}({p}, {q}, \\dots)$ be the inverse Laplace transform of "
@@ -179,12 +186,21 @@ def _write_sections(page: Document, solution: ClosedForm) -> None:
         "solution written with it also holds where they coincide or vanish."
     )
     if solution.pieces:
+        page.text(f"A time before a semicolon takes the place of ${t}$ in ${E}$.", False)
+
+
+def _write_sections(page: Document, solution: ClosedForm) -> None:
+    show, section = page.printer, _SolutionSection(page, solution)
+    page.section("Closed form")
+    section.linear_system()
+    page.subsection("Transform and inverse")
+    is_listed = solution.is_triangular or len(solution.system.rows) <= MAX_LISTED
+    if not (is_listed and _has_numeric_rates(solution)):
+        _define_divided_difference(page, solution)
+    if solution.pieces:
         theta = show.special(r"\Theta")
-        page.text(
-            f"A time before a semicolon takes the place of ${t}$ in ${E}$, and ${theta}$ is the "
-            "unit step."
-        )
-    if solution.is_triangular or len(solution.system.rows) <= MAX_LISTED:
+        page.text(f"${theta}$ is the unit step.")
+    if is_listed:
         section.in_full()
     else:
         if solution.pieces:

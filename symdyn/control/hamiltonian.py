@@ -33,18 +33,20 @@ from symdyn.theory.sensitivity import Partial, Sensitivity, Variables, different
 
 @dataclass(frozen=True, eq=False)
 class OptimalityConditions:
-    """``means`` names the controls whose mean is held."""
+    """``means`` names the controls whose mean is held.
+
+    ``printed`` is another form of the model's equations, to be used in place of the solver's.
+    """
 
     functions: ControlFunctions
     means: tuple[str, ...]
+    printed: Equations | None = None
 
     @cached_property
     def model(self) -> Equations:
         """Its equations, with each parameter that follows a control written in the controls."""
-        equations, followers = (
-            self.functions.dynamics.formulation.derive_equations(),
-            self._followers,
-        )
+        equations = self.printed or self.functions.dynamics.formulation.derive_equations()
+        followers = self._followers
 
         def rewrite(quantities: tuple[Quantity, ...]) -> tuple[Quantity, ...]:
             return tuple(replace(x, formula=x.formula.xreplace(followers)) for x in quantities)

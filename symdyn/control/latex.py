@@ -5,20 +5,34 @@ from dataclasses import replace
 import sympy as sp
 from sympy.core.function import AppliedUndef
 
+from symdyn.control.functions import write_in_state
 from symdyn.control.hamiltonian import OptimalityConditions
 from symdyn.control.optimum import Optimum
-from symdyn.latex.averages import write_averages
+from symdyn.latex.averages import (
+    define_own_functions,
+    define_special_functions,
+    explain_slopes,
+    list_average_formulas,
+    write_averages,
+)
 from symdyn.latex.frame import Document
 from symdyn.latex.layout import Row
+from symdyn.latex.manuscript import Manuscript, prepare_manuscript
 from symdyn.latex.model import make_printer, write_quantities, write_rates
 from symdyn.latex.problem import write_parameters, write_start
 from symdyn.model.axes import find_atoms_named
 from symdyn.model.declaration import TIME
 from symdyn.notation.names import Glyph
-from symdyn.theory.equations import Quantity
+from symdyn.theory.equations import Equations, Quantity
 
 
 def write_control_document(conditions: OptimalityConditions, optimum: Optimum) -> str:
+    manuscript = Manuscript(conditions.model, conditions.model)
+    if conditions.model.averages:
+        manuscript = prepare_manuscript(
+            conditions.functions.dynamics.formulation.derive_equations()
+        )
+        conditions = replace(conditions, printed=manuscript.equations)
     model = conditions.model
     printer = make_printer(model.declaration, model.definitions)
     letter = r"\lambda" if printer.special(r"\lambda") == r"\lambda" else r"\psi"
@@ -29,14 +43,34 @@ def write_control_document(conditions: OptimalityConditions, optimum: Optimum) -
     _write_hamiltonian(page, conditions)
     _write_controls(page, conditions)
     _write_result(page, optimum)
-    formulas = [conditions.hamiltonian, *conditions.costate_rates.values()]
-    formulas += [*conditions.costate_ends.values(), *(x.formula for x in model.definitions)]
-    called = {call.name for call in sp.Tuple(*formulas).atoms(AppliedUndef)}
-    if averages := tuple(x for x in conditions.equations.averages if x.name in called):
-        assert model.declaration.learning
-        write_averages(page, model.declaration.learning, averages)
+    _write_functions(page, conditions, manuscript)
     write_parameters(page, conditions.functions.dynamics.instance)
     return str(page)
+
+
+def _is_derivative_long(model: Equations) -> bool:
+    """That of an average over units has a term for each pair of fields, which fills pages."""
+    return model.has_layers and bool(model.averages)
+
+
+def _write_functions(
+    page: Document, conditions: OptimalityConditions, manuscript: Manuscript
+) -> None:
+    model, averages = conditions.model, manuscript.averages
+    final = write_in_state(model, conditions.final_cost)
+    formulas = [conditions.hamiltonian, final, *(x.formula for x in model.definitions)]
+    called = {call.name for call in sp.Tuple(*formulas).atoms(AppliedUndef)}
+    shown = [average for name, average in averages.items() if name in called]
+    if shown:
+        assert model.declaration.learning
+        write_averages(page, model.declaration.learning, shown)
+    if shown and not _is_derivative_long(model):
+        explain_slopes(page, shown[0])
+    formulas += list_average_formulas(shown)
+    rows = define_own_functions(manuscript.whole.declaration, formulas)
+    if rows := rows + define_special_functions(page.printer, formulas + [x for _, x in rows]):
+        page.text("The functions here are")
+        page.compact(rows)
 
 
 def _show_number(value: float) -> sp.Expr:
@@ -49,7 +83,7 @@ def _write_problem(page: Document, conditions: OptimalityConditions, optimum: Op
     page.section("The problem")
     page.text(f"Up to ${end} = {show(_show_number(request.until))}$ the state follows")
     write_rates(page, model)
-    write_start(page, conditions.equations)
+    write_start(page, model)
     ranges = ", ".join(
         r"${1} \le {0}(t) \le {2}$".format(
             show(sp.Symbol(x)), *map(show, map(_show_number, bounds))
@@ -74,7 +108,7 @@ def _write_problem(page: Document, conditions: OptimalityConditions, optimum: Op
 
 
 def _write_hamiltonian(page: Document, conditions: OptimalityConditions) -> None:
-    model, show, multipliers = conditions.equations, page.printer, conditions.multipliers
+    model, show, multipliers = conditions.model, page.printer, conditions.multipliers
     page.section("Hamiltonian and costates")
     rates = {x.name: sp.Derivative(x.symbol, TIME, evaluate=False) for x in model.variables}
     page.text("With a costate for each entry of the state, and the rates from above,")
@@ -94,13 +128,50 @@ def _write_hamiltonian(page: Document, conditions: OptimalityConditions) -> None
 
     explain("mu", "kappa")
     page.text("Each costate changes by minus the derivative of the Hamiltonian by its entry:")
+    if _is_derivative_long(model):
+        _write_costates_briefly(page, conditions)
+    else:
+        _write_costates_in_full(page, conditions)
+    explain("omega", "nu")
+
+
+def _write_costates_in_full(page: Document, conditions: OptimalityConditions) -> None:
+    model = conditions.equations
     shapes = {conditions.costate_names[x.name]: x.shape for x in model.variables}
     costates = tuple(Quantity(x, rate, shapes[x]) for x, rate in conditions.costate_rates.items())
     write_quantities(page, replace(model, rates=(*model.rates, *costates)), costates)
-    page.text(f"These run backwards from ${show.special('t', 'f')}$. At that time")
+    page.text(f"These run backwards from ${page.printer.special('t', 'f')}$. At that time")
     ends = [Quantity(name, end, shapes[name]) for name, end in conditions.costate_ends.items()]
     write_quantities(page, model, ends)
-    explain("omega", "nu")
+
+
+def _write_costates_briefly(page: Document, conditions: OptimalityConditions) -> None:
+    show, variables = page.printer, conditions.model.variables
+    entries = {
+        Quantity(conditions.costate_names[x.name], sp.S.Zero, x.shape).symbol: show(x.symbol)
+        for x in variables
+    }
+    is_objective = conditions.final_cost == conditions.functions.goals.objective != 0
+    hamiltonian, final = show.special("H"), show.special(r"\varphi" if is_objective else r"\Psi")
+    page.equations(
+        (sp.Derivative(costate, TIME), rf"-\frac{{\partial {hamiltonian}}}{{\partial {entry}}}")
+        for costate, entry in entries.items()
+    )
+    page.text(f"These run backwards from ${show.special('t', 'f')}$. At that time")
+    page.compact(
+        (costate, rf"\frac{{\partial {final}}}{{\partial {entry}}}")
+        for costate, entry in entries.items()
+    )
+    page.where([] if is_objective else [(final, conditions.final_cost)])
+    page.text(
+        "An average depends on the state through the means and covariances of its fields."
+        + (
+            " The two mirrored entries of a symmetric matrix share its derivative equally."
+            if any(x.symmetric for x in variables)
+            else ""
+        ),
+        new_paragraph=False,
+    )
 
 
 def _write_controls(page: Document, conditions: OptimalityConditions) -> None:
@@ -117,7 +188,7 @@ def _write_controls(page: Document, conditions: OptimalityConditions) -> None:
         part = page.math(sp.Add(*(x * u**n for n, x in marks.items())))
         page.text(f"The terms of the Hamiltonian in {page.math(u)} are {part}, with")
         write_quantities(
-            page, conditions.equations, [Quantity(marks[n].name, x) for n, x in powers.items()]
+            page, conditions.model, [Quantity(marks[n].name, x) for n, x in powers.items()]
         )
         if name in conditions.stationary and len(marks) == 2:
             (m, a), (n, b) = marks.items()

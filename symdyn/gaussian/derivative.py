@@ -44,8 +44,11 @@ def differentiate_average(average: Average, variable: sp.Symbol) -> Average | No
             f"the average of {quote(average.integrand, 120)} has no exact derivative, since it "
             "jumps on a curved surface or is infinite at a kink"
         )
-    name = f"{average.name}_{variable.name.replace('_', '')}"
-    return average_distribution(average, name, distribution)
+    return average_distribution(average, name_slope(average, variable), distribution)
+
+
+def name_slope(average: Average, variable: sp.Symbol) -> str:
+    return f"{average.name}_{variable.name.replace('_', '')}"
 
 
 def average_distribution(like: Average, name: str, distribution: Distribution) -> Average:

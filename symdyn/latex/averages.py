@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 import sympy as sp
 
 from symdyn.gaussian.average import Average
+from symdyn.gaussian.derivative import name_slope
 from symdyn.latex.frame import Document
 from symdyn.latex.layout import Row
 from symdyn.latex.printer import InOrder, LatexPrinter, mean
@@ -17,6 +18,8 @@ from symdyn.theory.presentation import write_out_average
 
 MAX_MERGED = 6
 """An average of at most this many steps is shown as one formula, if that is no longer."""
+MAX_LETTERS = 40
+"""A document leaves out the formula of an average that needs more abbreviations."""
 
 
 def typeset_average(average: Average, printer: LatexPrinter) -> tuple[list[Row], list[Row]]:
@@ -74,7 +77,8 @@ def write_averages(
         f"{summed}. {spiked}"
         + ("A superscript gives the cluster. " if len(declaration.inputs.clusters) > 1 else "")
     )
-    if exact := [average for average in averages if average.exact]:
+    long = [each for each in averages if each.exact and len(each.steps) > MAX_LETTERS]
+    if exact := [each for each in averages if each.exact and each not in long]:
         means = [page.math(each.moments[0]) for each in exact if not each.centred]
         page.text(
             f"Below, {page.math(sp.Symbol('C_12'))} is the covariance of the first two variables"
@@ -82,7 +86,7 @@ def write_averages(
             + ", and so on. Letters that are introduced for one average belong to it alone.",
             new_paragraph=False,
         )
-    if any(map(is_singular, averages)):
+    if any(map(is_singular, exact)):
         page.text(
             "Where two of an average's fields are the same, a formula below may be $0/0$, and then "
             "its limit is meant.",
@@ -93,10 +97,23 @@ def write_averages(
         page.text(f"${show.notation(average.name)}$ is exact:")
         page.equations(rows)
         page.where(steps)
+    if long:
+        subject = "This one has" if len(long) == 1 else "These have"
+        page.text(f"{subject} an exact formula too, which is too long to print:")
+        page.equations(typeset_average(each, show)[0][0] for each in long)
     if numerical := [average for average in averages if not average.exact]:
         subject = "This one is" if len(numerical) == 1 else "These are"
         page.text(f"{subject} computed by quadrature:")
         page.equations(row for each in numerical for row in typeset_average(each, show)[0])
+
+
+def explain_slopes(page: Document, example: Average) -> None:
+    show, moment = page.printer, example.moments[-1]
+    slope, whole = show.notation(name_slope(example, moment)), show.notation(example.name)
+    page.text(
+        "A further subscript marks the derivative by a covariance $C$, a mean or a constant "
+        rf"of the average, as in ${slope} = \partial {whole}/\partial {show(moment)}$."
+    )
 
 
 def define_own_functions(declaration: Declaration, formulas: Iterable[sp.Expr]) -> list[Row]:
@@ -127,5 +144,7 @@ def define_special_functions(printer: LatexPrinter, formulas: Iterable[sp.Expr])
     return rows
 
 
-def list_average_formulas(averages: Iterable[Average]) -> list[sp.Expr]:
-    return [f for each in averages for f in (each.integrand, *dict(each.steps).values())]
+def list_average_formulas(averages: Collection[Average]) -> list[sp.Expr]:
+    """Those that a document shows."""
+    short = (each for each in averages if len(each.steps) <= MAX_LETTERS)
+    return [each.integrand for each in averages] + [x for each in short for _, x in each.steps]

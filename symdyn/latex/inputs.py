@@ -44,7 +44,7 @@ def write_data(page: Document, problem: LearningProblem) -> None:
     show, inputs = page.printer, problem.inputs
     d, x = show.special("d"), rf"\boldsymbol{{{show.special('x')}}}"
     # In light type, z stays free to be the argument of a function.
-    z = rf"\boldsymbol{{{show.special('z') if 'z' in problem.field_names else 'z'}}}"
+    z = rf"\boldsymbol{{{show.special('n') if 'z' in problem.field_names else 'z'}}}"
     mean, variance = r"\textbf{mean}", r"\text{variance}"
     page.section("The learning problem")
     text = f"Vectors have ${d}$ components. "

@@ -10,6 +10,7 @@ from sympy.core.function import AppliedUndef
 from symdyn.core.caveats import warn
 from symdyn.core.errors import UnsupportedError
 from symdyn.gaussian.average import Average
+from symdyn.latex.repeats import name_repeated_parts
 from symdyn.latex.rewriting import rewrite_formulas
 from symdyn.model.builder import AVERAGE_NAME
 from symdyn.model.declaration import LearningProblem
@@ -18,6 +19,7 @@ from symdyn.model.symmetric.declaration import SymmetricProblem
 from symdyn.theory.derivation import derive_for_all_units
 from symdyn.theory.equations import Equations
 from symdyn.theory.field_form import FieldForm, derive_field_form, keep_function_names
+from symdyn.theory.fields import sort_indices
 from symdyn.theory.symmetric import reduce_equations, split_example
 
 LETTERS = "IJLNUVWY"
@@ -64,6 +66,18 @@ def prepare_manuscript(equations: Equations, named: LearningProblem | None = Non
         listed = ", ".join(manuscript.averages) or "none"
         warn(f"symbols.{name}: there is no such average; the model has {listed}")
     return manuscript
+
+
+def shorten_manuscript(manuscript: Manuscript) -> Manuscript:
+    """With letters for what recurs. Of a reduction, only the result is shortened."""
+    equations, whole = manuscript.equations, manuscript.whole
+    taken = {*equations.declaration.taken_names, *whole.declaration.taken_names}
+    rates = (
+        replace(x, formula=sort_indices(whole.declaration, x.formula)) for x in equations.rates
+    )
+    short = replace(equations, rates=tuple(rates)) if whole is equations else equations
+    short = name_repeated_parts(short, taken | {each.name for each in whole.definitions})
+    return replace(manuscript, equations=short, whole=short if whole is equations else whole)
 
 
 def _prepare_reduction(equations: Equations, declaration: SymmetricProblem) -> Manuscript:

@@ -2,8 +2,6 @@
 
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
-from functools import partial
 from typing import Protocol
 
 import sympy as sp
@@ -16,20 +14,23 @@ from symdyn.latex.averages import (
     list_average_formulas,
     write_averages,
 )
-from symdyn.latex.derivation import write_derivation
+from symdyn.latex.clusters import mark_clusters
+from symdyn.latex.derivation import list_drives, list_named_columns, write_derivation
 from symdyn.latex.frame import Document
 from symdyn.latex.layout import Row
 from symdyn.latex.manuscript import Manuscript
-from symdyn.latex.printer import LINE, LatexPrinter, mean
-from symdyn.model.axes import find_atoms_named
+from symdyn.latex.printer import LINE, InOrder, LatexPrinter, mean
+from symdyn.model.axes import find_atoms_named, name_of
 from symdyn.model.declaration import TIME, Declaration, LearningProblem
 from symdyn.model.functions import where
 from symdyn.model.limits import count_leaves
 from symdyn.model.symmetric.declaration import SymmetricProblem
 from symdyn.notation.names import choose_display_names, list_declared_names
 from symdyn.theory.equations import Equations, Quantity
+from symdyn.theory.joint_moments import JointMoment
 from symdyn.theory.moments import needs_moments
-from symdyn.theory.sampling import CLUSTER, Sampled, SampledSlope
+from symdyn.theory.presentation import multiply_out
+from symdyn.theory.sampling import CLUSTER
 
 _CALLS_BY_MOMENTS = (
     "Here an average is called on the moments of its fields: their means, unless all are zero, "
@@ -54,7 +55,7 @@ class Solution(Protocol):
 
 
 def make_printer(
-    declaration: Declaration, definitions: Iterable[Quantity] = (), line: float = LINE
+    declaration: Declaration, definitions: Sequence[Quantity] = (), line: float = LINE
 ) -> LatexPrinter:
     """A printer in a model's own notation, with its indices counted from 1."""
     leading = [declaration.small] if declaration.small else []
@@ -62,48 +63,19 @@ def make_printer(
     if learning := declaration.learning:
         leading = [str(update.rate) for update in learning.step.updates if update.rate.is_Symbol]
         states += [variable.name for variable in learning.variables if variable.name not in states]
+        if blocks := learning.inputs.blocks:
+            parts = itertools.product(learning.block_variables, blocks.names)
+            states += [f"{name}_{block}" for name, block in parts]
     order = [*leading, *(name for name in list_declared_names(declaration) if name not in states)]
     order += [definition.name for definition in definitions]
     printer = LatexPrinter(choose_display_names(declaration), order, states, True, line)
+    for moment in (each for each in definitions if isinstance(each, JointMoment)):
+        printer.spelled_out[moment.name] = mean(InOrder(*moment.factors))
     if staircases := declaration.staircases:
         for name in staircases.values:
             shown = printer.verbatim(f"{printer.notation(name)}({printer(TIME)})")
             printer.staircases[staircases.write_formula(name)] = shown
     return printer
-
-
-class _Partial(sp.Function):
-    def _latex(self, printer: LatexPrinter) -> str:
-        return r"\partial {} / \partial {}".format(*map(printer._print, self.args))
-
-
-class _InCluster(sp.Function):
-    def _latex(self, printer: LatexPrinter) -> str:
-        return f"{printer._print(self.args[1])}_{{{self.args[0] + 1}}}"
-
-
-def _write_sampled(is_alone: bool, moment: Sampled) -> sp.Expr:
-    cluster, *entries = moment.args
-    average = mean(_Partial(*entries) if isinstance(moment, SampledSlope) else sp.Mul(*entries))
-    return average if is_alone else _InCluster(cluster, average)
-
-
-def _with_clusters(equations: Equations, printer: LatexPrinter, formula: sp.Expr) -> sp.Expr:
-    """Each call of an average with its cluster's number as a superscript, not as an argument."""
-    declaration = equations.declaration
-    if not isinstance(declaration, LearningProblem):
-        return formula
-    is_alone = len(declaration.inputs.clusters) == 1
-    formula = formula.replace(lambda x: isinstance(x, Sampled), partial(_write_sampled, is_alone))
-    if is_alone:
-        return formula
-    calls = {}
-    for call in (call for call in formula.atoms(AppliedUndef) if equations.average_of(call)):
-        name = f"{call.name}^({call.args[0] + 1})"
-        glyph = printer.notation(call.name)
-        printer.notation.alias(name, replace(glyph, above=(*glyph.above, f"({call.args[0] + 1})")))
-        calls[call] = sp.Function(name)(*call.args[1:])
-    return formula.xreplace(calls)
 
 
 def _name_schedules(equations: Equations, printer: LatexPrinter) -> dict[sp.Expr, sp.Expr]:
@@ -130,7 +102,7 @@ def typeset_quantities(
     return [
         (
             sp.Derivative(entry, TIME) if quantity in equations.rates else entry,
-            _with_clusters(equations, printer, formula).xreplace(schedules),
+            mark_clusters(equations, printer, formula).xreplace(schedules),
         )
         for quantity in quantities
         for entry, formula in [quantity.name_indices()]
@@ -141,7 +113,10 @@ def typeset_definitions(equations: Equations, printer: LatexPrinter) -> list[Row
     schedules = [(name, piece) for piece, name in _name_schedules(equations, printer).items()]
     rows = [*schedules, *typeset_quantities(equations, printer, equations.definitions)]
     if isinstance(declaration := equations.declaration, LearningProblem):
-        for column in (column for each in equations.samplings for column in each.columns):
+        printer.spelled_out |= list_named_columns(printer, equations)
+        for column in (
+            x for each in equations.samplings if each.group == "rhs" for x in each.columns
+        ):
             formula = column.formula.xreplace({CLUSTER: sp.Symbol("cluster", integer=True)})
             rows.append((column.symbol, problem.with_output(declaration, formula)))
     return rows
@@ -163,11 +138,30 @@ def _typeset_observables(equations: Equations, printer: LatexPrinter) -> list[Ro
             (known[first], known[second]), key=lambda q: count_leaves(q.formula)
         )
         rest = longer.formula - shorter.formula
+        rest = rest if rest.has(sp.Function) else min(rest, multiply_out(rest), key=count_leaves)
         if 2 * (count_leaves(rest) + 1) < count_leaves(longer.formula) and not rest.has(
             sp.Function
         ):
             known[longer.name] = Quantity(longer.name, shorter.symbol + rest)
     return typeset_quantities(equations, printer, known.values())
+
+
+def _write_observables(page: Document, equations: Equations, declaration: Declaration) -> None:
+    page.section("Observables")
+    rows = _typeset_observables(equations, page.printer)
+    if isinstance(declaration, LearningProblem):
+        declared = [
+            (sp.Symbol(name), mean(problem.with_output(declaration, formula)))
+            for name, formula in declaration.observables.items()
+            if declaration.is_random(formula)
+        ]
+        if declared:
+            page.text("With angle brackets for the mean over inputs,")
+            page.compact(declared)
+        rows = [row for row in rows if row not in declared]
+    if rows:
+        page.text("In terms of the state,")
+        page.equations(rows)
 
 
 def _explain_moments(page: Document, equations: Equations, declaration: LearningProblem) -> None:
@@ -186,6 +180,8 @@ def _explain_moments(page: Document, equations: Equations, declaration: Learning
         "U": f"${drive}$ times a vector's coefficient in the input's mean",
     }
     if needs_moments(declaration):
+        if any(each.name.startswith(("F_", "G_")) for each in equations.definitions):
+            notes.append("A bar over a part of the step marks its mean.")
         notes += [
             f"${key}$ is the mean of {text}." for key, text in meanings.items() if key in used
         ]
@@ -197,9 +193,12 @@ def write_quantities(page: Document, equations: Equations, quantities: Iterable[
     page.equations(typeset_quantities(equations, page.printer, quantities))
 
 
-def write_rates(page: Document, equations: Equations) -> None:
+def write_rates(page: Document, equations: Equations, has_step: bool = False) -> None:
+    """With ``has_step``, the page has shown the drives already."""
+    rows = typeset_definitions(equations, page.printer)
+    shown = list_named_columns(page.printer, equations) if has_step else {}
     write_quantities(page, equations, equations.rates)
-    page.where(typeset_definitions(equations, page.printer))
+    page.where(row for row in rows if name_of(row[0]) not in shown)
 
 
 def _write_reduction(page: Document, manuscript: Manuscript) -> None:
@@ -212,7 +211,7 @@ def _write_reduction(page: Document, manuscript: Manuscript) -> None:
         page.text(_CALLS_BY_MOMENTS)
     if example := manuscript.example:
         page.text("For one of the sums above, with the ansatz put into each average, this gives")
-        rows = ((_with_clusters(whole, page.printer, total), value) for total, value in example)
+        rows = ((mark_clusters(whole, page.printer, total), value) for total, value in example)
         page.equations(rows, numbered=False)
     page.section("The symmetric equations")
     page.text("With every sum split in this way, and like terms gathered,")
@@ -227,6 +226,7 @@ def write_sections(page: Document, manuscript: Manuscript, solution: Solution | 
     quantities = (*equations.rates, *equations.observables, *equations.definitions)
     formulas = [*(each.formula for each in quantities), *list_average_formulas(averages)]
     formulas += [*declaration.formulas(), *declaration.observables.values()]
+    formulas += list_drives(declaration) if isinstance(declaration, LearningProblem) else []
     own_functions = define_own_functions(declaration, formulas)
     if isinstance(declaration, LearningProblem):
         inputs.write_data(page, declaration)
@@ -239,7 +239,7 @@ def write_sections(page: Document, manuscript: Manuscript, solution: Solution | 
     page.section("Equations of motion")
     if isinstance(declaration, LearningProblem):
         page.text("With the averages taken,")
-    write_rates(page, whole)
+    write_rates(page, whole, has_step=True)
     if isinstance(declaration, LearningProblem):
         _explain_moments(page, whole, declaration)
     if whole is not equations:
@@ -253,15 +253,7 @@ def write_sections(page: Document, manuscript: Manuscript, solution: Solution | 
             "points. A derivative in them counts the jumps too."
         )
     if equations.observables:
-        page.section("Observables")
-        if isinstance(declaration, LearningProblem):
-            page.text("With angle brackets for the mean over inputs, the observables are")
-            page.compact(
-                (sp.Symbol(name), mean(problem.with_output(declaration, formula)))
-                for name, formula in declaration.observables.items()
-            )
-            page.text("In terms of the state,")
-        page.equations(_typeset_observables(equations, page.printer))
+        _write_observables(page, equations, declaration)
     formulas += [body for _, body in own_functions]
     if rows := define_special_functions(page.printer, formulas):
         page.text("The special functions here are")

@@ -46,8 +46,12 @@ class Ordering:
             kind = 0 if factor.is_Number else 1
         elif base.is_Function:
             kind = 5 if base.has(sp.Symbol("t")) or isinstance(base, sp.exp) else 3
-        elif base.is_Add:  # a share such as 1 - rho stands where rho would
-            kind = 2 if count_leaves(base, 2) <= 2 and base.as_coeff_Add()[0] == 1 else 4
+        elif base.is_Add:  # 1 - rho stands where rho would, and K - 1 where K would
+            number, rest = base.as_coeff_Add()
+            is_count = (
+                number.is_Integer and (rest if number < 0 else -rest).is_Symbol and number != 0
+            )
+            kind = 2 if count_leaves(base, 2) <= 2 and (number == 1 or is_count) else 4
         else:
             kind = 3 if base.is_Mul else 2
         return (
@@ -98,9 +102,9 @@ class Ordering:
 def count_from_one(expr: sp.Basic) -> sp.Basic:
     """The same formula with every index, and every position in an array, larger by one.
 
-    The indices that the parser numbers (i0, i1, ...) become letters.
+    The indices that the parser numbers (i0, i1, ...) become letters, and so do nameless ones.
     """
-    used = {symbol.name for symbol in expr.atoms(sp.Symbol)}
+    used = {symbol.name for symbol in expr.atoms(sp.Symbol) if not symbol.is_Dummy}
     letters = [sp.Symbol(letter, integer=True) for letter in "klmnpqr" if letter not in used]
 
     def shifted(node: sp.Basic, free: list[sp.Symbol]) -> sp.Basic:
@@ -111,7 +115,7 @@ def count_from_one(expr: sp.Basic) -> sp.Basic:
         if isinstance(node, sp.KroneckerDelta):
             return node.func(*(shifted(index, free) + 1 for index in node.args))
         if isinstance(node, sp.Sum):
-            numbered = [k for k in node.variables if re.fullmatch(r"i\d+", k.name)]
+            numbered = [k for k in node.variables if k.is_Dummy or re.fullmatch(r"i\d+", k.name)]
             node, free = (
                 node.xreplace(dict(zip(numbered, free, strict=False))),
                 free[len(numbered) :],

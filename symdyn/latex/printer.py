@@ -11,7 +11,7 @@ from sympy.core.function import AppliedUndef
 from sympy.printing.latex import LatexPrinter as SympyPrinter
 
 from symdyn.latex.ordering import Ordering, count_from_one
-from symdyn.model.axes import indices_of, make_entry, name_of
+from symdyn.model.axes import find_atoms_named, indices_of, make_entry, move_to_indices, name_of
 from symdyn.model.declaration import TIME
 from symdyn.model.functions import Phi, absolute, expm1, log1p, step, where
 from symdyn.model.named_functions import NamedFunction
@@ -96,6 +96,8 @@ class LatexPrinter(SympyPrinter):
         self.from_one, self.line = from_one, line
         self.staircases: dict[sp.Expr, sp.Expr] = {}
         """What is printed for each, such as eta(t)."""
+        self.spelled_out: dict[str, sp.Expr] = {}
+        """What is printed for some names. For an array, it is in the standard indices."""
         self._trials: dict[sp.Expr, str] = {}
         self._parts: dict[sp.Expr, str] | None = None
         for name in (*states, *order):
@@ -107,9 +109,12 @@ class LatexPrinter(SympyPrinter):
             if isinstance(expr, sp.MatrixBase)
             else sp.sympify(expr, strict=True)
         )
-        expr = remove_patches(expr.xreplace(self.staircases)).replace(
-            expm1, lambda x: sp.exp(x) - 1
-        )
+        entries = {
+            entry: move_to_indices(self.spelled_out[name_of(entry)], *indices_of(entry))
+            for entry in find_atoms_named(expr, self.spelled_out)
+        }
+        expr = remove_patches(expr.xreplace(self.staircases | entries))
+        expr = expr.replace(expm1, lambda x: sp.exp(x) - 1)
         expr = expr.replace(log1p, lambda x: sp.log(1 + x))
         return self._print(count_from_one(expr) if self.from_one else expr)
 
@@ -271,7 +276,7 @@ class LatexPrinter(SympyPrinter):
         if exponent.is_Rational and exponent < 0:
             return self._print_Mul(expr)
         if exponent == sp.S.Half:
-            return rf"\sqrt{{{self._name_wide_parts(base)}}}"
+            return rf"\sqrt{{{self._name_wide_parts(_absorb_sign(base))}}}"
         plain = exponent.is_Rational and max(exponent.p, exponent.q) < 1000
         power = str(exponent) if plain else self._name_wide_parts(exponent, 90)
         if isinstance(base, sp.Symbol | sp.Indexed) and not (glyph := self._glyph(base)).above:
@@ -393,6 +398,17 @@ class LatexPrinter(SympyPrinter):
 def _is_small(latex: str, room: float) -> bool:
     tall = latex.count(r"\frac") + latex.count(r"\sqrt") > 4 or r"\begin" in latex
     return not tall and measure_width(latex) <= room
+
+
+def _absorb_sign(product: sp.Expr) -> sp.Expr:
+    """-(C - 1 - Q) b reads better as (1 + Q - C) b."""
+    factors = [x for factor in sp.Mul.make_args(product) for x in sp.Mul.make_args(factor)]
+    sums = [factor for factor in factors if factor.is_Add]
+    if not (sums and sp.Mul(*(x for x in factors if x.is_Number)).is_negative):
+        return product
+    turned = max(sums, key=lambda total: sum(x.could_extract_minus_sign() for x in total.args))
+    factors.remove(turned)
+    return _make_product([sp.S.NegativeOne, *factors, -turned])
 
 
 def _make_product(factors: Sequence[sp.Expr]) -> sp.Expr:

@@ -9,7 +9,7 @@ import sympy as sp
 from symdyn.latex.frame import Document
 from symdyn.latex.inputs import list_layers, typeset_bold, typeset_overlap
 from symdyn.latex.layout import Row
-from symdyn.latex.printer import LatexPrinter, put_in_brackets
+from symdyn.latex.printer import LatexPrinter
 from symdyn.model.axes import Axes
 from symdyn.model.declaration import TIME, LearningProblem, Variable, name_block_index
 from symdyn.model.instance import Instance
@@ -22,6 +22,16 @@ from symdyn.theory.increments import UNIT
 
 OUTPUT = sp.Symbol("yhat")
 LONGEST_VALUE = 120
+
+
+class StepPart(sp.Function):
+    """A letter for a formula in a unit's step. Its subscripts are that unit, and any other."""
+
+    is_subscripted = True
+
+    def _latex(self, printer: LatexPrinter) -> str:
+        letter, *units = map(printer._print, self.args)
+        return printer.special(letter, " ".join(units))
 
 
 def with_output(problem: LearningProblem, formula: sp.Expr) -> sp.Expr:
@@ -102,11 +112,13 @@ def _write_update(
     """One unit's step. The long formulas in it get letters, which are added to ``parts``."""
     d, own, is_vector = show.special("d"), update.layer.unit(), update.layer in problem.vectors
 
-    def abbreviate(formula: sp.Expr, letter: str) -> str:
+    def abbreviate(formula: sp.Expr, letter: str, *along: sp.Expr) -> str:
         if formula.is_Atom:
             return show(formula)
         formula = formula.replace(Gradient, lambda unit: show.verbatim(write_gradient(unit)))
-        parts.append((show.special(letter, show(own)), with_output(problem, formula)))
+        parts.append(
+            (show(StepPart(show.verbatim(letter), own, *along)), with_output(problem, formula))
+        )
         return parts[-1][0]
 
     def write_unit(unit: sp.Expr) -> str:
@@ -128,14 +140,17 @@ def _write_update(
     moves: list[tuple[str, str, sp.Expr, Axes]] = []
     if update.decay != 0:
         moves.append(("-", abbreviate(update.decay, r"\lambda"), own, ()))
-    for number, (*formulas, axes) in enumerate(update.along, 1):
+    for *formulas, axes in update.along:
         unit, coefficient = (formula.xreplace({ALONG: UNIT}) for formula in formulas)
-        letter = "G" if len(update.along) == 1 else f"G^{{({number})}}"
-        moves.append(("+", abbreviate(coefficient, letter), unit, axes))
+        moves.append(("+", abbreviate(coefficient, "G", unit), unit, axes))
     for sign, factor, unit, axes in moves:
-        factor = put_in_brackets(factor) if factor[0] == "-" else factor
+        if factor[0] == "-":
+            sign, factor = "+" if sign == "-" else "-", factor[1:]
+        size = rf"\frac{{{rate}}}{{{d}}}"
+        if rate == "1" and not axes:
+            size, factor = rf"\frac{{{factor}}}{{{d}}}", ""
         summed = rf"\sum_{{{show(UNIT + 1)}}}" if axes else ""
-        text += rf" {sign} \frac{{{rate}}}{{{d}}}{summed}\, {factor}\, {write_unit(unit)}"
+        text += f" {sign} " + r"\, ".join(filter(None, [size + summed, factor, write_unit(unit)]))
     return write_unit(own), r"\gets", text
 
 

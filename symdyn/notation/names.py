@@ -8,12 +8,13 @@ from functools import lru_cache
 
 import sympy as sp
 
-from symdyn.model.axes import name_of
+from symdyn.model.axes import find_atoms_named, name_of
 from symdyn.model.declaration import NOISE, Declaration, LearningProblem
 from symdyn.notation.text import GREEK, escape_character
 from symdyn.notation.width import measure_width
 
 WIDEST_NAME = 105.0
+Pair = tuple[str, str]
 
 _LETTERS = {name: rf"\{name}" for name in (*GREEK.values(), "ell", "varepsilon", "varphi")}
 _LETTERS |= {char: rf"\{name}" for char, name in GREEK.items()}
@@ -54,7 +55,15 @@ def _spell_word(word: str) -> str:
 
 
 def _parse_glyph(name: str) -> Glyph:
-    """Words after a double underscore are subscripts, even those of a long name."""
+    """Words after a double underscore are subscripts, even those of a long name.
+
+    ``Q(w,u)``, which no user can write, has the two names side by side in one subscript.
+    """
+    if match := re.fullmatch(r"(\w)\((.+),(.+)\)(.*)", name):
+        glyph = _parse_glyph(match[1] + match[4])
+        pair = [str(spell_name(each)) for each in (match[2], match[3])]
+        gap = r"\," if any(each.startswith((r"\mathrm", r"\text")) for each in pair) else " "
+        return replace(glyph, below=(gap.join(pair), *glyph.below))
     front, _, back = name.partition("__")
     head, *words = [word for word in front.split("_") if word] or [name]
     if match := re.fullmatch(r"(.*[^0-9])([0-9]+)", head):
@@ -130,6 +139,35 @@ def list_declared_names(declaration: Declaration) -> list[str]:
     return list(dict.fromkeys([*names, *declaration.outputs]))
 
 
+def _choose_overlap_names(problem: LearningProblem, display: dict[str, str]) -> dict[Pair, str]:
+    """An overlap that the model does not name is Q, R or T, by how many of its vectors are fixed.
+
+    Its vectors are a subscript if that letter is not its alone. What this names, the arrays of
+    starts too, is added to ``display``.
+    """
+    states = {v.pair: v for v in problem.variables if v.pair}
+    fixed = {vector.name for vector in problem.vectors if not vector.trained}
+    values = {**problem.fixed_overlaps, **{pair: v.start for pair, v in states.items()}}
+    values |= {pair: part.value for pair, part in problem.block_overlaps.items()}
+    letters = {pair: "QRT"[sum(name in fixed for name in pair)] for pair in values}
+    used = {spell_name(display.get(name, name)).base for name in list_declared_names(problem)}
+    made = problem.tables.keys() - problem.parameters.keys()
+    shown = {}
+    for pair, letter in letters.items():
+        is_alone = letter not in used and list(letters.values()).count(letter) == 1
+        vectors = ",".join(display.get(name, name) for name in pair)
+        shown[pair] = letter if is_alone else f"{letter}({vectors})"
+        if state := states.get(pair):
+            if state.name == "_".join(pair):
+                display.setdefault(state.name, shown[pair])
+            shown[pair] = display.get(state.name, state.name)
+        for table in map(name_of, find_atoms_named(values[pair], made)):
+            block = problem.tables[table].entry.rpartition('"')[2].replace(".", "_")
+            marks = f"_0{block}" if state else block
+            display.setdefault(table, f"{shown[pair]}_{marks}" if marks else shown[pair])
+    return shown
+
+
 @lru_cache(maxsize=64)
 def choose_display_names(declaration: Declaration) -> Mapping[str, str]:
     """The user's display names, and the field's usual letters for what has a known role."""
@@ -144,13 +182,17 @@ def choose_display_names(declaration: Declaration) -> Mapping[str, str]:
     for name in declaration.observables:
         for each, cluster in declaration.by_cluster(name).items():
             display.setdefault(each, f"{display.get(name, name)}__{cluster.name}")
+    overlaps = _choose_overlap_names(declaration, display)
     for pair, part in declaration.block_overlaps.items():
-        whole = next((v.name for v in declaration.variables if v.pair == pair), "_".join(pair))
-        shown = display.get(whole, whole)
+        shown = overlaps[pair]
         display.setdefault(part.name, f"{shown}_tilde")
         for name, cluster in zip(part.covariances, declaration.inputs.clusters, strict=True):
             is_shared = len(set(part.covariances)) == 1
             display.setdefault(name, f"{shown}_bar" + ("" if is_shared else f"__{cluster.name}"))
+    if blocks := declaration.inputs.blocks:
+        renamed = (name for name in declaration.block_variables if name in display)
+        for name, block in itertools.product(renamed, blocks.names):
+            display.setdefault(f"{name}_{block}", f"{display[name]}__{block}")
     taken = {str(spell_name(display.get(name, name))) for name in list_declared_names(declaration)}
 
     def named(formulas: Sequence[sp.Expr]) -> list[str]:

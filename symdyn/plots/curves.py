@@ -124,7 +124,11 @@ def _list_entries(
 def _label_panel(panel: Panel, entries: list[_Entry], labels: MathLabels) -> str:
     if len(entries) == 1:
         return entries[0].label
-    if panel.stem is not None and len(panel.members) > 1:
+    if (
+        panel.stem
+        and len(panel.members) > 1
+        and labels.share_a_letter([panel.stem, *panel.members])
+    ):
         return labels(panel.stem)
     ranks = {entry.name: len(entry.at) for entry in entries}
     listed = ", ".join(labels(name, "ijkl"[:rank]) for name, rank in ranks.items())

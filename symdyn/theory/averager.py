@@ -103,7 +103,10 @@ class Averager:
         unrolled = unroll_sums(expr, names, self.widths, list_noise_names(problem, False))
         for term in separate_sums(prepare_for_averaging(settle_ties(unrolled), names), names):
             loops, value = standardise_indices(term, taken, partial(sort_indices, problem))
-            yield from (Term(loops, each) for each in remove_other_variables(problem, value))
+            yield from (Term(loops, each) for each in self._remove_other_variables(value))
+
+    def _remove_other_variables(self, product: sp.Expr) -> list[sp.Expr]:
+        return remove_other_variables(self.problem, product)
 
     def _mean_of_case(
         self, expr: sp.Expr, law: FieldLaw, probe: sp.Expr | None, by: sp.Expr | None

@@ -9,7 +9,7 @@ import sympy as sp
 from sympy.core.function import AppliedUndef
 
 from symdyn.gaussian.average import Average
-from symdyn.model.axes import NamedArray, list_indices
+from symdyn.model.axes import NamedArray, list_indices, move_to_indices
 from symdyn.model.declaration import (
     Declaration,
     LearningProblem,
@@ -38,8 +38,12 @@ class Quantity(NamedArray):
 
     def name_indices(self) -> tuple[sp.Expr, sp.Expr]:
         """Its entry and its formula as they are shown, with b for a block and i, j for units."""
-        rename = name_block_index if self.is_by_block else sp.sympify
-        return rename(self.symbol), rename(self.formula)
+        if self.is_by_block:
+            return name_block_index(self.symbol), name_block_index(self.formula)
+        letters = sp.symbols("i j k l", integer=True)[: len(self.shape)]
+        if len(self.shape) > 2 and not self.formula.has(*letters[2:]):
+            return move_to_indices(self.symbol, *letters), move_to_indices(self.formula, *letters)
+        return self.symbol, self.formula
 
 
 @dataclass(frozen=True)

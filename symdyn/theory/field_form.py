@@ -1,10 +1,11 @@
 """The equations as papers write them, with averages such as ⟨g'(λ_i) λ_j g(λ_k)⟩.
 
 The solver removes the lone field by Stein's lemma, and writes g out, which gives averages of fewer
-fields. Here the same step is averaged with both left in place. The values are the same.
+fields. Here the same step is averaged with both left in place, and with the moments of a dropout
+mask kept whole. The values are the same.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 import sympy as sp
@@ -13,17 +14,27 @@ from sympy.core.function import AppliedUndef
 from symdyn.core.errors import SymdynError, UnsupportedError
 from symdyn.gaussian.average import Average, Quadrature
 from symdyn.gaussian.methods import build_average, find_swappable_fields, make_slots
-from symdyn.model.axes import find_free_indices, name_of
+from symdyn.model.axes import (
+    I,
+    find_atoms_named,
+    find_free_indices,
+    indices_of,
+    make_entry,
+    name_of,
+)
 from symdyn.model.build import declare
 from symdyn.model.calculus import take_derivative
 from symdyn.model.declaration import LearningProblem
 from symdyn.model.functions import Kinked, sign, step, where
 from symdyn.model.limits import count_leaves
 from symdyn.model.named_functions import NamedFunction
+from symdyn.model.randomness import RandomVariable
 from symdyn.theory.averager import Averager, is_extreme
 from symdyn.theory.derivation import average_step
-from symdyn.theory.equations import Equations
+from symdyn.theory.equations import Equations, Quantity
 from symdyn.theory.fields import FieldLaw
+from symdyn.theory.joint_moments import JointMoment, derive_joint_moment
+from symdyn.theory.outcomes import remove_other_variables
 
 ARGUMENT = sp.Symbol("z")
 MAX_SLOTS = 4
@@ -62,7 +73,8 @@ def derive_field_form(equations: Equations, named: LearningProblem) -> FieldForm
     """
     formulas = [each.formula for each in (*equations.rates, *equations.definitions)]
     is_called = any(map(equations.average_of, sp.Tuple(*formulas).atoms(AppliedUndef)))
-    if is_called and not equations.samplings:
+    has_masks = bool(_list_masks(named)) and equations.has_layers
+    if (is_called or has_masks) and not equations.samplings:
         averager = _FieldAverager(named, dict(equations.signature.widths))
         try:
             derived = average_step(averager)
@@ -74,6 +86,11 @@ def derive_field_form(equations: Equations, named: LearningProblem) -> FieldForm
     return FieldForm(
         replace(equations, signature=replace(equations.signature, declaration=named)), {}
     )
+
+
+def _list_masks(problem: LearningProblem) -> list[RandomVariable]:
+    """The rows of independent variables that are not normal."""
+    return [each for each in problem.inputs.randoms if each.shape and each.law != "normal"]
 
 
 def _measure(equations: Equations) -> int:
@@ -93,6 +110,43 @@ class _FieldAverager(Averager):
         super().__init__(problem, widths)
         self.integrands: dict[str, sp.Expr] = {}
         self._names: dict[tuple[sp.Expr, bool], str] = {}
+        self._joint: dict[tuple[sp.Expr, ...], JointMoment] = {}
+
+    def list_named(
+        self, quantities: Iterable[Quantity]
+    ) -> tuple[tuple[Quantity, ...], tuple[Average, ...]]:
+        definitions, averages = super().list_named(quantities)
+        moments = sorted(self._joint.values(), key=lambda moment: len(moment.factors))
+        return (*moments, *definitions), averages
+
+    def _remove_other_variables(self, product: sp.Expr) -> list[sp.Expr]:
+        for mask in _list_masks(self.problem):
+            product = self._name_joint_moment(mask, product)
+        return super()._remove_other_variables(product)
+
+    def _name_joint_moment(self, mask: RandomVariable, product: sp.Expr) -> sp.Expr:
+        """If several entries of the mask stand in ``product``, each in factors of its own."""
+        entries = find_atoms_named(product, [mask.name])
+        own = {x: product.as_independent(x, as_Add=False)[1] for x in entries}
+        is_plain = all(
+            self.problem.fields(factor) == {x} and find_free_indices(factor) == set(indices_of(x))
+            for x, factor in own.items()
+        )
+        is_smooth = mask.law == "choice" or all(f.is_polynomial(x) for x, f in own.items())
+        if not (is_plain and is_smooth and 1 < len(entries) <= MAX_SLOTS):
+            return product
+        patterns = {x: factor.xreplace({x: make_entry(mask.name, I)}) for x, factor in own.items()}
+        ordered = sorted(entries, key=lambda x: sp.default_sort_key((patterns[x], x)))
+        factors = tuple(patterns[x] for x in ordered)
+        if factors not in self._joint:
+            self._joint[factors] = derive_joint_moment(
+                self.abbreviations.claim_numbered(f"{mask.name}_moment"),
+                factors,
+                mask.shape[0],
+                lambda x: sp.Add(*remove_other_variables(self.problem, x)),
+            )
+        indices = (index for x in ordered for index in indices_of(x))
+        return product / sp.Mul(*own.values()) * make_entry(self._joint[factors].name, *indices)
 
     def _stein(
         self, random: sp.Expr, probe: sp.Expr, law: FieldLaw

@@ -12,7 +12,7 @@ from symdyn.closed_form.solution import find_closed_form
 from symdyn.latex.diffusion import typeset_diffusion
 from symdyn.latex.excerpts import write_excerpts
 from symdyn.latex.frame import Document
-from symdyn.latex.manuscript import Manuscript, prepare_manuscript
+from symdyn.latex.manuscript import Manuscript, prepare_manuscript, shorten_manuscript
 from symdyn.latex.model import make_printer, write_sections
 from symdyn.latex.problem import write_parameters
 from symdyn.latex.values import choose_values, prepare_with_values, put_in_values
@@ -63,8 +63,8 @@ class Typesetter:
     @cached_property
     def _manuscript(self) -> Manuscript:
         if self._values:
-            return prepare_with_values(self.pipeline.equations, self._values)
-        return prepare_manuscript(self.pipeline.equations)
+            return shorten_manuscript(prepare_with_values(self.pipeline.equations, self._values))
+        return shorten_manuscript(prepare_manuscript(self.pipeline.equations))
 
     @cached_property
     def _solution(self) -> ClosedFormLatex | None:

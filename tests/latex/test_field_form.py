@@ -19,6 +19,7 @@ CLUSTERS = {
     "a": {"weight": 0.3, "variance": 2, "label": "g(u[0])"},
     "b": {"weight": 0.7, "label": "g(u[1]) + xi"},
 }
+MASKED = {"output": "sum(r[i] * a[i] * g(w[i]) for i in range(K))", "loss": "(y - yhat)^2 / 2"}
 MODELS = {
     "erf": {},
     "parameter in the function": {"functions": {"g": "erf(noise*z)"}},
@@ -28,11 +29,17 @@ MODELS = {
     },
     "clusters": {"clusters": CLUSTERS},
     "sphere": {"training": {"learning_rate": "eta", "spherical": ["w"]}},
+    "dropout": {"random": {"r[K]": "bernoulli(0.7)"}, "student": MASKED},
+    "uniform mask": {"random": {"r[K]": "uniform(0.2, 1 + noise)"}, "student": MASKED},
+    "mask of three values": {
+        "random": {"r[K]": "choice([0, 1, 3], [0.2, 0.5, 0.3])"},
+        "student": MASKED,
+    },
 }
 SETTINGS = {"noise": 0.7, "weight_decay": 0.2, "eta_readout": 0.3, "b": [1.0, -0.5]}
 
 
-def compute_rates(equations, numbers, seed=0):
+def compute_rates(equations, numbers, seed=0, at=(0, 1)):
     vectors = np.random.default_rng(seed).normal(size=(4, 9)) / 3
     gram = vectors @ vectors.T
     known = {**numbers, "Q": gram[:2, :2], "R": gram[:2, 2:], "T": gram[2:, 2:], "t": 0.0}
@@ -40,7 +47,7 @@ def compute_rates(equations, numbers, seed=0):
     return {
         each.name: evaluate(
             equations.explicit(each.formula).xreplace(
-                {axis.name: sp.Integer(k) for k, axis in enumerate(each.axes)}
+                {axis.name: sp.Integer(k) for k, axis in zip(at, each.axes, strict=False)}
             ),
             known,
             each.name,
@@ -55,9 +62,18 @@ def test_the_printed_equations_have_the_values_of_the_solvers(name):
     solvers, numbers = system._equations, system._instance.numbers
     printed = prepare_manuscript(solvers).equations
     assert any(len(average.fields) == 3 for average in printed.averages)
-    expected = compute_rates(solvers, numbers)
-    assert compute_rates(printed, numbers) == pytest.approx(expected, rel=1e-9)
+    for at in ((1, 1), (0, 1)):
+        expected = compute_rates(solvers, numbers, at=at)
+        assert compute_rates(printed, numbers, at=at) == pytest.approx(expected, rel=1e-9)
     assert compute_rates(printed, numbers | {"eta": 0.51}) != pytest.approx(expected, rel=1e-3)
+
+
+@pytest.mark.parametrize("g", ["erf(z)", "z"])
+def test_a_dropout_masks_moments_stay_whole_and_are_defined(g):
+    text = symdyn.Model(**COMMITTEE | MODELS["dropout"]).set(g=g).derive().latex("Q")
+    rate, _, definitions = text.partition(r"\langle r_{i} r_{j}\rangle &=")
+    assert r"\langle r_{i} r_{j} r_{k} r_{l}\rangle" in rate and r"\delta_{kl}" not in rate
+    assert r"\langle r_{i} r_{j} r_{k} r_{l}\rangle &=" in definitions
 
 
 def test_a_committees_averages_are_those_of_saad_and_solla():
@@ -156,9 +172,8 @@ def test_an_observable_of_a_closed_form_prints_in_time_and_nothing_twice():
 def test_a_formula_that_is_singular_at_equal_fields_says_so():
     smooth, kinked = (symdyn.load("committee", g=g).derive() for g in ("erf(z)", "relu(z)"))
     assert "limit" not in smooth.latex() + smooth.latex("I_4")
-    assert "its limit is meant" in " ".join(
-        kinked.latex().split()
-    ) and "a limit meant" in kinked.latex("I_4")
+    assert "a limit meant" in kinked.latex("I_4")
+    assert "its limit is meant" in " ".join(symdyn.load("xor_mixture").derive().latex().split())
 
 
 def test_two_averages_do_not_share_a_letter():
