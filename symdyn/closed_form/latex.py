@@ -1,5 +1,6 @@
 """The sections on a closed form: transform, inverse, timescales, limits."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -13,6 +14,7 @@ from symdyn.latex.frame import Document
 from symdyn.latex.layout import Row
 from symdyn.latex.printer import LatexPrinter
 from symdyn.model.declaration import LearningProblem
+from symdyn.notation.names import Glyph
 
 MAX_LISTED = 9
 """With a larger lifted system and feedback, coefficients are given by their recurrence."""
@@ -58,6 +60,20 @@ def _typeset_critical_rate(show: LatexPrinter, solution: ClosedForm) -> dict[str
     return {"critical_learning_rate": (str(show.notation.claim(("critical",), name)), critical)}
 
 
+def _name_rates(show: LatexPrinter, solution: ClosedForm) -> None:
+    """A rate bears the symbol of its state. One that several states share may get a number."""
+    states = set(map(str, solution.rates))
+    for name in map(str, solution.names.formulas):
+        stem, _, owner = name.partition("_")
+        if stem != "gamma" or not owner or re.fullmatch(r"[^\W\d](_\d)?", owner):
+            continue
+        if owner in states:
+            glyph = show.notation.claim(name, Glyph(r"\gamma", (str(show.notation(owner)),)))
+        else:
+            glyph = show.notation.claim_numbered(name, r"\gamma")
+        show.notation.alias(name, glyph)
+
+
 def _has_numeric_rates(solution: ClosedForm) -> bool:
     """It is then known which of them coincide, and plain exponentials will do."""
     calls = sp.Tuple(*solution.solution.values()).atoms(E)
@@ -71,6 +87,7 @@ def _choose_form(solution: ClosedForm) -> Formulas:
 
 def _list_results(show: LatexPrinter, solution: ClosedForm) -> dict[str, Row]:
     """Every result of a closed form, under the name by which a user asks for it."""
+    _name_rates(show, solution)
     rows = _typeset_in_time(show, solution, _choose_form(solution))
     for part in (_typeset_transforms, _typeset_limits, _typeset_timescales, _typeset_critical_rate):
         rows |= part(show, solution)
@@ -191,6 +208,7 @@ def _define_divided_difference(page: Document, solution: ClosedForm) -> None:
 
 def _write_sections(page: Document, solution: ClosedForm) -> None:
     show, section = page.printer, _SolutionSection(page, solution)
+    _name_rates(show, solution)
     page.section("Closed form")
     section.linear_system()
     page.subsection("Transform and inverse")

@@ -1,5 +1,6 @@
 """A control problem and Pontryagin's conditions for it, as a document."""
 
+import math
 from dataclasses import replace
 
 import sympy as sp
@@ -18,12 +19,15 @@ from symdyn.latex.averages import (
 from symdyn.latex.frame import Document
 from symdyn.latex.layout import Row
 from symdyn.latex.manuscript import Manuscript, prepare_manuscript
-from symdyn.latex.model import make_printer, write_quantities, write_rates
-from symdyn.latex.problem import write_parameters, write_start
+from symdyn.latex.model import explain_moments, make_printer, write_quantities, write_rates
+from symdyn.latex.problem import write_parameters, write_start, write_state
 from symdyn.model.axes import find_atoms_named
-from symdyn.model.declaration import TIME
+from symdyn.model.declaration import TIME, LearningProblem
 from symdyn.notation.names import Glyph
 from symdyn.theory.equations import Equations, Quantity
+
+MAX_PIECES = 16
+"""Of those that the table lists."""
 
 
 def write_control_document(conditions: OptimalityConditions, optimum: Optimum) -> str:
@@ -44,7 +48,7 @@ def write_control_document(conditions: OptimalityConditions, optimum: Optimum) -
     _write_controls(page, conditions)
     _write_result(page, optimum)
     _write_functions(page, conditions, manuscript)
-    write_parameters(page, conditions.functions.dynamics.instance)
+    write_parameters(page, conditions.functions.dynamics.instance, varied=optimum.controls)
     return str(page)
 
 
@@ -73,16 +77,20 @@ def _write_functions(
         page.compact(rows)
 
 
-def _show_number(value: float) -> sp.Expr:
-    return sp.Float(float(f"{value:.7g}"))
+def _show_number(value: float, digits: int = 7) -> sp.Expr:
+    return sp.Float(float(f"{value:.{digits}g}"))
 
 
 def _write_problem(page: Document, conditions: OptimalityConditions, optimum: Optimum) -> None:
     model, goals, request = conditions.model, conditions.functions.goals, optimum.request
     show, end = page.printer, page.printer.special("t", "f")
+    if isinstance(model.declaration, LearningProblem):
+        write_state(page, model)
     page.section("The problem")
     page.text(f"Up to ${end} = {show(_show_number(request.until))}$ the state follows")
     write_rates(page, model)
+    if isinstance(model.declaration, LearningProblem):
+        explain_moments(page, model, model.declaration)
     write_start(page, model)
     ranges = ", ".join(
         r"${1} \le {0}(t) \le {2}$".format(
@@ -217,4 +225,12 @@ def _write_result(page: Document, optimum: Optimum) -> None:
             else f"The best constants give {page.math(_show_number(constant))}. "
         )
         + "The conditions above are necessary, and a better protocol may exist."
+    )
+    count = len(optimum.edges) - 1
+    pieces = range(0, count, math.ceil(count / MAX_PIECES))
+    page.text("Its pieces are:" if len(pieces) == count else "Some of its pieces are:")
+    columns = [optimum.edges[:-1], optimum.edges[1:], *optimum.controls.values()]
+    page.table(
+        ["From", "To", *(page.math(sp.Symbol(name)) for name in optimum.controls)],
+        ([page.math(_show_number(column[k], 4)) for column in columns] for k in pieces),
     )

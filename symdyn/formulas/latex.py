@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import sympy as sp
 
 from symdyn.formulas.records import BalanceSteps, Constant, CriticalFormula, PointFormulas
+from symdyn.formulas.steps import LawSteps, raise_variable
 from symdyn.latex.frame import Document
 from symdyn.latex.model import make_printer
 from symdyn.model.axes import parse_entry
@@ -14,11 +15,11 @@ from symdyn.model.declaration import TIME, Declaration
 from symdyn.notation.text import escape_text
 
 if TYPE_CHECKING:
-    from symdyn.formulas.late_times.law import LateLaw
-    from symdyn.formulas.steps import LawSteps
+    from symdyn.formulas.late_times.law import LateLaw, LawCheck
 
 _ROLES = {"end": "The end point", "plateau": "A plateau", "elsewhere": "A further fixed point"}
 _MEASURED = "The coefficient depends on the whole path, and is measured."
+_Formulas = dict[sp.Expr, sp.Expr]
 _RELATIONS = {"==": "=", ">": ">", "<": "<"}
 
 
@@ -27,8 +28,8 @@ def _round_number(value: float, digits: int) -> sp.Expr:
 
 
 def _round_floats(formula: sp.Expr) -> sp.Expr:
-    """To the digits that each is known to."""
-    return formula.xreplace({x: sp.Float(float(str(x))) for x in formula.atoms(sp.Float)})
+    """To the digits that each is known to, and at most eight."""
+    return formula.xreplace({x: _round_number(float(str(x)), 8) for x in formula.atoms(sp.Float)})
 
 
 def _list_symbols(page: Document, symbols: Sequence[sp.Expr]) -> str:
@@ -65,6 +66,9 @@ def _write_unknowns(page: Document, steps: BalanceSteps) -> None:
     if steps.definitions:
         page.text("The change of unknowns is")
         page.equations(steps.definitions.items())
+    if steps.ties:
+        page.text("What follows is restricted to the states with")
+        page.compact(steps.ties.items())
     if steps.manifold:
         page.section("Centre manifold")
         page.text(
@@ -77,7 +81,9 @@ def _write_unknowns(page: Document, steps: BalanceSteps) -> None:
         rates = ((sp.Derivative(y, TIME, evaluate=False), x) for y, x in steps.rates.items())
         page.equations((slope, r"\approx", x) for slope, x in rates)
     elif steps.rates:
-        page.text("The equations of motion are" + (" then" if steps.definitions else ""))
+        page.text(
+            "The equations of motion are" + (" then" if steps.definitions or steps.ties else "")
+        )
         page.equations(
             (sp.Derivative(y, TIME, evaluate=False), rate) for y, rate in steps.rates.items()
         )
@@ -91,20 +97,44 @@ def _write_factors(page: Document, steps: BalanceSteps, with_roots: bool = True)
     rows = [(steps.amplitudes[y], x) for y, x in steps.factors.items() if x != steps.amplitudes[y]]
     if rows and with_roots:
         page.text("The root that matches the numerical solution is")
-        page.equations(rows)
+        page.compact(rows)
     if missing := [x for y, x in steps.amplitudes.items() if y not in steps.factors]:
         page.text(f"The formulas of {_list_symbols(page, missing)} are too long to set out.")
     _write_constants(page, steps.constants, with_values=False)
 
 
-def write_law_document(law: "LateLaw", steps: "LawSteps", declaration: Declaration) -> str:
+def write_law_document(
+    law: "LateLaw", steps: LawSteps, declaration: Declaration, earlier: Sequence[BalanceSteps] = ()
+) -> str:
+    """The ``earlier`` steps, of fixed points, stand before it and are not repeated."""
     page = Document(f"{law.model}: {law.name} at late times", "", make_printer(declaration))
-    balance, name = steps.balance, parse_entry(law.name)
+    balance = steps.balance
     if equalities := [x for x in law.conditions if x.rel_op == "=="]:
         listed = sorted(f"${page.printer(x.lhs)} = {page.printer(x.rhs)}$" for x in equalities)
         page.text(f"This is for {' and '.join(listed)}.")
-    page.section("Unknowns")
-    _write_unknowns(page, balance)
+    alike = [each for each in earlier if _is_within(_list_unknowns(balance), _list_unknowns(each))]
+    if alike:
+        page.text("The unknowns and their equations are those of the section on fixed points.")
+    elif any(_list_unknowns(balance)):
+        page.section("Unknowns")
+        _write_unknowns(page, balance)
+    leading = balance.powers, balance.factors
+    if balance.factors and any(_is_within(leading, (x.powers, x.factors)) for x in alike):
+        page.text("The path tends to the end point that was found there.", new_paragraph=False)
+    else:
+        _write_leading_order(page, balance)
+    _write_corrections(page, steps)
+    page.section("The law")
+    page.text("Put into its formula, this gives" if steps.is_whole else "With those, the law is")
+    _write_law(page, law, _round_floats(law.formulas["limit"]), _round_floats(law.formula))
+    _write_constants(page, law.constants, with_values=True, known=balance.constants)
+    inequalities = [x for x in law.conditions if x not in equalities]
+    _write_conditions(page, inequalities, ([_MEASURED] if law.is_measured else []) + law.notes)
+    _write_check(page, law.check)
+    return str(page)
+
+
+def _write_leading_order(page: Document, balance: BalanceSteps) -> None:
     page.section("Leading order")
     page.text(f"The slopes of the integrated path suggest, as ${page.printer(TIME)} \\to \\infty$,")
     page.compact((y, r"\sim", balance.amplitudes[y] * x) for y, x in balance.powers.items())
@@ -120,53 +150,69 @@ def write_law_document(law: "LateLaw", steps: "LawSteps", declaration: Declarati
         new_paragraph=False,
     )
     _write_factors(page, balance)
+
+
+def _write_corrections(page: Document, steps: LawSteps) -> None:
     page.section("Modes and corrections")
     if steps.modes:
         page.text("Relative to the leading order, the linearised equations have modes that go as")
         page.compact(
-            (page.printer.special("m", str(k)), r"\sim", balance.variable**exponent)
-            for k, exponent in enumerate(steps.modes, 1)
+            (page.printer.special("m", str(k)), r"\sim", raise_variable(steps.balance.variable, x))
+            for k, x in enumerate(steps.modes, 1)
         )
         letter = page.printer.notation("A_1").base
         text = (
             f"Their amplitudes, written ${letter}_1, {letter}_2, \\dots$, depend on the whole path."
         )
         page.text(text, new_paragraph=False)
-    page.text("As far as the law needs it, the solution is")
-    page.equations((y, r"\approx", series) for y, series in steps.series.items())
-    page.section("The law")
-    limit = law.formulas["limit"]
-    left = name if limit == 0 or limit.is_infinite else sp.Add(name, -limit, evaluate=False)
-    page.text("Put into its formula, this gives")
-    page.equations([(left, r"\sim", _round_floats(law.formula))])
-    _write_constants(page, law.constants, with_values=True, known=balance.constants)
-    inequalities = [x for x in law.conditions if x not in equalities]
-    _write_conditions(page, inequalities, ([_MEASURED] if law.is_measured else []) + law.notes)
     page.text(
-        "As a check, the equations were integrated. Their ratio to the law tends to "
-        f"{page.math(_round_number(law.check.extrapolated, 7))}, with an error of "
-        f"{page.math(_round_number(law.check.error, 1))}."
+        "As far as the law needs it, the solution is" if steps.is_whole else "The solution begins"
     )
-    return str(page)
+    page.compact((y, r"\approx", series) for y, series in steps.series.items())
+    if not steps.is_whole:
+        page.text("Further modes and terms are too long to set out.", new_paragraph=False)
+
+
+def _write_law(page: Document, law: "LateLaw", limit: sp.Expr, formula: sp.Expr) -> None:
+    left = parse_entry(law.name)
+    if limit.is_Number and limit.is_finite and limit != 0:
+        left = f"{page.printer(left)} {'-' if limit > 0 else '+'} {page.printer(abs(limit))}"
+    elif limit != 0 and not limit.is_infinite:
+        left = sp.Add(left, -limit, evaluate=False)
+    page.equations([(left, r"\sim", formula)])
+
+
+def _write_check(page: Document, check: "LawCheck") -> None:
+    error, limit = page.math(_round_number(check.error, 1)), _round_number(check.extrapolated, 7)
+    when = "at the end"
+    if math.isfinite(check.time):
+        when = f"at ${page.printer(TIME)} = {page.printer(_round_number(check.time, 2))}$"
+    found = f"They follow the law to {error} {when}."
+    if check.ratio is not None:
+        found = (
+            f"Their ratio to the law is {page.math(_round_number(check.ratio, 5))} {when}, and "
+            f"extrapolates to {page.math(limit)} with an error of {error}."
+        )
+    page.text(f"As a check, the equations were integrated. {found}")
 
 
 def write_numerical_law(law: "LateLaw", declaration: Declaration) -> str:
     """The law in numbers alone, for one whose derivation is too long to be of use."""
     page = Document(f"{law.model}: {law.name} at late times", "", make_printer(declaration))
-    coefficient, exponent, log_power, rate = (
-        _round_number(x, 6) if x else 0
-        for x in (law.coefficient, law.exponent, law.log_power, law.rate)
+    coefficient, exponent, log_power, rate, limit = (
+        _round_number(x, 6) if x and math.isfinite(x) else sp.S.Zero
+        for x in (law.coefficient, law.exponent, law.log_power, law.rate, law.limit)
     )
     if law.is_measured:
         coefficient = _round_number(law.coefficient, 3)
     formula = coefficient * TIME**-exponent * sp.log(TIME) ** log_power * sp.exp(-rate * TIME)
-    left = parse_entry(law.name)
-    if law.limit and math.isfinite(law.limit):
-        left = sp.Add(left, -_round_number(law.limit, 6), evaluate=False)
-    page.text("The law's constants have no closed form. At the parameters listed below,")
-    page.equations([(left, r"\sim", formula)])
+    page.text("The law's constants have no short formula. At the parameters listed below,")
+    _write_law(page, law, limit, formula * _round_floats(law._wave))
     if law.is_measured:
         page.text(_MEASURED, new_paragraph=False)
+    if law._needs_start:
+        page.text("The law depends on the start, and another start may have another.", False)
+    _write_check(page, law.check)
     return str(page)
 
 
@@ -184,7 +230,9 @@ def write_analysis_document(
         _write_point(page, point, _list_unknowns(point.steps) in earlier)
     if critical and rate:
         page.section("Critical learning rate")
-        page.text(f"The end point is lost where {critical.criterion} vanishes. Its factor is")
+        page.text(
+            f"The end point of training is lost where {critical.criterion} vanishes. Its factor is"
+        )
         page.equations([(sp.S.Zero, critical.equation)])
         page.text("The root that slow training meets first is")
         page.equations([(sp.Symbol(f"{rate}_c"), critical.rate)])
@@ -195,8 +243,12 @@ def write_analysis_document(
     return str(page)
 
 
-def _list_unknowns(steps: BalanceSteps) -> tuple[object, ...]:
-    return steps.definitions, steps.manifold, steps.rates
+def _is_within(parts: Sequence[_Formulas], wholes: Sequence[_Formulas]) -> bool:
+    return all(a.items() <= b.items() for a, b in zip(parts, wholes, strict=True))
+
+
+def _list_unknowns(steps: BalanceSteps) -> tuple[_Formulas, ...]:
+    return steps.definitions, steps.ties, steps.manifold, steps.rates
 
 
 def _write_point(page: Document, point: PointFormulas, is_repeated: bool) -> None:
@@ -217,8 +269,9 @@ def _write_point(page: Document, point: PointFormulas, is_repeated: bool) -> Non
     is_direct = not (point.small or steps.definitions)
     _write_factors(page, steps, with_roots=not is_direct)
     further = "Each further order is a linear equation. " if point.small else ""
-    page.text("The point is" if is_direct else f"{further}In the model's terms,")
-    page.equations(
+    if point.state or point.observables:
+        page.text("The point is" if is_direct else f"{further}In the model's terms,")
+    page.compact(
         (parse_entry(name), r"\approx" if name in point.orders else "=", formula)
         for name, formula in (point.state | point.observables).items()
     )
@@ -232,7 +285,7 @@ def _write_point(page: Document, point: PointFormulas, is_repeated: bool) -> Non
         page.equations(
             (page.printer.special(r"\lambda", str(k)), value) for k, value in enumerate(values, 1)
         )
-    if point.escape_rate is not None:
-        page.text("The real part of the first is the rate of escape.", new_paragraph=False)
     _write_constants(page, point.constants, with_values=True, known=steps.constants)
+    if point.escape_rate is not None:
+        page.text("The real part of the first eigenvalue is the rate of escape.", False)
     _write_conditions(page, point.conditions, point.notes)

@@ -44,11 +44,12 @@ class BalanceSteps:
     """How a leading order was found, for the LaTeX. A formula that is too long is left out.
 
     Each unknown is its ``amplitudes`` symbol times a power of ``variable``. The ``equations`` for
-    those vanish, and their solution is ``factors``.
+    those vanish, and their solution is ``factors``. The ``rates`` hold only where the ``ties`` do.
     """
 
     variable: sp.Expr
     definitions: dict[sp.Expr, sp.Expr]
+    ties: dict[sp.Expr, sp.Expr]
     manifold: dict[sp.Expr, sp.Expr]
     rates: dict[sp.Expr, sp.Expr]
     powers: dict[sp.Expr, sp.Expr]

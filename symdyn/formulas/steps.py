@@ -28,11 +28,20 @@ _MOST_TERMS = 3
 
 @dataclass(frozen=True)
 class LawSteps:
-    """``modes`` are exponents relative to the leading order. ``series`` are the first terms."""
+    """``modes`` are exponents relative to the leading order. ``series`` are the first terms.
+
+    Unless it ``is_whole``, some of either were too long to write.
+    """
 
     balance: BalanceSteps
     modes: list[sp.Expr]
     series: dict[sp.Expr, sp.Expr]
+    is_whole: bool
+
+
+def raise_variable(variable: sp.Expr, exponent: sp.Expr) -> sp.Expr:
+    """A power of exp(t) is written as one exponential."""
+    return sp.exp(variable.exp * exponent) if isinstance(variable, sp.exp) else variable**exponent
 
 
 def _try_writing(write: Callable[[], sp.Expr], point: TrialPoint) -> sp.Expr | None:
@@ -64,9 +73,13 @@ def record_balance(balance: LeadingBalance, variable: sp.Expr) -> tuple[BalanceS
     steps = BalanceSteps(
         variable,
         {restore_indices(y): presenter.show(x) for y, x in definitions.items()},
+        {restore_indices(y): restore_indices(x) for y, x in system.ties.items()},
         {restore_indices(y): presenter.show(x) for y, x in manifold.items()},
         {restore_indices(y): restore_indices(x) for y, x in _write_rates(ansatz).items()},
-        {restore_indices(y): variable ** sp.Rational(x.power) for y, x in ansatz.scales.items()},
+        {
+            restore_indices(y): raise_variable(variable, sp.Rational(x.power))
+            for y, x in ansatz.scales.items()
+        },
         {restore_indices(y): restore_indices(x) for y, x in amplitudes.items()},
         [restore_indices(list(ansatz.scales)[k]) for k in ansatz.slaved],
         equations,
@@ -137,12 +150,16 @@ def record_steps(
         for order, coefficient in series.terms[:_MOST_TERMS]:
             factor = next(amplitudes) if coefficient.modes else write(coefficient)
             if factor is None or (exponent := write(order.exponent)) is None:
+                cut.append(series)
                 break
-            terms.append(factor * variable**exponent * logarithm ** sp.Rational(order.logs))
+            power = raise_variable(variable, exponent)
+            terms.append(factor * power * logarithm ** sp.Rational(order.logs))
         return sp.Add(*terms, evaluate=False) if terms else sp.S.Zero
 
     amplitudes = (claim_symbol(f"A_{k}", point.taken) for k in itertools.count(1))
     logarithm = sp.expand_log(sp.log(variable), force=True)
+    cut: list[CutSeries] = []
     exponents = [x for x in (write(mode.exponent) for mode in modes) if x is not None]
     series = {restore_indices(y): write_terms(x) for y, x in solution.unknowns.items()}
-    return LawSteps(replace(steps, constants=presenter.constants), exponents, series)
+    is_whole = not cut and len(exponents) == len(modes)
+    return LawSteps(replace(steps, constants=presenter.constants), exponents, series, is_whole)

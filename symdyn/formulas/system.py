@@ -46,6 +46,8 @@ class ScalarSystem:
     squares: frozenset[sp.Symbol] = frozenset()
     manifold: Formulas = field(default_factory=dict)
     """The first terms of the unknowns that were eliminated on a centre manifold."""
+    ties: Formulas = field(default_factory=dict)
+    """The unknowns that were eliminated since they stay zero, or equal to others."""
 
     @cached_property
     def parameters_in_powers(self) -> set[sp.Symbol]:
@@ -82,6 +84,10 @@ class ScalarSystem:
         formulas = iter(substitute(sp.Tuple(*(x for g in groups for x in g.values())), values))
         rates, outputs, states = ({key: next(formulas) for key in group} for group in groups)
         return replace(self, rates=rates, outputs=outputs, states=states)
+
+    def tie_unknowns(self, ties: Formulas) -> "ScalarSystem":
+        rates = {x: rate for x, rate in self.rates.items() if x not in ties}
+        return replace(self, rates=rates, ties={**self.ties, **ties}).substitute(ties)
 
     def select_needed(self) -> "ScalarSystem":
         """Only the unknowns and the parameters on which the outputs depend."""

@@ -43,6 +43,17 @@ def _is_undefined(expr: sp.Basic) -> bool:
     return expr is sp.nan or expr is sp.zoo or any(map(_is_undefined, expr.args))
 
 
+def _list_widths(equations: Equations) -> set[sp.Symbol]:
+    """The parameters that count the entries of the state, or the terms of a sum."""
+    quantities = (*equations.rates, *equations.observables, *equations.definitions)
+    sums = sp.Tuple(*(each.formula for each in quantities)).atoms(sp.Sum)
+    sizes = [size for each in equations.variables for size in each.shape]
+    sizes += [size for total in sums for _, size in axes_of(total)]
+    if isinstance(equations.declaration, LearningProblem):  # whose sums were written out before
+        sizes += dict(equations.signature.widths)
+    return sp.Tuple(*sizes).free_symbols
+
+
 class EntryWriter:
     """``states`` has a symbol for each place in the flat state.
 
@@ -59,7 +70,9 @@ class EntryWriter:
             for index, place in np.ndenumerate(formulation.positions[variable.name]):
                 self.states.setdefault(int(place), sp.Symbol(name_entry(variable.name, index)))
         self._definitions = {each.name: each for each in equations.definitions}
-        self._widths = sp.Tuple(*(size for each in equations.variables for size in each.shape))
+        self._widths = _list_widths(equations)
+        for width in sp.ordered(self._widths):
+            self.fixed[width.name] = convert_to_fraction(float(formulation.numbers[width.name]))
         self._written: dict[sp.Basic, sp.Expr] = {}
 
     def list_rates(self) -> Iterator[tuple[int, sp.Expr, sp.Expr]]:
@@ -122,7 +135,7 @@ class EntryWriter:
             shown = str(tables[name].value) if name in tables else name
             name = shown if shown in numbers and np.shape(numbers[shown]) == array.shape else name
             self.fixed[name] = None
-        elif value == 0 or self._widths.has(sp.Symbol(name)):
+        elif value == 0:
             self.fixed[name] = value
         if (index and abs(value) in (0, 1)) or self.fixed.get(name) is not None:
             return value

@@ -20,6 +20,9 @@ MAX_MERGED = 6
 """An average of at most this many steps is shown as one formula, if that is no longer."""
 MAX_LETTERS = 40
 """A document leaves out the formula of an average that needs more abbreviations."""
+_NOISES = (
+    "The model's own normal variables have the variance 1, and are independent of each other. "
+)
 
 
 def typeset_average(average: Average, printer: LatexPrinter) -> tuple[list[Row], list[Row]]:
@@ -75,6 +78,7 @@ def write_averages(
         "fields that it is called on. The mean of a field is its vector's overlap with the "
         "cluster's mean, and the covariance of two is their overlap times the cluster's variance"
         f"{summed}. {spiked}"
+        + (_NOISES if any(each.law == "normal" for each in declaration.inputs.randoms) else "")
         + ("A superscript gives the cluster. " if len(declaration.inputs.clusters) > 1 else "")
     )
     long = [each for each in averages if each.exact and len(each.steps) > MAX_LETTERS]

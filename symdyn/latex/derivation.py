@@ -8,7 +8,7 @@ from symdyn.core.names import choose_name
 from symdyn.latex.frame import Document
 from symdyn.latex.layout import Row
 from symdyn.latex.printer import LatexPrinter, mean
-from symdyn.latex.problem import StepPart, with_output
+from symdyn.latex.problem import StepPart, choose_letter, with_output
 from symdyn.model.axes import find_atoms_named, indices_of, move_to_indices, name_of
 from symdyn.model.declaration import TIME, LearningProblem
 from symdyn.model.functions import sign
@@ -99,7 +99,9 @@ def _mark_parts(
                 for entry in find_atoms_named(formula, [name_of(pattern)]):
                     at = dict(zip(indices_of(pattern), indices_of(entry), strict=True))
                     parts = along.coefficient, update.layer.unit(), along.unit
-                    shown[entry] = mark("G", *(part.xreplace(at) for part in parts))
+                    shown[entry] = mark(
+                        choose_letter(update, along), *(part.xreplace(at) for part in parts)
+                    )
     return formula.xreplace(shown)
 
 

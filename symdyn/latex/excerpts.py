@@ -43,6 +43,8 @@ def write_excerpts(
     known = _list_equations(equations, solution, printer)
     for average in averages.values():
         rows, steps = typeset_average(average, printer)
+        if equations.calls_by_moments:
+            rows[0] = sp.Function(average.name)(*average.moments, *average.extras), rows[0][1]
         own = {name: sp.Dummy(name.name) for name, _ in steps}  # another's get primes
         known[average.name] = [
             (_rename(left, own), right.xreplace(own)) for left, right in rows + steps
@@ -52,19 +54,27 @@ def write_excerpts(
             known.setdefault(shown, known[name])
     for name in names:
         if name not in known:
-            unsolved = "; the model has no closed form" if "(" in name and not solution else ""
-            raise ArgumentError(f"no equation {quote(name)}{unsolved or suggest_name(name, known)}")
+            reason = _explain_absence(name, solution) or suggest_name(name, known)
+            raise ArgumentError(f"no equation {quote(name)}{reason}")
     asked = list({id(known[name]): known[name] for name in names}.values())
     rows = list(dict.fromkeys(row for own in asked for row in own))
     rows += _list_needed(equations, solution, printer, rows)
     called = {call.name.partition("^")[0] for call in _gather(rows).atoms(AppliedUndef)}
     valued = [own for name, own in averages.items() if known[name] in asked and own.exact]
     rows += [known[name][0] for name in averages if name in called and known[name] not in asked]
+    if equations.calls_by_moments:
+        valued += [own for name, own in averages.items() if name in called]
     rows += _define_moments(printer, valued)
     rows += define_own_functions(manuscript.whole.declaration, _gather(rows))
     rows += solution.define_functions(_gather(rows)) if solution else []
     rows += define_special_functions(printer, _gather(rows))
     return layout.typeset_equations(printer, rows) + "\n"
+
+
+def _explain_absence(name: str, solution: Solution | None) -> str:
+    if name == "critical_learning_rate":
+        return "; no closed form gives it, so try `analyze --formulas`"
+    return "; the model has no closed form" if "(" in name and not solution else ""
 
 
 def _rename(side: sp.Expr | str, names: dict[sp.Expr, sp.Dummy]) -> sp.Expr | str:

@@ -12,6 +12,7 @@ from symdyn.core.errors import UnsupportedError
 from symdyn.gaussian.average import Average
 from symdyn.latex.repeats import name_repeated_parts
 from symdyn.latex.rewriting import rewrite_formulas
+from symdyn.model.axes import axes_of
 from symdyn.model.builder import AVERAGE_NAME
 from symdyn.model.declaration import LearningProblem
 from symdyn.model.named_functions import NamedFunction
@@ -20,6 +21,7 @@ from symdyn.theory.derivation import derive_for_all_units
 from symdyn.theory.equations import Equations
 from symdyn.theory.field_form import FieldForm, derive_field_form, keep_function_names
 from symdyn.theory.fields import sort_indices
+from symdyn.theory.sums import contract_deltas
 from symdyn.theory.symmetric import reduce_equations, split_example
 
 LETTERS = "IJLNUVWY"
@@ -72,12 +74,24 @@ def shorten_manuscript(manuscript: Manuscript) -> Manuscript:
     """With letters for what recurs. Of a reduction, only the result is shortened."""
     equations, whole = manuscript.equations, manuscript.whole
     taken = {*equations.declaration.taken_names, *whole.declaration.taken_names}
-    rates = (
-        replace(x, formula=sort_indices(whole.declaration, x.formula)) for x in equations.rates
-    )
-    short = replace(equations, rates=tuple(rates)) if whole is equations else equations
+    short = _tidy_indices(equations) if whole is equations else equations
     short = name_repeated_parts(short, taken | {each.name for each in whole.definitions})
     return replace(manuscript, equations=short, whole=short if whole is equations else whole)
+
+
+def _tidy_indices(equations: Equations) -> Equations:
+    """A delta takes its term out of a sum, if all indices have one range."""
+    sums = sp.Tuple(*(each.formula for each in equations.rates)).atoms(sp.Sum)
+    sizes = {size for total in sums for _, size in axes_of(total)}
+    sizes |= {size for each in equations.variables for size in each.shape}
+
+    def tidy(formula: sp.Expr) -> sp.Expr:
+        short = contract_deltas(formula) if len(sizes) == 1 else formula
+        return sort_indices(equations.declaration, short)
+
+    return replace(
+        equations, rates=tuple(replace(x, formula=tidy(x.formula)) for x in equations.rates)
+    )
 
 
 def _prepare_reduction(equations: Equations, declaration: SymmetricProblem) -> Manuscript:

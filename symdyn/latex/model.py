@@ -68,7 +68,10 @@ def make_printer(
             states += [f"{name}_{block}" for name, block in parts]
     order = [*leading, *(name for name in list_declared_names(declaration) if name not in states)]
     order += [definition.name for definition in definitions]
-    printer = LatexPrinter(choose_display_names(declaration), order, states, True, line)
+    display = dict(choose_display_names(declaration))
+    for name in display.keys() & {*states, *(each.name for each in declaration.state)}:
+        display = {f"{name}_{mark}": f"{display[name]}_{mark}" for mark in ("inf", "bar")} | display
+    printer = LatexPrinter(display, order, states, True, line)
     for moment in (each for each in definitions if isinstance(each, JointMoment)):
         printer.spelled_out[moment.name] = mean(InOrder(*moment.factors))
     if staircases := declaration.staircases:
@@ -164,7 +167,7 @@ def _write_observables(page: Document, equations: Equations, declaration: Declar
         page.equations(rows)
 
 
-def _explain_moments(page: Document, equations: Equations, declaration: LearningProblem) -> None:
+def explain_moments(page: Document, equations: Equations, declaration: LearningProblem) -> None:
     """Say what the letters mean that equations with blocks, or in moments, are written in."""
     notes, special = [], page.printer.special
     if declaration.inputs.blocks:
@@ -174,6 +177,8 @@ def _explain_moments(page: Document, equations: Equations, declaration: Learning
             "one with the name of a block is that block's part."
         )
     drive, used = special("F"), {each.name.partition("_")[0] for each in equations.definitions}
+    if declaration.step.optimizer == "sign":
+        drive = rf"\operatorname{{sign}}({drive})"
     meanings = {
         "A": f"the derivative of ${drive}$ by a field",
         "N": f"a product of two ${drive}$",
@@ -241,7 +246,7 @@ def write_sections(page: Document, manuscript: Manuscript, solution: Solution | 
         page.text("With the averages taken,")
     write_rates(page, whole, has_step=True)
     if isinstance(declaration, LearningProblem):
-        _explain_moments(page, whole, declaration)
+        explain_moments(page, whole, declaration)
     if whole is not equations:
         _write_reduction(page, manuscript)
     if equations.samplings:
@@ -260,6 +265,7 @@ def write_sections(page: Document, manuscript: Manuscript, solution: Solution | 
         page.compact(rows)
     if averages:
         assert declaration.learning
-        write_averages(page, declaration.learning, averages)
+        with page.printer.notation.release_afterwards():
+            write_averages(page, declaration.learning, averages)
     if solution:
         solution.write_sections(page)

@@ -211,7 +211,7 @@ class LatexPrinter(SympyPrinter):
         return first + "".join(f" - {x[1:]}" if x[0] == "-" else f" + {x}" for x in rest)
 
     def _print_Mul(self, expr: sp.Expr) -> str:
-        coefficient, rest = expr.as_coeff_Mul()
+        coefficient, rest = _cancel_signs(*expr.as_coeff_Mul())
         sign, coefficient = "-" if coefficient.is_negative else "", abs(coefficient)
         above: list[sp.Expr] = []
         below: list[sp.Expr] = []
@@ -398,6 +398,15 @@ class LatexPrinter(SympyPrinter):
 def _is_small(latex: str, room: float) -> bool:
     tall = latex.count(r"\frac") + latex.count(r"\sqrt") > 4 or r"\begin" in latex
     return not tall and measure_width(latex) <= room
+
+
+def _cancel_signs(coefficient: sp.Expr, rest: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
+    """-a (-1 - b) is a (1 + b)."""
+    factors = list(sp.Mul.make_args(rest))
+    for k, factor in enumerate(factors if coefficient.is_negative else []):
+        if factor.is_Add and all(term.as_coeff_Mul()[0].is_negative for term in factor.args):
+            return -coefficient, sp.Mul(*factors[:k], -factor, *factors[k + 1 :])
+    return coefficient, rest
 
 
 def _absorb_sign(product: sp.Expr) -> sp.Expr:

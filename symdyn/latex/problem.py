@@ -9,19 +9,20 @@ import sympy as sp
 from symdyn.latex.frame import Document
 from symdyn.latex.inputs import list_layers, typeset_bold, typeset_overlap
 from symdyn.latex.layout import Row
-from symdyn.latex.printer import LatexPrinter
-from symdyn.model.axes import Axes
+from symdyn.latex.printer import LatexPrinter, format_number, put_in_brackets
+from symdyn.model.axes import Axes, name_of
 from symdyn.model.declaration import TIME, LearningProblem, Variable, name_block_index
 from symdyn.model.instance import Instance
 from symdyn.model.limits import count_leaves
 from symdyn.model.spelling import spell_formula
-from symdyn.model.step import ALONG, Gradient, Step, Update
+from symdyn.model.step import ALONG, Along, Gradient, Step, Update
 from symdyn.notation.text import typeset_code
 from symdyn.theory.equations import Equations
 from symdyn.theory.increments import UNIT
 
 OUTPUT = sp.Symbol("yhat")
 LONGEST_VALUE = 120
+_OPTIMIZERS = {"sign": "sign", "rmsprop": "RMSProp", "adam": "Adam"}
 
 
 class StepPart(sp.Function):
@@ -32,6 +33,12 @@ class StepPart(sp.Function):
     def _latex(self, printer: LatexPrinter) -> str:
         letter, *units = map(printer._print, self.args)
         return printer.special(letter, " ".join(units))
+
+
+def choose_letter(update: Update, move: Along) -> str:
+    """G, unless a sum over the same layer has that, and so a term with the same subscripts."""
+    summed = {name_of(each.unit) for each in update.along if each.axes}
+    return "H" if not move.axes and name_of(move.unit) in summed else "G"
 
 
 def with_output(problem: LearningProblem, formula: sp.Expr) -> sp.Expr:
@@ -83,19 +90,19 @@ def _describe_optimizer(page: Document, step: Step) -> str:
     d, beta, text = page.printer.special("d"), page.math(step.momentum), ""
     if step.optimizer == "sign":
         text = (
-            "In the term that holds the input, each component is replaced by its sign. Against "
-            "other vectors, that sign acts as its linear regression on the component."
+            "The sign is taken of each component. Against other vectors, it acts as its linear "
+            "regression on the component."
         )
     elif step.optimizer != "sgd":
         offset = "" if step.epsilon == 0 else f"{page.math(step.epsilon)} plus "
         text = (
-            f"In the term that holds the input, each component is divided by {offset}the root of "
+            f"{_OPTIMIZERS[step.optimizer]} divides each component by {offset}the root of "
             f"its second moment, a running mean with the weight ${page.printer(step.moment_rate)}"
             f"/{d}$."
         )
     if step.optimizer == "adam":
         text += (
-            f" As in Adam, it is first averaged with the momentum {beta}, which leaves no trace "
+            f" The component is first averaged with the momentum {beta}, which leaves no trace "
             f"as ${d} \\to \\infty$, and both means are corrected for their start at 0."
         )
     elif step.momentum != 0:
@@ -113,7 +120,9 @@ def _write_update(
     d, own, is_vector = show.special("d"), update.layer.unit(), update.layer in problem.vectors
 
     def abbreviate(formula: sp.Expr, letter: str, *along: sp.Expr) -> str:
-        if formula.is_Atom:
+        if formula.is_Rational and (formula * 10**6).is_Integer:  # it stands in a fraction
+            return ("-" if formula < 0 else "") + format_number(abs(formula))
+        if formula.is_Atom or (along and (-formula).is_Atom and not problem.is_random(formula)):
             return show(formula)
         formula = formula.replace(Gradient, lambda unit: show.verbatim(write_gradient(unit)))
         parts.append(
@@ -132,17 +141,20 @@ def _write_update(
     sign, drive = "-", write_gradient(own)
     if not update.follows_gradient:
         sign, drive = "+", abbreviate(with_output(problem, update.drive), "F")
-    text = rf"{write_unit(own)} {sign} \frac{{{rate}}}{{{scale}}}\, {drive}"
     if is_vector:
-        text += rf"\, \boldsymbol{{{show.special('x')}}}"
+        drive += rf"\, \boldsymbol{{{show.special('x')}}}"
+    if operator := _OPTIMIZERS.get(problem.step.optimizer):
+        drive = rf"\operatorname{{{operator}}}" + put_in_brackets(drive)
+    text = rf"{write_unit(own)} {sign} \frac{{{rate}}}{{{scale}}}\, {drive}"
     if update.drive == 0 and update.along:
         text = write_unit(own)
     moves: list[tuple[str, str, sp.Expr, Axes]] = []
     if update.decay != 0:
         moves.append(("-", abbreviate(update.decay, r"\lambda"), own, ()))
-    for *formulas, axes in update.along:
-        unit, coefficient = (formula.xreplace({ALONG: UNIT}) for formula in formulas)
-        moves.append(("+", abbreviate(coefficient, "G", unit), unit, axes))
+    for move in update.along:
+        unit, coefficient = (x.xreplace({ALONG: UNIT}) for x in (move.unit, move.coefficient))
+        factor = abbreviate(coefficient, choose_letter(update, move), unit)
+        moves.append(("+", factor, unit, move.axes))
     for sign, factor, unit, axes in moves:
         if factor[0] == "-":
             sign, factor = "+" if sign == "-" else "-", factor[1:]
@@ -193,8 +205,13 @@ def write_start(page: Document, equations: Equations) -> None:
         page.compact(equations.signature.widths)
 
 
-def write_parameters(page: Document, instance: Instance, gone: Collection[str] = ()) -> None:
-    """With the arrays that were made for starts. Those of them that are ``gone`` are left out."""
+def write_parameters(
+    page: Document, instance: Instance, gone: Collection[str] = (), varied: Collection[str] = ()
+) -> None:
+    """With the arrays that were made for starts. Those of them that are ``gone`` are left out.
+
+    So are the parameters that are ``varied`` in time.
+    """
     declaration = instance.declaration.learning or instance.declaration
     rows = [
         (
@@ -203,6 +220,7 @@ def write_parameters(page: Document, instance: Instance, gone: Collection[str] =
             _typeset_value(value),
         )
         for name, value in instance.list_given_parameters().items()
+        if name not in varied
     ]
     for name, table in declaration.tables.items():
         if name not in declaration.parameters and name not in gone:

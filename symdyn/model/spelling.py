@@ -27,6 +27,8 @@ class _FormulaPrinter(StrPrinter):
         name = type(expr).__name__
         if name == "where":
             return "({1} if {0} > 0 else {2})".format(*map(self._print, expr.args))
+        if name == "each":
+            return "[{} for {} in range({})]".format(*map(self._print, expr.args))
         if name == "array":
             return f"[{self.stringify(expr.args, ', ')}]"
         return f"{_RENAMED.get(name, name)}({self.stringify(expr.args, ', ')})"

@@ -140,7 +140,7 @@ class TrainingTables:
             self._read_setting(layer, "learning_rate", None),
             drive,
             self._read_setting(layer, "weight_decay", "0"),
-            along,
+            _merge_moves(along),
             keeps_length=name in self._training.spherical,
             moment=self.moments[name].name if name in self.moments else None,
         )
@@ -190,3 +190,12 @@ class TrainingTables:
                 entry = make_entry(variable.name, *(theirs + own if side else own + theirs))
                 axes = tuple(Axis(ALONG, size) for size in other.shape)
                 yield Along(other.unit(ALONG), -Gradient(entry), axes)
+
+
+def _merge_moves(moves: tuple[Along, ...]) -> tuple[Along, ...]:
+    """Those along the same vector become one."""
+    merged: dict[sp.Expr, Along] = {}
+    for move in moves:
+        earlier = merged[move.unit].coefficient if move.unit in merged else 0
+        merged[move.unit] = move._replace(coefficient=earlier + move.coefficient)
+    return tuple(merged.values())

@@ -31,8 +31,9 @@ class MathLabels:
             return f"${math}$"
         return escape_label(f"{name}[{','.join(indices)}]" if indices else name)
 
-    def share_a_letter(self, names: Iterable[str]) -> bool:
-        return len({self._notation(name).base for name in names}) == 1
+    def list_letters(self, names: Iterable[str]) -> list[str]:
+        """The different letters of ``names``, without their subscripts and superscripts."""
+        return list(dict.fromkeys(self._notation(name).base for name in names))
 
     def label_entry(self, entry: str) -> str:
         """Of a table's column, such as ``Q[0,1]``. Indices count from 1, as in the LaTeX."""

@@ -2,7 +2,8 @@
 
 import itertools
 import re
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
@@ -116,6 +117,13 @@ class Notation:
         """``letter`` with the lowest subscript that is free."""
         free = (Glyph(letter, (str(k),)) for k in itertools.count(1))
         return self.claim((letter, key), next(g for g in free if str(g) not in self._taken))
+
+    @contextmanager
+    def release_afterwards(self) -> Iterator[None]:
+        """For letters that belong to one section, and must not give later names a prime."""
+        given, taken = dict(self._given), set(self._taken)
+        yield
+        self._given, self._taken = given, taken
 
     def alias(self, name: str, glyph: Glyph) -> None:
         """Print ``name``, which no user can have written, as ``glyph``."""

@@ -14,6 +14,7 @@ from matplotlib.lines import Line2D
 
 from symdyn.core.errors import ArgumentError
 from symdyn.notation.labels import MathLabels
+from symdyn.notation.width import measure_width
 from symdyn.plots.family import Family, describe_time, describe_value
 from symdyn.plots.panels import (
     Names,
@@ -28,6 +29,7 @@ from symdyn.plots.style import COLOURS, GREY, set_time_scale
 MAX_LABELS = 8
 MAX_CURVES = 200
 MAX_MARKERS = 40
+_WIDEST_LABEL = 100.0  # points
 _DASHES = ("-", "--", ":", "-.")
 _MARKERS = "os^v"
 
@@ -122,17 +124,17 @@ def _list_entries(
 
 
 def _label_panel(panel: Panel, entries: list[_Entry], labels: MathLabels) -> str:
+    """The legend tells the members apart, so the axis says only what they share."""
     if len(entries) == 1:
         return entries[0].label
-    if (
-        panel.stem
-        and len(panel.members) > 1
-        and labels.share_a_letter([panel.stem, *panel.members])
-    ):
+    ranks, letters = {x.name: len(x.at) for x in entries}, labels.list_letters(panel.members)
+    if panel.stem and len(ranks) > 1 and labels.list_letters([panel.stem]) == letters[:1]:
         return labels(panel.stem)
-    ranks = {entry.name: len(entry.at) for entry in entries}
-    listed = ", ".join(labels(name, "ijkl"[:rank]) for name, rank in ranks.items())
-    return listed if len(ranks) <= 3 else ""
+    listed = [labels(name, "ijkl"[:rank]) for name, rank in ranks.items()]
+    if len(listed) <= 3 and measure_width(", ".join(listed).replace("$", "")) <= _WIDEST_LABEL:
+        return ", ".join(listed)
+    is_plain = len(letters) <= 3 and all(label.startswith("$") for label in listed)
+    return ", ".join(f"${letter}$" for letter in letters).replace(r"\_", r"\ ") if is_plain else ""
 
 
 def _list_curves(

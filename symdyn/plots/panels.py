@@ -12,6 +12,7 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from symdyn.core.errors import ArgumentError, quote, suggest_name
 from symdyn.notation.width import measure_width
@@ -152,6 +153,10 @@ def set_value_scale(axes: Axes, curves: Sequence[np.ndarray], scale: str | None)
         axes.set_yscale(scale or "log")
     if span and axes.get_yscale() == "log" and any((curve < span[0]).any() for curve in curves):
         axes.set_ylim(span[0], span[1] * (span[1] / span[0]) ** 0.05)
+    if span and axes.get_yscale() == "log" and span[1] < min(50 * span[0], 1e4) and span[0] > 1e-3:
+        axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))  # too few powers of ten to read by
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.yaxis.set_minor_formatter(NullFormatter())
 
 
 def add_legend_above(axes: Axes) -> None:

@@ -1,39 +1,35 @@
 """A paper's appendix for one model, as a folder that pdflatex compiles."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tomlkit
 
-from symdyn.asymptotics.report import Asymptotics
 from symdyn.check.check import check_theory
 from symdyn.check.verdict import Verdict
 from symdyn.core.arguments import check_times
 from symdyn.core.dataset import save_dataset
-from symdyn.core.errors import ArgumentError, RunError, SymdynError, UnsupportedError, check_known
+from symdyn.core.errors import ArgumentError, RunError, SymdynError, UnsupportedError
 from symdyn.core.files import check_writable, read_own_text, replace_atomically, write_texts
 from symdyn.core.progress import show_work
 from symdyn.core.report import Report
-from symdyn.formulas.latex import write_analysis_document, write_numerical_law
-from symdyn.formulas.records import BalanceSteps, Constant
 from symdyn.latex.frame import Document, is_own_document
 from symdyn.model.axes import parse_entry
 from symdyn.model.instance import Instance
-from symdyn.pipeline import Pipeline, analyze_model, derive_model_law
+from symdyn.pipeline import Pipeline
 from symdyn.version import __version__
 from symdyn.writing.comparison import SideBySide, compare_with_sgd, solve_alone
 from symdyn.writing.evidence import write_evidence
+from symdyn.writing.laws import LAW, list_further_parts
 from symdyn.writing.typesetting import Typesetter
 
 DOCUMENT, FIGURE, DECLARATION = "appendix.tex", "figure.pdf", "declaration.toml"
 THEORY, RUNS = "theory.csv", "sgd.csv"
-_LAW = "The late-time law of "
 WIDEST_FIGURE = 7.6
 """In inches."""
 MAX_LISTED_LINES = 150
@@ -86,7 +82,7 @@ def write_appendix(
     pipeline, omitted = typesetter.pipeline, dict[str, str]()
     paths = _choose_paths(Path(folder).expanduser())
     _check_names(pipeline, names)
-    parts = _list_further_parts(pipeline, laws)
+    parts = list_further_parts(pipeline, laws)
     declaration = _write_declaration(pipeline.instance)
     page = typesetter.open_document(f"Appendix: {pipeline.instance.declaration.name}")
     typesetter.write_theory(page)
@@ -94,8 +90,8 @@ def write_appendix(
         try:
             with show_work(title.lower()):
                 document = derive()
-            _, is_law, name = title.partition(_LAW)
-            page.include(_LAW + page.math(parse_entry(name)) if is_law else title, document)
+            _, is_law, name = title.partition(LAW)
+            page.include(LAW + page.math(parse_entry(name)) if is_law else title, document)
         except SymdynError as error:
             omitted[title[0].lower() + title[1:]] = str(error)
     verdict, curves = _gather_evidence(pipeline, times, check_options, omitted)
@@ -136,63 +132,6 @@ def _check_names(pipeline: Pipeline, names: Any) -> None:
     """Before the long work, and not after it."""
     if names:
         solve_alone(pipeline, np.zeros(1)).draw(names)
-
-
-def _list_further_parts(
-    pipeline: Pipeline, laws: bool | Sequence[str]
-) -> dict[str, Callable[[], str]]:
-    """Each title with what derives its document. A closed form holds its own limits and rates."""
-    declaration, parts = pipeline.instance.declaration, dict[str, Callable[[], str]]()
-    if laws is False:
-        return parts
-    known = [*pipeline.dynamics.observable_names, *dict(pipeline.dynamics.entries)]
-    if laws is True:
-        own = list((declaration.learning or declaration).observables) or known
-        laws = [] if pipeline.closed_form else own[-1:]
-    check_known([name.partition("[")[0] for name in laws], known, "quantity")
-    if not pipeline.closed_form:
-        parts["Fixed points"] = partial(_derive_fixed_points, pipeline)
-    for name in laws:
-        parts[_LAW + name] = partial(_derive_law, pipeline, name)
-    if declaration.small:
-        parts["Matched expansion"] = partial(_derive_expansion, pipeline)
-    return parts
-
-
-def _is_closed(constants: Sequence[Constant]) -> bool:
-    """Formulas in the roots of other equations run to pages, and tell a reader little."""
-    return all(constant.kind != "root" for constant in constants)
-
-
-def _derive_fixed_points(pipeline: Pipeline) -> str:
-    analysis = analyze_model(pipeline, formulas=True)
-    found = analysis.formulas
-    points = [
-        replace(point, steps=_without_model_rates(point.steps))
-        for point in found.points
-        if _is_closed(point.constants)
-    ]
-    critical = found.critical if found.critical and _is_closed(found.critical.constants) else None
-    if not (points or critical):
-        raise UnsupportedError("none has a closed formula; `analyze` gives them as numbers")
-    declaration, rate = pipeline.instance.declaration, analysis.learning_rate_name
-    return write_analysis_document(declaration, points, critical, rate, [])
-
-
-def _without_model_rates(steps: BalanceSteps) -> BalanceSteps:
-    """Unless the unknowns were changed, they are the equations of motion again."""
-    return steps if steps.definitions or steps.manifold else replace(steps, rates={})
-
-
-def _derive_law(pipeline: Pipeline, name: str) -> str:
-    law = derive_model_law(pipeline, name)
-    if law.frequency or _is_closed(law.constants):
-        return law.latex()
-    return write_numerical_law(law, pipeline.instance.declaration)
-
-
-def _derive_expansion(pipeline: Pipeline) -> str:
-    return Asymptotics.of(pipeline.formulation, None, None, None, None).latex()
 
 
 def _gather_evidence(

@@ -53,10 +53,12 @@ def _write_verdict(page: Document, verdict: Verdict, test: Statistics) -> None:
     if plan.fine.flow_step:
         steps = f"{plan.fine.flow_step:g} and {plan.coarse.flow_step:g}"
         levels = f"${d} = {plan.fine.dim}$, with the rates multiplied by {steps}"
+    count = f"{test.comparisons} comparison{'' if test.comparisons == 1 else 's'}"
+    last = max((x for x in plan.times if test.escape is None or x < test.escape), default=0.0)
     text = (
         f"The equations and SGD {outcome}. The test took {plan.runs} runs at {levels}, and "
-        f"extrapolated their means to small steps. It made {test.comparisons} comparisons up to "
-        f"${t} = {_format_number(page, plan.times[-1])}$, with a chance of at most "
+        f"extrapolated their means to small steps. It made {count} up to "
+        f"${t} = {_format_number(page, last)}$, with a chance of at most "
         f"${_format_number(page, test.significance)}$ that any is a false alarm."
     )
     if test.escape is not None:

@@ -80,8 +80,9 @@ class Typesetter:
         declaration = self.pipeline.instance.declaration
         printer = make_printer(declaration)
         if not self._network:
-            equations = self._manuscript.equations
-            printer = make_printer(equations.declaration, equations.definitions)
+            equations, whole = self._manuscript.equations, self._manuscript.whole
+            definitions = dict.fromkeys([*equations.definitions, *whole.definitions])
+            printer = make_printer(equations.declaration, list(definitions))
         return Document(title or declaration.name, declaration.description, printer)
 
     def write_theory(self, page: Document) -> None:

@@ -180,3 +180,22 @@ def test_a_protocols_document_has_the_models_averages(name, expected):
     model = symdyn.load(name)
     text = model.optimize(1, {"eta": (0, 1)}, minimize="loss", pieces=1, starts=0).latex()
     assert expected in text and "I_{1}" not in text and text.count("\n") < 200
+
+
+def test_two_moves_along_one_vector_are_one_term():
+    student = {"output": "w", "loss": "(y - yhat)^2 + Q * w^2"}
+    text = symdyn.Model(**UNNAMED | {"names": {"Q": "w.w"}, "student": student}).derive().latex()
+    assert text.count("G_{w w} =") == 1 and text.count(r"G_{w w}\, \boldsymbol{w}") == 1
+
+
+def test_a_limit_and_a_rate_bear_the_symbol_of_their_overlap():
+    text = symdyn.Model(
+        **UNNAMED | {"training": {"learning_rate": "eta"}, "parameters": {"eta": 1}}
+    )
+    text = text.derive().latex()
+    assert r"R^{\infty}" in text and "w_{u}" not in text and r"\gamma_{w" not in text
+
+
+def test_a_symmetric_model_defines_its_averages_as_it_calls_them():
+    text = symdyn.load("committee_symmetric").derive().latex("R")
+    assert "I_{3}(C_{11}, C_{12}, C_{13}, C_{22}, C_{23}, C_{33})" in text and "C_{ab} &=" in text

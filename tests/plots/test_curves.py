@@ -183,3 +183,12 @@ def test_commands_draw_the_same(command, tmp_path, arguments):
     drawn = (tmp_path / "a.svg").read_text()
     assert r"\mathrm{loss}_{+}" in drawn and "R_{" not in drawn
     assert "--plot" in command(name, "teacher_mixture", *flags).err
+
+
+def test_a_logarithmic_axis_over_one_decade_has_plain_ticks():
+    solution = symdyn.Model(equations={"x": "-x"}, initial={"x": 0.4}).solve([0, 1, 2, 3])
+    figure = solution.plot(xscale="log")
+    figure.draw_without_rendering()
+    (axes,) = figure.axes
+    assert {"0.05", "0.1", "0.2"} <= {label.get_text() for label in axes.get_yticklabels()}
+    assert not any(label.get_text() for label in axes.get_yticklabels(minor=True))

@@ -1,7 +1,6 @@
 """A fixed point followed numerically as a parameter goes to zero."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -29,8 +28,7 @@ def restrict_to_symmetry(system: ScalarSystem, y: Mapping[sp.Symbol, float]) -> 
         known = {sp.S.Zero: 0.0} | {z: y[z] for z in y if z not in tied}
         same = next(z for z, other in known.items() if abs(other - value) <= tolerance)
         tied |= {x: same} if same != x else {}
-    kept = replace(system, rates={x: rate for x, rate in system.rates.items() if x not in tied})
-    return kept.substitute(tied)
+    return system.tie_unknowns(tied)
 
 
 def bind_formulas(

@@ -152,8 +152,7 @@ class _LawSearch:
             zeros = _find_resting_unknowns(system, self.guide, point)
             if not zeros or isinstance(failure, FormulaTooLong | OutOfWork):
                 raise
-        rates = {y: rate for y, rate in system.rates.items() if y not in zeros}
-        smaller = replace(system, rates=rates).substitute(dict.fromkeys(zeros, sp.S.Zero))
+        smaller = system.tie_unknowns(dict.fromkeys(zeros, sp.S.Zero))
         law = use_balances(smaller, self.guide, point, self._derive_from)
         note = f"This start keeps {', '.join(map(str, zeros))} at 0. Others may have another law."
         return replace(law, notes=[*law.notes, note], _needs_start=True)

@@ -103,6 +103,7 @@ class LateLaw(Report):
     _steps: "LawSteps" = field(compare=False)
     _declaration: Declaration = field(compare=False)
     _needs_start: bool = field(compare=False)
+    _wave: sp.Expr = field(compare=False)
 
     def _collect_content(self) -> dict[str, Any]:
         content = {key: value for key, value in vars(self).items() if not key.startswith("_")}

@@ -108,7 +108,7 @@ def state_law(
         parts["coefficient"] = sp.Float(numbers["coefficient"], digits)
     infinity = sp.oo * (1 if measured.value > 0 else -1)
     limit = infinity if formulas.limit is None else formulas.limit
-    law = _join_parts(parts) * _write_wave(guide.clock, parts, measured, shape)
+    law = _join_parts(parts) * _write_wave(guide.clock, parts["frequency"], measured, shape)
     derived = here.find_float(factor)
     is_exponential = guide.clock.is_exponential
     if not is_exponential:
@@ -151,6 +151,7 @@ def state_law(
         ),
         _declaration=equations.declaration,
         _needs_start=derivation.is_unstable or bool(derivation.resting),
+        _wave=_write_wave(guide.clock, sp.Float(numbers["frequency"], 6), measured, shape),
     )
 
 
@@ -243,12 +244,12 @@ def _join_parts(parts: dict[str, sp.Expr]) -> sp.Expr:
 
 
 def _write_wave(
-    clock: Clock, parts: dict[str, sp.Expr], measured: MeasuredFactor, shape: LawShape
+    clock: Clock, frequency: sp.Expr, measured: MeasuredFactor, shape: LawShape
 ) -> sp.Expr:
     if not shape.frequency:
         return sp.S.One
     cosine, sine = measured.wave
-    phase = parts["frequency"] * (TIME if clock.is_exponential else sp.log(TIME))
+    phase = frequency * (TIME if clock.is_exponential else sp.log(TIME))
     wave = sp.cos(phase - sp.Float(math.atan2(sine, cosine), 6))
     depth = sp.Float(math.hypot(cosine, sine) / measured.value, 6)
     return 1 + depth * wave if shape.has_mean else wave
