@@ -10,6 +10,7 @@ from symdyn.closed_form.divided import E, Eigenvalue
 from symdyn.closed_form.laplace import Formulas, LaplaceSolution
 from symdyn.closed_form.pieces import Pieces
 from symdyn.closed_form.solution import ClosedForm
+from symdyn.closed_form.steady_state import solve_steady_state
 from symdyn.latex.frame import Document
 from symdyn.latex.layout import Row
 from symdyn.latex.printer import LatexPrinter
@@ -35,11 +36,18 @@ def _typeset_in_time(
     return {f"{x}(t)": (f"{show(x)}({show(solution.time)})", f) for x, f in formulas.items()}
 
 
+def _list_definitions(solution: ClosedForm) -> Formulas:
+    """The solution's abbreviations, with the steady state in place of longer limits."""
+    formulas, steady = solution.names.formulas, solve_steady_state(solution)
+    named = {solution.limits.get(x): x for x in steady if str(solution.limits.get(x)) == f"{x}_inf"}
+    return formulas | {name: steady[x] for name, x in named.items()}
+
+
 def _typeset_limits(show: LatexPrinter, solution: ClosedForm) -> dict[str, Row]:
     rows: dict[str, Row] = {}
     for name, limit in {**solution.limits, **solution.observable_limits}.items():
         if str(limit) == f"{name}_inf" and limit in solution.names.formulas:
-            rows[f"{name}(inf)"] = (limit, solution.names.formulas[limit])
+            rows[f"{name}(inf)"] = (limit, _list_definitions(solution)[limit])
         else:
             rows[f"{name}(inf)"] = (rf"{show(sp.Symbol(str(name)))}(\infty)", limit)
     return rows
@@ -273,7 +281,7 @@ class ClosedFormLatex:
 
     @property
     def definitions(self) -> Mapping[sp.Symbol, sp.Expr]:
-        return self.solution.names.formulas
+        return _list_definitions(self.solution)
 
     def write_sections(self, page: Document) -> None:
         _write_sections(page, self.solution)

@@ -19,7 +19,7 @@ from symdyn.latex.averages import (
 from symdyn.latex.frame import Document
 from symdyn.latex.layout import Row
 from symdyn.latex.manuscript import Manuscript, prepare_manuscript
-from symdyn.latex.model import explain_moments, make_printer, write_quantities, write_rates
+from symdyn.latex.model import explain_blocks, make_printer, write_quantities, write_rates
 from symdyn.latex.problem import write_parameters, write_start, write_state
 from symdyn.model.axes import find_atoms_named
 from symdyn.model.declaration import TIME, LearningProblem
@@ -90,7 +90,7 @@ def _write_problem(page: Document, conditions: OptimalityConditions, optimum: Op
     page.text(f"Up to ${end} = {show(_show_number(request.until))}$ the state follows")
     write_rates(page, model)
     if isinstance(model.declaration, LearningProblem):
-        explain_moments(page, model, model.declaration)
+        explain_blocks(page, model.declaration)
     write_start(page, model)
     ranges = ", ".join(
         r"${1} \le {0}(t) \le {2}$".format(

@@ -15,12 +15,14 @@ from symdyn.latex.rewriting import rewrite_formulas
 from symdyn.model.axes import axes_of
 from symdyn.model.builder import AVERAGE_NAME
 from symdyn.model.declaration import LearningProblem
+from symdyn.model.limits import count_leaves
 from symdyn.model.named_functions import NamedFunction
 from symdyn.model.symmetric.declaration import SymmetricProblem
 from symdyn.theory.derivation import derive_for_all_units
 from symdyn.theory.equations import Equations
 from symdyn.theory.field_form import FieldForm, derive_field_form, keep_function_names
 from symdyn.theory.fields import sort_indices
+from symdyn.theory.joint_moments import JointMoment
 from symdyn.theory.sums import contract_deltas
 from symdyn.theory.symmetric import reduce_equations, split_example
 
@@ -74,7 +76,7 @@ def shorten_manuscript(manuscript: Manuscript) -> Manuscript:
     """With letters for what recurs. Of a reduction, only the result is shortened."""
     equations, whole = manuscript.equations, manuscript.whole
     taken = {*equations.declaration.taken_names, *whole.declaration.taken_names}
-    short = _tidy_indices(equations) if whole is equations else equations
+    short = _tidy_indices(equations) if whole is equations else _add_cumulants(equations, whole)
     short = name_repeated_parts(short, taken | {each.name for each in whole.definitions})
     return replace(manuscript, equations=short, whole=short if whole is equations else whole)
 
@@ -92,6 +94,21 @@ def _tidy_indices(equations: Equations) -> Equations:
     return replace(
         equations, rates=tuple(replace(x, formula=tidy(x.formula)) for x in equations.rates)
     )
+
+
+def _add_cumulants(reduced: Equations, whole: Equations) -> Equations:
+    """Once it is known which indices agree, the terms of a joint moment add up to few."""
+    moments = [each.formula for each in whole.definitions if isinstance(each, JointMoment)]
+    symbols = {x for x in sp.Tuple(*moments).free_symbols if not x.is_integer}
+
+    def add_up(formula: sp.Expr) -> sp.Expr:
+        return formula.replace(
+            lambda node: node.is_Add and node.free_symbols and node.free_symbols <= symbols,
+            lambda total: min(total, sp.factor(total), key=count_leaves),
+        )
+
+    rates = tuple(replace(each, formula=add_up(each.formula)) for each in reduced.rates)
+    return replace(reduced, rates=rates)
 
 
 def _prepare_reduction(equations: Equations, declaration: SymmetricProblem) -> Manuscript:

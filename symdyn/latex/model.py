@@ -167,15 +167,18 @@ def _write_observables(page: Document, equations: Equations, declaration: Declar
         page.equations(rows)
 
 
-def explain_moments(page: Document, equations: Equations, declaration: LearningProblem) -> None:
-    """Say what the letters mean that equations with blocks, or in moments, are written in."""
-    notes, special = [], page.printer.special
+def explain_blocks(page: Document, declaration: LearningProblem) -> None:
     if declaration.inputs.blocks:
-        notes.append(
+        page.text(
             "A tilde marks one block's part of an overlap, and a bar over an overlap the "
             "covariance of the two fields. An overlap without a mark is the sum of its parts, and "
             "one with the name of a block is that block's part."
         )
+
+
+def _explain_moments(page: Document, equations: Equations, declaration: LearningProblem) -> None:
+    """Say what the letters mean that equations in moments are written in."""
+    notes, special = [], page.printer.special
     drive, used = special("F"), {each.name.partition("_")[0] for each in equations.definitions}
     if declaration.step.optimizer == "sign":
         drive = rf"\operatorname{{sign}}({drive})"
@@ -191,7 +194,7 @@ def explain_moments(page: Document, equations: Equations, declaration: LearningP
             f"${key}$ is the mean of {text}." for key, text in meanings.items() if key in used
         ]
     if notes:
-        page.text(" ".join(notes))
+        page.text(" ".join(notes), new_paragraph=not declaration.inputs.blocks)
 
 
 def write_quantities(page: Document, equations: Equations, quantities: Iterable[Quantity]) -> None:
@@ -246,7 +249,8 @@ def write_sections(page: Document, manuscript: Manuscript, solution: Solution | 
         page.text("With the averages taken,")
     write_rates(page, whole, has_step=True)
     if isinstance(declaration, LearningProblem):
-        explain_moments(page, whole, declaration)
+        explain_blocks(page, declaration)
+        _explain_moments(page, whole, declaration)
     if whole is not equations:
         _write_reduction(page, manuscript)
     if equations.samplings:

@@ -5,6 +5,7 @@ import pytest
 import sympy as sp
 
 import symdyn
+from symdyn.closed_form.steady_state import solve_steady_state
 from symdyn.latex.clusters import INDEX, sum_over_clusters
 from symdyn.latex.derivation import list_mean_steps
 from symdyn.latex.manuscript import prepare_manuscript, shorten_manuscript
@@ -199,3 +200,22 @@ def test_a_limit_and_a_rate_bear_the_symbol_of_their_overlap():
 def test_a_symmetric_model_defines_its_averages_as_it_calls_them():
     text = symdyn.load("committee_symmetric").derive().latex("R")
     assert "I_{3}(C_{11}, C_{12}, C_{13}, C_{22}, C_{23}, C_{33})" in text and "C_{ab} &=" in text
+
+
+def test_the_limits_of_coupled_states_are_given_in_the_parameters():
+    training = {
+        "learning_rate": 1,
+        "update": {"m": {"input": "-grad(w)", "m": "-b"}, "w": {"m": "k"}},
+    }
+    source = {
+        "parameters": {"b": 1.5, "k": 0.2, "sigma": 0.3},
+        "vectors": {"trained": ["w", "m"], "fixed": ["u"]},
+        "clusters": {"all": {"label": "u + sigma*xi"}},
+        "student": {"output": "w", "loss": "(y - yhat)^2/2"},
+    }
+    system = symdyn.Model(**UNNAMED | source | {"training": training}).derive()
+    limits, late = solve_steady_state(system.closed_form()), system.solve([1e3])
+    assert len(limits) == 5 and r"R_{w u}^{\infty} &= 1" in system.latex("w_u(inf)")
+    for state, limit in limits.items():
+        expected = pytest.approx(late[state.name].item(), abs=1e-9)
+        assert float(limit.subs(source["parameters"])) == expected
