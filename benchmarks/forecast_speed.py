@@ -9,8 +9,9 @@ import numpy as np
 
 from symdyn import forecast
 from symdyn.forecasting.checks import HeadTraining
-from symdyn.forecasting.rows import LabelledRows
-from symdyn.forecasting.training import make_sampler, score_weights, train_once
+from symdyn.forecasting.metrics import score_weights
+from symdyn.forecasting.rows import LabelledRows, make_sampler
+from symdyn.forecasting.training import train_once
 from symdyn.papers.images.readers import read_mnist_sample
 from symdyn.papers.perceptron.tasks import rotate_images
 

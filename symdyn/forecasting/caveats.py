@@ -5,6 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from symdyn.core.errors import quote
+from symdyn.forecasting.bursts import find_miss
+from symdyn.forecasting.landmarks import FIRST_RATE_STEP
+from symdyn.forecasting.metrics import RATES
 from symdyn.forecasting.problem import HeadProblem, MeasuredTable
 from symdyn.forecasting.statistics import GroupMoments
 from symdyn.forecasting.volterra import Volterra, find_largest_stable_rate
@@ -17,10 +20,9 @@ LARGE_FEATURES = 3.0
 """A root mean square above which the features' units are a likely cause of divergence."""
 MAX_LOGISTIC_STEP = 2.0
 """Of rate × E |x|² / batch. Above it the weights are far from normal."""
-MAX_STEP_ALONG_ONE = 1.5
-"""Likewise of the part that lies along one direction, where it does not average out."""
 MAX_LONG_ROW_STEP = 8.0
-"""Likewise of rate × E |x|⁴ / E |x|² / batch, which the longest rows dominate."""
+"""Likewise of rate × E |x|⁴ / E |x|² / batch, which the longest rows dominate. Their rare jumps add
+up over more steps than a burst has."""
 LARGE_PART = 0.2
 """A column is named as a cause if it makes this much of a squared length."""
 
@@ -112,12 +114,15 @@ def _join(columns: list[str]) -> str:
     return ("column " if len(columns) == 1 else "columns ") + ", ".join(map(quote, columns))
 
 
-def list_caveats(problem: HeadProblem, limit: Limit) -> list[str]:
+def list_caveats(
+    problem: HeadProblem, limit: Limit, metric: str, first: int = FIRST_RATE_STEP
+) -> list[str]:
+    """Of the loss, the error rate and ``metric``, from the step ``first`` on."""
     is_squared = problem.sgd.loss == "squared"
     found = (
         _list_squared_caveats(problem, limit)
         if is_squared
-        else _list_logistic_caveats(problem, limit)
+        else _list_logistic_caveats(problem, limit) or _list_misses(problem, metric, first)
     )
     return [f"{cause}, so the forecast may be poor; check it with --verify" for cause in found]
 
@@ -130,15 +135,21 @@ def _list_logistic_caveats(problem: HeadProblem, limit: Limit) -> list[str]:
         return [f"the learning rate is high: {name} is {step:.3g}, above {MAX_LOGISTIC_STEP:g}"]
     if sgd.batch > 1 and sgd.rate > limit.rate / 2:
         return [f"the learning rate is high, {sgd.rate / limit.rate:.0%} of the stability limit"]
-    if (top := problem.system.eigenvalues.max() / length2) * step > MAX_STEP_ALONG_ONE:
-        return [
-            f"the learning rate is high for rows that lie mostly along one direction ({top:.0%})"
-        ]
     lengths = problem.system.shares @ problem.parts[0].moments.length4 / length2
     if sgd.rate > (safe := MAX_LONG_ROW_STEP * sgd.batch / lengths):
         through = _blame_long_rows(problem)[1]
         return [f"above the rate {safe:.3g} a few long rows make large jumps{through}"]
     return []
+
+
+def _list_misses(problem: HeadProblem, metric: str, first: int) -> list[str]:
+    if not (miss := find_miss(problem, metric, first)):
+        return []
+    size = f"{100 * miss.gap:.1f} points" if miss.metric in RATES else f"{miss.gap:.1%}"
+    return [
+        f"at step {miss.step} the {RATES.get(miss.metric, 'loss')} of group {quote(miss.group)} "
+        f"is about {size} off short real runs"
+    ]
 
 
 def _list_squared_caveats(problem: HeadProblem, limit: Limit) -> list[str]:

@@ -193,7 +193,7 @@ def forecast(
     if lr is None:
         sgd = replace(sgd, rate=DEFAULT_PART_OF_LIMIT * limit.rate)
         problem = replace(problem, sgd=sgd)
-    limiting_columns, cause = _check_rate(problem, limit)
+    limiting_columns, cause = _check_rate(problem, limit, chosen)
 
     # Programs that ask for neither rely on `crossings` and `verification` holding losses alone.
     compared = ["loss"] if not classes or (loss == "squared" and metric is None) else list(METRICS)
@@ -256,7 +256,7 @@ def _measure_tables(
     return parts
 
 
-def _check_rate(problem: HeadProblem, limit: caveats.Limit) -> tuple[list[str], str]:
+def _check_rate(problem: HeadProblem, limit: caveats.Limit, metric: str) -> tuple[list[str], str]:
     """Refuse a rate that diverges, and warn of a poor forecast. Returns what sets the limit."""
     columns, cause = caveats.explain_limit(problem, limit)
     sgd = problem.sgd
@@ -264,7 +264,7 @@ def _check_rate(problem: HeadProblem, limit: caveats.Limit) -> tuple[list[str], 
         checks.check_stable(sgd.rate, sgd.decay, limit.rate, f" ({cause})" if cause else "")
     else:  # a bounded gradient never diverges
         checks.check_shrinking(sgd.rate, sgd.decay)
-    for caveat in caveats.list_caveats(problem, limit):
+    for caveat in caveats.list_caveats(problem, limit, metric):
         warn(caveat)
     if columns and limit.rate < limit.bulk / 10:
         warn(f"the largest stable rate is only {limit.rate:.4g} ({cause})")

@@ -8,7 +8,7 @@ import sympy as sp
 from symdyn.forecasting import moments as m
 from symdyn.forecasting.moments import MomentEquations
 from symdyn.forecasting.row_moments import C_ij, RowEquations, derive_row_equations
-from symdyn.forecasting.row_solver import MAX_CORRELATED
+from symdyn.forecasting.row_solver import ALWAYS_CORRELATED
 from symdyn.latex.frame import Document
 from symdyn.latex.printer import LatexPrinter, mean
 from symdyn.notation.names import Glyph
@@ -96,8 +96,8 @@ def _write_row_moments(page: Document, equations: RowEquations) -> None:
         r"The brackets average over the rows and over each row's output. A group's loss is the "
         r"mean of $\ell$ over its rows and their outputs, and its error rate is the mean of "
         r"$\Phi(-y \mu / s)$, where $\Phi$ is the normal distribution function. Of more than "
-        rf"{MAX_CORRELATED} weights, only the diagonal of $C$ is kept, in the eigenbasis of the "
-        r"average of $x x^\top$.",
+        rf"{ALWAYS_CORRELATED} weights, unless the table is small, only the diagonal of $C$ is "
+        r"kept, in the eigenbasis of the average of $x x^\top$.",
         new_paragraph=False,
     )
 

@@ -30,6 +30,15 @@ class WeightMoments:
     basis: np.ndarray
     at: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
+    def draw(self, step: int, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Normal weights with the moments of ``step``, as (count, features)."""
+        (mean,), (covariance,) = self.at(np.array([step]))
+        noise = rng.normal(size=(count, len(mean)))
+        if covariance.ndim == 1:
+            return (mean + noise * np.sqrt(covariance.clip(min=0))) @ self.basis.T
+        variances, directions = np.linalg.eigh(covariance)
+        return (mean + noise * np.sqrt(variances.clip(min=0)) @ directions.T) @ self.basis.T
+
 
 def compute_deviations(z: np.ndarray, covariances: np.ndarray) -> np.ndarray:
     """Of the outputs of the rows ``z``, as (rows, steps)."""
@@ -48,7 +57,7 @@ def average_over_outputs(
     nodes: int = NODES,
 ) -> np.ndarray:
     """The mean of each formula in ``y`` and ``yhat``, for a normal ``yhat``."""
-    function, totals = _compile_formulas(formulas), np.zeros((len(formulas), *means.shape))
+    function, totals = compile_formulas(formulas), np.zeros((len(formulas), *means.shape))
     for node, weight in zip(*_make_gauss_rule(nodes), strict=True):
         for total, values in zip(totals, function(y, means + node * deviations), strict=True):
             total += weight * values
@@ -56,7 +65,7 @@ def average_over_outputs(
 
 
 @cache
-def _compile_formulas(formulas: tuple[sp.Expr, ...]) -> Callable[..., list[np.ndarray]]:
+def compile_formulas(formulas: tuple[sp.Expr, ...]) -> Callable[..., list[np.ndarray]]:
     return make_function((moments.y, moments.yhat), list(formulas))
 
 

@@ -40,3 +40,24 @@ def tabulate_metrics(
         for name, classes in zip(RATES, (both, negatives, positives), strict=True):
             metrics[name] = average(mistakes, classes)
     return metrics
+
+
+def score_weights(
+    weights: np.ndarray, rows: LabelledRows, loss: str, classify: bool
+) -> dict[str, np.ndarray]:
+    """Each metric of each weight vector, as `tabulate_metrics` lays them out."""
+    cells = assign_cells(rows, rows.groups.max() + 1)
+    losses, mistakes = [], []
+    for part in np.array_split(weights, -(-len(weights) // 32)):
+        outputs = rows.x @ part.T
+        y = rows.y[:, None]
+        own = _softplus(-y * outputs) if loss == "logistic" else (outputs - y) ** 2
+        losses.append(cells @ own)
+        mistakes.append(cells @ ((1 - np.sign(y * outputs)) / 2))
+    wrong = np.hstack(mistakes) if classify else None
+    return tabulate_metrics(cells.sum(axis=1), np.hstack(losses), wrong)
+
+
+def _softplus(x: np.ndarray) -> np.ndarray:
+    """Several times faster than `np.logaddexp`."""
+    return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))

@@ -6,8 +6,10 @@ from symdyn.core.errors import UnsupportedError
 from symdyn.core.progress import Progress
 from symdyn.forecasting import verify
 from symdyn.forecasting.checks import HeadTraining
+from symdyn.forecasting.metrics import score_weights
 from symdyn.forecasting.problem import MeasuredTable
-from symdyn.forecasting.training import make_sampler, score_weights, train_once
+from symdyn.forecasting.rows import make_sampler
+from symdyn.forecasting.training import train_once
 
 MAX_VERIFIED_CELLS = 2**28
 

@@ -28,18 +28,25 @@ from symdyn.model.evaluate import make_function
 
 STALE_CURVATURE = 0.15
 """The Hessian is found anew when some row's curvature has changed by this fraction."""
+PROBE = 2 / 3
+"""Where in a stride the rest is sampled. A line through there sums a parabola correctly too."""
 CHUNK_ROWS = 2048
-MAX_CORRELATED = 64
-"""Of more weights only the variances are kept, which is much faster and then as good."""
+MAX_CORRELATED = 200
+"""Of more weights only the variances are kept. That is much faster, and usually as good."""
+ALWAYS_CORRELATED = 64
+"""Between the two, the correlations are kept if the resolution affords them."""
 
 
 @dataclass(frozen=True)
 class Resolution:
+    """``correlation_work`` is the most rows × weights² that a whole covariance may take."""
+
     strides_per_decade: int
     nodes: int
+    correlation_work: float
 
 
-FINE, COARSE = Resolution(8, NODES), Resolution(4, 4)
+FINE, COARSE = Resolution(8, NODES, 2**26), Resolution(4, 4, 0)
 
 
 class _State(NamedTuple):
@@ -63,13 +70,14 @@ class _RowSystem:
         rows: LabelledRows,
         chances: np.ndarray,
         sgd: HeadTraining,
-        nodes: int,
+        resolution: Resolution,
     ) -> None:
         """``rows`` are in the eigenbasis, and are drawn with the given ``chances``."""
         self._equations, self._rows, self._chances = equations, rows, chances
-        self._parameters, self._nodes = (sgd.rate, sgd.decay), nodes
+        self._parameters, self._nodes = (sgd.rate, sgd.decay), resolution.nodes
         self._chunks = [slice(at, at + CHUNK_ROWS) for at in range(0, len(chances), CHUNK_ROWS)]
-        self.is_whole = rows.x.shape[1] <= MAX_CORRELATED
+        affordable = max(np.sqrt(resolution.correlation_work / len(chances)), ALWAYS_CORRELATED)
+        self.is_whole = rows.x.shape[1] <= min(affordable, MAX_CORRELATED)
         self._known_curvatures = np.full(len(chances), np.nan)
         self._hessian = np.zeros(0), np.zeros((0, 0))
 
@@ -173,7 +181,7 @@ def solve_row_equations(
     """From w = 0 to step ``last``. A step draws a group by its share, and then one of its rows."""
     chances = (shares / np.bincount(rows.groups))[rows.groups]
     rotated = LabelledRows(rows.x @ basis, rows.y, rows.groups)
-    system = _RowSystem(equations, rotated, chances, sgd, resolution.nodes)
+    system = _RowSystem(equations, rotated, chances, sgd, resolution)
     ends = list_stride_ends(last, resolution)
     width = basis.shape[1]
     states = [_State(np.zeros(width), np.zeros((width, width) if system.is_whole else width))]
@@ -194,18 +202,19 @@ def _take_stride(system: _RowSystem, state: _State, stride: int) -> _State:
     if stride == 1:
         return _State(*map(np.add, state, change))
     rates, directions = system.find_relaxation(curvature)
+    probe = round(PROBE * stride)
     steady, rising = zip(*(_sum_relaxation(own, stride) for own in rates), strict=True)
 
     def move(by: _State) -> _State:
         return _State(*map(np.add, state, system.rotate(by, directions.T)))
 
     first = system.rotate(change, directions)
-    predicted = _State(*map(np.multiply, steady, first))
+    predicted = _State(*map(np.multiply, (_sum_relaxation(own, probe)[0] for own in rates), first))
     second = system.rotate(system.compute_change(move(predicted))[0], directions)
-    parts = zip(predicted, rising, second, first, rates, strict=True)
-    return move(
-        _State(*(x + weight * (new - old + rate * x) for x, weight, new, old, rate in parts))
-    )
+    parts = zip(predicted, second, first, rates, strict=True)
+    rises = [(new - old + rate * x) * stride / probe for x, new, old, rate in parts]
+    pushes = zip(steady, first, rising, rises, strict=True)
+    return move(_State(*(kept * push + weight * rise for kept, push, weight, rise in pushes)))
 
 
 def _sum_relaxation(rates: np.ndarray, stride: int) -> tuple[np.ndarray, np.ndarray]:

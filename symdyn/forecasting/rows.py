@@ -1,12 +1,15 @@
 """Prepared rows with their labels and groups: a batch at a time, or all in memory."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from symdyn.forecasting.statistics import GroupMoments, Preparation
 from symdyn.forecasting.tables.table import DataTable
+
+Sampler = Callable[[np.random.Generator, int], tuple[np.ndarray, np.ndarray, np.ndarray]]
+"""Features, labels and the rows of them to visit, for at most the given number of samples."""
 
 
 @dataclass(frozen=True)
@@ -42,3 +45,16 @@ def load_rows(table: DataTable, preparation: Preparation, moments: GroupMoments)
             x[place], y[place] = rows.x[own], rows.y[own]
             free[group] = place.stop
     return LabelledRows(x, y, np.repeat(np.arange(len(counts)), counts))
+
+
+def make_sampler(rows: LabelledRows, shares: np.ndarray) -> Sampler:
+    """A group by its share, then one of its rows, with replacement."""
+    counts = np.bincount(rows.groups)
+    starts = np.cumsum(counts) - counts
+
+    def draw(rng: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        groups = rng.choice(len(shares), count, p=shares)
+        within = (rng.random(count) * counts[groups]).astype(np.int64)
+        return rows.x, rows.y, starts[groups] + within
+
+    return draw

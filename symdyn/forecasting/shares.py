@@ -8,8 +8,10 @@ import numpy as np
 import scipy
 
 from symdyn.core.arguments import check_number
+from symdyn.core.caveats import warn
 from symdyn.core.errors import ArgumentError, quote, suggest_name
 from symdyn.forecasting import caveats
+from symdyn.forecasting.landmarks import FIRST_RATE_STEP
 from symdyn.forecasting.problem import LEAST_LENGTH, HeadProblem, build_system
 from symdyn.forecasting.row_solver import COARSE, FINE, Resolution, list_stride_ends
 from symdyn.forecasting.statistics import GroupMoments
@@ -85,18 +87,26 @@ def find_best_shares(problem: HeadProblem, metric: str) -> BestShares:
     # Near the limit of stability a forecast is poor, so other shares may not come nearer to it.
     nearest = max(2 * caveats.NEAR_LIMIT, sgd.rate / caveats.find_limit(problem).rate) * (1 + 1e-6)
 
-    def try_shares(shares: np.ndarray, resolution: Resolution = COARSE) -> np.ndarray:
+    def pose_problem(shares: np.ndarray, resolution: Resolution) -> HeadProblem:
+        system = build_system(problem.parts, shares, sgd.loss, sgd.batch)
+        return replace(problem, system=system, resolution=resolution, progress=None)
+
+    def try_shares(shares: np.ndarray) -> np.ndarray:
         if shares @ trained.moments.length2 >= LEAST_LENGTH:
-            system = build_system(problem.parts, shares, sgd.loss, sgd.batch)
-            other = replace(problem, system=system, resolution=resolution, progress=None)
+            other = pose_problem(shares, COARSE)
             if sgd.rate <= nearest * caveats.find_limit(other).rate:
                 return evaluate(other)
         return np.full(len(now), 2 * now.max())
 
     shares = minimize_worst(try_shares, problem.system.shares).round(12)
-    worst = try_shares(shares, FINE).max()
+    best = pose_problem(shares, FINE)
+    worst = evaluate(best).max()
     if worst > (1 - LEAST_GAIN) * now.max():
         shares, worst = problem.system.shares, now.max()
+    elif sgd.loss == "logistic":
+        first = max(problem.last, FIRST_RATE_STEP)
+        for caveat in caveats.list_caveats(best, caveats.find_limit(best), metric, first):
+            warn(f"under the best shares, {caveat}")
     named = dict(zip(trained.moments.names, map(float, shares), strict=True))
     return BestShares(named, float(worst), float(now.max()))
 

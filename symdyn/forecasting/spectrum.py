@@ -143,7 +143,7 @@ class Spectrum:
     def sample(
         self, rng: np.random.Generator, steps: int
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Draw fresh inputs and labels, as a `training.Sampler` does."""
+        """Draw fresh inputs and labels, as a `rows.Sampler` does."""
         count = min(steps, max(1, 2**18 // len(self.teacher)))
         x = rng.standard_normal((count, len(self.teacher))) * np.sqrt(self.eigenvalues)
         return x, x @ self.teacher + self.noise * rng.standard_normal(count), np.arange(count)

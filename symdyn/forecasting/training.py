@@ -1,16 +1,10 @@
 """Real online SGD on a linear head. It shares nothing with the forecast but the rows."""
 
-from collections.abc import Callable
-
 import numba
 import numpy as np
 
 from symdyn.forecasting.checks import MAX_BATCH, HeadTraining
-from symdyn.forecasting.metrics import assign_cells, tabulate_metrics
-from symdyn.forecasting.rows import LabelledRows
-
-Sampler = Callable[[np.random.Generator, int], tuple[np.ndarray, np.ndarray, np.ndarray]]
-"""Features, labels and the rows of them to visit, for at most the given number of samples."""
+from symdyn.forecasting.rows import Sampler
 
 
 @numba.njit(fastmath={"reassoc", "contract"}, nogil=True)
@@ -53,32 +47,3 @@ def train_once(
             done += len(visits) // sgd.batch
         weights[index] = w
     return weights
-
-
-def make_sampler(rows: LabelledRows, shares: np.ndarray) -> Sampler:
-    """A group by its share, then one of its rows, with replacement."""
-    counts = np.bincount(rows.groups)
-    starts = np.cumsum(counts) - counts
-
-    def draw(rng: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        groups = rng.choice(len(shares), count, p=shares)
-        within = (rng.random(count) * counts[groups]).astype(np.int64)
-        return rows.x, rows.y, starts[groups] + within
-
-    return draw
-
-
-def score_weights(
-    weights: np.ndarray, rows: LabelledRows, loss: str, classify: bool
-) -> dict[str, np.ndarray]:
-    """Each metric of each weight vector, as `tabulate_metrics` lays them out."""
-    cells = assign_cells(rows, rows.groups.max() + 1)
-    losses, mistakes = [], []
-    for part in np.array_split(weights, -(-len(weights) // 32)):
-        outputs = rows.x @ part.T
-        y = rows.y[:, None]
-        own = np.logaddexp(0, -y * outputs) if loss == "logistic" else (outputs - y) ** 2
-        losses.append(cells @ own)
-        mistakes.append(cells @ ((1 - np.sign(y * outputs)) / 2))
-    wrong = np.hstack(mistakes) if classify else None
-    return tabulate_metrics(cells.sum(axis=1), np.hstack(losses), wrong)

@@ -172,13 +172,6 @@ def test_long_rows_spoil_the_forecast_at_lower_rates_and_a_warning_names_their_c
         forecast(x, Y, loss="logistic", lr=1 / (LENGTH2 + 1), steps=[100])
 
 
-def test_rows_along_one_direction_get_a_warning_at_high_rates():
-    with pytest.warns(SymdynWarning, match="mostly along one direction"):
-        forecast(
-            X + 3, Y, loss="logistic", lr=1.9 / np.mean(np.sum((X + 3) ** 2, axis=1)), steps=[9]
-        )
-
-
 def test_the_limit_is_that_of_the_curvature_at_the_start():
     x = np.random.default_rng(0).choice([-1.0, 1.0], (500, 40))  # no row is longer than another
     squared = quiet(x, x[:, 0], steps=[0]).critical_learning_rate
