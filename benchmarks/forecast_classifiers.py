@@ -47,7 +47,7 @@ def list_tasks(folder: Path) -> Iterator[Task]:
         yield title, x, y, groups
 
     mnist = read_mnist_sample().train
-    turned = np.random.default_rng(0).random(len(mnist)) < 0.2
+    turned = np.random.default_rng(1).random(len(mnist)) < 0.2
     images = np.where(turned[:, None, None], rotate_images(mnist.pixels, 45), mnist.pixels)
     x = images.reshape(-1, 14, 2, 14, 2).mean(axis=(2, 4)).reshape(len(mnist), -1) / 255
     yield "MNIST, parity", x, mnist.classes % 2, turned
