@@ -18,24 +18,35 @@ from symdyn.latex.averages import (
 )
 from symdyn.latex.frame import Document
 from symdyn.latex.layout import Row
-from symdyn.latex.manuscript import Manuscript, prepare_manuscript
-from symdyn.latex.model import explain_blocks, make_printer, write_quantities, write_rates
+from symdyn.latex.manuscript import Manuscript, prepare_manuscript, shorten_manuscript
+from symdyn.latex.model import (
+    CALLS_BY_MOMENTS,
+    explain_blocks,
+    make_printer,
+    write_quantities,
+    write_rates,
+)
 from symdyn.latex.problem import write_parameters, write_start, write_state
 from symdyn.model.axes import find_atoms_named
 from symdyn.model.declaration import TIME, LearningProblem
+from symdyn.model.limits import count_leaves
 from symdyn.notation.names import Glyph
-from symdyn.theory.equations import Equations, Quantity
+from symdyn.theory.equations import Quantity
 
+LONGEST_COSTATES = 1000
+"""In symbols and numbers, which fill about two pages."""
 MAX_PIECES = 16
 """Of those that the table lists."""
 
 
 def write_control_document(conditions: OptimalityConditions, optimum: Optimum) -> str:
-    manuscript = Manuscript(conditions.model, conditions.model)
-    if conditions.model.averages:
-        manuscript = prepare_manuscript(
-            conditions.functions.dynamics.formulation.derive_equations()
-        )
+    equations = conditions.functions.dynamics.formulation.derive_equations()
+    manuscript = (
+        prepare_manuscript(equations) if equations.averages else Manuscript(equations, equations)
+    )
+    if is_brief := _is_derivative_long(conditions):
+        manuscript = shorten_manuscript(manuscript)
+    if manuscript.equations is not equations:
         conditions = replace(conditions, printed=manuscript.equations)
     model = conditions.model
     printer = make_printer(model.declaration, model.definitions)
@@ -44,21 +55,23 @@ def write_control_document(conditions: OptimalityConditions, optimum: Optimum) -
         printer.notation.alias(costate, Glyph(letter, above=(str(printer.notation(name)),)))
     page = Document(f"{model.declaration.name}: an optimal protocol", "", printer)
     _write_problem(page, conditions, optimum)
-    _write_hamiltonian(page, conditions)
+    _write_hamiltonian(page, conditions, is_brief)
     _write_controls(page, conditions)
     _write_result(page, optimum)
-    _write_functions(page, conditions, manuscript)
+    _write_functions(page, conditions, manuscript, is_brief)
     write_parameters(page, conditions.functions.dynamics.instance, varied=optimum.controls)
     return str(page)
 
 
-def _is_derivative_long(model: Equations) -> bool:
+def _is_derivative_long(conditions: OptimalityConditions) -> bool:
     """That of an average over units has a term for each pair of fields, which fills pages."""
-    return model.has_layers and bool(model.averages)
+    if conditions.model.has_layers and conditions.model.averages:
+        return True
+    return count_leaves(sp.Tuple(*conditions.costate_rates.values())) > LONGEST_COSTATES
 
 
 def _write_functions(
-    page: Document, conditions: OptimalityConditions, manuscript: Manuscript
+    page: Document, conditions: OptimalityConditions, manuscript: Manuscript, is_brief: bool
 ) -> None:
     model, averages = conditions.model, manuscript.averages
     final = write_in_state(model, conditions.final_cost)
@@ -68,7 +81,9 @@ def _write_functions(
     if shown:
         assert model.declaration.learning
         write_averages(page, model.declaration.learning, shown)
-    if shown and not _is_derivative_long(model):
+    if shown and model.calls_by_moments:
+        page.text(CALLS_BY_MOMENTS)
+    if shown and not is_brief:
         explain_slopes(page, shown[0])
     formulas += list_average_formulas(shown)
     rows = define_own_functions(manuscript.whole.declaration, formulas)
@@ -115,7 +130,7 @@ def _write_problem(page: Document, conditions: OptimalityConditions, optimum: Op
         write_quantities(page, model, read)
 
 
-def _write_hamiltonian(page: Document, conditions: OptimalityConditions) -> None:
+def _write_hamiltonian(page: Document, conditions: OptimalityConditions, is_brief: bool) -> None:
     model, show, multipliers = conditions.model, page.printer, conditions.multipliers
     page.section("Hamiltonian and costates")
     rates = {x.name: sp.Derivative(x.symbol, TIME, evaluate=False) for x in model.variables}
@@ -136,7 +151,7 @@ def _write_hamiltonian(page: Document, conditions: OptimalityConditions) -> None
 
     explain("mu", "kappa")
     page.text("Each costate changes by minus the derivative of the Hamiltonian by its entry:")
-    if _is_derivative_long(model):
+    if is_brief:
         _write_costates_briefly(page, conditions)
     else:
         _write_costates_in_full(page, conditions)
@@ -171,15 +186,10 @@ def _write_costates_briefly(page: Document, conditions: OptimalityConditions) ->
         for costate, entry in entries.items()
     )
     page.where([] if is_objective else [(final, conditions.final_cost)])
-    page.text(
-        "An average depends on the state through the means and covariances of its fields."
-        + (
-            " The two mirrored entries of a symmetric matrix share its derivative equally."
-            if any(x.symmetric for x in variables)
-            else ""
-        ),
-        new_paragraph=False,
-    )
+    if conditions.model.averages:
+        page.text("An average depends on the state through the moments of its fields.", False)
+    if any(x.symmetric for x in variables):
+        page.text("Mirrored entries of a symmetric matrix share its derivative equally.", False)
 
 
 def _write_controls(page: Document, conditions: OptimalityConditions) -> None:

@@ -32,9 +32,10 @@ from symdyn.theory.moments import needs_moments
 from symdyn.theory.presentation import multiply_out
 from symdyn.theory.sampling import CLUSTER
 
-_CALLS_BY_MOMENTS = (
-    "Here an average is called on the moments of its fields: their means, unless all are zero, "
-    "then the upper triangle of their covariance, row by row, then any constants in the integrand."
+CALLS_BY_MOMENTS = (
+    "In the symmetric equations an average is called on the moments of its fields: their means, "
+    "unless all are zero, then the upper triangle of their covariance, row by row, then any "
+    "constants in the integrand."
 )
 
 
@@ -216,7 +217,7 @@ def _write_reduction(page: Document, manuscript: Manuscript) -> None:
     symmetric.write_ansatz(page, equations.declaration, whole)
     symmetric.write_splitting_rule(page, equations.declaration)
     if equations.averages:
-        page.text(_CALLS_BY_MOMENTS)
+        page.text(CALLS_BY_MOMENTS)
     if example := manuscript.example:
         page.text("For one of the sums above, with the ansatz put into each average, this gives")
         rows = ((mark_clusters(whole, page.printer, total), value) for total, value in example)

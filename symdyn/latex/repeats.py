@@ -9,6 +9,7 @@ from sympy.core.function import AppliedUndef
 
 from symdyn.core.names import choose_numbered_name
 from symdyn.model.axes import find_atoms_named, find_free_indices
+from symdyn.model.functions import where
 from symdyn.model.limits import count_leaves
 from symdyn.theory.equations import Equations, Quantity
 from symdyn.theory.presentation import gather_by_function
@@ -64,7 +65,10 @@ def _list_parts(node: sp.Basic) -> tuple[sp.Expr, ...]:
 def _find_best_part(formulas: list[sp.Expr], states: list[str]) -> sp.Expr | None:
     """Arguments come before radicands, and exponents last, as they may be squares of those."""
     counts: Counter[tuple[int, sp.Expr]] = Counter()
-    for node in sp.preorder_traversal(sp.Tuple(*formulas)):
+    for node in (nodes := sp.preorder_traversal(sp.Tuple(*formulas))):
+        if isinstance(node, where):
+            nodes.skip()
+            continue
         rank = 2 if isinstance(node, sp.exp) else 1 if node.is_Pow else 0
         counts.update((rank, part) for part in _list_parts(node))
     worthy = [
@@ -89,7 +93,12 @@ def _make_abbreviator(part: sp.Expr, letter: sp.Symbol) -> Callable[[sp.Expr], s
                 return sp.exp(ratio * letter**2)
         return sp.exp(exponent)
 
-    return lambda formula: formula.replace(sp.exp, abbreviate_exponent).xreplace({part: letter})
+    def abbreviate(formula: sp.Expr) -> sp.Expr:
+        formula = formula.replace(sp.exp, abbreviate_exponent)
+        # A maximum is known by the difference of its two cases, so those stay as they are.
+        return formula.xreplace({case: case for case in formula.atoms(where)} | {part: letter})
+
+    return abbreviate
 
 
 def _sort_by_need(letters: list[Quantity]) -> list[Quantity]:

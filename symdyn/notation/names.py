@@ -179,6 +179,7 @@ def _choose_overlap_names(problem: LearningProblem, display: dict[str, str]) -> 
 @lru_cache(maxsize=64)
 def choose_display_names(declaration: Declaration) -> Mapping[str, str]:
     """The user's display names, and the field's usual letters for what has a known role."""
+    unknowns = [variable.name for variable in declaration.variables]
     display, declaration = dict(declaration.symbols), declaration.learning or declaration
     if not isinstance(declaration, LearningProblem):
         return display
@@ -191,6 +192,10 @@ def choose_display_names(declaration: Declaration) -> Mapping[str, str]:
         for each, cluster in declaration.by_cluster(name).items():
             display.setdefault(each, f"{display.get(name, name)}__{cluster.name}")
     overlaps = _choose_overlap_names(declaration, display)
+    for name in unknowns:  # of exchangeable units, such as w_u_other
+        whole, _, mark = name.rpartition("_")
+        if mark == "other" and whole in display:
+            display.setdefault(name, f"{display[whole]}__{mark}")
     for pair, part in declaration.block_overlaps.items():
         shown = overlaps[pair]
         display.setdefault(part.name, f"{shown}_tilde")

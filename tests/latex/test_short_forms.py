@@ -174,12 +174,15 @@ def test_with_values_a_closed_form_is_a_sum_of_exponentials():
     ("name", "expected"),
     [
         ("committee", r"-\frac{\partial H}{\partial Q_{ij}}"),
+        ("lvq", r"-\frac{\partial H}{\partial"),
         ("logistic", r"\lambda^{Q} &= I_{2,\mathrm{C22}}(u, w)"),
     ],
 )
 def test_a_protocols_document_has_the_models_averages(name, expected):
     model = symdyn.load(name)
-    text = model.optimize(1, {"eta": (0, 1)}, minimize="loss", pieces=1, starts=0).latex()
+    text = model.optimize(
+        1, {"eta": (0, 1)}, minimize=next(iter(model.derive().observables)), pieces=1, starts=0
+    ).latex()
     assert expected in text and "I_{1}" not in text and text.count("\n") < 200
 
 
@@ -219,3 +222,16 @@ def test_the_limits_of_coupled_states_are_given_in_the_parameters():
     for state, limit in limits.items():
         expected = pytest.approx(late[state.name].item(), abs=1e-9)
         assert float(limit.subs(source["parameters"])) == expected
+
+
+def test_a_maximum_stays_one_beside_a_letter_for_its_argument():
+    long = "(1 + x + 2*y + x*y + 3*x^2)"
+    equations = {"x": f"max({long}, y) - x*tanh{long}", "y": f"y*tanh{long} + sin{long}"}
+    text = symdyn.Model(equations=equations, initial={"x": 0, "y": 1}).derive().latex("x")
+    assert r"\max(" in text and r"\tanh(X_{1})" in text
+
+
+def test_exchangeable_units_without_names_keep_their_letters():
+    source = {**read_model("committee_symmetric").source, "reduction": {"symmetric": True}}
+    del source["names"]
+    assert r"R_{w u,\mathrm{other}}" in symdyn.Model(**source).derive().latex("w_u")
