@@ -26,7 +26,7 @@ from symdyn.asymptotics.units import Mean
 from symdyn.latex.frame import Document
 from symdyn.latex.layout import Row
 from symdyn.latex.model import make_printer
-from symdyn.latex.printer import mean
+from symdyn.latex.printer import mean, round_number
 from symdyn.model.declaration import TIME, Declaration
 from symdyn.notation.names import Glyph
 from symdyn.notation.text import escape_text
@@ -332,7 +332,7 @@ def _write_assumptions(
 ) -> None:
     log = expansion.context.log
     scalars = [
-        (x, r"\approx", sp.Float(f"{v:.8g}")) for x, v in log.constants.items() if not np.ndim(v)
+        (x, r"\approx", round_number(v, 8)) for x, v in log.constants.items() if not np.ndim(v)
     ]
     page.step("The constants that were found numerically are", scalars)
     page.step("The constants have their values for", map(_make_fact_row, constants_hold_at))

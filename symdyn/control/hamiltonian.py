@@ -27,7 +27,13 @@ from symdyn.model.axes import (
     sum_over,
 )
 from symdyn.model.declaration import Variable
-from symdyn.theory.equations import Equations, Quantity, write_at_indices, write_out_definition
+from symdyn.theory.equations import (
+    Equations,
+    Quantity,
+    rewrite_quantities,
+    write_at_indices,
+    write_out_definition,
+)
 from symdyn.theory.sensitivity import Partial, Sensitivity, Variables, differentiate_equations
 
 
@@ -49,7 +55,7 @@ class OptimalityConditions:
         followers = self._followers
 
         def rewrite(quantities: tuple[Quantity, ...]) -> tuple[Quantity, ...]:
-            return tuple(replace(x, formula=x.formula.xreplace(followers)) for x in quantities)
+            return rewrite_quantities(quantities, lambda formula: formula.xreplace(followers))
 
         groups = ("rates", "observables", "definitions")
         return replace(equations, **{name: rewrite(getattr(equations, name)) for name in groups})  # type: ignore[arg-type]

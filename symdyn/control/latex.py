@@ -26,8 +26,9 @@ from symdyn.latex.model import (
     write_quantities,
     write_rates,
 )
+from symdyn.latex.printer import round_number
 from symdyn.latex.problem import write_parameters, write_start, write_state
-from symdyn.model.axes import find_atoms_named
+from symdyn.model.axes import find_atoms_named, indices_of, make_entry
 from symdyn.model.declaration import TIME, LearningProblem
 from symdyn.model.limits import count_leaves
 from symdyn.notation.names import Glyph
@@ -92,8 +93,8 @@ def _write_functions(
         page.compact(rows)
 
 
-def _show_number(value: float, digits: int = 7) -> sp.Expr:
-    return sp.Float(float(f"{value:.{digits}g}"))
+def _show_number(value: float) -> sp.Expr:
+    return round_number(value, 7)
 
 
 def _write_problem(page: Document, conditions: OptimalityConditions, optimum: Optimum) -> None:
@@ -171,7 +172,7 @@ def _write_costates_in_full(page: Document, conditions: OptimalityConditions) ->
 def _write_costates_briefly(page: Document, conditions: OptimalityConditions) -> None:
     show, variables = page.printer, conditions.model.variables
     entries = {
-        Quantity(conditions.costate_names[x.name], sp.S.Zero, x.shape).symbol: show(x.symbol)
+        make_entry(conditions.costate_names[x.name], *indices_of(x.symbol)): show(x.symbol)
         for x in variables
     }
     is_objective = conditions.final_cost == conditions.functions.goals.objective != 0
@@ -242,5 +243,5 @@ def _write_result(page: Document, optimum: Optimum) -> None:
     columns = [optimum.edges[:-1], optimum.edges[1:], *optimum.controls.values()]
     page.table(
         ["From", "To", *(page.math(sp.Symbol(name)) for name in optimum.controls)],
-        ([page.math(_show_number(column[k], 4)) for column in columns] for k in pieces),
+        ([page.math(round_number(column[k], 4)) for column in columns] for k in pieces),
     )

@@ -10,6 +10,7 @@ from symdyn.formulas.records import BalanceSteps, Constant, CriticalFormula, Poi
 from symdyn.formulas.steps import LawSteps, raise_variable
 from symdyn.latex.frame import Document
 from symdyn.latex.model import make_printer
+from symdyn.latex.printer import round_number
 from symdyn.model.axes import parse_entry
 from symdyn.model.declaration import TIME, Declaration
 from symdyn.notation.text import escape_text
@@ -23,13 +24,9 @@ _Formulas = dict[sp.Expr, sp.Expr]
 _RELATIONS = {"==": "=", ">": ">", "<": "<"}
 
 
-def _round_number(value: float, digits: int) -> sp.Expr:
-    return sp.Float(float(f"{value:.{digits}g}"))
-
-
 def _round_floats(formula: sp.Expr) -> sp.Expr:
     """To the digits that each is known to, and at most eight."""
-    return formula.xreplace({x: _round_number(float(str(x)), 8) for x in formula.atoms(sp.Float)})
+    return formula.xreplace({x: round_number(float(str(x)), 8) for x in formula.atoms(sp.Float)})
 
 
 def _list_symbols(page: Document, symbols: Sequence[sp.Expr]) -> str:
@@ -40,7 +37,7 @@ def _write_constants(
     page: Document, constants: Sequence[Constant], with_values: bool, known: Sequence[Constant] = ()
 ) -> None:
     """Those that are ``known`` have been defined above."""
-    values = [(x.symbol, r"\approx", _round_number(x.value, 8)) for x in constants if with_values]
+    values = [(x.symbol, r"\approx", round_number(x.value, 8)) for x in constants if with_values]
     constants = [x for x in constants if x.symbol not in {each.symbol for each in known}]
     page.where([*((x.symbol, x.definition) for x in constants if x.kind == "integral"), *values])
     if measured := [each.symbol for each in constants if each.kind == "measured"]:
@@ -183,14 +180,14 @@ def _write_law(page: Document, law: "LateLaw", limit: sp.Expr, formula: sp.Expr)
 
 
 def _write_check(page: Document, check: "LawCheck") -> None:
-    error, limit = page.math(_round_number(check.error, 1)), _round_number(check.extrapolated, 7)
+    error, limit = page.math(round_number(check.error, 1)), round_number(check.extrapolated, 7)
     when = "at the end"
     if math.isfinite(check.time):
-        when = f"at ${page.printer(TIME)} = {page.printer(_round_number(check.time, 2))}$"
+        when = f"at ${page.printer(TIME)} = {page.printer(round_number(check.time, 2))}$"
     found = f"They follow the law to {error} {when}."
     if check.ratio is not None:
         found = (
-            f"Their ratio to the law is {page.math(_round_number(check.ratio, 5))} {when}, and "
+            f"Their ratio to the law is {page.math(round_number(check.ratio, 5))} {when}, and "
             f"extrapolates to {page.math(limit)} with an error of {error}."
         )
     page.text(f"As a check, the equations were integrated. {found}")
@@ -200,11 +197,11 @@ def write_numerical_law(law: "LateLaw", declaration: Declaration) -> str:
     """The law in numbers alone, for one whose derivation is too long to be of use."""
     page = Document(f"{law.model}: {law.name} at late times", "", make_printer(declaration))
     coefficient, exponent, log_power, rate, limit = (
-        _round_number(x, 6) if x and math.isfinite(x) else sp.S.Zero
+        round_number(x, 6) if x and math.isfinite(x) else sp.S.Zero
         for x in (law.coefficient, law.exponent, law.log_power, law.rate, law.limit)
     )
     if law.is_measured:
-        coefficient = _round_number(law.coefficient, 3)
+        coefficient = round_number(law.coefficient, 3)
     formula = coefficient * TIME**-exponent * sp.log(TIME) ** log_power * sp.exp(-rate * TIME)
     page.text("The law's constants have no short formula. At the parameters listed below,")
     _write_law(page, law, limit, formula * _round_floats(law._wave))

@@ -14,7 +14,7 @@ from symdyn.formulas.names import name_entry
 from symdyn.formulas.series.tidy import rebuild_node
 from symdyn.formulas.written_averages import write_average
 from symdyn.gaussian.average import Average
-from symdyn.model.axes import axes_of, indices_of, move_to_indices, name_of
+from symdyn.model.axes import axes_of, find_summed_sizes, indices_of, move_to_indices, name_of
 from symdyn.model.declaration import TIME, LearningProblem
 from symdyn.model.functions import erfc
 from symdyn.model.inputs import BLOCK
@@ -46,9 +46,8 @@ def _is_undefined(expr: sp.Basic) -> bool:
 def _list_widths(equations: Equations) -> set[sp.Symbol]:
     """The parameters that count the entries of the state, or the terms of a sum."""
     quantities = (*equations.rates, *equations.observables, *equations.definitions)
-    sums = sp.Tuple(*(each.formula for each in quantities)).atoms(sp.Sum)
     sizes = [size for each in equations.variables for size in each.shape]
-    sizes += [size for total in sums for _, size in axes_of(total)]
+    sizes += find_summed_sizes(sp.Tuple(*(each.formula for each in quantities)))
     if isinstance(equations.declaration, LearningProblem):  # whose sums were written out before
         sizes += dict(equations.signature.widths)
     return sp.Tuple(*sizes).free_symbols
@@ -70,8 +69,7 @@ class EntryWriter:
             for index, place in np.ndenumerate(formulation.positions[variable.name]):
                 self.states.setdefault(int(place), sp.Symbol(name_entry(variable.name, index)))
         self._definitions = {each.name: each for each in equations.definitions}
-        self._widths = _list_widths(equations)
-        for width in sp.ordered(self._widths):
+        for width in sp.ordered(_list_widths(equations)):
             self.fixed[width.name] = convert_to_fraction(float(formulation.numbers[width.name]))
         self._written: dict[sp.Basic, sp.Expr] = {}
 

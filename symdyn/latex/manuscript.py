@@ -12,14 +12,14 @@ from symdyn.core.errors import UnsupportedError
 from symdyn.gaussian.average import Average
 from symdyn.latex.repeats import name_repeated_parts
 from symdyn.latex.rewriting import rewrite_formulas
-from symdyn.model.axes import axes_of
+from symdyn.model.axes import find_summed_sizes
 from symdyn.model.builder import AVERAGE_NAME
 from symdyn.model.declaration import LearningProblem
 from symdyn.model.limits import count_leaves
 from symdyn.model.named_functions import NamedFunction
 from symdyn.model.symmetric.declaration import SymmetricProblem
 from symdyn.theory.derivation import derive_for_all_units
-from symdyn.theory.equations import Equations
+from symdyn.theory.equations import Equations, rewrite_quantities
 from symdyn.theory.field_form import FieldForm, derive_field_form, keep_function_names
 from symdyn.theory.fields import sort_indices
 from symdyn.theory.joint_moments import JointMoment
@@ -83,17 +83,14 @@ def shorten_manuscript(manuscript: Manuscript) -> Manuscript:
 
 def _tidy_indices(equations: Equations) -> Equations:
     """A delta takes its term out of a sum, if all indices have one range."""
-    sums = sp.Tuple(*(each.formula for each in equations.rates)).atoms(sp.Sum)
-    sizes = {size for total in sums for _, size in axes_of(total)}
+    sizes = find_summed_sizes(sp.Tuple(*(each.formula for each in equations.rates)))
     sizes |= {size for each in equations.variables for size in each.shape}
 
     def tidy(formula: sp.Expr) -> sp.Expr:
         short = contract_deltas(formula) if len(sizes) == 1 else formula
         return sort_indices(equations.declaration, short)
 
-    return replace(
-        equations, rates=tuple(replace(x, formula=tidy(x.formula)) for x in equations.rates)
-    )
+    return replace(equations, rates=rewrite_quantities(equations.rates, tidy))
 
 
 def _add_cumulants(reduced: Equations, whole: Equations) -> Equations:
@@ -107,8 +104,7 @@ def _add_cumulants(reduced: Equations, whole: Equations) -> Equations:
             lambda total: min(total, sp.factor(total), key=count_leaves),
         )
 
-    rates = tuple(replace(each, formula=add_up(each.formula)) for each in reduced.rates)
-    return replace(reduced, rates=rates)
+    return replace(reduced, rates=rewrite_quantities(reduced.rates, add_up))
 
 
 def _prepare_reduction(equations: Equations, declaration: SymmetricProblem) -> Manuscript:

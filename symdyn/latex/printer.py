@@ -59,6 +59,10 @@ def put_in_brackets(latex: str, left: str = "(", right: str = ")") -> str:
     )
 
 
+def round_number(value: float, digits: int) -> sp.Float:
+    return sp.Float(float(f"{value:.{digits}g}"))
+
+
 def format_number(value: sp.Expr) -> str:
     """A non-negative rational or float as a decimal, to at most 17 digits."""
     exact = (

@@ -1,7 +1,7 @@
 """Letters for the long arguments and radicands that recur in a model's equations."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 
 import sympy as sp
@@ -11,7 +11,7 @@ from symdyn.core.names import choose_numbered_name
 from symdyn.model.axes import find_atoms_named, find_free_indices
 from symdyn.model.functions import where
 from symdyn.model.limits import count_leaves
-from symdyn.theory.equations import Equations, Quantity
+from symdyn.theory.equations import Equations, Quantity, rewrite_quantities
 from symdyn.theory.presentation import gather_by_function
 from symdyn.theory.sampling import Sampled
 
@@ -30,8 +30,8 @@ def name_repeated_parts(equations: Equations, taken: Collection[str]) -> Equatio
     while part := _find_best_part([each.formula for each in (*rates, *letters)], states):
         name = f"~{len(letters)}"
         abbreviate = _make_abbreviator(part, sp.Symbol(name))
-        rates, observables = (_rewrite(own, abbreviate) for own in (rates, observables))
-        letters = [*_rewrite(letters, abbreviate), Quantity(name, part)]
+        rates, observables = (rewrite_quantities(own, abbreviate) for own in (rates, observables))
+        letters = [*rewrite_quantities(letters, abbreviate), Quantity(name, part)]
     if not letters:
         return equations
     used, names = {*taken, *(each.name for each in given)}, dict[sp.Expr, sp.Symbol]()
@@ -41,16 +41,10 @@ def name_repeated_parts(equations: Equations, taken: Collection[str]) -> Equatio
     named = (Quantity(names[x.symbol].name, x.formula.xreplace(names)) for x in letters)
     return replace(
         equations,
-        rates=_rewrite(rates, lambda formula: _gather_terms(formula.xreplace(names))),
-        observables=_rewrite(observables, lambda formula: formula.xreplace(names)),
+        rates=rewrite_quantities(rates, lambda formula: _gather_terms(formula.xreplace(names))),
+        observables=rewrite_quantities(observables, lambda formula: formula.xreplace(names)),
         definitions=(*given, *named),
     )
-
-
-def _rewrite(
-    quantities: Iterable[Quantity], change: Callable[[sp.Expr], sp.Expr]
-) -> tuple[Quantity, ...]:
-    return tuple(replace(each, formula=change(each.formula)) for each in quantities)
 
 
 def _list_parts(node: sp.Basic) -> tuple[sp.Expr, ...]:

@@ -93,6 +93,11 @@ def axes_of(total: sp.Sum) -> Axes:
     return tuple(Axis(index, last + 1) for index, _, last in reversed(total.limits))
 
 
+def find_summed_sizes(expr: sp.Basic) -> set[sp.Expr]:
+    """The number of values of each index that is summed over in ``expr``."""
+    return {size for total in expr.atoms(sp.Sum) for _, size in axes_of(total)}
+
+
 def sum_over(value: sp.Expr, axes: Collection[Axis]) -> sp.Expr:
     if not axes or value == 0:
         return value

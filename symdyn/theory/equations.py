@@ -1,7 +1,7 @@
 """The derived system: one immutable value that the solvers and both emitters read."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
@@ -180,6 +180,12 @@ class Equations:
         for definition in reversed(self.definitions):
             expr = write_out_definition(expr, definition)
         return expr
+
+
+def rewrite_quantities(
+    quantities: Iterable[Quantity], change: Callable[[sp.Expr], sp.Expr]
+) -> tuple[Quantity, ...]:
+    return tuple(replace(each, formula=change(each.formula)) for each in quantities)
 
 
 def write_out_definition(expr: sp.Expr, definition: Quantity) -> sp.Expr:

@@ -6,6 +6,7 @@ import sympy as sp
 
 from symdyn.check.verdict import Statistics, Verdict
 from symdyn.latex.frame import Document
+from symdyn.latex.printer import round_number
 from symdyn.model.axes import parse_entry
 from symdyn.notation.text import escape_text
 from symdyn.writing.comparison import SideBySide
@@ -100,4 +101,4 @@ def _tabulate_findings(page: Document, test: Statistics) -> None:
 
 
 def _format_number(page: Document, value: float, digits: int = 6) -> str:
-    return page.printer(sp.Float(float(f"{value:.{digits}g}")))
+    return page.printer(round_number(value, digits))

@@ -8,7 +8,7 @@ from numpy.polynomial.legendre import leggauss
 
 from symdyn.core.errors import ModelError, UnsupportedError, quote
 from symdyn.core.roots import bracket_switches
-from symdyn.model.axes import find_atoms_named
+from symdyn.model.axes import find_atoms_named, find_summed_sizes
 from symdyn.model.evaluate import evaluate
 from symdyn.model.functions import Kinked
 from symdyn.model.instance import Instance
@@ -27,8 +27,7 @@ def make_sampler(formula: sp.Expr) -> Sampler:
 
 def with_numbers(formula: sp.Expr, instance: Instance) -> sp.Expr:
     """A function of `Z` with each parameter replaced by its value."""
-    sizes = {last + 1 for total in formula.atoms(sp.Sum) for *_, last in total.limits}
-    if sizes:
+    if sizes := find_summed_sizes(formula):
         formula = formula.xreplace(
             {s: sp.Integer(instance.value(s)) for size in sizes for s in size.free_symbols}
         ).doit()
